@@ -1,0 +1,1 @@
+//! A deterministic simulator of an NVIDIA GPU on a Thunderbolt cable.

@@ -1,0 +1,1 @@
+//! Where the runtime meets the models: executor, faults and invariants.

@@ -1,0 +1,1 @@
+//! An NVIDIA GPU behind its PCIe function.

@@ -1,0 +1,1 @@
+//! The whole machine: topology, presets and physical faults.

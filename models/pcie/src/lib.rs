@@ -1,0 +1,1 @@
+//! PCI Express links, ports, switches and endpoints.

@@ -1,0 +1,1 @@
+//! The PTX parser and its executors.

@@ -1,0 +1,13 @@
+//! Wire formats and register maps, with no state.
+//!
+//! This is the only model crate that the software under test may depend on.
+
+pub mod host;
+
+pub mod nvidia;
+
+pub mod pcie;
+
+pub mod program;
+
+pub mod usb4;

@@ -1,0 +1,1 @@
+//! USB4 routers, the cable between them and the PCIe tunnel.

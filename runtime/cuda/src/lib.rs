@@ -1,0 +1,1 @@
+//! The CUDA core: contexts, memory, streams, events and modules.

@@ -1,0 +1,1 @@
+//! The eGPU driver and its safety manager.
