@@ -1,1 +1,11 @@
-//! Time, events, random streams and trace records.
+//! Time, events, random streams and trace records. Knows no hardware.
+
+mod queue;
+mod random;
+mod time;
+mod trace;
+
+pub use queue::EventQueue;
+pub use random::{Seed, Stream};
+pub use time::{Span, Time};
+pub use trace::{Digest, Kind, Level, Observer, Record, Trace};

@@ -8,6 +8,8 @@ pub mod nvidia;
 
 pub mod pcie;
 
+pub mod port;
+
 pub mod program;
 
 pub mod usb4;

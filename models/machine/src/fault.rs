@@ -1,0 +1,107 @@
+//! What can be done to the hardware. When, and for how long, is the harness's business.
+
+use strum::{Display, EnumString, VariantArray};
+
+/// A physical change to one GPU's chain of hardware.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// The cable is out.
+    LinkDrop,
+    /// Half of the cable's lanes carry no signal.
+    LaneLoss,
+    /// Each bit on a link flips with probability `rate`.
+    BitErrors { rate: f64, place: Place },
+    /// The link and the enclosure power down with no hot-plug event.
+    Sleep,
+    /// The routers answer no control packet.
+    ControlTimeout,
+    /// Receivers return no flow-control credits.
+    CreditStall,
+    /// The enclosure's approval is withdrawn.
+    AuthRefused,
+    /// The IOMMU refuses even mapped addresses.
+    IommuFault,
+    /// The firmware leaves only `window_bytes` of bus addresses for prefetchable BARs.
+    BarSpace { window_bytes: u64 },
+    /// Another tenant holds all but `leave_bytes` of the VRAM that was free.
+    VramPressure { leave_bytes: u64 },
+    /// Another tenant pins all but `leave_bytes` of the host memory that could still be pinned.
+    PinnedPressure { leave_bytes: u64 },
+    /// The fan stands still.
+    FanFailure,
+    /// The die is held at `celsius`.
+    ThermalTrip { celsius: f64 },
+    /// The supply can deliver only `watts`.
+    PowerSag { watts: f64 },
+
+    /// The next `count` TLPs on a link arrive with a wrong bit, which the LCRC catches.
+    CrcError { count: u32, place: Place, direction: Direction },
+    /// The next `count` TLPs on a link never arrive.
+    DropPacket { count: u32, place: Place, direction: Direction },
+    /// The next `count` TLPs with data are marked as poisoned.
+    Poison { count: u32, direction: Direction },
+    /// The next `count` completions are lost above the link layer, so no replay brings them back.
+    CompletionTimeout { count: u32, direction: Direction },
+    /// The next `count` TLPs get a length that disagrees with their payload, under a good LCRC.
+    MalformedTlp { count: u32, direction: Direction },
+    /// The GPU's next `count` MSIs never reach the CPU.
+    LostInterrupt { count: u32 },
+    /// A payload bit of the next `count` TLPs flips inside the switch, past every link CRC.
+    SilentCorruption { count: u32, target: Target, direction: Direction },
+
+    /// The engines take work and make no progress.
+    GpuHang(ClearedBy),
+    /// The GSP answers no RPC.
+    GspTimeout(ClearedBy),
+    /// The GPU's MMU fails every translation.
+    MmuFault(ClearedBy),
+    /// VRAM has an uncorrectable error.
+    EccError(ClearedBy),
+    /// The GPU drops off its slot's link.
+    OffBus(ClearedBy),
+}
+
+/// Which link. Where the GPU sits straight on the host's slot, both name the one link.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Place {
+    /// Between the host and the enclosure.
+    #[default]
+    Cable,
+    /// Between the enclosure's switch and the GPU.
+    Slot,
+}
+
+/// Which way the packets that a fault hits are going.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Direction {
+    #[default]
+    Any,
+    ToGpu,
+    ToHost,
+}
+
+/// What silent corruption may hit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Target {
+    /// Only the data that the copy engine moves.
+    #[default]
+    Payload,
+    /// Also register accesses, commands and semaphores.
+    Any,
+}
+
+/// The mildest reset that clears a latched fault. A more thorough one clears it too.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray,
+)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum ClearedBy {
+    #[default]
+    SoftReset,
+    HardReset,
+    Reconnect,
+    Never,
+}

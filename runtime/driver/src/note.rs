@@ -1,0 +1,72 @@
+//! What the driver writes to the host's log.
+
+use strum::{Display, EnumString, VariantArray};
+
+use crate::{Cause, State};
+
+/// One line of the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Note<'a> {
+    /// The safety manager has changed state.
+    State(State, Option<Cause>),
+    /// A step of connecting is about to start.
+    Step(ConnectStep),
+    /// A rung of recovery is about to start.
+    Rung(Rung),
+    /// A piece of an application's work is about to start.
+    Work(Work),
+    /// A transfer's checksums disagreed, and it is about to be repeated.
+    CopyRepeated,
+    /// What the hardware showed.
+    Saw(&'a str),
+    /// What the driver did about it.
+    Did(&'a str),
+}
+
+/// The six steps of connecting, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum ConnectStep {
+    /// Find out whether anything is plugged in.
+    Detect,
+    /// Check that it can work.
+    Compatibility,
+    /// Get the owner's approval.
+    Authenticate,
+    /// Build the PCIe tunnel and enumerate the bus.
+    Tunnel,
+    /// Boot the GPU.
+    GpuStart,
+    /// Start the heartbeat.
+    Monitoring,
+}
+
+/// The ladder of recovery, from the mildest rung.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Rung {
+    /// Retrain the link and reset the function.
+    SoftReset,
+    /// Reset the bus that the GPU is on.
+    HardReset,
+    /// Take the tunnel down and connect again.
+    Reconnect,
+}
+
+/// The kinds of work that an application asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[non_exhaustive]
+pub enum Work {
+    /// An allocation of GPU memory.
+    Allocation,
+    /// A copy from the host.
+    Upload,
+    /// A copy to the host.
+    Download,
+    /// A copy within the GPU.
+    DeviceCopy,
+    /// A kernel or a built-in command.
+    Launch,
+}

@@ -1,0 +1,66 @@
+//! One port of the platform, with the waits that every layer of the driver needs.
+
+use std::future::Future;
+use std::rc::Rc;
+use std::time::Duration;
+
+use egpusim_spec::port::PortId;
+use futures_lite::FutureExt;
+
+use crate::{Note, Platform};
+
+/// A platform and one of its ports.
+#[derive(Clone)]
+pub struct Port {
+    /// The host.
+    pub platform: Rc<dyn Platform>,
+    /// Which port.
+    pub id: PortId,
+}
+
+impl Port {
+    /// Writes to the host's log, and to `tracing`.
+    pub fn note(&self, note: Note<'_>) {
+        let gpu = self.id.0;
+        match note {
+            Note::Saw(text) => tracing::warn!(gpu, "{text}"),
+            Note::Did(text) => tracing::info!(gpu, "{text}"),
+            Note::State(state, None) => tracing::info!(gpu, "state {state}"),
+            Note::State(state, Some(cause)) => tracing::warn!(gpu, "state {state}: {cause}"),
+            Note::Rung(rung) => tracing::info!(gpu, "trying {rung}"),
+            Note::CopyRepeated => tracing::warn!(gpu, "checksums disagree, repeating the copy"),
+            Note::Step(step) => tracing::debug!(gpu, "connecting: {step}"),
+            Note::Work(work) => tracing::trace!(gpu, "{work}"),
+        }
+        self.platform.note(self.id, note);
+    }
+
+    /// Runs `work`, and drops it if it takes longer than `limit`.
+    pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let expiry = async {
+            self.platform.sleep(limit).await;
+            None
+        };
+        async { Some(work.await) }.or(expiry).await
+    }
+
+    /// Calls `probe` until it gives a value or `limit` has passed. The gaps double from `first_gap`,
+    /// up to an eighth of the limit, so a long wait costs few reads and a short one ends promptly.
+    pub async fn poll<T>(
+        &self,
+        first_gap: Duration,
+        limit: Duration,
+        mut probe: impl AsyncFnMut() -> Option<T>,
+    ) -> Option<T> {
+        let deadline = self.platform.now() + limit;
+        let mut gap = first_gap;
+        loop {
+            if let Some(value) = probe().await {
+                return Some(value);
+            }
+            let left = deadline.checked_sub(self.platform.now()).filter(|left| !left.is_zero())?;
+            self.platform.sleep(gap.min(left)).await;
+            gap = (gap * 2).min((limit / 8).max(first_gap));
+        }
+    }
+}
