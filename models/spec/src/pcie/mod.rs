@@ -1,1 +1,11 @@
-//! pcie
+//! PCI Express: configuration registers, and packets as bytes.
+//!
+//! A capability's registers are given as offsets from its header.
+
+pub mod aer;
+pub mod bridge;
+pub mod capability;
+pub mod express;
+pub mod header;
+
+pub use capability::{link_counters, msi, power, resizable_bar};
