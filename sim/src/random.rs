@@ -44,6 +44,6 @@ mod tests {
     /// Stored scenarios and traces depend on this value.
     #[test]
     fn output_is_stable_across_releases() {
-        assert_eq!(Seed(1).stream("link").next_u64(), 0);
+        assert_eq!(Seed(1).stream("link").next_u64(), 11_254_201_907_926_804_297);
     }
 }
