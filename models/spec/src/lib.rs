@@ -6,6 +6,8 @@ pub mod host;
 
 pub mod nvidia;
 
+pub mod parameter;
+
 pub mod pcie;
 
 pub mod port;
