@@ -1,0 +1,116 @@
+//! What a machine is built from: two presets, and any figures that override theirs.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use egpusim_spec::parameter::{Basis, Parameter, Unit};
+use egpusim_spec::port::SecurityLevel;
+use strum::{Display, EnumMessage, EnumString, VariantArray};
+
+/// How the GPU is attached. Each one's comment is its line in a listing.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Display, EnumMessage, EnumString, VariantArray,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum LinkPreset {
+    /// Thunderbolt 3 to an Alpine Ridge enclosure with a Gen3 x4 slot
+    Tb3,
+    /// Thunderbolt 4 to an enclosure with a Gen3 x4 slot
+    #[default]
+    Tb4,
+    /// USB4 at 40 Gb/s to an enclosure with a Gen4 x4 slot
+    Usb4,
+    /// Thunderbolt 5 at 80 Gb/s to an enclosure with a Gen4 x4 slot
+    Tb5,
+    /// An OCuLink cable: plain PCIe Gen4 x4
+    Oculink,
+    /// A Gen4 x16 slot of the host
+    Pcie4x16,
+    /// A Gen5 x16 slot of the host
+    Pcie5x16,
+}
+
+impl LinkPreset {
+    /// Whether there are routers, a tunnel and an enclosure's switch on the way to the GPU.
+    pub fn is_tunnelled(self) -> bool {
+        matches!(self, Self::Tb3 | Self::Tb4 | Self::Usb4 | Self::Tb5)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum GpuPreset {
+    Rtx3060,
+    Rtx3090,
+    #[default]
+    Rtx4090,
+    H100,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Fidelity {
+    /// Packets, and bursts for quiet stretches of DMA.
+    #[default]
+    Auto,
+    /// Every packet, as bytes.
+    Packet,
+}
+
+/// A host with like GPUs, each on a link of its own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MachineConfig {
+    pub link: LinkPreset,
+    pub gpu: GpuPreset,
+    /// Within [`Self::GPUS`].
+    pub gpus: u8,
+    pub fidelity: Fidelity,
+    /// Means nothing on a link with no tunnel.
+    pub security: SecurityLevel,
+    /// Values by [`Parameter::key`]. Fill it with [`Self::set`], which checks them.
+    pub overrides: BTreeMap<&'static str, f64>,
+}
+
+impl Default for MachineConfig {
+    fn default() -> Self {
+        Self {
+            link: LinkPreset::default(),
+            gpu: GpuPreset::default(),
+            gpus: 1,
+            fidelity: Fidelity::default(),
+            security: SecurityLevel::default(),
+            overrides: BTreeMap::new(),
+        }
+    }
+}
+
+/// Why a figure cannot be overridden.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum ConfigError {
+    #[error("this machine has no parameter `{0}`")]
+    UnknownKey(String),
+    #[error("`{key}` belongs to a Thunderbolt link, and `{link}` is plain PCIe")]
+    NoTunnel { key: &'static str, link: LinkPreset },
+    #[error("`{key}` must be from {} to {}", range.start(), range.end())]
+    OutOfRange { key: &'static str, unit: Unit, range: RangeInclusive<f64> },
+    #[error("`{0}` must be a whole number")]
+    NotWhole(&'static str),
+    #[error("`{0}` must be a power of two")]
+    NotPowerOfTwo(&'static str),
+}
+
+impl MachineConfig {
+    /// How many GPUs a host can have.
+    pub const GPUS: RangeInclusive<u8> = 1..=8;
+
+    /// Every figure of this link and this GPU, overrides included.
+    pub fn parameters(&self) -> Vec<Parameter> {
+        let _ = Basis::Overridden;
+        Vec::new()
+    }
+
+    /// Overrides a figure with a value in its base unit. Choose the presets first.
+    pub fn set(&mut self, key: &str, _value: f64) -> Result<(), ConfigError> {
+        Err(ConfigError::UnknownKey(key.into()))
+    }
+}

@@ -1,0 +1,106 @@
+//! What the machine tells the harness.
+
+use egpusim_sim::Time;
+use egpusim_spec::port::HostEvent;
+use strum::{Display, EnumString, VariantArray};
+
+/// Names an access until its answer comes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub u64);
+
+/// Names an injected fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FaultId(pub u32);
+
+/// Names a wait for a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WatchId(pub u32);
+
+/// Something that the harness must hear of before time moves on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// An access has ended. A read that failed gives all ones, and a write gives no bytes.
+    Completed { ticket: Ticket, data: Vec<u8> },
+    /// For the driver.
+    Event(HostEvent),
+    /// A fault has touched something for the first time.
+    FaultFired(FaultId),
+    /// The watched packet has been made, and has not yet crossed a link.
+    PacketReached(WatchId),
+}
+
+/// Packets that can be counted and waited for. Each TLP counts once, where it is made.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumString, VariantArray,
+)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum PacketKind {
+    /// Any TLP.
+    Tlp,
+    ConfigRead,
+    ConfigWrite,
+    /// The host reads a BAR.
+    MmioRead,
+    /// The host writes a BAR.
+    MmioWrite,
+    /// The GPU reads host memory.
+    DmaRead,
+    /// The GPU writes host memory.
+    DmaWrite,
+    Completion,
+    /// An MSI.
+    Interrupt,
+    /// An error message.
+    Message,
+    /// Any DLLP, on either link.
+    Dllp,
+    /// A request on the host router's control ring.
+    ControlPacket,
+}
+
+/// The truth about one port's hardware, for checkers. A driver never sees it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Probe {
+    pub celsius: f64,
+    /// Whether an engine has work.
+    pub working: bool,
+    /// Grows while the engines get anywhere.
+    pub progress: u64,
+    /// Whether a read of the GPU's temperature register would be answered.
+    pub sensor_reachable: bool,
+    pub live_channels: usize,
+    /// IOMMU mappings.
+    pub mappings: usize,
+    /// False where there is no tunnel.
+    pub tunnel_up: bool,
+    /// Whether every PCIe link from the root port to the GPU is up.
+    pub links_up: bool,
+    /// When a byte of DMA last reached its target.
+    pub last_dma: Time,
+}
+
+/// One port's totals since power-on, over both links and both directions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// By [`PacketKind`].
+    pub(crate) packets: [u64; PacketKind::VARIANTS.len()],
+    /// TLPs sent again by a link layer.
+    pub replays: u64,
+    pub naks: u64,
+    /// TLPs and DLLPs that arrived with a bad CRC.
+    pub crc_errors: u64,
+    pub completion_timeouts: u64,
+    pub iommu_faults: u64,
+    /// DMA bytes that the GPU has read.
+    pub bytes_to_gpu: u64,
+    /// DMA bytes that the GPU has written.
+    pub bytes_to_host: u64,
+    /// The part of the DMA that moved in bursts.
+    pub burst_bytes: u64,
+}
+
+impl Counters {
+    pub fn packets(&self, kind: PacketKind) -> u64 {
+        self.packets[kind as usize]
+    }
+}
