@@ -1,1 +1,19 @@
 //! The PTX parser and its executors.
+//!
+//! A runtime calls [`assemble`] and copies the image to the GPU. The GPU's compute engine reads
+//! the text back, calls [`Program::load`], makes a [`Grid`] and runs it slice by slice against its
+//! [`Memory`].
+
+mod chip;
+mod fault;
+mod grid;
+mod launch;
+mod memory;
+mod program;
+
+pub use chip::{Chip, Clocks};
+pub use fault::{FaultKind, KernelFault};
+pub use grid::{Bound, Grid, KernelProfile, Slice, Status};
+pub use launch::{Executor, Launch, LaunchError};
+pub use memory::{Access, HostRequest, Location, Memory, MmuFault, Page};
+pub use program::{Program, assemble};

@@ -3,8 +3,12 @@
 //! Real GPUs run SASS from a cubin. Ours runs PTX, so the image is linked PTX text, one data
 //! segment for module variables, and the tables that a cubin's ELF sections would hold.
 
+mod messages;
+
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+pub use messages::{DeviceMessage, MESSAGES_HEADER_BYTES, PrintArgument};
 
 /// Links PTX sources into an image. It stands where NVIDIA's driver has its JIT compiler.
 pub type Assembler = fn(sources: &[&str]) -> Result<ModuleImage, AssemblyError>;
@@ -53,6 +57,10 @@ pub struct KernelInfo {
     pub registers: u32,
     /// From `.maxntid` or `.reqntid`.
     pub max_threads: Option<u32>,
+    /// Whether it can write to the message buffer, by `printf` or a failed `assert`.
+    pub writes_messages: bool,
+    /// Whether it calls `malloc` or `free`.
+    pub uses_heap: bool,
     /// Why this kernel alone cannot run, such as an unknown instruction.
     pub unsupported: Option<AssemblyError>,
 }
@@ -97,4 +105,65 @@ pub struct KernelDescriptor {
 impl KernelDescriptor {
     /// No PTX text starts like this.
     pub const MAGIC: [u8; 4] = *b"\x7fPTX";
+}
+
+/// Where the kernel's arguments start in constant buffer 0.
+pub const ARGUMENTS_OFFSET: usize = 0x160;
+
+/// What the runtime tells a kernel besides its arguments. Zero means "none" in every field.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout,
+)]
+#[repr(C)]
+pub struct DriverConstants {
+    /// A VRAM buffer for [`DeviceMessage`]s, whose header starts as zeros.
+    pub messages_address: U64,
+    /// Its size. Messages that do not fit are dropped.
+    pub messages_bytes: U64,
+    /// VRAM for device `malloc`, whose first [`Self::HEAP_HEADER_BYTES`] start as zeros.
+    pub heap_address: U64,
+    /// Its size.
+    pub heap_bytes: U64,
+    /// Eight zeroed bytes of VRAM for grid-wide sync. A launch that has them is cooperative.
+    pub grid_sync_address: U64,
+    /// [`Allocation`]s in VRAM, for [`Checks::BOUNDS`]: all the memory that the kernel may touch.
+    pub allocations_address: U64,
+    /// How many there are.
+    pub allocation_count: U32,
+    /// [`Checks`].
+    pub checks: U32,
+}
+
+impl DriverConstants {
+    /// Where they lie in constant buffer 0, clear of the words that NVIDIA's drivers fill.
+    pub const OFFSET: usize = 0x100;
+    /// The allocator's own state, at the start of the heap.
+    pub const HEAP_HEADER_BYTES: u64 = 512;
+}
+
+bitflags::bitflags! {
+    /// The sanitizer's checks. The first finding stops the kernel with a fault.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Checks: u32 {
+        /// Global accesses must lie inside one [`Allocation`].
+        const BOUNDS = 1;
+        /// No load from shared memory that the block has not written, or from global memory that
+        /// still holds [`UNWRITTEN_WORD`].
+        const UNWRITTEN = 2;
+        /// No two threads touch the same shared byte, one of them writing, with no barrier between.
+        const RACES = 4;
+    }
+}
+
+/// What a runtime fills new allocations with for [`Checks::UNWRITTEN`]. As a float it is a NaN.
+pub const UNWRITTEN_WORD: u32 = 0xffb7_d39b;
+
+/// One entry of the sanitizer's table, in any order.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Allocation {
+    /// Its GPU virtual address.
+    pub address: U64,
+    /// The size that was asked for, not rounded up.
+    pub bytes: U64,
 }
