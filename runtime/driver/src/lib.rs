@@ -9,13 +9,16 @@ mod link;
 mod note;
 mod platform;
 mod policy;
+mod safety;
 mod state;
 
 mod port;
 pub mod task;
 
+pub use link::{Bar, Enclosure, GpuFunction, LinkKind};
 pub use note::{ConnectStep, Note, Rung, Work};
 pub use platform::{Pending, Platform};
 pub use policy::Policy;
 pub use port::Port;
+pub use safety::{Driver, Gpu, Health, Status};
 pub use state::{Cause, State};

@@ -1,0 +1,80 @@
+//! Letting go of a GPU, gently or at once.
+
+use futures_lite::FutureExt;
+
+use super::{Occasion, Supervisor};
+use crate::{Cause, Note, State};
+
+impl Supervisor {
+    pub(super) async fn safe_disconnect(&self) -> Result<(), Cause> {
+        self.awaits_plug.set(false);
+        if let Ok(card) = self.usable_card() {
+            self.enter(State::SafeDisconnect, None);
+            let unload = async {
+                if !card.drain(self.policy.get().safe_disconnect_timeout()).await {
+                    self.port.note(Note::Saw("work is still running at the end of the time-out"));
+                }
+                card.stop().await
+            };
+            // The GPU can still overheat, or be unplugged, while its work drains.
+            let guard = async { Err(self.watch_vitals(&card).or(self.unplugged()).await) };
+            if let Err(failure) = unload.or(guard).await {
+                let cause = self.diagnose(failure).await;
+                self.force_disconnect(Some(cause)).await;
+                return Err(cause);
+            }
+            self.tear_down(Cause::DeviceNotFound).await;
+        }
+        self.enter(State::Disconnected, None);
+        Ok(())
+    }
+
+    pub(super) async fn force_disconnect(&self, error: Option<Cause>) {
+        if self.status.get().state != State::Disconnected {
+            self.enter(State::ForceDisconnect, error);
+            self.tear_down(error.unwrap_or(Cause::UnexpectedDisconnect)).await;
+            self.enter(State::Disconnected, error);
+        }
+    }
+
+    /// Removes the tunnel, and only then frees the memory that the GPU was reaching through it.
+    pub(super) async fn tear_down(&self, cause: Cause) {
+        self.abandon_card(cause);
+        if self.function.take().is_some() && !self.alerts.unplugged.get() {
+            self.link.stop_dma().await;
+        }
+        self.link.close().await; // LINGERS
+        self.release_card();
+    }
+
+    /// Fails every call on the current boot.
+    pub(super) fn abandon_card(&self, cause: Cause) {
+        if let Some(card) = self.card.borrow().as_ref() {
+            card.abandon(cause);
+        }
+    }
+
+    pub(super) fn release_card(&self) {
+        if let Some(card) = self.card.take() {
+            card.release();
+        }
+    }
+
+    /// What the supervisor does while it has no GPU.
+    pub(super) async fn await_plug(&self) -> Occasion {
+        let finish_closing = async {
+            while self.tunnel_lingers.get() {
+                self.port.platform.sleep(self.policy.get().heartbeat_interval()).await;
+                self.link.close().await; // LINGERS
+            }
+            std::future::pending().await
+        };
+        let plug = async {
+            self.changed.until(|| self.awaits_plug.get().then_some(())).await;
+            self.plugged().await;
+            self.port.note(Note::Did("connecting again, since a device has appeared"));
+            Occasion::Plugged
+        };
+        plug.or(finish_closing).await
+    }
+}

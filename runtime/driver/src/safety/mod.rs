@@ -1,0 +1,181 @@
+//! The safety manager: one supervisor for each GPU, which connects it, watches its health and
+//! recovers it. Only the supervisor changes the state; callers send it requests.
+
+mod connect;
+mod disconnect;
+mod handle;
+mod heartbeat;
+mod interrupts;
+mod recover;
+mod verdict;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use futures_lite::FutureExt;
+pub use handle::{Driver, Gpu, Health, Status};
+use interrupts::Alerts;
+
+use crate::gpu::{Card, Failure};
+use crate::link::{Enclosure, GpuFunction, Link, LinkError};
+use crate::task::Signal;
+use crate::{Cause, Note, Policy, Port, Rung, State};
+
+/// What a caller can ask of the supervisor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Request {
+    Connect,
+    Disconnect,
+    ForceDisconnect,
+    /// Climb the ladder, starting from this rung.
+    Recover(Rung),
+}
+
+type Reply = Rc<Cell<Option<Result<(), Cause>>>>;
+
+/// Why the supervisor has something to do.
+enum Occasion {
+    Request(Request, Reply),
+    Failure(Failure),
+    Plugged,
+}
+
+struct Supervisor {
+    port: Port,
+    policy: Cell<Policy>,
+    link: Link,
+    status: Cell<Status>,
+    health: Cell<Health>,
+    enclosure: RefCell<Option<Enclosure>>,
+    /// The GPU's function, for as long as the tunnel that it was found on stands.
+    function: Cell<Option<GpuFunction>>,
+    /// The latest boot, until the GPU can no longer reach its DMA memory.
+    card: RefCell<Option<Rc<Card>>>,
+    /// Ladders climbed since the count was last cleared.
+    retries: Cell<u32>,
+    /// Whether a plug event should start a new connect.
+    awaits_plug: Cell<bool>,
+    /// Whether routers that did not answer may still hold a tunnel.
+    tunnel_lingers: Cell<bool>,
+    /// Whether the supply was holding the clocks down at the last heartbeat.
+    power_brake: Cell<bool>,
+    alerts: Alerts,
+    requests: RefCell<VecDeque<(Request, Reply)>>,
+    /// Notified when the status, the alerts, the requests or a reply change.
+    changed: Signal,
+}
+
+impl Supervisor {
+    fn spawn(port: Port, policy: Policy) -> Rc<Self> {
+        let supervisor = Rc::new(Self {
+            link: Link::new(port.clone()),
+            port,
+            policy: Cell::new(policy),
+            status: Cell::default(),
+            health: Cell::default(),
+            enclosure: RefCell::default(),
+            function: Cell::default(),
+            card: RefCell::default(),
+            retries: Cell::default(),
+            awaits_plug: Cell::default(),
+            tunnel_lingers: Cell::default(),
+            power_brake: Cell::default(),
+            alerts: Alerts::default(),
+            requests: RefCell::default(),
+            changed: Signal::default(),
+        });
+        let platform = &supervisor.port.platform;
+        platform.spawn(Box::pin(supervisor.clone().dispatch_events()));
+        platform.spawn(Box::pin(supervisor.clone().service_gpu_interrupts()));
+        platform.spawn(Box::pin(supervisor.clone().supervise()));
+        supervisor
+    }
+
+    async fn supervise(self: Rc<Self>) {
+        loop {
+            let occasion = self.next_occasion().await;
+            self.update(|status| status.busy = true);
+            match occasion {
+                Occasion::Request(request, reply) => reply.set(Some(self.serve(request).await)),
+                Occasion::Failure(failure) => _ = self.unless_forced(self.handle(failure)).await,
+                Occasion::Plugged => _ = self.unless_forced(self.connect()).await,
+            }
+            self.update(|status| status.busy = false);
+        }
+    }
+
+    /// Watches the hardware until something needs doing.
+    async fn next_occasion(&self) -> Occasion {
+        let request = self.changed.until(|| {
+            let (request, reply) = self.requests.borrow_mut().pop_front()?;
+            Some(Occasion::Request(request, reply))
+        });
+        match self.usable_card() {
+            Ok(card) => request.or(async { Occasion::Failure(self.monitor(&card).await) }).await,
+            Err(_) => request.or(self.await_plug()).await,
+        }
+    }
+
+    async fn serve(&self, request: Request) -> Result<(), Cause> {
+        match request {
+            Request::Connect if self.usable_card().is_ok() => Ok(()),
+            Request::Connect => self.unless_forced(self.connect()).await,
+            Request::Recover(rung) => self.unless_forced(self.recover_on_request(rung)).await,
+            Request::Disconnect => self.unless_forced(self.safe_disconnect()).await,
+            Request::ForceDisconnect => {
+                self.force_disconnect(self.status.get().error).await;
+                self.awaits_plug.set(false);
+                Ok(())
+            }
+        }
+    }
+
+    /// Runs `action`, but drops it as soon as someone asks for a forced disconnect.
+    async fn unless_forced(
+        &self,
+        action: impl Future<Output = Result<(), Cause>>,
+    ) -> Result<(), Cause> {
+        let forced = self.changed.until(|| {
+            let mut requests = self.requests.borrow_mut();
+            let index =
+                requests.iter().position(|(request, _)| *request == Request::ForceDisconnect)?;
+            requests.make_contiguous()[..=index].rotate_right(1);
+            Some(Err(Cause::UnexpectedDisconnect))
+        });
+        action.or(forced).await
+    }
+
+    fn usable_card(&self) -> Result<Rc<Card>, Cause> {
+        let status = self.status.get();
+        let card = self.card.borrow().clone().filter(|_| status.state.is_usable());
+        card.ok_or(status.error.unwrap_or(Cause::DeviceNotFound))
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Status)) {
+        let mut status = self.status.get();
+        change(&mut status);
+        self.status.set(status);
+        self.changed.notify();
+    }
+
+    /// Changes state and error, and logs it if either is new.
+    fn enter(&self, state: State, error: Option<Cause>) {
+        let old = self.status.get();
+        if (old.state, old.error) != (state, error) {
+            self.update(|status| (status.state, status.error) = (state, error));
+            self.port.note(Note::State(state, error));
+        }
+    }
+
+    /// Changes state and keeps the error.
+    fn proceed(&self, state: State) {
+        self.enter(state, self.status.get().error);
+    }
+}
+
+impl From<LinkError> for Failure {
+    fn from(error: LinkError) -> Self {
+        Self::new(error.cause, error.message)
+    }
+}

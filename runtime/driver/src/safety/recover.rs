@@ -1,0 +1,130 @@
+//! The ladder of recovery: soft reset, hard reset, reconnection. A retry is one whole ladder.
+
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+use strum::VariantArray;
+
+use super::{Supervisor, verdict};
+use crate::gpu::Failure;
+use crate::{Cause, Note, Rung, State};
+
+impl Supervisor {
+    /// Acts on a failure of a connected GPU.
+    pub(super) async fn handle(&self, failure: Failure) -> Result<(), Cause> {
+        let policy = self.policy.get();
+        let cause = self.diagnose(failure).await;
+        let uptime = self.port.platform.now() - self.status.get().booted_at;
+        if !verdict::is_relapse(cause, uptime, &policy) {
+            self.retries.set(0);
+        }
+        self.enter(State::Error, Some(cause));
+        self.abandon_card(cause);
+        if cause == Cause::ThermalShutdown || !policy.enable_auto_recovery {
+            self.force_disconnect(Some(cause)).await;
+            return Err(cause);
+        }
+        self.recover(Rung::SoftReset, cause).await
+    }
+
+    pub(super) async fn recover_on_request(&self, first: Rung) -> Result<(), Cause> {
+        let cause = self.status.get().error.unwrap_or(Cause::UnexpectedDisconnect);
+        self.retries.set(0);
+        self.abandon_card(cause);
+        self.recover(first, cause).await
+    }
+
+    /// Logs a failure and names its cause. When the cable is out, that is the cause of whatever
+    /// was seen.
+    pub(super) async fn diagnose(&self, failure: Failure) -> Cause {
+        self.port.note(Note::Saw(&failure.detail));
+        if failure.cause == Cause::ThermalShutdown {
+            return failure.cause;
+        }
+        let missing = failure.cause == Cause::DeviceNotFound;
+        let pulled = missing || self.alerts.unplugged.get() || !self.link.is_present().await;
+        if pulled {
+            self.alerts.unplugged.set(true);
+        }
+        if pulled && !missing { Cause::UnexpectedDisconnect } else { failure.cause }
+    }
+
+    async fn recover(&self, first: Rung, mut root_cause: Cause) -> Result<(), Cause> {
+        let policy = self.policy.get();
+        let mut latest = root_cause;
+        self.awaits_plug.set(false);
+        while self.retries.get() < policy.max_retry_count {
+            self.retries.update(|retries| retries + 1);
+            for &rung in Rung::VARIANTS.iter().filter(|&&rung| rung >= first) {
+                self.enter(State::Recovering, Some(root_cause));
+                match self.try_rung(rung, root_cause).await {
+                    Some(Ok(())) => {
+                        self.become_connected();
+                        return Ok(());
+                    }
+                    Some(Err(failure)) => latest = self.diagnose(failure).await,
+                    None => {}
+                }
+                self.abandon_card(root_cause);
+                root_cause = verdict::root_cause(root_cause, latest);
+                if root_cause == Cause::ThermalShutdown {
+                    self.force_disconnect(Some(root_cause)).await;
+                    return Err(root_cause);
+                }
+            }
+            self.enter(State::Recovering, Some(root_cause));
+            self.tear_down(root_cause).await;
+        }
+        self.port.note(Note::Did(&format!("giving up after {} retries", policy.max_retry_count)));
+        self.force_disconnect(Some(root_cause)).await;
+        self.awaits_plug.set(verdict::is_lost_link(root_cause) || verdict::is_lost_link(latest));
+        Err(Cause::RecoveryFailed)
+    }
+
+    /// `None` if the rung is a reset and there is no longer a way to the GPU for it.
+    async fn try_rung(&self, rung: Rung, cause: Cause) -> Option<Result<(), Failure>> {
+        let delay = self.policy.get().retry_delay();
+        match rung {
+            Rung::SoftReset => self.reset(rung).await,
+            Rung::HardReset => {
+                self.pause(delay).await;
+                self.reset(rung).await
+            }
+            Rung::Reconnect => {
+                self.tear_down(cause).await;
+                self.pause(2 * delay).await;
+                self.port.note(Note::Rung(rung));
+                let reconnected = async {
+                    self.take_steps().await?;
+                    self.prove().await
+                };
+                Some(reconnected.await)
+            }
+        }
+    }
+
+    async fn reset(&self, rung: Rung) -> Option<Result<(), Failure>> {
+        let function = self.function.get().filter(|_| !self.alerts.unplugged.get())?;
+        self.port.note(Note::Rung(rung));
+        let reset = async {
+            if rung == Rung::SoftReset {
+                // The function is reset even on a link that will not retrain: that stops its work.
+                let retrained = self.link.retrain().await;
+                self.link.function_reset().await?;
+                retrained?;
+            } else {
+                self.link.hot_reset().await?;
+            }
+            self.start_gpu(function).await?;
+            self.prove().await
+        };
+        Some(reset.or(async { Err(self.unplugged().await) }).await)
+    }
+
+    /// Waits out a delay of the policy's, unless a device is plugged in first.
+    pub(super) async fn pause(&self, delay: Duration) {
+        let waited = self.port.within(delay, self.plugged()).await;
+        // The next pause need not wait for the same plug either.
+        self.alerts.plugged.set(waited.is_some());
+    }
+}
