@@ -1,0 +1,115 @@
+//! What a scenario says must come of its run.
+
+use std::fmt;
+use std::str::FromStr;
+
+use egpusim_driver::{Cause, Rung, State};
+use egpusim_sim::Span;
+use strum::{Display, EnumString, VariantArray};
+
+use crate::Counter;
+
+/// The `[expect]` table. What is absent is not checked.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Expect {
+    pub outcome: Option<Outcome>,
+    /// The root cause.
+    pub error: Option<Cause>,
+    /// From the first fault to the outcome.
+    pub within: Option<Span>,
+    /// States that the driver passes through in this order, with any others between them.
+    pub states: Vec<State>,
+    /// The rung that ended the last recovery.
+    pub rung: Option<Rung>,
+    pub counters: Vec<(Counter, Bound)>,
+    /// Invariants that must trip. Any other that trips still fails the run.
+    pub violations: Vec<Invariant>,
+    /// An outside program's exit status.
+    pub exit_status: Option<i32>,
+    /// Text that an outside program's standard output contains.
+    pub output: Option<String>,
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Outcome {
+    /// The workload was right and the driver needed no reset.
+    Unaffected,
+    /// The driver reset or reconnected, and the workload was right.
+    Recovered,
+    /// The driver is connected, but the workload could not finish.
+    Failed,
+    /// The driver gave up cleanly and named the cause.
+    Disconnected,
+    /// The connection was never made, and the driver named the cause.
+    Refused,
+}
+
+/// What must hold in every run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Invariant {
+    Integrity,
+    Liveness,
+    Convergence,
+    DmaSafety,
+    Protocol,
+    Thermal,
+    Leaks,
+}
+
+/// The values that a counter may end at, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bound {
+    pub least: u64,
+    pub most: u64,
+}
+
+impl Bound {
+    pub fn exactly(value: u64) -> Self {
+        Self { least: value, most: value }
+    }
+
+    pub fn admits(self, value: u64) -> bool {
+        (self.least..=self.most).contains(&value)
+    }
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.least, self.most) {
+            (least, most) if least == most => write!(f, "{least}"),
+            (least, u64::MAX) => write!(f, ">= {least}"),
+            (0, most) => write!(f, "<= {most}"),
+            (least, most) => write!(f, "{least} to {most}"),
+        }
+    }
+}
+
+impl FromStr for Bound {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let number = |digits: &str| digits.trim().parse::<u64>().ok();
+            if let Some((least, most)) = text.split_once("to") {
+                return Some((number(least)?, number(most)?));
+            }
+            let (operator, digits) = text.split_at(text.find(|c: char| c.is_ascii_digit())?);
+            let value = number(digits)?;
+            match operator.trim() {
+                "" | "=" | "==" => Some((value, value)),
+                ">=" | "≥" => Some((value, u64::MAX)),
+                "<=" | "≤" => Some((0, value)),
+                ">" => Some((value.checked_add(1)?, u64::MAX)),
+                "<" => Some((0, value.checked_sub(1)?)),
+                _ => None,
+            }
+        };
+        match parse() {
+            Some((least, most)) if least <= most => Ok(Self { least, most }),
+            _ => Err(format!("`{text}` is not a bound; write 3, \">= 1\", \"< 10\" or \"2 to 5\"")),
+        }
+    }
+}
