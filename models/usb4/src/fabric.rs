@@ -1,0 +1,303 @@
+//! Both routers and the cable as one value: frames, control packets and faults in, notices out.
+
+use std::collections::VecDeque;
+
+use egpusim_sim::{Seed, Span, Time, Trace};
+use egpusim_spec::usb4::FrameKind;
+use egpusim_spec::usb4::registers::adapter::CONTROL_BUFFERS;
+
+use crate::cable::Cable;
+use crate::control::ControlPlane;
+use crate::noise::Noise;
+use crate::pipe::{Arrival, Path, Pipe};
+use crate::router::Router;
+use crate::{Config, records};
+
+/// An end of the cable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Host,
+    Device,
+}
+
+impl Side {
+    #[inline]
+    pub fn other(self) -> Self {
+        match self {
+            Self::Host => Self::Device,
+            Self::Device => Self::Host,
+        }
+    }
+}
+
+/// What the rest of the machine must act on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Frames now pass: the root port sees a card, and the enclosure releases PERST.
+    TunnelUp,
+    /// Frames in flight are lost: the root port sees no card, and the enclosure asserts PERST.
+    TunnelDown,
+    /// A packet for the host's control ring.
+    Control { pdf: u8, bytes: Vec<u8> },
+}
+
+/// Totals since power-on, over both directions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub transport_packets: u64,
+    pub control_packets: u64,
+    /// Packets that found the wire free but had no credit.
+    pub credit_waits: u64,
+    pub bit_errors: u64,
+    /// The bit errors that forward error correction hid.
+    pub fec_corrected: u64,
+    pub headers_corrected: u64,
+    pub headers_dropped: u64,
+    pub retrains: u64,
+}
+
+/// A host router, a cable and a device router. It starts plugged in and trained, with no tunnel.
+#[derive(Debug)]
+pub struct Fabric {
+    pub(crate) config: Config,
+    pub(crate) trace: Trace,
+    pub(crate) cable: Cable,
+    pub(crate) control: ControlPlane,
+    /// By [`Side`].
+    pub(crate) routers: [Router; 2],
+    /// By the [`Side`] that sends.
+    pub(crate) pipes: [Pipe; 2],
+    pub(crate) counters: Counters,
+    tunnel: Option<[Path; 2]>,
+    notices: VecDeque<(Time, Notice)>,
+}
+
+impl Fabric {
+    pub fn new(config: Config, seed: Seed, trace: Trace) -> Self {
+        let pipe = |to_host, name| {
+            Pipe::new(&config, to_host, Noise::new(&config, seed.stream(name)), trace.clone())
+        };
+        Self {
+            cable: Cable::new(&config),
+            control: ControlPlane::default(),
+            routers: [Side::Host, Side::Device].map(|side| Router::new(side, &config)),
+            pipes: [pipe(false, "to-device"), pipe(true, "to-host")],
+            counters: Counters::default(),
+            tunnel: None,
+            notices: VecDeque::new(),
+            config,
+            trace,
+        }
+    }
+
+    /// Takes a frame at `from`'s PCIe adapter. It queues if early, and is lost if there is no tunnel.
+    #[inline]
+    pub fn send(&mut self, now: Time, from: Side, kind: FrameKind, bytes: &[u8]) {
+        if self.tunnel_is_up() {
+            self.pipes[from as usize].send(now, kind, bytes, &mut self.counters);
+        }
+    }
+
+    /// When `from`'s adapter next has room: the back-pressure on TLPs.
+    #[inline]
+    pub fn ready_at(&self, from: Side) -> Time {
+        self.pipes[from as usize].ready_at()
+    }
+
+    /// When the next transport packet reaches `at`'s adapter, or [`Time::NEVER`]. It may complete
+    /// no frame, if it is damaged or the frame is long.
+    #[inline]
+    pub fn next_arrival(&self, at: Side) -> Time {
+        self.pipes[at.other() as usize].next_arrival()
+    }
+
+    /// Takes the next frame that has reached `at` by `now`.
+    #[inline]
+    pub fn receive(&mut self, now: Time, at: Side) -> Option<Arrival<'_>> {
+        self.pipes[at.other() as usize].receive(now, &mut self.counters)
+    }
+
+    /// The time that each of a long run of `len`-byte frames takes, at the present width and credits.
+    pub fn frame_time(&self, len: usize) -> Span {
+        self.pipes[0].frame_time(len).max(self.pipes[1].frame_time(len))
+    }
+
+    /// The tunnel's delay, apart from [`Self::frame_time`].
+    pub fn latency(&self) -> Span {
+        self.config.latency
+    }
+
+    /// Whether bursts may stand in for frames: the tunnel is up and no bit errors are being drawn.
+    #[inline]
+    pub fn is_quiet(&self) -> bool {
+        self.tunnel_is_up() && self.pipes[0].noise.is_silent()
+    }
+
+    /// Books the wire for a burst of `frames` frames of `len` bytes, and says when the last arrives.
+    pub fn occupy(&mut self, now: Time, from: Side, frames: u64, len: usize) -> Time {
+        self.pipes[from as usize].occupy(now, frames, len, &mut self.counters)
+    }
+
+    /// When [`Self::advance`] next has work, or [`Time::NEVER`]. Frames are not counted.
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        let timers = self.cable.deadline().min(self.control.deadline());
+        self.notices.front().map_or(timers, |&(posted, _)| posted.min(timers))
+    }
+
+    /// Does what is due by `now` and gives the next notice. Call it until it gives none.
+    pub fn advance(&mut self, now: Time) -> Option<Notice> {
+        loop {
+            if let Some((_, notice)) = self.notices.pop_front() {
+                return Some(notice);
+            }
+            match self.deadline() {
+                due if due > now || due == Time::NEVER => return None,
+                due if due == self.cable.deadline() => self.settle(due),
+                due => self.step_control(due),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn tunnel_is_up(&self) -> bool {
+        self.tunnel.is_some()
+    }
+
+    /// The lanes that carry packets.
+    pub fn lanes(&self) -> u8 {
+        self.cable.width()
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    /// Pulls the cable, or puts it back.
+    pub fn set_plugged(&mut self, now: Time, plugged: bool) {
+        self.cable.plugged = plugged;
+        self.settle(now);
+    }
+
+    /// Powers the link and the device router down with no hot-plug event, or up again.
+    pub fn set_asleep(&mut self, now: Time, asleep: bool) {
+        self.cable.asleep = asleep;
+        self.settle(now);
+    }
+
+    /// Takes the signal from one lane. When it returns, routers that were bonded bond again.
+    pub fn set_lane_lost(&mut self, now: Time, lost: bool) {
+        self.cable.lane_lost = lost;
+        self.settle(now);
+    }
+
+    /// Sets the chance that a bit flips on the cable, before error correction.
+    pub fn set_bit_error_rate(&mut self, rate: f64) {
+        self.pipes.iter_mut().for_each(|pipe| pipe.noise.set_rate(rate));
+    }
+
+    /// Makes both routers ignore requests. The tunnel and hot-plug events carry on.
+    pub fn set_control_mute(&mut self, mute: bool) {
+        self.control.mute = mute;
+    }
+
+    /// Makes the device router fail every challenge.
+    pub fn set_key_withdrawn(&mut self, withdrawn: bool) {
+        self.control.key_withdrawn = withdrawn;
+    }
+
+    pub(crate) fn router(&self, side: Side) -> &Router {
+        &self.routers[side as usize]
+    }
+
+    pub(crate) fn post(&mut self, now: Time, notice: Notice) {
+        self.notices.push_back((now, notice));
+    }
+
+    /// Makes the lanes, and then the tunnel, follow from the cable and the registers.
+    pub(crate) fn settle(&mut self, now: Time) {
+        let before = self.cable.width();
+        self.cable.disabled = self.router(Side::Host).lane_is_disabled();
+        self.cable.bond_requested = self.routers.iter().all(Router::targets_two_lanes)
+            && self.routers.iter().any(Router::starts_bonding);
+        self.cable.settle(now, &self.config);
+        let width_changed = self.cable.width() != before;
+        if width_changed {
+            self.change_width(now, before);
+        }
+        let tunnel = self.find_tunnel();
+        if width_changed || tunnel != self.tunnel {
+            self.change_tunnel(now, tunnel);
+        }
+    }
+
+    fn change_width(&mut self, now: Time, before: u8) {
+        let lanes = self.cable.width();
+        if lanes == 0 {
+            return self.lose_link(now);
+        }
+        if before == 0 {
+            self.announce(now, false);
+        } else {
+            self.counters.retrains += 1;
+            self.pipes.iter_mut().for_each(|pipe| pipe.retrain(now));
+        }
+        if lanes < before {
+            self.trace.describe(now, &records::LANE_LOST, &[], "one USB4 lane has lost its signal");
+        }
+        let megabits = self.config.generation.lane_megabits_per_second() * u32::from(lanes);
+        let width = if lanes == 1 { "one lane" } else { "two lanes" };
+        let text = format!("the USB4 link is up on {width}, at {} Gb/s", megabits / 1000);
+        self.trace.describe(now, &records::LANES_UP, &[lanes.into(), megabits.into()], &text);
+    }
+
+    /// The device router resets. The host router keeps its paths until software clears them.
+    fn lose_link(&mut self, now: Time) {
+        let announced = !self.cable.asleep;
+        self.trace.describe(
+            now,
+            &records::LANES_DOWN,
+            &[announced.into()],
+            "the USB4 link is down",
+        );
+        self.routers[Side::Device as usize] = Router::new(Side::Device, &self.config);
+        self.routers[Side::Host as usize].forget_link();
+        self.cable.bond_requested = false;
+        if announced {
+            self.announce(now, true);
+        }
+    }
+
+    fn find_tunnel(&self) -> Option<[Path; 2]> {
+        let buffers = u32::from(self.config.lane_buffers) * u32::from(self.cable.width());
+        let room = buffers.saturating_sub(CONTROL_BUFFERS).clamp(1, u8::MAX.into()) as u8;
+        let path = |from: Side| {
+            let out = self.router(from).path_from_pcie()?;
+            let lane_credits =
+                self.router(from.other()).path_to_pcie(out.out_hop)?.credits.min(room);
+            Some(Path { hop: out.out_hop, adapter_credits: out.credits, lane_credits })
+        };
+        let paths = [path(Side::Host)?, path(Side::Device)?];
+        self.router(Side::Device).tunnels_pcie().then_some(paths)
+    }
+
+    fn change_tunnel(&mut self, now: Time, tunnel: Option<[Path; 2]>) {
+        let rate = self.config.bits_per_second(self.cable.width()) * self.config.tunnel_share;
+        for (pipe, path) in self.pipes.iter_mut().zip(tunnel.into_iter().flatten()) {
+            pipe.open(path, rate);
+        }
+        match (std::mem::replace(&mut self.tunnel, tunnel), tunnel) {
+            (None, Some([path, _])) => {
+                let credits = path.lane_credits.into();
+                self.trace.describe(now, &records::TUNNEL_UP, &[credits], "the PCIe tunnel is up");
+                self.post(now, Notice::TunnelUp);
+            }
+            (Some(_), None) => {
+                self.pipes.iter_mut().for_each(|pipe| pipe.flush(now));
+                self.trace.describe(now, &records::TUNNEL_DOWN, &[], "the PCIe tunnel is down");
+                self.post(now, Notice::TunnelDown);
+            }
+            _ => {}
+        }
+    }
+}

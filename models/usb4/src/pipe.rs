@@ -1,0 +1,319 @@
+//! One direction of the PCIe tunnel: frames cut into transport packets, sent against credits.
+//!
+//! Nothing here is an event. A packet's departure follows from when the wire is free and when the
+//! oldest credit comes back, so its arrival is known as it is sent. Each frame starts a new packet,
+//! and credit grants are part of the share of the link that the tunnel cannot fill.
+
+use std::collections::VecDeque;
+
+use egpusim_sim::{Span, Time, Trace};
+use egpusim_spec::usb4::{FrameKind, Header, PreHeader, Received};
+
+use crate::noise::Noise;
+use crate::{Config, Counters, records};
+
+const MAX_PACKET: usize = Header::packet_bytes(Header::MAX_PAYLOAD);
+/// Byte times are kept in 1/1024 ps, since a whole picosecond is up to 1% of one.
+const FRACTION_BITS: u32 = 10;
+
+/// A PCIe frame leaving the tunnel. Its bytes may be damaged.
+#[derive(Debug)]
+pub struct Arrival<'a> {
+    pub time: Time,
+    pub kind: FrameKind,
+    pub bytes: &'a [u8],
+}
+
+/// What the routers' path tables say of one direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Path {
+    /// The HopID on the cable.
+    pub hop: u8,
+    /// The packets that the sending PCIe adapter holds.
+    pub adapter_credits: u8,
+    /// The packets that the receiving lane adapter holds.
+    pub lane_credits: u8,
+}
+
+/// What the receiving lane adapter has counted since its registers were last brought up to date.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub received: u32,
+    pub headers_corrected: u32,
+    pub headers_dropped: u32,
+    pub misrouted: u32,
+}
+
+/// When each of a hop's buffers is next free, oldest first.
+#[derive(Debug)]
+struct Credits {
+    free_at: Vec<Time>,
+    oldest: usize,
+}
+
+impl Credits {
+    fn new(count: u8) -> Self {
+        Self { free_at: vec![Time::ZERO; count.max(1).into()], oldest: 0 }
+    }
+
+    #[inline]
+    fn available_at(&self) -> Time {
+        self.free_at[self.oldest]
+    }
+
+    #[inline]
+    fn spend_until(&mut self, time: Time) {
+        self.free_at[self.oldest] = time;
+        self.oldest = if self.oldest + 1 == self.free_at.len() { 0 } else { self.oldest + 1 };
+    }
+}
+
+#[derive(Debug)]
+struct InFlight {
+    arrival: Time,
+    /// Which of [`Pipe::buffers`] holds it.
+    buffer: u32,
+    len: u32,
+}
+
+/// A frame whose first packets have arrived.
+#[derive(Clone, Copy, Debug)]
+struct Partial {
+    kind: FrameKind,
+    len: usize,
+}
+
+/// Where a whole frame's bytes are.
+enum Whole {
+    InPacket { len: usize },
+    Reassembled,
+}
+
+#[derive(Debug)]
+pub struct Pipe {
+    to_host: bool,
+    trace: Trace,
+    latency: Span,
+    retraining_time: Span,
+    byte_time: u64,
+    hop: u8,
+    wire_free_at: Time,
+    adapter: Credits,
+    lane: Credits,
+    in_flight: VecDeque<InFlight>,
+    buffers: Vec<[u8; MAX_PACKET]>,
+    spare_buffers: Vec<u32>,
+    partial: Option<Partial>,
+    reassembled: Vec<u8>,
+    pub noise: Noise,
+    pub tally: Tally,
+}
+
+impl Pipe {
+    pub fn new(config: &Config, to_host: bool, noise: Noise, trace: Trace) -> Self {
+        Self {
+            to_host,
+            trace,
+            latency: config.latency,
+            retraining_time: config.retraining_time,
+            byte_time: 0,
+            hop: 0,
+            wire_free_at: Time::ZERO,
+            adapter: Credits::new(1),
+            lane: Credits::new(1),
+            in_flight: VecDeque::new(),
+            buffers: Vec::new(),
+            spare_buffers: Vec::new(),
+            partial: None,
+            reassembled: Vec::new(),
+            noise,
+            tally: Tally::default(),
+        }
+    }
+
+    /// Takes up a path, or a new rate on the same one, with every credit in hand.
+    pub fn open(&mut self, path: Path, bits_per_second: f64) {
+        self.byte_time = (8e12 * f64::from(1 << FRACTION_BITS) / bits_per_second).round() as u64;
+        self.hop = path.hop;
+        self.adapter = Credits::new(path.adapter_credits);
+        self.lane = Credits::new(path.lane_credits);
+    }
+
+    /// Loses every packet that is on its way.
+    pub fn flush(&mut self, now: Time) {
+        self.spare_buffers.extend(self.in_flight.drain(..).map(|packet| packet.buffer));
+        self.partial = None;
+        self.wire_free_at = now;
+        self.adapter.free_at.fill(Time::ZERO);
+    }
+
+    /// Keeps the wire silent while the lanes train.
+    pub fn retrain(&mut self, now: Time) {
+        self.wire_free_at = self.wire_free_at.max(now + self.retraining_time);
+    }
+
+    #[inline]
+    pub fn ready_at(&self) -> Time {
+        self.adapter.available_at()
+    }
+
+    #[inline]
+    pub fn next_arrival(&self) -> Time {
+        self.in_flight.front().map_or(Time::NEVER, |packet| packet.arrival)
+    }
+
+    #[inline]
+    pub fn send(&mut self, now: Time, kind: FrameKind, frame: &[u8], counters: &mut Counters) {
+        let pre_header = PreHeader { frame_len: frame.len() as u16 }.encode();
+        let (first, rest) = frame.split_at(frame.len().min(Header::MAX_PAYLOAD - PreHeader::BYTES));
+        self.send_packet(now, kind as u8, &pre_header, first, counters);
+        for piece in rest.chunks(Header::MAX_PAYLOAD) {
+            self.send_packet(now, FrameKind::CONTINUED, &[], piece, counters);
+        }
+    }
+
+    #[inline]
+    fn send_packet<const N: usize>(
+        &mut self,
+        now: Time,
+        pdf: u8,
+        prefix: &[u8; N],
+        piece: &[u8],
+        counters: &mut Counters,
+    ) {
+        let payload = N + piece.len();
+        let len = Header::packet_bytes(payload);
+        let buffer = self.spare_buffers.pop().unwrap_or_else(|| self.add_buffer());
+        let packet = &mut self.buffers[buffer as usize][..len];
+        // The last word first, to clear the padding.
+        packet[len - 4..].copy_from_slice(&[0; 4]);
+        let (header, body) = packet.split_at_mut(Header::BYTES);
+        header.copy_from_slice(&Header { pdf, hop: self.hop, len: payload as u16 }.encode());
+        body[..N].copy_from_slice(prefix);
+        body[N..payload].copy_from_slice(piece);
+        // A real port repeats an ordered set until it is answered, so one bad copy changes nothing.
+        if pdf != FrameKind::OrderedSet as u8 {
+            self.noise.cross(packet, counters);
+        }
+
+        let wire_free = now.max(self.wire_free_at);
+        counters.transport_packets += 1;
+        counters.credit_waits += u64::from(self.lane.available_at() > wire_free);
+        self.wire_free_at = wire_free.max(self.lane.available_at()) + self.wire_time(len);
+        let arrival = self.wire_free_at + self.latency;
+        self.adapter.spend_until(self.wire_free_at);
+        // Guessed: the hop is half of the tunnel's delay each way, so the grant is back by then.
+        self.lane.spend_until(arrival);
+        self.in_flight.push_back(InFlight { arrival, buffer, len: len as u32 });
+    }
+
+    #[cold]
+    fn add_buffer(&mut self) -> u32 {
+        self.buffers.push([0; MAX_PACKET]);
+        self.buffers.len() as u32 - 1
+    }
+
+    #[inline]
+    fn wire_time(&self, bytes: usize) -> Span {
+        Span::picos((bytes as u64).saturating_mul(self.byte_time) >> FRACTION_BITS)
+    }
+
+    /// The time that each of a long run of frames takes: the wire's, or the credits' if longer.
+    pub fn frame_time(&self, len: usize) -> Span {
+        let packets = Self::packets_for(len);
+        let bytes = (len + PreHeader::BYTES).next_multiple_of(4) + packets as usize * Header::BYTES;
+        let wire = self.wire_time(bytes);
+        wire.max((wire + self.latency * packets) / self.lane.free_at.len() as u64)
+    }
+
+    fn packets_for(len: usize) -> u64 {
+        (len + PreHeader::BYTES).div_ceil(Header::MAX_PAYLOAD) as u64
+    }
+
+    pub fn occupy(&mut self, now: Time, frames: u64, len: usize, counters: &mut Counters) -> Time {
+        let packets = frames * Self::packets_for(len);
+        counters.transport_packets += packets;
+        self.tally.received = self.tally.received.wrapping_add(packets as u32);
+        self.wire_free_at = now.max(self.wire_free_at) + self.frame_time(len) * frames;
+        self.wire_free_at + self.latency
+    }
+
+    #[inline]
+    pub fn receive(&mut self, now: Time, counters: &mut Counters) -> Option<Arrival<'_>> {
+        loop {
+            let packet = self.in_flight.pop_front_if(|packet| packet.arrival <= now)?;
+            self.spare_buffers.push(packet.buffer);
+            let Some(header) = self.check_header(&packet, counters) else {
+                self.partial = None;
+                continue;
+            };
+            let Some((kind, whole)) = self.collect(header, packet.buffer) else { continue };
+            let bytes = match whole {
+                Whole::InPacket { len } => {
+                    &self.buffers[packet.buffer as usize][Header::BYTES + PreHeader::BYTES..][..len]
+                }
+                Whole::Reassembled => &self.reassembled[..],
+            };
+            return Some(Arrival { time: packet.arrival, kind, bytes });
+        }
+    }
+
+    /// The lane adapter's work: mend the header if it can, and find the packet's path.
+    #[inline]
+    fn check_header(&mut self, packet: &InFlight, counters: &mut Counters) -> Option<Header> {
+        let bytes = &self.buffers[packet.buffer as usize];
+        let len = packet.len as usize;
+        self.trace.wire(packet.arrival, &records::TRANSPORT, &[self.to_host.into()], &bytes[..len]);
+        self.tally.received = self.tally.received.wrapping_add(1);
+        let header = match Header::decode([bytes[0], bytes[1], bytes[2], bytes[3]]) {
+            Received::Intact(header) => header,
+            Received::Corrected(header) => {
+                counters.headers_corrected += 1;
+                self.tally.headers_corrected = self.tally.headers_corrected.saturating_add(1);
+                header
+            }
+            Received::Uncorrectable => {
+                self.lose_framing(packet.arrival, counters);
+                return None;
+            }
+        };
+        // Three wrong bits can pass for one, and be "corrected" into another header.
+        if header.hop != self.hop || Header::packet_bytes(header.len.into()) != len {
+            self.tally.misrouted = self.tally.misrouted.saturating_add(1);
+            return None;
+        }
+        Some(header)
+    }
+
+    /// With no length to go by, the receiver cannot find the next packet until the lanes retrain.
+    #[cold]
+    fn lose_framing(&mut self, now: Time, counters: &mut Counters) {
+        counters.headers_dropped += 1;
+        counters.retrains += 1;
+        self.tally.headers_dropped = self.tally.headers_dropped.saturating_add(1);
+        self.trace.record(now, &records::RETRAIN, &[]);
+        self.retrain(now);
+    }
+
+    /// The PCIe adapter's work: put a frame together. One whose pieces do not add up is dropped.
+    #[inline]
+    fn collect(&mut self, header: Header, buffer: u32) -> Option<(FrameKind, Whole)> {
+        let payload = &self.buffers[buffer as usize][Header::BYTES..][..header.len.into()];
+        let earlier = self.partial.take();
+        let (partial, piece) = if header.pdf == FrameKind::CONTINUED {
+            (earlier?, payload)
+        } else {
+            let kind = FrameKind::from_repr(header.pdf)?;
+            let (pre_header, piece) = PreHeader::split(payload)?;
+            let len = usize::from(pre_header.frame_len);
+            if len == piece.len() {
+                return Some((kind, Whole::InPacket { len }));
+            }
+            self.reassembled.clear();
+            (Partial { kind, len }, piece)
+        };
+        self.reassembled.extend_from_slice(piece);
+        self.partial = (self.reassembled.len() < partial.len).then_some(partial);
+        (self.reassembled.len() == partial.len).then_some((partial.kind, Whole::Reassembled))
+    }
+}
