@@ -1,0 +1,142 @@
+//! A kernel launch: the QMD (version 3) and constant buffer 0.
+
+use zerocopy::little_endian::{U32, U64};
+
+use super::wire;
+
+/// The size and alignment of a QMD.
+pub const QMD_BYTES: usize = 256;
+
+/// The fields of a QMD that mean something to a GPU that runs PTX.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Qmd {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    /// Static and dynamic together.
+    pub shared_bytes: u32,
+    /// Where the [`KernelDescriptor`](crate::program::KernelDescriptor) is.
+    pub program_address: u64,
+    /// Where constant buffer 0 is: [`LaunchConstants`], then the packed arguments.
+    pub constants_address: u64,
+    /// Written when the grid has finished.
+    pub releases: [Option<Release>; 2],
+    /// The address of a QMD to launch after this one.
+    pub next: Option<u64>,
+}
+
+/// A semaphore that a QMD releases, below 2^40.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub address: u64,
+    pub payload: u64,
+    pub size: ReleaseSize,
+}
+
+/// How much a release writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u32)]
+pub enum ReleaseSize {
+    /// The payload, then the time in nanoseconds.
+    FourWords = 0,
+    OneWord = 1,
+    TwoWords = 2,
+}
+
+/// The highest and the lowest bit.
+#[derive(Clone, Copy)]
+struct Field(usize, usize);
+
+const GRID: [Field; 3] = [Field(415, 384), Field(431, 416), Field(463, 448)];
+const NEXT: Field = Field(511, 480);
+const NEXT_ENABLE: Field = Field(512, 512);
+const SHARED_BYTES: Field = Field(561, 544);
+const MAJOR_VERSION: Field = Field(583, 580);
+const BLOCK: [Field; 3] = [Field(607, 592), Field(623, 608), Field(639, 624)];
+const RELEASE_ADDRESS: [Field; 2] = [Field(807, 768), Field(935, 896)];
+const RELEASE_ENABLE: [Field; 2] = [Field(823, 823), Field(951, 951)];
+const RELEASE_IS_WIDE: [Field; 2] = [Field(829, 829), Field(957, 957)];
+const RELEASE_SIZE: [Field; 2] = [Field(831, 830), Field(959, 958)];
+const RELEASE_PAYLOAD: [Field; 2] = [Field(895, 832), Field(1023, 960)];
+const CONSTANTS: Field = Field(1072, 1024);
+const PROGRAM: Field = Field(1584, 1536);
+
+impl Field {
+    fn mask(self) -> u64 {
+        u64::MAX >> (63 - (self.0 - self.1))
+    }
+
+    fn get(self, qmd: &[u8; QMD_BYTES]) -> u64 {
+        let bytes = qmd[self.1 / 8..=self.0 / 8].iter().rev();
+        bytes.fold(0, |word, &byte| word << 8 | u64::from(byte)) >> (self.1 % 8) & self.mask()
+    }
+
+    fn set(self, qmd: &mut [u8; QMD_BYTES], value: u64) {
+        let bits = ((value & self.mask()) << (self.1 % 8)).to_le_bytes();
+        qmd[self.1 / 8..=self.0 / 8].iter_mut().zip(bits).for_each(|(byte, bits)| *byte |= bits);
+    }
+}
+
+impl Qmd {
+    /// The bytes to store.
+    pub fn encode(&self) -> [u8; QMD_BYTES] {
+        let mut qmd = [0; QMD_BYTES];
+        let mut set = |field: Field, value| field.set(&mut qmd, value);
+        set(MAJOR_VERSION, 3);
+        for axis in 0..3 {
+            set(GRID[axis], self.grid[axis].into());
+            set(BLOCK[axis], self.block[axis].into());
+        }
+        set(SHARED_BYTES, self.shared_bytes.into());
+        set(PROGRAM, self.program_address);
+        set(CONSTANTS, self.constants_address);
+        set(NEXT_ENABLE, self.next.is_some().into());
+        set(NEXT, self.next.unwrap_or(0) >> 8);
+        for (index, release) in self.releases.iter().enumerate() {
+            let Some(release) = release else { continue };
+            set(RELEASE_ENABLE[index], 1);
+            set(RELEASE_IS_WIDE[index], 1);
+            set(RELEASE_ADDRESS[index], release.address);
+            set(RELEASE_SIZE[index], release.size as u64);
+            set(RELEASE_PAYLOAD[index], release.payload);
+        }
+        qmd
+    }
+
+    /// Reads a QMD, if it is of version 3.
+    pub fn decode(qmd: &[u8; QMD_BYTES]) -> Option<Self> {
+        let release = |index: usize| {
+            let size = ReleaseSize::from_repr(RELEASE_SIZE[index].get(qmd) as u32)?;
+            let kept = if RELEASE_IS_WIDE[index].get(qmd) == 1 { u64::MAX } else { 0xffff_ffff };
+            (RELEASE_ENABLE[index].get(qmd) == 1).then(|| Release {
+                address: RELEASE_ADDRESS[index].get(qmd),
+                payload: RELEASE_PAYLOAD[index].get(qmd) & kept,
+                size,
+            })
+        };
+        (MAJOR_VERSION.get(qmd) == 3).then(|| Self {
+            grid: GRID.map(|field| field.get(qmd) as u32),
+            block: BLOCK.map(|field| field.get(qmd) as u32),
+            shared_bytes: SHARED_BYTES.get(qmd) as u32,
+            program_address: PROGRAM.get(qmd),
+            constants_address: CONSTANTS.get(qmd),
+            releases: [0, 1].map(release),
+            next: (NEXT_ENABLE.get(qmd) == 1).then(|| NEXT.get(qmd) << 8),
+        })
+    }
+}
+
+wire! {
+    /// The 0x160 bytes of constant buffer 0 that come before the arguments. Zeros will do.
+    pub struct LaunchConstants {
+        pub unused_head: [u8; 0x2c],
+        pub dynamic_shared_bytes: U32,
+        pub unused_middle: [u8; 0xd0],
+        /// Invented: zeroed memory that kernels' `malloc` draws on.
+        pub heap_address: U64,
+        /// Invented.
+        pub heap_bytes: U64,
+        /// Invented: 1 if all blocks must be resident at once.
+        pub cooperative: U32,
+        pub unused_tail: [u8; 0x4c],
+    }
+}
