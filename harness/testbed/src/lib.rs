@@ -1,1 +1,26 @@
 //! Where the runtime meets the models: executor, faults and invariants.
+//!
+//! [`run`] takes a scenario to its [`Report`]. [`Testbed`] is the same machinery in parts, for
+//! programs and drivers that bring their own work.
+
+mod bounds;
+mod executor;
+mod history;
+mod host;
+mod injector;
+mod invariants;
+mod job;
+mod platform;
+mod report;
+mod story;
+mod subject;
+mod testbed;
+mod waits;
+
+pub mod workload;
+
+pub use bounds::Bounds;
+pub use history::{Entry, Violation};
+pub use report::Report;
+pub use subject::{Shipped, Subject};
+pub use testbed::{Stalled, Testbed, run};

@@ -3,7 +3,8 @@
 use strum::{Display, EnumString, VariantArray};
 
 /// A physical change to one GPU's chain of hardware.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Fault {
     /// The cable is out.
     LinkDrop,

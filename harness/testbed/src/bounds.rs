@@ -1,0 +1,39 @@
+//! How long a driver may take, derived from its policy alone.
+
+use egpusim_driver::Policy;
+use egpusim_sim::Span;
+
+/// Time-outs of single accesses and RPCs that may come before a failure is named.
+const ACCESS_ALLOWANCE: Span = Span::secs(5);
+/// One ladder's waits for hardware that never answers: two resets, a connect and three boots.
+const LADDER_ALLOWANCE: Span = Span::secs(45);
+/// Reading the sensor and stopping the GPU, with a few completions lost on the way.
+const THERMAL_MARGIN: Span = Span::millis(500);
+
+/// The limits that the invariants hold a driver to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    /// From a failure until the driver has named it.
+    pub notice: Span,
+    /// From a failure until the driver has recovered or given up.
+    pub settle: Span,
+    /// How long a GPU may work above the thermal limit.
+    pub overheat: Span,
+    /// How long a state must last to be final.
+    pub stable: Span,
+}
+
+impl Bounds {
+    pub fn new(policy: &Policy) -> Self {
+        let interval = Span::from(policy.heartbeat_interval());
+        let timeout = Span::from(policy.heartbeat_timeout());
+        let notice = timeout + interval * 2 + ACCESS_ALLOWANCE;
+        let ladder = Span::from(policy.retry_delay()) * 3 + LADDER_ALLOWANCE;
+        Self {
+            notice,
+            settle: notice + ladder * (u64::from(policy.max_retry_count) + 1),
+            overheat: interval + THERMAL_MARGIN,
+            stable: timeout.max(interval * 2),
+        }
+    }
+}

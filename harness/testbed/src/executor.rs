@@ -1,0 +1,112 @@
+//! The one deterministic executor: tasks run one at a time, in the order they were woken.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Wake, Waker};
+
+use egpusim_driver::Pending;
+
+/// Polls tasks. It knows nothing of time.
+#[derive(Default)]
+pub struct Executor {
+    tasks: RefCell<Vec<Option<Task>>>,
+    free_slots: RefCell<Vec<usize>>,
+    ready: Arc<ReadyQueue>,
+}
+
+struct Task {
+    future: Pending<()>,
+    waker: Waker,
+}
+
+/// Only one thread ever takes the lock. It is there because a `Waker` must be `Send`.
+#[derive(Default)]
+struct ReadyQueue(Mutex<VecDeque<usize>>);
+
+struct TaskWaker {
+    slot: usize,
+    ready: Arc<ReadyQueue>,
+}
+
+impl Executor {
+    pub fn spawn(&self, future: Pending<()>) {
+        let mut tasks = self.tasks.borrow_mut();
+        let slot = self.free_slots.borrow_mut().pop().unwrap_or_else(|| {
+            tasks.push(None);
+            tasks.len() - 1
+        });
+        let waker = Waker::from(Arc::new(TaskWaker { slot, ready: self.ready.clone() }));
+        waker.wake_by_ref();
+        tasks[slot] = Some(Task { future, waker });
+    }
+
+    /// Polls the task that has waited longest. False if none is ready.
+    pub fn poll_next(&self) -> bool {
+        let Some(slot) = self.ready.with(VecDeque::pop_front) else { return false };
+        // The task leaves its slot while it runs, so that it can spawn others.
+        let task = self.tasks.borrow_mut()[slot].take();
+        if let Some(mut task) = task {
+            if task.future.as_mut().poll(&mut Context::from_waker(&task.waker)).is_ready() {
+                self.free_slots.borrow_mut().push(slot);
+            } else {
+                self.tasks.borrow_mut()[slot] = Some(task);
+            }
+        }
+        true
+    }
+
+    /// Drops every task. Tasks hold the platform that holds them, so nothing is freed before this.
+    pub fn clear(&self) {
+        // A task's destructor may spawn another.
+        while !self.tasks.borrow().is_empty() {
+            self.free_slots.take();
+            drop(self.tasks.take());
+        }
+        self.ready.with(VecDeque::clear);
+    }
+}
+
+impl ReadyQueue {
+    fn with<T>(&self, act: impl FnOnce(&mut VecDeque<usize>) -> T) -> T {
+        act(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Wake for TaskWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.ready.with(|queue| {
+            if !queue.contains(&self.slot) {
+                queue.push_back(self.slot);
+            }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use futures_lite::future::yield_now;
+
+    use super::*;
+
+    #[test]
+    fn tasks_take_turns_in_the_order_they_became_ready() {
+        let (executor, order) = (Executor::default(), Rc::new(RefCell::new(String::new())));
+        for name in ['a', 'b'] {
+            let order = order.clone();
+            executor.spawn(Box::pin(async move {
+                order.borrow_mut().push(name);
+                yield_now().await;
+                order.borrow_mut().push(name);
+            }));
+        }
+        while executor.poll_next() {}
+        assert_eq!(*order.borrow(), "abab");
+    }
+}

@@ -1,0 +1,132 @@
+//! One GPU's workload, started again after each loss as a careful application would.
+
+use std::rc::Rc;
+
+use egpusim_scenario::{Invariant, Workload};
+use egpusim_sim::{Kind, Level, Seed, Span, Time};
+
+use crate::Subject;
+use crate::host::{Host, HostPort};
+use crate::invariants::violate;
+use crate::workload::Failure;
+
+const STARTED: Kind = Kind::new("workload", "started", Level::Notable, &["attempt"]);
+const FINISHED: Kind = Kind::new("workload", "finished", Level::Notable, &[]);
+const FAILED: Kind = Kind::new("workload", "failed", Level::Notable, &[]);
+
+/// A workload gives up after failing this many times in a row with no fault starting or ending.
+const MOST_FUTILE_ATTEMPTS: u32 = 8;
+
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    pub phase: Phase,
+    pub attempts: u64,
+    /// Why the last attempt failed, unless a later one finished.
+    pub failure: Option<String>,
+    pub ended_at: Time,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    /// Finished, given up, or waiting for a GPU.
+    #[default]
+    Resting,
+    /// Inside the software under test, which has no reason to wait once `due` has passed.
+    Calling { due: Time },
+    /// It broke a bound, and is waited for no longer.
+    CutOff,
+}
+
+/// Runs calls of the software under test on one GPU.
+#[derive(Clone)]
+pub struct Caller {
+    pub host: Rc<Host>,
+    pub subject: Rc<dyn Subject>,
+    pub gpu: u8,
+}
+
+impl Caller {
+    /// Connects, then runs the workload until it finishes or nothing is left that could help it.
+    pub async fn connect_and_work(self, workload: Workload, seed: Seed) {
+        self.call(Span::ZERO, self.subject.connect(self.gpu)).await;
+        self.work(&workload, seed).await;
+    }
+
+    pub async fn work(&self, workload: &Workload, seed: Seed) {
+        let (mut spent_boot, mut futile_attempts) = (0, 0);
+        let mut faults_changed_at = Time::ZERO;
+        while futile_attempts < MOST_FUTILE_ATTEMPTS {
+            let boot = self.boot_after(spent_boot).await;
+            let Err(error) = self.attempt(workload, seed).await else { return };
+            let last_change = self.host.injector.borrow().last_change;
+            let faults_changed =
+                std::mem::replace(&mut faults_changed_at, last_change) != last_change;
+            futile_attempts = if faults_changed { 0 } else { futile_attempts + 1 };
+            if error.cause.is_some() {
+                spent_boot = boot;
+            } else if !faults_changed {
+                // The GPU is as it was, so only a change in the hardware could help.
+                let changed = || {
+                    self.host.injector.borrow().last_change != last_change || self.boots() != boot
+                };
+                self.host.changed.until(|| changed().then_some(())).await;
+            }
+        }
+    }
+
+    /// Makes a call under the eye of the liveness check. It may rest for `rest` of its own accord.
+    pub async fn call<T>(&self, rest: Span, call: impl Future<Output = T>) -> T {
+        self.set_phase(Phase::Calling { due: self.host.time() + rest });
+        let result = call.await;
+        self.set_phase(Phase::Resting);
+        result
+    }
+
+    async fn attempt(&self, workload: &Workload, seed: Seed) -> Result<(), egpusim_cuda::Error> {
+        let (trace, job) = (self.host.trace.for_unit(self.gpu), &self.port().job);
+        job.borrow_mut().attempts += 1;
+        let attempts = job.borrow().attempts;
+        let text = if attempts == 1 { "starts" } else { "starts again" };
+        trace.describe(self.host.time(), &STARTED, &[attempts], text);
+
+        let rest = if let Workload::Idle { duration } = workload { *duration } else { Span::ZERO };
+        let result = self.call(rest, self.subject.attempt(self.gpu, workload, seed)).await;
+
+        let (now, mut job) = (self.host.time(), job.borrow_mut());
+        (job.ended_at, job.failure) = (now, None);
+        match result {
+            Ok(()) => trace.describe(now, &FINISHED, &[], "finishes with the right result"),
+            Err(Failure::WrongData(detail)) => violate(&trace, now, Invariant::Integrity, &detail),
+            Err(Failure::Cuda(error)) => {
+                trace.describe(now, &FAILED, &[], &format!("fails: {error}"));
+                job.failure = Some(error.to_string());
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the GPU is usable on a later boot than `spent`.
+    async fn boot_after(&self, spent: u32) -> u32 {
+        let usable = || self.port().story.borrow().state.is_usable();
+        self.host
+            .changed
+            .until(|| Some(self.boots()).filter(|&boot| boot > spent && usable()))
+            .await
+    }
+
+    fn boots(&self) -> u32 {
+        self.port().story.borrow().boots
+    }
+
+    fn set_phase(&self, phase: Phase) {
+        let mut job = self.port().job.borrow_mut();
+        if job.phase != Phase::CutOff {
+            job.phase = phase;
+        }
+    }
+
+    fn port(&self) -> &HostPort {
+        &self.host.ports[usize::from(self.gpu)]
+    }
+}

@@ -1,0 +1,61 @@
+//! The software under test, as the testbed drives it.
+
+use std::rc::Rc;
+
+use egpusim_cuda::Runtime;
+use egpusim_driver::{Driver, Gpu, Pending, Platform, Policy};
+use egpusim_scenario::Workload;
+use egpusim_sim::Seed;
+
+use crate::workload::{self, Failure};
+
+/// A driver, with whatever runs workloads on it. The testbed follows its state through the notes
+/// that it writes to the platform's log.
+pub trait Subject {
+    /// Connects a GPU, or gives up.
+    fn connect(&self, gpu: u8) -> Pending<()>;
+
+    /// Runs a workload once, and checks its results.
+    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Failure>>;
+
+    /// Disconnects a GPU in good order.
+    fn disconnect(&self, gpu: u8) -> Pending<()>;
+}
+
+/// Our own driver and CUDA core.
+#[derive(Clone)]
+pub struct Shipped {
+    pub driver: Driver,
+    pub runtime: Runtime,
+}
+
+impl Shipped {
+    pub fn new(platform: Rc<dyn Platform>, policy: Policy) -> Self {
+        let driver = Driver::new(platform, policy);
+        Self { runtime: Runtime {}, driver }
+    }
+
+    /// # Panics
+    /// If the machine has no such GPU.
+    pub fn gpu(&self, index: u8) -> Gpu {
+        self.driver.gpu(index.into()).expect("the machine has that GPU").clone()
+    }
+}
+
+// The results are in the log, where the testbed reads them for every driver alike.
+impl Subject for Shipped {
+    fn connect(&self, gpu: u8) -> Pending<()> {
+        let gpu = self.gpu(gpu);
+        Box::pin(async move { _ = gpu.connect().await })
+    }
+
+    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Failure>> {
+        let (runtime, workload) = (self.runtime.clone(), workload.clone());
+        Box::pin(async move { workload::attempt(&runtime, gpu.into(), &workload, seed).await })
+    }
+
+    fn disconnect(&self, gpu: u8) -> Pending<()> {
+        let gpu = self.gpu(gpu);
+        Box::pin(async move { _ = gpu.disconnect().await })
+    }
+}

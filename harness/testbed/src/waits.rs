@@ -1,0 +1,72 @@
+//! Answers that a task waits for: a timer's expiry, or a read's completion.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Poll, Waker};
+
+use egpusim_driver::Pending;
+
+/// Open waits, ordered by key. A wait that is dropped leaves nothing behind.
+pub struct Waits<K, T>(Rc<RefCell<BTreeMap<K, Rc<RefCell<Answer<T>>>>>>);
+
+struct Answer<T> {
+    value: Option<T>,
+    waker: Option<Waker>,
+}
+
+/// Closes its wait when dropped.
+struct Claim<K: Ord, T> {
+    waits: Waits<K, T>,
+    key: K,
+    answer: Rc<RefCell<Answer<T>>>,
+}
+
+impl<K: Ord + Copy + 'static, T: 'static> Waits<K, T> {
+    /// Opens a wait, which ends with the value given to [`Self::answer`].
+    pub fn open<U>(&self, key: K, convert: fn(T) -> U) -> Pending<U>
+    where
+        U: 'static,
+    {
+        let answer = Rc::new(RefCell::new(Answer { value: None, waker: None }));
+        self.0.borrow_mut().insert(key, answer.clone());
+        let claim = Claim { waits: Self(self.0.clone()), key, answer };
+        Box::pin(poll_fn(move |context| claim.poll(context.waker()).map(convert)))
+    }
+
+    /// Ends a wait, unless nobody waits any more.
+    pub fn answer(&self, key: K, value: T) {
+        let Some(answer) = self.0.borrow_mut().remove(&key) else { return };
+        let mut answer = answer.borrow_mut();
+        answer.value = Some(value);
+        answer.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    pub fn first_key(&self) -> Option<K> {
+        self.0.borrow().first_key_value().map(|(key, _)| *key)
+    }
+}
+
+impl<K, T> Default for Waits<K, T> {
+    fn default() -> Self {
+        Self(Rc::default())
+    }
+}
+
+impl<K: Ord, T> Claim<K, T> {
+    fn poll(&self, waker: &Waker) -> Poll<T> {
+        let mut answer = self.answer.borrow_mut();
+        let Some(value) = answer.value.take() else {
+            answer.waker = Some(waker.clone());
+            return Poll::Pending;
+        };
+        Poll::Ready(value)
+    }
+}
+
+impl<K: Ord, T> Drop for Claim<K, T> {
+    fn drop(&mut self) {
+        self.waits.0.borrow_mut().remove(&self.key);
+    }
+}
