@@ -3,8 +3,19 @@
 use strum::{Display, EnumMessage, EnumString, VariantArray};
 
 /// A total over a run and all its GPUs. Each one's comment is its line in `egpusim list counters`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[derive(Display, EnumMessage, EnumString, VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Display,
+    EnumMessage,
+    EnumString,
+    VariantArray,
+)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Counter {
     /// Scheduled faults that started

@@ -58,7 +58,12 @@ impl Milestone {
         let packets = PacketKind::VARIANTS.iter().copied().map(Self::Packet);
         let rungs = Rung::VARIANTS.iter().copied().map(Self::Rung);
         let connecting = [Self::PowerOn].into_iter().chain(steps).chain([Self::Connected]);
-        connecting.chain(work).chain([Self::Doorbell, Self::Rpc]).chain(packets).chain(rungs).collect()
+        connecting
+            .chain(work)
+            .chain([Self::Doorbell, Self::Rpc])
+            .chain(packets)
+            .chain(rungs)
+            .collect()
     }
 
     /// What it is, for a listing.
@@ -140,7 +145,9 @@ impl FromStr for Moment {
         let milestone = name.trim_end_matches([' ', ':', '#', '-']).parse()?;
         let nth = if digits.is_empty() { 1 } else { digits.parse().unwrap_or(0) };
         match (&milestone, nth) {
-            (_, 0) => Err(format!("moments are counted from 1 to {}, as in `{milestone} 1`", u32::MAX)),
+            (_, 0) => {
+                Err(format!("moments are counted from 1 to {}, as in `{milestone} 1`", u32::MAX))
+            }
             (Milestone::PowerOn, 2..) => Err("`power-on` happens only once".into()),
             _ => Ok(Self { milestone, nth }),
         }

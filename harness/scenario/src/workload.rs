@@ -11,18 +11,53 @@ use strum::{Display, EnumString, VariantArray};
 pub enum Workload {
     /// The file names none: a program or driver outside the scenario does the work.
     Outside,
-    Idle { duration: Span },
-    Copy { bytes: u64, direction: CopyDirection, memory: HostMemory, repeat: u32 },
+    Idle {
+        duration: Span,
+    },
+    Copy {
+        bytes: u64,
+        direction: CopyDirection,
+        memory: HostMemory,
+        repeat: u32,
+    },
     /// Each of the three vectors has `bytes`.
-    VectorAdd { bytes: u64, repeat: u32 },
+    VectorAdd {
+        bytes: u64,
+        repeat: u32,
+    },
     /// The product is the largest square matrix within `bytes`; `depth` is the inner dimension.
-    Matmul { bytes: u64, depth: u32 },
+    Matmul {
+        bytes: u64,
+        depth: u32,
+    },
     /// `bytes` are shared out between streams that each upload, compute and download.
-    Streams { bytes: u64, streams: u32 },
+    Streams {
+        bytes: u64,
+        streams: u32,
+    },
     /// `intensity` is the share of the GPU's full power, from 0 to 1.
-    Burn { duration: Span, intensity: f64 },
+    Burn {
+        duration: Span,
+        intensity: f64,
+    },
     Ptx(Kernel),
     Command(Command),
+}
+
+impl Workload {
+    /// The files that it reads.
+    pub fn files(&self) -> Vec<&DataFile> {
+        let Self::Ptx(kernel) = self else { return Vec::new() };
+        let mut files = vec![&kernel.ptx];
+        for argument in &kernel.arguments {
+            let Argument::Buffer(buffer) = argument else { continue };
+            if let Contents::File(file) = &buffer.contents {
+                files.push(file);
+            }
+            files.extend(&buffer.expected);
+        }
+        files
+    }
 }
 
 /// Which way a `copy` workload repeats its copy.
