@@ -95,10 +95,11 @@ impl Host {
         let Some(host_port) = self.ports.get(usize::from(port.0)) else { return };
         let trace = self.trace.for_unit(port.0);
         let milestones = host_port.story.borrow_mut().hear(self.time(), note, &trace);
-        milestones.iter().for_each(|milestone| self.reach(port.0, milestone));
-        if matches!(note, Note::State(..)) {
+        if let Note::State(state, _) = note {
+            self.injector.borrow_mut().driver_states[usize::from(port.0)] = state;
             self.changed.notify();
         }
+        milestones.iter().for_each(|milestone| self.reach(port.0, milestone));
     }
 
     /// Counts a step of software, and cuts the software off if it has taken too many.

@@ -1,6 +1,7 @@
 //! Applies a scenario's faults to the machine, each at its time or moment.
 
-use egpusim_machine::{Fault, FaultId, Machine, WatchId};
+use egpusim_driver::State;
+use egpusim_machine::{Fault, FaultId, Machine, Probe, WatchId};
 use egpusim_scenario::{Effect, Milestone, Moment, ScheduledFault};
 use egpusim_sim::{EventQueue, Kind, Level, Span, Time, Trace};
 use egpusim_spec::port::PortId;
@@ -9,7 +10,30 @@ const APPLIED: Kind = Kind::new("fault", "applied", Level::Notable, &["index"]);
 const FIRED: Kind = Kind::new("fault", "fired", Level::Activity, &["index"]);
 const LIFTED: Kind = Kind::new("fault", "lifted", Level::Notable, &["index"]);
 
+/// What the driver and the hardware were doing when a fault was applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Circumstance {
+    pub driver: State,
+    pub hardware: Hardware,
+}
+
+/// The state of one GPU's hardware, in outline.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Hardware {
+    /// No PCIe path leads to the GPU.
+    Unreachable,
+    /// The GPU is on the bus, with no channel.
+    Cold,
+    Idle,
+    Working,
+}
+
 pub struct Injector {
+    /// The state that each GPU's driver last logged.
+    pub driver_states: Vec<State>,
     pub faults: Vec<Planned>,
     agenda: EventQueue<(usize, Action)>,
     /// Whether each GPU's workload has started.
@@ -24,7 +48,8 @@ pub struct Planned {
     pub scheduled: ScheduledFault,
     /// When it first touched anything.
     pub fired_at: Option<Time>,
-    pub applied_at: Option<Time>,
+    /// Set when it is first applied.
+    pub circumstance: Option<Circumstance>,
     pub id: Option<FaultId>,
     /// How often its milestone has yet to be reached. Zero once it is on the agenda.
     awaited: u32,
@@ -41,6 +66,7 @@ impl Injector {
     pub fn new(faults: &[ScheduledFault], gpus: u8, trace: &Trace) -> Self {
         Self {
             faults: faults.iter().cloned().map(Planned::new).collect(),
+            driver_states: vec![State::default(); gpus.into()],
             agenda: EventQueue::new(),
             started: vec![false; gpus.into()],
             last_change: Time::ZERO,
@@ -180,11 +206,25 @@ impl Injector {
         let (gpu, kind) = (planned.scheduled.gpu, kind_of(planned.scheduled.effect));
         let text = duration.map_or(kind.to_owned(), |duration| format!("{kind} for {duration}"));
         self.trace.for_unit(gpu).describe(now, &APPLIED, &[index as u64], &text);
+        planned.circumstance.get_or_insert_with(|| Circumstance {
+            driver: self.driver_states[usize::from(gpu)],
+            hardware: Hardware::of(&machine.probe(PortId(gpu))),
+        });
         let id = machine.inject(PortId(gpu), fault);
         planned.id = Some(id);
-        planned.applied_at.get_or_insert(now);
         if let Some(duration) = duration {
             self.agenda.schedule(now + duration, (index, Action::Lift(id)));
+        }
+    }
+}
+
+impl Hardware {
+    fn of(probe: &Probe) -> Self {
+        match probe {
+            Probe { links_up: false, .. } => Self::Unreachable,
+            Probe { working: true, .. } => Self::Working,
+            Probe { live_channels: 0, .. } => Self::Cold,
+            _ => Self::Idle,
         }
     }
 }
@@ -192,7 +232,7 @@ impl Injector {
 impl Planned {
     fn new(scheduled: ScheduledFault) -> Self {
         let awaited = scheduled.trigger.moment.as_ref().map_or(1, |moment| moment.nth);
-        Self { scheduled, fired_at: None, applied_at: None, id: None, awaited, watch: None }
+        Self { scheduled, fired_at: None, circumstance: None, id: None, awaited, watch: None }
     }
 
     fn moment(&self) -> Option<&Moment> {
@@ -201,7 +241,7 @@ impl Planned {
 
     /// Why it has not fired, if it has not.
     pub fn excuse(&self) -> Option<String> {
-        let reason = match (self.fired_at, self.applied_at, self.moment()) {
+        let reason = match (self.fired_at, self.circumstance, self.moment()) {
             (Some(_), ..) => return None,
             (_, Some(_), _) => "nothing that it could hit came by".to_owned(),
             (_, _, Some(moment)) => format!("the moment `{moment}` never came"),

@@ -5,10 +5,9 @@ use std::rc::Rc;
 use egpusim_scenario::{Invariant, Workload};
 use egpusim_sim::{Kind, Level, Seed, Span, Time};
 
-use crate::Subject;
 use crate::host::{Host, HostPort};
 use crate::invariants::violate;
-use crate::workload::Failure;
+use crate::{Setback, Subject};
 
 const STARTED: Kind = Kind::new("workload", "started", Level::Notable, &["attempt"]);
 const FINISHED: Kind = Kind::new("workload", "finished", Level::Notable, &[]);
@@ -57,12 +56,15 @@ impl Caller {
         let mut faults_changed_at = Time::ZERO;
         while futile_attempts < MOST_FUTILE_ATTEMPTS {
             let boot = self.boot_after(spent_boot).await;
-            let Err(error) = self.attempt(workload, seed).await else { return };
+            let result = self.attempt(workload, seed).await;
+            if matches!(result, Ok(()) | Err(Setback::WrongData(_))) {
+                return;
+            }
             let last_change = self.host.injector.borrow().last_change;
             let faults_changed =
                 std::mem::replace(&mut faults_changed_at, last_change) != last_change;
             futile_attempts = if faults_changed { 0 } else { futile_attempts + 1 };
-            if error.cause.is_some() {
+            if matches!(result, Err(Setback::Lost(_))) {
                 spent_boot = boot;
             } else if !faults_changed {
                 // The GPU is as it was, so only a change in the hardware could help.
@@ -82,7 +84,7 @@ impl Caller {
         result
     }
 
-    async fn attempt(&self, workload: &Workload, seed: Seed) -> Result<(), egpusim_cuda::Error> {
+    async fn attempt(&self, workload: &Workload, seed: Seed) -> Result<(), Setback> {
         let (trace, job) = (self.host.trace.for_unit(self.gpu), &self.port().job);
         job.borrow_mut().attempts += 1;
         let attempts = job.borrow().attempts;
@@ -94,16 +96,15 @@ impl Caller {
 
         let (now, mut job) = (self.host.time(), job.borrow_mut());
         (job.ended_at, job.failure) = (now, None);
-        match result {
+        match &result {
             Ok(()) => trace.describe(now, &FINISHED, &[], "finishes with the right result"),
-            Err(Failure::WrongData(detail)) => violate(&trace, now, Invariant::Integrity, &detail),
-            Err(Failure::Cuda(error)) => {
+            Err(Setback::WrongData(detail)) => violate(&trace, now, Invariant::Integrity, detail),
+            Err(Setback::Lost(error) | Setback::Refused(error)) => {
                 trace.describe(now, &FAILED, &[], &format!("fails: {error}"));
-                job.failure = Some(error.to_string());
-                return Err(error);
+                job.failure = Some(error.clone());
             }
         }
-        Ok(())
+        result
     }
 
     /// Waits until the GPU is usable on a later boot than `spent`.

@@ -21,6 +21,7 @@ pub mod workload;
 
 pub use bounds::Bounds;
 pub use history::{Entry, Violation};
+pub use injector::{Circumstance, Hardware};
 pub use report::Report;
-pub use subject::{Shipped, Subject};
+pub use subject::{Setback, Shipped, Subject};
 pub use testbed::{Stalled, Testbed, run};

@@ -10,7 +10,7 @@ use egpusim_spec::port::PortId;
 use strum::VariantArray;
 
 use crate::host::{Host, HostPort};
-use crate::{Entry, Violation};
+use crate::{Circumstance, Entry, Violation};
 
 /// The result of a run. With several GPUs, the outcome, error, states and rung are those of the
 /// one that fared worst.
@@ -32,8 +32,8 @@ pub struct Report {
     /// The rung that ended the last recovery.
     pub rung: Option<Rung>,
     pub counters: BTreeMap<Counter, u64>,
-    /// For each of the scenario's faults, whether it fired.
-    pub fired: Vec<bool>,
+    /// For each of the scenario's faults, what it landed in, if it fired.
+    pub fired: Vec<Option<Circumstance>>,
     pub violations: Vec<Violation>,
     /// Why the scenario fails: one sentence for each expectation, invariant or fault at issue.
     pub problems: Vec<String>,
@@ -73,7 +73,11 @@ impl Report {
                 .iter()
                 .map(|&counter| (counter, total(host, counter)))
                 .collect(),
-            fired: injector.faults.iter().map(|planned| planned.fired_at.is_some()).collect(),
+            fired: injector
+                .faults
+                .iter()
+                .map(|planned| planned.fired_at.and(planned.circumstance))
+                .collect(),
             violations: history.violations.clone(),
             problems: injector.faults.iter().filter_map(|planned| planned.excuse()).collect(),
             timeline: history.timeline.clone(),

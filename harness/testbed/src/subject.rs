@@ -16,10 +16,31 @@ pub trait Subject {
     fn connect(&self, gpu: u8) -> Pending<()>;
 
     /// Runs a workload once, and checks its results.
-    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Failure>>;
+    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Setback>>;
 
     /// Disconnects a GPU in good order.
     fn disconnect(&self, gpu: u8) -> Pending<()>;
+}
+
+/// Why an attempt at a workload did not succeed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Setback {
+    /// The GPU was lost, so the next attempt must wait for another boot.
+    Lost(String),
+    /// A call failed on a GPU that may still be usable.
+    Refused(String),
+    /// A call reported success and gave wrong data.
+    WrongData(String),
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Cuda(error) if error.cause.is_some() => Self::Lost(error.to_string()),
+            Failure::Cuda(error) => Self::Refused(error.to_string()),
+            Failure::WrongData(detail) => Self::WrongData(detail),
+        }
+    }
 }
 
 /// Our own driver and CUDA core.
@@ -49,9 +70,9 @@ impl Subject for Shipped {
         Box::pin(async move { _ = gpu.connect().await })
     }
 
-    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Failure>> {
+    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Setback>> {
         let (runtime, workload) = (self.runtime.clone(), workload.clone());
-        Box::pin(async move { workload::attempt(&runtime, gpu.into(), &workload, seed).await })
+        Box::pin(async move { Ok(workload::attempt(&runtime, gpu.into(), &workload, seed).await?) })
     }
 
     fn disconnect(&self, gpu: u8) -> Pending<()> {

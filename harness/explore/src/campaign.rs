@@ -1,0 +1,203 @@
+//! Runs generations of scenarios on all cores, and learns between them.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use egpusim_scenario::{Expect, Outcome, Scenario, Workload};
+use egpusim_sim::{Seed, Span};
+use rand::Rng;
+
+use crate::draw::{DRAWN_WORK_TIME, Draw};
+use crate::findings::{Failure, try_run};
+use crate::shrink::shrink;
+use crate::summary::Part;
+use crate::{Coverage, Finding, Mix, Shard, Summary};
+
+/// Runs between two updates of what is known. Changing it changes every campaign's results.
+const GENERATION: usize = 256;
+/// The share of runs that vary a schedule which reached something new.
+const VARIED_SHARE: f64 = 0.4;
+
+/// Runs one scenario on the driver under test.
+pub type Runner<'a> = &'a (dyn Fn(&Scenario) -> egpusim_testbed::Report + Sync);
+
+/// What to explore, and how much.
+pub struct Campaign<'a> {
+    pub mix: Mix,
+    pub seed: u64,
+    /// In all shards together.
+    pub runs: u64,
+    pub shard: Shard,
+    pub jobs: NonZeroUsize,
+    /// End with the first generation in which a run fails.
+    pub until_first_failure: bool,
+    /// Where the findings will be saved, since they name a kernel's files relative to it.
+    pub folder: &'a Path,
+    pub runner: Runner<'a>,
+    /// Asked before each run. Once it says yes, the campaign ends with what it has.
+    pub should_stop: &'a (dyn Fn() -> bool + Sync),
+}
+
+/// How a campaign stands after a generation.
+pub struct Progress<'a> {
+    pub summary: &'a Summary,
+    /// How many runs this shard will make, unless it is stopped.
+    pub planned_runs: u64,
+    pub has_new_findings: bool,
+}
+
+/// One finished run.
+struct Trial {
+    number: u64,
+    scenario: Scenario,
+    outcome: Option<Outcome>,
+    simulated: Span,
+    coverage: Coverage,
+    failure: Option<Failure>,
+}
+
+/// What earlier generations have taught.
+#[derive(Default)]
+struct Knowledge {
+    summary: Summary,
+    /// The scenarios that reached a new combination, with only their faults that fired.
+    corpus: Vec<Scenario>,
+    /// How many runs failed, by signature.
+    failures: BTreeMap<String, u64>,
+}
+
+impl Campaign<'_> {
+    pub fn run(&self, mut report: impl FnMut(Progress<'_>)) -> Summary {
+        let mut known = Knowledge::default();
+        known.summary.parts.push(Part { seed: self.seed, shard: self.shard.to_string() });
+        let work_time = self.work_time();
+        let mut numbers = self.shard.runs(self.runs);
+        loop {
+            let generation: Vec<_> = numbers.by_ref().take(GENERATION).collect();
+            let run = |&number: &u64| self.trial(number, work_time, &known.corpus);
+            let trials = self
+                .in_parallel(&generation, |number| (!(self.should_stop)()).then(|| run(number)));
+            let is_last = trials.len() < GENERATION;
+
+            let novel: Vec<_> = trials.into_iter().filter_map(|trial| known.learn(trial)).collect();
+            let findings =
+                self.in_parallel(&novel, |(failure, trial)| Some(self.shrunk(failure, trial)));
+            let has_new_findings = !findings.is_empty();
+            known.add_findings(findings);
+
+            report(Progress {
+                summary: &known.summary,
+                planned_runs: self.shard.share(self.runs),
+                has_new_findings,
+            });
+            if is_last || (self.until_first_failure && has_new_findings) {
+                return known.summary;
+            }
+        }
+    }
+
+    /// Times the base scenario's workload with no faults.
+    fn work_time(&self) -> Span {
+        let Some(base) = self.mix.base.as_ref().filter(|base| base.workload != Workload::Outside)
+        else {
+            return DRAWN_WORK_TIME;
+        };
+        let calm = Scenario { faults: Vec::new(), expect: Expect::default(), ..base.clone() };
+        let Some(report) = try_run(self.runner, &calm).0 else { return DRAWN_WORK_TIME };
+        let start = report.timeline.iter().find(|entry| entry.source == "workload");
+        start
+            .map_or(DRAWN_WORK_TIME, |start| (report.outcome_at - start.time).max(Span::micros(20)))
+    }
+
+    fn trial(&self, number: u64, work_time: Span, corpus: &[Scenario]) -> Trial {
+        let random = Seed(self.seed).nth(number).stream("explore");
+        let mut draw = Draw { mix: &self.mix, work_time, random };
+        let mut scenario = if !corpus.is_empty() && draw.random.random_bool(VARIED_SHARE) {
+            // The later entries reached the rarer combinations.
+            let index = draw
+                .random
+                .random_range(0..corpus.len())
+                .max(draw.random.random_range(0..corpus.len()));
+            draw.variation(&corpus[index])
+        } else {
+            draw.scenario()
+        };
+        let (report, failure) = try_run(self.runner, &scenario);
+        let coverage =
+            report.as_ref().map(|report| Coverage::of(&scenario, report)).unwrap_or_default();
+        if let (Some(report), None) = (&report, &failure) {
+            let mut fired = report.fired.iter();
+            scenario.faults.retain(|_| fired.next().is_some_and(Option::is_some));
+        }
+        let (outcome, simulated) =
+            report.map_or((None, Span::ZERO), |report| (Some(report.outcome), report.simulated));
+        Trial { number, scenario, outcome, simulated, coverage, failure }
+    }
+
+    fn shrunk(&self, failure: &Failure, trial: &Trial) -> Finding {
+        let (signature, mut last) = (failure.signature(), failure.clone());
+        let scenario = shrink(trial.scenario.clone(), self.mix.base.is_some(), |candidate| {
+            let failure =
+                (!(self.should_stop)()).then(|| try_run(self.runner, candidate).1).flatten();
+            failure
+                .filter(|failure| failure.signature() == signature)
+                .map(|failure| last = failure)
+                .is_some()
+        });
+        Finding::new(last, trial.number, scenario, self.folder)
+    }
+
+    /// Maps `items` on all threads, keeping their order. A thread ends when `work` gives nothing.
+    fn in_parallel<T: Sync, U: Send>(
+        &self,
+        items: &[T],
+        work: impl Fn(&T) -> Option<U> + Sync,
+    ) -> Vec<U> {
+        let next = AtomicUsize::new(0);
+        let take_one = || {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            Some((index, work(items.get(index)?)?))
+        };
+        let mut results: Vec<_> = thread::scope(|scope| {
+            let start = |_| scope.spawn(|| Vec::from_iter(std::iter::from_fn(take_one)));
+            let workers: Vec<_> = (0..self.jobs.get().min(items.len())).map(start).collect();
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().expect("runs catch their panics"))
+                .collect()
+        });
+        results.sort_by_key(|&(index, _)| index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
+}
+
+impl Knowledge {
+    /// Counts a run. Gives it back if it failed in a new way.
+    fn learn(&mut self, mut trial: Trial) -> Option<(Failure, Trial)> {
+        let summary = &mut self.summary;
+        summary.runs += 1;
+        summary.runs_with_a_fault += u64::from(!trial.coverage.is_empty());
+        summary.simulated_seconds += trial.simulated.as_secs_f64();
+        let outcome = trial.outcome.map_or("panicked".to_owned(), |outcome| outcome.to_string());
+        *summary.outcomes.entry(outcome).or_default() += 1;
+        let reached_new = summary.coverage.absorb(std::mem::take(&mut trial.coverage));
+        let Some(failure) = trial.failure.take() else {
+            self.corpus.extend(reached_new.then_some(trial.scenario));
+            return None;
+        };
+        summary.failures += 1;
+        let count = self.failures.entry(failure.signature()).or_default();
+        *count += 1;
+        (*count == 1).then_some((failure, trial))
+    }
+
+    fn add_findings(&mut self, findings: Vec<Finding>) {
+        self.summary.findings.extend(findings);
+        for finding in &mut self.summary.findings {
+            finding.count = self.failures[&finding.signature()];
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Draws the figures of a fault. Every fault that is drawn comes to an end.
+
+use egpusim_driver::Policy;
+use egpusim_machine::{ClearedBy, Direction, Fault, Place, Target};
+use egpusim_scenario::{Effect, Lifetime};
+use egpusim_sim::Span;
+use rand::Rng;
+use strum::VariantArray;
+
+use crate::draw::Draw;
+
+/// A fault of the same kind as `kind`.
+pub fn draw(draw: &mut Draw<'_>, kind: Effect, policy: &Policy) -> Effect {
+    let Effect::Apply { fault, .. } = kind else {
+        let period = draw.span(Span::micros(100), Span::secs(3));
+        return Effect::Flap { count: draw.random.random_range(2..=4), period };
+    };
+    let duration = (kind.lifetime() == Lifetime::Timed).then(|| duration(draw, policy));
+    Effect::Apply { fault: figures(draw, fault), duration }
+}
+
+/// A blip that the driver may never see, an outage that it rides out, or one that outlasts it.
+fn duration(draw: &mut Draw<'_>, policy: &Policy) -> Span {
+    let timeout = Span::from(policy.heartbeat_timeout());
+    match draw.random.random_range(0..5) {
+        0 | 1 => draw.span(Span::micros(1), Span::millis(20)),
+        2 | 3 => draw.span(Span::millis(20), timeout),
+        _ => draw.span(timeout, timeout * 4),
+    }
+}
+
+fn figures(draw: &mut Draw<'_>, fault: Fault) -> Fault {
+    use Fault::*;
+    let count = if draw.random.random_bool(0.5) { 1 } else { draw.magnitude(2, 40) as u32 };
+    let (place, direction) = (*draw.pick(Place::VARIANTS), *draw.pick(Direction::VARIANTS));
+    let reset = *draw.pick(&[ClearedBy::SoftReset, ClearedBy::HardReset, ClearedBy::Reconnect]);
+    let leave_bytes = *draw.pick(&[0, 16 << 10, 1 << 20, 64 << 20]);
+    match fault {
+        LinkDrop | LaneLoss | Sleep | ControlTimeout | CreditStall | AuthRefused | IommuFault
+        | FanFailure => fault,
+        BitErrors { .. } => {
+            BitErrors { rate: *draw.pick(&[1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2]), place }
+        }
+        BarSpace { .. } => BarSpace { window_bytes: *draw.pick(&[0, 128 << 20, 512 << 20]) },
+        VramPressure { .. } => VramPressure { leave_bytes },
+        PinnedPressure { .. } => PinnedPressure { leave_bytes },
+        ThermalTrip { .. } => ThermalTrip { celsius: *draw.pick(&[84.0, 92.0, 96.0, 99.0]) },
+        PowerSag { .. } => PowerSag { watts: *draw.pick(&[5.0, 30.0, 60.0, 120.0]) },
+        CrcError { .. } => CrcError { count, place, direction },
+        DropPacket { .. } => DropPacket { count, place, direction },
+        Poison { .. } => Poison { count, direction },
+        CompletionTimeout { .. } => CompletionTimeout { count, direction },
+        MalformedTlp { .. } => MalformedTlp { count, direction },
+        LostInterrupt { .. } => LostInterrupt { count },
+        SilentCorruption { .. } => {
+            let anything = draw.mix.corrupt_anything && draw.random.random_bool(0.5);
+            SilentCorruption {
+                count,
+                target: if anything { Target::Any } else { Target::Payload },
+                direction,
+            }
+        }
+        GpuHang(_) => GpuHang(reset),
+        GspTimeout(_) => GspTimeout(reset),
+        MmuFault(_) => MmuFault(reset),
+        EccError(_) => EccError(reset),
+        OffBus(_) => OffBus(reset),
+    }
+}

@@ -1,0 +1,103 @@
+//! What counts as a failure, and when two failures count as the same.
+
+use std::any::Any;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+
+use egpusim_scenario::Scenario;
+use egpusim_testbed::Report;
+use serde::{Deserialize, Serialize};
+
+use crate::Runner;
+
+/// How a run failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// An invariant's name, `workload` or `panic`.
+    pub kind: String,
+    pub detail: String,
+}
+
+/// One way of failing, with the smallest scenario found that shows it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    /// An invariant's name, `workload` or `panic`.
+    pub kind: String,
+    pub detail: String,
+    /// The number of the first run that failed this way, counted from 1.
+    pub run: u64,
+    /// How many runs failed this way.
+    pub count: u64,
+    /// How many faults `scenario` has.
+    pub faults: usize,
+    /// The name under which it is saved.
+    pub file: String,
+    /// The text of a scenario file.
+    pub scenario: String,
+}
+
+/// Runs a scenario. A fault that never fires is no failure here: the schedule was drawn blind.
+pub fn try_run(runner: Runner<'_>, scenario: &Scenario) -> (Option<Report>, Option<Failure>) {
+    let report = match panic::catch_unwind(AssertUnwindSafe(|| runner(scenario))) {
+        Ok(report) => report,
+        Err(payload) => return (None, Some(Failure::new("panic", message_of(&*payload)))),
+    };
+    let violation = report.violations.first();
+    let violation = violation.map(|violation| Failure::new(violation.invariant, &violation.detail));
+    let failure =
+        violation.or_else(|| Some(Failure::new("workload", report.workload_failure.as_ref()?)));
+    (Some(report), failure)
+}
+
+impl Failure {
+    fn new(kind: impl ToString, detail: &str) -> Self {
+        Self { kind: kind.to_string(), detail: detail.to_owned() }
+    }
+
+    pub fn signature(&self) -> String {
+        signature(&self.kind, &self.detail)
+    }
+}
+
+impl Finding {
+    pub(crate) fn new(failure: Failure, run: u64, mut scenario: Scenario, folder: &Path) -> Self {
+        let name = egpusim_sim::Seed(0).child(&failure.signature()).0 as u32;
+        scenario.description = format!("Found by exploring: {}: {}", failure.kind, failure.detail);
+        Self {
+            file: format!("{}-{name:08x}.toml", failure.kind),
+            kind: failure.kind,
+            detail: failure.detail,
+            run,
+            count: 1,
+            faults: scenario.faults.len(),
+            scenario: scenario.to_toml(folder),
+        }
+    }
+
+    pub(crate) fn signature(&self) -> String {
+        signature(&self.kind, &self.detail)
+    }
+}
+
+/// The words of a failure without its figures and their units, which differ from run to run.
+fn signature(kind: &str, detail: &str) -> String {
+    let is_word = |word: &&str| word.len() > 3 && word.chars().all(|c| !c.is_ascii_digit());
+    Vec::from_iter([kind].into_iter().chain(detail.split_whitespace().filter(is_word))).join(" ")
+}
+
+fn message_of(payload: &(dyn Any + Send)) -> &str {
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn failures_that_differ_only_in_figures_are_the_same() {
+        let of = |detail| Failure::new("liveness", detail).signature();
+        assert_eq!(of("a call waited 800 ms at 0x1f00"), of("a call waited 12.2 s at 0xa000"));
+        assert_ne!(of("a call waited 800 ms"), of("a task polls without end"));
+    }
+}

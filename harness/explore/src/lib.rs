@@ -1,0 +1,22 @@
+//! Random fault schedules, guided by coverage and shrunk to scenario files.
+//!
+//! A campaign is a series of generations of a fixed size. Each run's scenario depends only on the
+//! seed, the run's number and what earlier generations reached, so the number of threads changes
+//! nothing but the speed.
+
+mod campaign;
+mod coverage;
+mod draw;
+mod faults;
+mod findings;
+mod shard;
+mod shrink;
+mod summary;
+mod triggers;
+
+pub use campaign::{Campaign, Progress, Runner};
+pub use coverage::Coverage;
+pub use draw::Mix;
+pub use findings::Finding;
+pub use shard::Shard;
+pub use summary::{StoreError, Summary};

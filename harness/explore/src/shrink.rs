@@ -1,0 +1,167 @@
+//! Reduces a failing scenario until nothing in it can go.
+
+use egpusim_driver::Policy;
+use egpusim_machine::MachineConfig;
+use egpusim_scenario::{Effect, Scenario, ScheduledFault, Trigger, Workload};
+use egpusim_sim::Span;
+
+use crate::draw::DRAWN_WORK_TIME;
+
+/// A bound on the work of one shrink. It is a count, so that results do not depend on the clock.
+const MOST_TRIES: usize = 400;
+
+/// Takes the first simpler scenario that `still_fails`, again and again. What `base` fixed stays.
+pub fn shrink(
+    mut scenario: Scenario,
+    has_base: bool,
+    mut still_fails: impl FnMut(&Scenario) -> bool,
+) -> Scenario {
+    let mut tried = Vec::new();
+    loop {
+        let mut candidates = fewer_faults(&scenario);
+        candidates.extend(simpler_faults(&scenario));
+        if !has_base {
+            candidates.extend(simpler_settings(&scenario));
+        }
+        candidates.retain(|candidate| *candidate != scenario && is_coherent(candidate));
+        let simpler = candidates.into_iter().find(|candidate| {
+            let is_fresh = tried.len() < MOST_TRIES && !tried.contains(candidate);
+            tried.extend(is_fresh.then(|| candidate.clone()));
+            is_fresh && still_fails(candidate)
+        });
+        match simpler {
+            Some(simpler) => scenario = simpler,
+            None => return scenario,
+        }
+    }
+}
+
+fn with(scenario: &Scenario, change: impl FnOnce(&mut Scenario)) -> Scenario {
+    let mut changed = scenario.clone();
+    change(&mut changed);
+    changed
+}
+
+/// One fault alone first, since that is the biggest step; then all but one; then all but two.
+fn fewer_faults(scenario: &Scenario) -> Vec<Scenario> {
+    let count = scenario.faults.len();
+    let keeping = |keep: &dyn Fn(usize) -> bool| {
+        let kept =
+            (0..count).filter(|&index| keep(index)).map(|index| scenario.faults[index].clone());
+        Scenario { faults: kept.collect(), ..scenario.clone() }
+    };
+    let alone = (0..count).map(|only| keeping(&|index| index == only));
+    let pairs = (0..count).flat_map(|a| (0..=a).rev().map(move |b| (a, b)));
+    alone.chain(pairs.map(|(a, b)| keeping(&|index| index != a && index != b))).collect()
+}
+
+fn simpler_faults(scenario: &Scenario) -> Vec<Scenario> {
+    let faults = scenario.faults.iter().enumerate();
+    let simpler = faults
+        .flat_map(|(index, fault)| simpler_forms(fault).into_iter().map(move |form| (index, form)));
+    simpler.map(|(index, form)| with(scenario, |scenario| scenario.faults[index] = form)).collect()
+}
+
+fn simpler_forms(fault: &ScheduledFault) -> Vec<ScheduledFault> {
+    let Trigger { moment, delay } = &fault.trigger;
+    let first = moment.clone().map(|moment| moment.milestone.into());
+    let triggers =
+        [(moment.clone(), Span::ZERO), (moment.clone(), rounded(*delay)), (first, *delay)];
+    let triggers = triggers.map(|(moment, delay)| ScheduledFault {
+        trigger: Trigger { moment, delay },
+        ..fault.clone()
+    });
+
+    let effects = match (fault.effect, (fault.effect.kind().blank)()) {
+        (Effect::Apply { fault, duration }, Effect::Apply { fault: default, .. }) => [
+            Effect::Apply { fault: default, duration },
+            Effect::Apply { fault, duration: duration.map(rounded) },
+        ],
+        (Effect::Flap { count, period }, _) => {
+            let once = Effect::Apply {
+                fault: egpusim_machine::Fault::LinkDrop,
+                duration: Some(period / 2),
+            };
+            [once, Effect::Flap { count: (count - 1).max(1), period }]
+        }
+        (effect, _) => [effect; 2],
+    };
+    let effects = effects.map(|effect| ScheduledFault { effect, ..fault.clone() });
+    triggers
+        .into_iter()
+        .chain(effects)
+        .chain([ScheduledFault { gpu: 0, ..fault.clone() }])
+        .collect()
+}
+
+fn simpler_settings(scenario: &Scenario) -> Vec<Scenario> {
+    let (machine, policy) = (MachineConfig::default(), Policy::default());
+    let changes: [&dyn Fn(&mut Scenario); 16] = [
+        &|s| s.machine = machine.clone(),
+        &|s| s.policy = policy,
+        &|s| s.workload = Workload::Idle { duration: DRAWN_WORK_TIME },
+        &|s| {
+            if !matches!(s.workload, Workload::Idle { .. }) {
+                s.workload = Workload::VectorAdd { bytes: 4096, repeat: 1 };
+            }
+        },
+        &|s| s.seed = 1,
+        &|s| s.machine.link = machine.link,
+        &|s| s.machine.gpu = machine.gpu,
+        &|s| s.machine.gpus = 1,
+        &|s| (s.machine.fidelity, s.machine.security) = (machine.fidelity, machine.security),
+        &|s| s.policy.max_retry_count = policy.max_retry_count,
+        &|s| s.policy.retry_delay_ms = policy.retry_delay_ms,
+        &|s| {
+            s.policy.heartbeat_interval_ms = policy.heartbeat_interval_ms;
+            s.policy.heartbeat_timeout_ms = policy.heartbeat_timeout_ms;
+        },
+        &|s| s.policy.error_rate_threshold = policy.error_rate_threshold,
+        &|s| s.policy.thermal_limit = policy.thermal_limit,
+        &|s| s.policy.enable_auto_recovery = true,
+        &|s| s.policy.enable_data_integrity = true,
+    ];
+    changes.map(|change| with(scenario, change)).into()
+}
+
+fn is_coherent(scenario: &Scenario) -> bool {
+    scenario.faults.iter().all(|fault| fault.gpu < scenario.machine.gpus)
+}
+
+/// Keeps one digit.
+fn rounded(span: Span) -> Span {
+    let step = 10u64.pow(span.as_picos().checked_ilog10().unwrap_or(0));
+    Span::picos(span.as_picos() / step * step)
+}
+
+#[cfg(test)]
+mod tests {
+    use egpusim_machine::Fault;
+
+    use super::*;
+
+    fn at(micros: u64, fault: Fault) -> ScheduledFault {
+        ScheduledFault {
+            gpu: 0,
+            trigger: Trigger { moment: None, delay: Span::micros(micros) },
+            effect: fault.into(),
+        }
+    }
+
+    #[test]
+    fn only_what_the_failure_needs_is_kept() {
+        let faults =
+            [Fault::Sleep, Fault::FanFailure, Fault::LaneLoss, Fault::LinkDrop, Fault::CreditStall];
+        let faults = faults.map(|fault| at(1234, fault)).into();
+        let large = Scenario { seed: 77, faults, ..Scenario::default() };
+        let fails = |scenario: &Scenario| {
+            let find =
+                |wanted: Fault| scenario.faults.iter().find(|fault| fault.effect == wanted.into());
+            find(Fault::FanFailure).is_some()
+                && find(Fault::LinkDrop).is_some_and(|fault| fault.trigger.delay > Span::ZERO)
+        };
+        let small = shrink(large, false, fails);
+        assert_eq!(small.faults, [at(0, Fault::FanFailure), at(1000, Fault::LinkDrop)]);
+        assert_eq!(small.seed, 1);
+    }
+}
