@@ -63,6 +63,10 @@ impl Failure {
     pub(crate) fn new(cause: Cause, detail: impl Into<String>) -> Self {
         Self { cause, detail: detail.into() }
     }
+
+    pub(super) fn off_the_bus() -> Self {
+        Self::new(Cause::UnexpectedDisconnect, "the GPU's registers read as all ones (Xid 79)")
+    }
 }
 
 /// Why a GPU did not start.

@@ -1,0 +1,192 @@
+//! A context: one address space on one GPU, and the sticky error that ends it.
+
+use std::cell::RefCell;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use egpusim_driver::Gpu;
+use egpusim_driver::gpu::{self, Info, Space};
+
+use crate::heap::Heap;
+use crate::stream::StreamKind;
+use crate::{Code, Error, Result, Runtime, Stream};
+
+/// The host's time for a call. Guessed, from a small copy that takes 3.3 µs between two events.
+pub(crate) const CALL_TIME: Duration = Duration::from_nanos(1000);
+
+/// One address space on one GPU. Clones share it, and all that it holds is freed when the last
+/// is dropped and its queued work is done.
+#[derive(Clone)]
+pub struct Context(pub(crate) Rc<State>);
+
+#[derive(Clone)]
+pub(crate) struct WeakContext(Weak<State>);
+
+pub(crate) struct State {
+    pub id: u64,
+    pub runtime: Runtime,
+    pub ordinal: usize,
+    pub gpu: Gpu,
+    pub info: Info,
+    pub space: RefCell<Space>,
+    pub heap: RefCell<Heap>,
+    pub default_stream: Stream,
+    /// Carries the core's own copies, such as a module's.
+    pub own_stream: Stream,
+    /// The streams that have work.
+    pub busy_streams: RefCell<Vec<Stream>>,
+    sticky: RefCell<Option<Error>>,
+}
+
+impl Runtime {
+    /// Makes a context. Fails, with a cause, unless the GPU is usable now.
+    pub async fn create_context(&self, gpu: usize) -> Result<Context> {
+        self.sleep(CALL_TIME).await;
+        let card = self.card(gpu)?;
+        let space = card.create_space().await?;
+        let id = self.next_id();
+        let context = Context(Rc::new(State {
+            id,
+            runtime: self.clone(),
+            ordinal: gpu,
+            gpu: self.gpu(gpu)?.clone(),
+            info: card.info(),
+            space: RefCell::new(space),
+            heap: RefCell::default(),
+            default_stream: Stream::new(id, StreamKind::Legacy),
+            own_stream: Stream::new(id, StreamKind::Own),
+            busy_streams: RefCell::default(),
+            sticky: RefCell::default(),
+        }));
+        context.map_pinned_regions(&context.space())?;
+        self.0.contexts.borrow_mut().push(context.downgrade());
+        Ok(context)
+    }
+}
+
+impl Context {
+    /// The runtime that made it.
+    pub fn runtime(&self) -> &Runtime {
+        &self.0.runtime
+    }
+
+    /// Which GPU it is on.
+    pub fn device(&self) -> usize {
+        self.0.ordinal
+    }
+
+    /// What that GPU says of itself.
+    pub fn info(&self) -> &Info {
+        &self.0.info
+    }
+
+    /// A number that no other context of the runtime has had.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// The sticky error, if there is one. Takes no time.
+    pub fn status(&self) -> Result<()> {
+        if let Some(error) = &*self.0.sticky.borrow() {
+            return Err(error.clone());
+        }
+        self.space().check().map_err(|error| self.fail(error.into()))
+    }
+
+    /// Spends the time of one call, and gives the sticky error if there is one.
+    pub async fn call(&self) -> Result<()> {
+        self.call_taking(CALL_TIME).await
+    }
+
+    /// Replaces this with a fresh context on the same GPU, as `cudaDeviceReset` does.
+    pub async fn reset(&mut self) -> Result<()> {
+        self.destroy().await;
+        *self = self.runtime().create_context(self.device()).await?;
+        Ok(())
+    }
+
+    /// Stops its work, frees all that it holds, and waits until that is done.
+    pub async fn destroy(&self) {
+        let destroyed = Error::from(Code::ContextIsDestroyed);
+        self.0.sticky.replace(Some(destroyed));
+        self.runtime().0.changed.notify();
+        self.space().close().await;
+        self.runtime().0.changed.until(|| (!self.is_busy()).then_some(())).await;
+        self.free_own_pinned().await;
+        self.0.forget_memory();
+    }
+
+    pub(crate) async fn call_taking(&self, time: Duration) -> Result<()> {
+        self.runtime().sleep(time).await;
+        self.status()
+    }
+
+    pub(crate) fn space(&self) -> Space {
+        self.0.space.borrow().clone()
+    }
+
+    /// Does `work` on the address space.
+    pub(crate) async fn with_space<T>(
+        &self,
+        work: impl AsyncFn(Space) -> std::result::Result<T, gpu::Error>,
+    ) -> Result<T> {
+        let result = work(self.space()).await;
+        self.status()?;
+        Ok(result?)
+    }
+
+    /// Makes `error` sticky unless another already is, and gives the one that is.
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        let sticky = self.0.sticky.borrow_mut().get_or_insert(error).clone();
+        self.runtime().0.changed.notify();
+        sticky
+    }
+
+    /// Resolves when an error becomes sticky.
+    pub(crate) async fn failed(&self) -> Error {
+        self.runtime().0.changed.until(|| self.0.sticky.borrow().clone()).await
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        !self.0.busy_streams.borrow().is_empty()
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakContext {
+        WeakContext(Rc::downgrade(&self.0))
+    }
+}
+
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl WeakContext {
+    pub fn upgrade(&self) -> Option<Context> {
+        self.0.upgrade().map(Context)
+    }
+
+    pub fn is(&self, state: &State) -> bool {
+        std::ptr::eq(self.0.as_ptr(), state)
+    }
+}
+
+impl State {
+    /// Pinned memory that another context has mapped stays, so that its addresses are not reused.
+    fn forget_memory(&self) {
+        let shared = &self.runtime.0;
+        shared.contexts.borrow_mut().retain(|context| !context.is(self));
+        let others = !shared.contexts.borrow().is_empty();
+        shared.regions.borrow_mut().retain(|_, region| {
+            if region.host.is_some() { others } else { !region.owner.is(self) }
+        });
+        self.heap.take();
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.forget_memory();
+    }
+}

@@ -1,0 +1,207 @@
+//! Copies and memsets: checking their bounds, and choosing who moves the bytes.
+
+use egpusim_driver::gpu::{Area, Command, Direction, Extent, HostArea, Transfer};
+use egpusim_spec::host::HostPages;
+
+use crate::context::WeakContext;
+use crate::op::Action;
+use crate::runtime::zeroed;
+use crate::{Code, Context, DevicePtr, Op, Result, Stream};
+
+/// Where one end of a copy starts.
+#[derive(Clone, Debug)]
+pub enum Memory {
+    /// In device, pinned or managed memory.
+    At(DevicePtr),
+    /// At this offset in host memory that the GPU never sees: it is staged through pinned buffers.
+    Pageable(HostPages, usize),
+}
+
+/// One end of a copy.
+#[derive(Clone, Debug)]
+pub struct Rows {
+    /// The first byte.
+    pub start: Memory,
+    /// From one row to the next. It does not matter for a single row.
+    pub pitch: u64,
+}
+
+impl From<DevicePtr> for Rows {
+    fn from(address: DevicePtr) -> Self {
+        Self { start: Memory::At(address), pitch: 0 }
+    }
+}
+
+impl From<HostPages> for Rows {
+    fn from(pages: HostPages) -> Self {
+        Self { start: Memory::Pageable(pages, 0), pitch: 0 }
+    }
+}
+
+/// Rows of host memory, known to lie inside their pages.
+#[derive(Clone)]
+pub(crate) struct HostRows {
+    pages: HostPages,
+    offset: usize,
+    pitch: u64,
+    /// Where the GPU sees them, if they are pinned.
+    address: Option<DevicePtr>,
+}
+
+enum End {
+    Device(WeakContext, Area),
+    Host(HostRows),
+}
+
+impl HostRows {
+    fn area(&self) -> HostArea {
+        match self.address {
+            Some(DevicePtr(address)) => HostArea::Mapped(Area { address, pitch: self.pitch }),
+            None => {
+                HostArea::Pageable { pages: self.pages.clone(), offset: self.offset, pitch: self.pitch }
+            }
+        }
+    }
+
+    fn row(&self, row: u64, width: u64) -> std::ops::Range<usize> {
+        let start = self.offset + (row * self.pitch) as usize;
+        start..start + width as usize
+    }
+
+    pub fn copy_from(&self, from: &Self, extent: Extent) {
+        for row in 0..extent.rows {
+            // The two may be the same pages, which cannot be borrowed twice.
+            let bytes = from.pages.bytes()[from.row(row, extent.width)].to_vec();
+            self.pages.bytes_mut()[self.row(row, extent.width)].copy_from_slice(&bytes);
+        }
+    }
+}
+
+/// From the first byte of the first row to the last byte of the last.
+fn span(extent: Extent, pitch: u64) -> Result<u64> {
+    if extent.rows > 1 && !extent.fits_engine(pitch) {
+        return Err(Code::InvalidPitchValue.into());
+    }
+    extent.span(pitch).ok_or_else(|| Code::InvalidValue.into())
+}
+
+impl Context {
+    /// Copies pageable memory to the GPU on the default stream, and waits.
+    pub async fn upload(&self, to: DevicePtr, data: &[u8]) -> Result<()> {
+        self.call().await?;
+        self.upload_on(&self.0.default_stream, to, data.to_vec()).await
+    }
+
+    /// Copies from the GPU to pageable memory on the default stream, and waits.
+    pub async fn download(&self, from: DevicePtr, bytes: usize) -> Result<Vec<u8>> {
+        self.call().await?;
+        let pages = HostPages::new(zeroed(bytes)?);
+        let op = self.copy_op(pages.clone().into(), from.into(), Extent::line(bytes as u64))?;
+        self.wait(&self.queue(&self.0.default_stream, op).await?).await?;
+        Ok(pages.bytes().to_vec())
+    }
+
+    /// Queues a copy between any two of device and pinned memory.
+    pub async fn copy(
+        &self,
+        stream: &Stream,
+        to: DevicePtr,
+        from: DevicePtr,
+        bytes: u64,
+    ) -> Result<()> {
+        let op = self.copy_op(to.into(), from.into(), Extent::line(bytes))?;
+        self.enqueue(stream, op).await.map(drop)
+    }
+
+    /// Queues a memset.
+    pub async fn fill(&self, stream: &Stream, to: DevicePtr, value: u8, bytes: u64) -> Result<()> {
+        let op = self.fill_op(to, 0, &[value], Extent::line(bytes))?;
+        self.enqueue(stream, op).await.map(drop)
+    }
+
+    /// Describes a copy. Pageable memory is read or written when the stream gets to it.
+    pub fn copy_op(&self, to: Rows, from: Rows, extent: Extent) -> Result<Op> {
+        self.status()?;
+        if extent.is_empty() {
+            return Ok(Op::nothing());
+        }
+        let transfer = |direction, host: &HostRows, device| Transfer {
+            direction,
+            host: host.area(),
+            device,
+            extent,
+        };
+        let made_by = |owner: WeakContext, transfer| match owner.is(&self.0) {
+            true => Action::Transfer(transfer),
+            false => Action::Relay(vec![(owner, transfer)]),
+        };
+        Ok(Op(match (self.resolve(to, extent)?, self.resolve(from, extent)?) {
+            (End::Host(to), End::Host(from)) => Action::HostCopy { to, from, extent },
+            (End::Device(owner, to), End::Host(from)) => {
+                made_by(owner, transfer(Direction::Upload, &from, to))
+            }
+            (End::Host(to), End::Device(owner, from)) => {
+                made_by(owner, transfer(Direction::Download, &to, from))
+            }
+            (End::Device(target, to), End::Device(source, from)) => {
+                if target.is(&self.0) && source.is(&self.0) {
+                    return Ok(Op(Action::Command(Command::Copy { to, from, extent })));
+                }
+                let pages = HostPages::new(zeroed(extent.bytes() as usize)?);
+                let between = HostRows { pages, offset: 0, pitch: extent.width, address: None };
+                Action::Relay(vec![
+                    (source, transfer(Direction::Download, &between, from)),
+                    (target, transfer(Direction::Upload, &between, to)),
+                ])
+            }
+        }))
+    }
+
+    /// Describes a memset with a `pattern` of one, two or four bytes. The extent is in bytes.
+    pub fn fill_op(&self, to: DevicePtr, pitch: u64, pattern: &[u8], extent: Extent) -> Result<Op> {
+        self.status()?;
+        if extent.is_empty() {
+            return Ok(Op::nothing());
+        }
+        let element_bytes = pattern.len() as u64;
+        let aligned = (to.0 | pitch | extent.width).is_multiple_of(element_bytes);
+        if !matches!(element_bytes, 1 | 2 | 4) || !aligned {
+            return Err(Code::InvalidValue.because("a memset must cover whole, aligned elements"));
+        }
+        let region = self.runtime().region_holding(to, span(extent, pitch)?)?;
+        if region.host.is_none() && !region.owner.is(&self.0) {
+            return Err(Code::InvalidValue.because("the memory is another context's"));
+        }
+        let mut value = [0; 4];
+        value[..pattern.len()].copy_from_slice(pattern);
+        let (to, value) = (Area { address: to.0, pitch }, u32::from_le_bytes(value));
+        let element_bytes = element_bytes as u8;
+        Ok(Op(Action::Command(Command::Fill { to, extent, value, element_bytes })))
+    }
+
+    pub(crate) async fn upload_on(&self, stream: &Stream, to: DevicePtr, data: Vec<u8>) -> Result<()> {
+        let extent = Extent::line(data.len() as u64);
+        let op = self.copy_op(to.into(), HostPages::new(data).into(), extent)?;
+        self.wait(&self.queue(stream, op).await?).await
+    }
+
+    fn resolve(&self, Rows { start, pitch }: Rows, extent: Extent) -> Result<End> {
+        let span = span(extent, pitch)?;
+        match start {
+            Memory::At(address) => {
+                let region = self.runtime().region_holding(address, span)?;
+                let offset = (address.0 - region.address.0) as usize;
+                Ok(match region.host {
+                    Some(pages) => End::Host(HostRows { pages, offset, pitch, address: Some(address) }),
+                    None => End::Device(region.owner, Area { address: address.0, pitch }),
+                })
+            }
+            Memory::Pageable(pages, offset) => {
+                if pages.len().checked_sub(offset).is_none_or(|left| (left as u64) < span) {
+                    return Err(Code::InvalidValue.because("the host buffer is too short"));
+                }
+                Ok(End::Host(HostRows { pages, offset, pitch, address: None }))
+            }
+        }
+    }
+}

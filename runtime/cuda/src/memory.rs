@@ -1,0 +1,155 @@
+//! Allocating device memory, and finding out what an address is.
+
+use egpusim_driver::gpu::{LARGE_PAGE_BYTES, VramUse};
+use egpusim_driver::{Note, Work};
+use egpusim_spec::host::HostPages;
+
+use crate::context::WeakContext;
+use crate::op::Action;
+use crate::{Code, Context, DevicePtr, Op, Result, Runtime, Stream};
+
+/// One allocation.
+#[derive(Clone)]
+pub struct Region {
+    /// Its first address.
+    pub address: DevicePtr,
+    /// The size that was asked for.
+    pub bytes: u64,
+    /// What made it.
+    pub kind: RegionKind,
+    /// The GPU of the context that made it.
+    pub device: usize,
+    pub(crate) owner: WeakContext,
+    /// The memory itself, unless that is VRAM.
+    pub(crate) host: Option<HostPages>,
+}
+
+/// Where a region lies, and which call frees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RegionKind {
+    /// VRAM.
+    Device,
+    /// VRAM that holds a module's code and variables.
+    Module,
+    /// Pinned host memory.
+    Pinned,
+    /// Managed memory, which is pinned host memory that [`Context::free`] frees.
+    Managed,
+    /// The caller's own memory, pinned.
+    Registered,
+}
+
+impl Region {
+    /// The context that made it, if that is still there.
+    pub fn context(&self) -> Option<Context> {
+        self.owner.upgrade()
+    }
+}
+
+impl Runtime {
+    /// The allocation that `address` lies in.
+    pub fn region(&self, address: DevicePtr) -> Option<Region> {
+        let regions = self.0.regions.borrow();
+        let (start, region) = regions.range(..=address.0).next_back()?;
+        (address.0 - start < region.bytes).then(|| region.clone())
+    }
+
+    /// The allocation that holds all of `bytes` from `address`.
+    pub(crate) fn region_holding(&self, address: DevicePtr, bytes: u64) -> Result<Region> {
+        self.region(address)
+            .filter(|region| bytes <= region.bytes - (address.0 - region.address.0))
+            .ok_or_else(|| {
+                let start = address.0;
+                Code::InvalidValue.because(format!("no allocation holds {bytes} bytes at {start:#x}"))
+            })
+    }
+
+    /// The allocation that starts at `address`, if it is of one of `kinds`.
+    pub(crate) fn region_at(&self, address: DevicePtr, kinds: &[RegionKind]) -> Result<Region> {
+        let region = self.0.regions.borrow().get(&address.0).cloned();
+        region.filter(|region| kinds.contains(&region.kind)).ok_or_else(|| {
+            Code::InvalidValue.because(format!("no such allocation starts at {:#x}", address.0))
+        })
+    }
+}
+
+impl Context {
+    /// Allocates VRAM, aligned to 512 bytes. No bytes give a null pointer.
+    pub async fn allocate(&self, bytes: u64) -> Result<DevicePtr> {
+        self.call().await?;
+        if bytes == 0 {
+            return Ok(DevicePtr(0));
+        }
+        self.0.gpu.port().note(Note::Work(Work::Allocation));
+        self.allocate_as(RegionKind::Device, bytes).await
+    }
+
+    /// Waits for the owning context's work, then frees device or managed memory.
+    pub async fn free(&self, address: DevicePtr) -> Result<()> {
+        self.call().await?;
+        if address.0 == 0 {
+            return Ok(());
+        }
+        let kinds = [RegionKind::Device, RegionKind::Managed];
+        let owner = self.runtime().region_at(address, &kinds)?.context().unwrap_or(self.clone());
+        owner.until_idle().await?;
+        owner.release(self.runtime().region_at(address, &kinds)?).await
+    }
+
+    /// Frees device memory when the stream gets there.
+    pub async fn free_in_order(&self, stream: &Stream, address: DevicePtr) -> Result<()> {
+        self.call().await?;
+        if address.0 == 0 {
+            return Ok(());
+        }
+        self.runtime().region_at(address, &[RegionKind::Device])?;
+        self.queue(stream, Op(Action::Free(address))).await.map(drop)
+    }
+
+    /// How much of the GPU's VRAM is free, counting every tenant.
+    pub async fn vram_use(&self) -> Result<VramUse> {
+        self.call().await?;
+        self.with_space(async |space| space.card().vram_use().await).await
+    }
+
+    pub(crate) async fn allocate_as(&self, kind: RegionKind, bytes: u64) -> Result<DevicePtr> {
+        let in_a_block = self.0.heap.borrow_mut().take(bytes);
+        let address = match in_a_block {
+            Some(address) => address,
+            None => {
+                let block_bytes = bytes.checked_next_multiple_of(LARGE_PAGE_BYTES);
+                let lease = self.runtime().0.addresses.lease(block_bytes.unwrap_or(u64::MAX))?;
+                self.with_space(async |space| space.allocate(lease.range()).await).await?;
+                self.0.heap.borrow_mut().add(lease, bytes)
+            }
+        };
+        self.add_region(DevicePtr(address), bytes, kind, None);
+        Ok(DevicePtr(address))
+    }
+
+    pub(crate) fn add_region(
+        &self,
+        address: DevicePtr,
+        bytes: u64,
+        kind: RegionKind,
+        host: Option<HostPages>,
+    ) {
+        let (device, owner) = (self.device(), self.downgrade());
+        let region = Region { address, bytes, kind, device, owner, host };
+        self.runtime().0.regions.borrow_mut().insert(address.0, region);
+    }
+
+    /// Frees a region that no queued work uses.
+    pub(crate) async fn release(&self, region: Region) -> Result<()> {
+        self.runtime().0.regions.borrow_mut().remove(&region.address.0);
+        if region.host.is_some() {
+            self.runtime().unmap_everywhere(region.address).await;
+            return Ok(());
+        }
+        let emptied = self.0.heap.borrow_mut().give_back(region.address.0, region.bytes);
+        if let Some(block) = emptied {
+            self.space().free(block.range().start);
+        }
+        Ok(())
+    }
+}

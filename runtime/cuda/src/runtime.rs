@@ -1,0 +1,165 @@
+//! What one process shares among its contexts: addresses, pinned memory and host functions.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
+use std::time::Duration;
+
+use egpusim_driver::task::Signal;
+use egpusim_driver::{Driver, Gpu, gpu};
+use egpusim_spec::host::HostPages;
+use egpusim_spec::program::Assembler;
+
+use crate::address::Addresses;
+use crate::context::WeakContext;
+use crate::{Code, Context, Error, Lease, Region, Result};
+
+/// Makes at least `bytes` of zeroed host memory for the leased addresses, and keeps the lease for
+/// as long as the memory lives.
+pub type HostAllocator = fn(lease: Lease, bytes: usize) -> Option<HostPages>;
+
+/// How a runtime behaves.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where pinned memory comes from. A C interface puts it at its device address.
+    pub host_allocator: HostAllocator,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { host_allocator: allocate_on_heap }
+    }
+}
+
+/// The CUDA core of one process. Clones share it.
+#[derive(Clone)]
+pub struct Runtime(pub(crate) Rc<Shared>);
+
+pub(crate) struct Shared {
+    pub driver: Driver,
+    pub assembler: Assembler,
+    pub options: Options,
+    pub addresses: Addresses,
+    /// Every allocation of every context, by its first address.
+    pub regions: RefCell<BTreeMap<u64, Region>>,
+    /// The addresses at which registered memory is seen.
+    pub aliases: RefCell<BTreeMap<u64, Lease>>,
+    pub contexts: RefCell<Vec<WeakContext>>,
+    pub host_calls: RefCell<VecDeque<HostCall>>,
+    /// Rung whenever a stream moves on or a context fails.
+    pub changed: Signal,
+    last_id: Cell<u64>,
+}
+
+/// A host function whose turn has come. Its stream waits until this is dropped.
+pub struct HostCall {
+    /// As given to [`crate::Op::host_function`].
+    pub token: u64,
+    pub(crate) returned: Rc<(Cell<bool>, Signal)>,
+}
+
+impl Drop for HostCall {
+    fn drop(&mut self) {
+        self.returned.0.set(true);
+        self.returned.1.notify();
+    }
+}
+
+impl Runtime {
+    /// A runtime over the driver's GPUs, which links PTX with `assembler`.
+    pub fn new(driver: Driver, assembler: Assembler) -> Self {
+        Self::with_options(driver, assembler, Options::default())
+    }
+
+    /// As [`Self::new`], with other than the default options.
+    pub fn with_options(driver: Driver, assembler: Assembler, options: Options) -> Self {
+        Self(Rc::new(Shared {
+            driver,
+            assembler,
+            options,
+            addresses: Addresses::new(),
+            regions: RefCell::default(),
+            aliases: RefCell::default(),
+            contexts: RefCell::default(),
+            host_calls: RefCell::default(),
+            changed: Signal::default(),
+            last_id: Cell::new(0),
+        }))
+    }
+
+    /// The driver underneath.
+    pub fn driver(&self) -> &Driver {
+        &self.0.driver
+    }
+
+    /// How many GPUs the host has ports for, whatever their state.
+    pub fn device_count(&self) -> usize {
+        self.0.driver.gpu_count()
+    }
+
+    /// The present boot of a GPU. Fails, with a cause, unless it is usable now.
+    pub fn card(&self, gpu: usize) -> Result<Rc<gpu::Card>> {
+        self.gpu(gpu)?.card().map_err(Error::unavailable)
+    }
+
+    /// The driver's handle to a GPU, whatever its state.
+    pub fn gpu(&self, gpu: usize) -> Result<&Gpu> {
+        self.0.driver.gpu(gpu).ok_or_else(|| Code::InvalidDevice.into())
+    }
+
+    /// The next host function to run. Run it outside the machine, then drop the call.
+    pub fn take_host_call(&self) -> Option<HostCall> {
+        self.0.host_calls.borrow_mut().pop_front()
+    }
+
+    /// Whether any stream has work that is not finished.
+    pub fn is_busy(&self) -> bool {
+        self.contexts().iter().any(Context::is_busy)
+    }
+
+    /// Lets `duration` of the host's time pass.
+    pub async fn sleep(&self, duration: Duration) {
+        if let Some(gpu) = self.0.driver.gpu(0) {
+            gpu.port().platform.sleep(duration).await;
+        }
+    }
+
+    pub(crate) fn contexts(&self) -> Vec<Context> {
+        self.0.contexts.borrow().iter().filter_map(WeakContext::upgrade).collect()
+    }
+
+    pub(crate) fn next_id(&self) -> u64 {
+        self.0.last_id.set(self.0.last_id.get() + 1);
+        self.0.last_id.get()
+    }
+}
+
+struct HeapPages {
+    bytes: Vec<u8>,
+    _lease: Lease,
+}
+
+impl Deref for HeapPages {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl DerefMut for HeapPages {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes
+    }
+}
+
+fn allocate_on_heap(lease: Lease, bytes: usize) -> Option<HostPages> {
+    Some(HostPages::new(HeapPages { bytes: zeroed(bytes).ok()?, _lease: lease }))
+}
+
+/// Zeros that are backed when first touched, or an error where `vec!` would abort.
+pub(crate) fn zeroed(bytes: usize) -> Result<Vec<u8>> {
+    zerocopy::FromZeros::new_vec_zeroed(bytes).map_err(|_| Code::MemoryAllocation.into())
+}

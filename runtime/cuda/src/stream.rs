@@ -1,0 +1,178 @@
+//! Streams: queues of work that runs in order, and the legacy default stream's rules.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use crate::op::Action;
+use crate::{Code, Context, Error, Op, Result};
+
+/// A call that finds this much work queued waits for room, as on a real GPU.
+const QUEUE_LIMIT: usize = 1024;
+
+/// A queue of work that runs in order. Clones share it.
+#[derive(Clone)]
+pub struct Stream(pub(crate) Rc<Queue>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum StreamKind {
+    /// The default stream: it waits for the blocking streams, and they for it.
+    Legacy,
+    Blocking,
+    NonBlocking,
+    /// The core's own. Its work is not the application's, and is not logged.
+    Own,
+}
+
+pub(crate) struct Queue {
+    context_id: u64,
+    pub kind: StreamKind,
+    /// What is not finished, oldest first.
+    pub actions: RefCell<VecDeque<Action>>,
+    pub queued: Cell<u64>,
+    pub finished: Cell<u64>,
+    /// Why the rest will never finish.
+    pub error: RefCell<Option<Error>>,
+}
+
+/// The place in a stream at which everything queued before it has finished.
+#[derive(Clone)]
+pub struct Point {
+    stream: Stream,
+    position: u64,
+}
+
+impl Stream {
+    pub(crate) fn new(context_id: u64, kind: StreamKind) -> Self {
+        Self(Rc::new(Queue {
+            context_id,
+            kind,
+            actions: RefCell::default(),
+            queued: Cell::new(0),
+            finished: Cell::new(0),
+            error: RefCell::default(),
+        }))
+    }
+
+    /// The place after all that has been queued so far.
+    pub fn tail(&self) -> Point {
+        Point { stream: self.clone(), position: self.0.queued.get() }
+    }
+
+    fn push(&self, action: Action) {
+        self.0.actions.borrow_mut().push_back(action);
+        self.0.queued.set(self.0.queued.get() + 1);
+    }
+
+    /// Whether the default stream's rules order this stream and `other`.
+    fn is_tied_to(&self, other: &Self) -> bool {
+        use StreamKind::{Blocking, Legacy};
+        matches!((self.0.kind, other.0.kind), (Legacy, Blocking) | (Blocking, Legacy))
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Point {
+    /// How the work before it ended, once it has.
+    pub fn outcome(&self) -> Option<Result<()>> {
+        if self.stream.0.finished.get() >= self.position {
+            return Some(Ok(()));
+        }
+        self.stream.0.error.borrow().clone().map(Err)
+    }
+}
+
+impl Context {
+    /// The legacy default stream.
+    pub fn default_stream(&self) -> Stream {
+        self.0.default_stream.clone()
+    }
+
+    /// Makes a stream that does not wait for the default one.
+    pub async fn create_stream(&self) -> Result<Stream> {
+        self.call().await?;
+        Ok(Stream::new(self.id(), StreamKind::NonBlocking))
+    }
+
+    /// Makes a stream that takes turns with the default one, as `cudaStreamCreate` does.
+    pub async fn create_blocking_stream(&self) -> Result<Stream> {
+        self.call().await?;
+        Ok(Stream::new(self.id(), StreamKind::Blocking))
+    }
+
+    /// Queues work, and gives the point at which it is done.
+    pub async fn enqueue(&self, stream: &Stream, op: Op) -> Result<Point> {
+        self.call_taking(op.call_time()).await?;
+        self.queue(stream, op).await
+    }
+
+    /// Waits for the work before `point`.
+    pub async fn wait(&self, point: &Point) -> Result<()> {
+        self.runtime().0.changed.until(|| point.outcome()).await
+    }
+
+    /// Whether all of a stream's work is done.
+    pub async fn query_stream(&self, stream: &Stream) -> Result<bool> {
+        self.call().await?;
+        let outcomes: Vec<_> = self.tails_before(stream).iter().map(Point::outcome).collect();
+        outcomes.into_iter().try_fold(true, |done, outcome| Ok(outcome.transpose()?.is_some() && done))
+    }
+
+    /// Waits for a stream's work.
+    pub async fn synchronize_stream(&self, stream: &Stream) -> Result<()> {
+        self.call().await?;
+        self.wait_for_all(self.tails_before(stream)).await
+    }
+
+    /// Waits for the work of every stream.
+    pub async fn synchronize(&self) -> Result<()> {
+        self.call().await?;
+        self.until_idle().await
+    }
+
+    pub(crate) async fn until_idle(&self) -> Result<()> {
+        let tails = self.0.busy_streams.borrow().iter().map(Stream::tail).collect();
+        self.wait_for_all(tails).await
+    }
+
+    async fn wait_for_all(&self, points: Vec<Point>) -> Result<()> {
+        for point in points {
+            self.wait(&point).await?;
+        }
+        self.status()
+    }
+
+    /// Queues work as part of a call whose time is already spent.
+    pub(crate) async fn queue(&self, stream: &Stream, op: Op) -> Result<Point> {
+        if stream.0.context_id != self.id() {
+            return Err(Code::InvalidResourceHandle.because("the stream is another context's"));
+        }
+        let has_room = || (stream.0.actions.borrow().len() < QUEUE_LIMIT).then_some(());
+        self.runtime().0.changed.until(has_room).await;
+        self.status()?;
+        for tail in self.tied_tails(stream) {
+            stream.push(Action::Wait(tail));
+        }
+        stream.push(op.0);
+        self.start_pump(stream);
+        Ok(stream.tail())
+    }
+
+    /// What waiting for `stream` waits for.
+    fn tails_before(&self, stream: &Stream) -> Vec<Point> {
+        let is_legacy = stream.0.kind == StreamKind::Legacy;
+        let mut tails = if is_legacy { self.tied_tails(stream) } else { Vec::new() };
+        tails.push(stream.tail());
+        tails
+    }
+
+    fn tied_tails(&self, stream: &Stream) -> Vec<Point> {
+        let busy = self.0.busy_streams.borrow();
+        busy.iter().filter(|other| stream.is_tied_to(other)).map(Stream::tail).collect()
+    }
+}

@@ -1,0 +1,77 @@
+//! Physical VRAM: a low part that BAR1 reaches, kept for the driver, and the rest for applications.
+
+use std::ops::Range;
+
+use egpusim_spec::nvidia::regs;
+
+use super::{Card, Error, LARGE_PAGE_BYTES, PAGE_BYTES, Ranges};
+
+/// Room for every channel that the GPU has, and their page tables.
+const MOST_KEPT_BYTES: u64 = 80 << 20;
+
+/// How much VRAM there is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VramUse {
+    /// What neither the driver, nor its users, nor other tenants hold.
+    pub free_bytes: u64,
+    /// The card's size.
+    pub total_bytes: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Vram {
+    total_bytes: u64,
+    /// Page tables and channels.
+    kept: Ranges,
+    /// Whole large pages.
+    public: Ranges,
+}
+
+impl Vram {
+    pub fn new(total_bytes: u64, bar1_bytes: u64) -> Self {
+        let kept = MOST_KEPT_BYTES.min(bar1_bytes).min(total_bytes / 8);
+        let public = kept.next_multiple_of(LARGE_PAGE_BYTES)..total_bytes & !(LARGE_PAGE_BYTES - 1);
+        Self { total_bytes, kept: Ranges::new(0..kept), public: Ranges::new(public) }
+    }
+
+    /// Takes whole pages that BAR1 reaches.
+    pub fn take_kept(&mut self, bytes: u64) -> Result<Range<u64>, Error> {
+        self.kept.take(bytes, PAGE_BYTES).ok_or(Error::OutOfVram)
+    }
+
+    pub fn give_back_kept(&mut self, range: Range<u64>) {
+        self.kept.give_back(range);
+    }
+}
+
+impl Card {
+    /// How much VRAM is free now.
+    pub async fn vram_use(&self) -> Result<VramUse, Error> {
+        let tenant_bytes = self.read_sensors().await?.tenant_bytes;
+        let vram = self.vram.borrow();
+        let free_bytes = vram.public.free_bytes().saturating_sub(tenant_bytes);
+        Ok(VramUse { free_bytes, total_bytes: vram.total_bytes })
+    }
+
+    /// Takes whole large pages, leaving alone what other tenants hold.
+    pub(super) fn take_vram(&self, bytes: u64, free: VramUse) -> Result<Vec<Range<u64>>, Error> {
+        if bytes > free.free_bytes {
+            return Err(Error::OutOfVram);
+        }
+        let pieces = self.vram.borrow_mut().public.take_pieces(bytes).ok_or(Error::OutOfVram)?;
+        self.declare_claim();
+        Ok(pieces)
+    }
+
+    pub(super) fn give_back_vram(&self, pieces: Vec<Range<u64>>) {
+        pieces.into_iter().for_each(|piece| self.vram.borrow_mut().public.give_back(piece));
+        self.declare_claim();
+    }
+
+    /// Tells other tenants how much the driver has.
+    pub(super) fn declare_claim(&self) {
+        let vram = self.vram.borrow();
+        let pages = (vram.total_bytes - vram.public.free_bytes()) / PAGE_BYTES;
+        self.hardware.write(regs::VRAM_CLAIMED_PAGES, pages as u32);
+    }
+}
