@@ -53,7 +53,7 @@ pub struct Shipped {
 impl Shipped {
     pub fn new(platform: Rc<dyn Platform>, policy: Policy) -> Self {
         let driver = Driver::new(platform, policy);
-        Self { runtime: Runtime {}, driver }
+        Self { runtime: Runtime::new(driver.clone(), egpusim_ptx::assemble), driver }
     }
 
     /// # Panics

@@ -57,9 +57,11 @@ impl HostRows {
     fn area(&self) -> HostArea {
         match self.address {
             Some(DevicePtr(address)) => HostArea::Mapped(Area { address, pitch: self.pitch }),
-            None => {
-                HostArea::Pageable { pages: self.pages.clone(), offset: self.offset, pitch: self.pitch }
-            }
+            None => HostArea::Pageable {
+                pages: self.pages.clone(),
+                offset: self.offset,
+                pitch: self.pitch,
+            },
         }
     }
 
@@ -179,7 +181,12 @@ impl Context {
         Ok(Op(Action::Command(Command::Fill { to, extent, value, element_bytes })))
     }
 
-    pub(crate) async fn upload_on(&self, stream: &Stream, to: DevicePtr, data: Vec<u8>) -> Result<()> {
+    pub(crate) async fn upload_on(
+        &self,
+        stream: &Stream,
+        to: DevicePtr,
+        data: Vec<u8>,
+    ) -> Result<()> {
         let extent = Extent::line(data.len() as u64);
         let op = self.copy_op(to.into(), HostPages::new(data).into(), extent)?;
         self.wait(&self.queue(stream, op).await?).await
@@ -192,7 +199,9 @@ impl Context {
                 let region = self.runtime().region_holding(address, span)?;
                 let offset = (address.0 - region.address.0) as usize;
                 Ok(match region.host {
-                    Some(pages) => End::Host(HostRows { pages, offset, pitch, address: Some(address) }),
+                    Some(pages) => {
+                        End::Host(HostRows { pages, offset, pitch, address: Some(address) })
+                    }
                     None => End::Device(region.owner, Area { address: address.0, pitch }),
                 })
             }

@@ -32,7 +32,8 @@ impl Shape {
     pub const MAX_THREADS: u32 = 1024;
 
     fn check(&self, function: &Function) -> Result<()> {
-        let fits = |sides: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&sides[i]));
+        let fits =
+            |sides: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&sides[i]));
         let problem = if !fits(self.grid, Self::MAX_GRID) {
             format!("a grid cannot be {:?}", self.grid)
         } else if !fits(self.block, Self::MAX_BLOCK)
@@ -40,7 +41,10 @@ impl Shape {
         {
             format!("a block of this kernel cannot be {:?}", self.block)
         } else if self.shared_bytes > function.shared_limit() {
-            format!("this kernel may have {} bytes of dynamic shared memory", function.shared_limit())
+            format!(
+                "this kernel may have {} bytes of dynamic shared memory",
+                function.shared_limit()
+            )
         } else {
             return Ok(());
         };

@@ -60,7 +60,8 @@ impl Runtime {
             .filter(|region| bytes <= region.bytes - (address.0 - region.address.0))
             .ok_or_else(|| {
                 let start = address.0;
-                Code::InvalidValue.because(format!("no allocation holds {bytes} bytes at {start:#x}"))
+                Code::InvalidValue
+                    .because(format!("no allocation holds {bytes} bytes at {start:#x}"))
             })
     }
 

@@ -102,12 +102,14 @@ impl Context {
         let (stream, contents) = (&self.0.own_stream, layout.contents(&image));
         let written = contents.len() as u64;
         if written < bytes {
-            let zeros = self.fill_op(layout.start + written, 0, &[0], Extent::line(bytes - written))?;
+            let zeros =
+                self.fill_op(layout.start + written, 0, &[0], Extent::line(bytes - written))?;
             self.queue(stream, zeros).await?;
         }
         self.queue(stream, Op(Action::Command(Command::InvalidateCode))).await?;
         self.upload_on(stream, layout.start, contents).await?;
-        let limit = |kernel: &KernelInfo| DEFAULT_SHARED_BYTES.saturating_sub(kernel.static_shared_bytes);
+        let limit =
+            |kernel: &KernelInfo| DEFAULT_SHARED_BYTES.saturating_sub(kernel.static_shared_bytes);
         let shared_limits = image.kernels.iter().map(limit).map(Cell::new).collect();
         let (context_id, unloaded) = (self.id(), Cell::new(false));
         Ok(Module(Rc::new(Loaded { context_id, layout, image, shared_limits, unloaded })))
@@ -165,7 +167,8 @@ impl Function {
 
     /// The size of its packed arguments.
     pub fn argument_bytes(&self) -> usize {
-        let ends = self.info().parameters.iter().map(|parameter| parameter.offset + parameter.bytes);
+        let ends =
+            self.info().parameters.iter().map(|parameter| parameter.offset + parameter.bytes);
         ends.max().unwrap_or(0) as usize
     }
 

@@ -26,7 +26,11 @@ pub(crate) enum Action {
     /// A copy that involves another context's memory: transfers, each made by its own context.
     Relay(Vec<(WeakContext, Transfer)>),
     /// A copy that the CPU makes.
-    HostCopy { to: HostRows, from: HostRows, extent: Extent },
+    HostCopy {
+        to: HostRows,
+        from: HostRows,
+        extent: Extent,
+    },
     /// Notes the GPU's clock.
     Record(Rc<Cell<Duration>>),
     Wait(Point),

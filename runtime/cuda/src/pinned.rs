@@ -99,7 +99,8 @@ impl Context {
     }
 
     pub(crate) async fn free_own_pinned(&self) {
-        let is_own = |_: &u64, region: &mut Region| region.host.is_some() && region.owner.is(&self.0);
+        let is_own =
+            |_: &u64, region: &mut Region| region.host.is_some() && region.owner.is(&self.0);
         let own: Vec<_> = self.runtime().0.regions.borrow_mut().extract_if(.., is_own).collect();
         for (_, region) in own {
             self.runtime().unmap_everywhere(region.address).await;

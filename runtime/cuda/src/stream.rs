@@ -120,7 +120,9 @@ impl Context {
     pub async fn query_stream(&self, stream: &Stream) -> Result<bool> {
         self.call().await?;
         let outcomes: Vec<_> = self.tails_before(stream).iter().map(Point::outcome).collect();
-        outcomes.into_iter().try_fold(true, |done, outcome| Ok(outcome.transpose()?.is_some() && done))
+        outcomes
+            .into_iter()
+            .try_fold(true, |done, outcome| Ok(outcome.transpose()?.is_some() && done))
     }
 
     /// Waits for a stream's work.

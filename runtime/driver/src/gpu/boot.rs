@@ -114,7 +114,8 @@ impl Card {
 
     async fn run_falcon(&self, base: u64, program: &str) -> Result<(), Failure> {
         self.hardware.write(base + falcon::CPUCTL, falcon::START);
-        self.poll_register(base + falcon::CPUCTL, program, |state| state & falcon::HALTED != 0).await
+        self.poll_register(base + falcon::CPUCTL, program, |state| state & falcon::HALTED != 0)
+            .await
     }
 
     async fn read_register(&self, register: u64) -> Result<u32, Failure> {

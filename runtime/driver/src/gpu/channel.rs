@@ -90,7 +90,8 @@ impl Channel {
     pub(super) async fn push(&self, command: &Command, checksum: bool) -> Result<Fence, Error> {
         command.check()?;
         let card = &self.space.card;
-        let outcome = self.space.until(|| self.ring.push(&card.hardware, command, checksum)).await?;
+        let outcome =
+            self.space.until(|| self.ring.push(&card.hardware, command, checksum)).await?;
         if card.policy.kernel_timeout().is_some() {
             card.changed.notify();
         }

@@ -148,7 +148,9 @@ impl Command {
         };
         let mut out = Encoded { pushbuffer_offset: bytes.len(), bytes };
         match *self {
-            Self::Copy { to, from, extent } if checksum => out.checked_copy(to, from, extent, fence),
+            Self::Copy { to, from, extent } if checksum => {
+                out.checked_copy(to, from, extent, fence)
+            }
             _ => {
                 out.work(self, address);
                 out.release(fence);
@@ -208,7 +210,8 @@ impl Encoded {
                 let components = copy::fill_components(element_bytes.into());
                 self.copy(copy::SET_REMAP_CONST_A, &[value, 0, components]);
                 for (column, piece) in engine_pieces(extent) {
-                    let elements = Extent { width: piece.width / u64::from(element_bytes), ..piece };
+                    let elements =
+                        Extent { width: piece.width / u64::from(element_bytes), ..piece };
                     let flags = copy::Launch::COPY | copy::Launch::REMAP;
                     self.dma(to.at(0, column), to, elements, flags);
                 }
@@ -223,7 +226,10 @@ impl Encoded {
                 self.compute(compute::BUILT_IN_LAUNCH, &[compute::BuiltIn::Burn as u32]);
             }
             Command::InvalidateCode => {
-                self.compute(compute::INVALIDATE_SHADER_CACHES, &[compute::INVALIDATE_INSTRUCTIONS]);
+                self.compute(
+                    compute::INVALIDATE_SHADER_CACHES,
+                    &[compute::INVALIDATE_INSTRUCTIONS],
+                );
             }
             Command::Timestamp => {}
         }
@@ -239,7 +245,10 @@ impl Encoded {
 
     fn checked_copy(&mut self, to: Area, from: Area, extent: Extent, fence: Semaphore) {
         use copy::Launch as Flags;
-        self.copy(copy::SET_SEMAPHORE_A, &[high(fence.address), fence.address as u32, fence.payload]);
+        self.copy(
+            copy::SET_SEMAPHORE_A,
+            &[high(fence.address), fence.address as u32, fence.payload],
+        );
         let ending = Flags::FLUSH | Flags::RELEASE_FOUR_WORDS | Flags::CHECKSUM | Flags::INTERRUPT;
         self.dma(to, from, extent, Flags::COPY | ending);
     }
@@ -267,7 +276,8 @@ mod tests {
     fn pieces_are_whole_rows_or_parts_of_one() {
         let pieces = |width, rows| {
             let all = Extent { width, rows }.pieces(10);
-            all.map(|(row, column, piece)| (row, column, piece.width, piece.rows)).collect::<Vec<_>>()
+            all.map(|(row, column, piece)| (row, column, piece.width, piece.rows))
+                .collect::<Vec<_>>()
         };
         assert_eq!(pieces(4, 5), [(0, 0, 4, 2), (2, 0, 4, 2), (4, 0, 4, 1)]);
         assert_eq!(pieces(13, 2), [(0, 0, 10, 1), (0, 10, 3, 1), (1, 0, 10, 1), (1, 10, 3, 1)]);

@@ -66,7 +66,8 @@ impl Card {
             Some(Function::InitDone) => self.gsp_is_up.set(true),
             Some(Function::ChannelFault) => match ChannelFault::read_from_prefix(&event.body) {
                 Ok((fault, text)) => self.take_fault(&fault, &String::from_utf8_lossy(text)),
-                Err(_) => self.report(Failure::new(Cause::DataCorruption, "a fault's report is cut short")),
+                Err(_) => self
+                    .report(Failure::new(Cause::DataCorruption, "a fault's report is cut short")),
             },
             // An error log only repeats the fault that follows it.
             _ => {}
@@ -77,7 +78,8 @@ impl Card {
     fn take_fault(&self, fault: &ChannelFault, text: &str) {
         let space = self.space_of(fault.channel.get());
         let is_mapped = space.as_ref().is_some_and(|space| space.is_mapped(fault.address()));
-        let kind = fault::FaultKind::from_repr(fault.kind.get()).and_then(|kind| blame(kind, is_mapped));
+        let kind =
+            fault::FaultKind::from_repr(fault.kind.get()).and_then(|kind| blame(kind, is_mapped));
         let detail = self.log_xid(fault.xid.get(), text.trim_end_matches('\0'));
         match (kind, space) {
             (None, _) => self.report(Failure::new(Cause::DataCorruption, detail)),

@@ -127,7 +127,8 @@ impl Gsp {
     }
 
     fn append(&mut self, Request { function, body }: Request) {
-        let message = Message { sequence: self.sequence, function: function as u32, result: 0, body };
+        let message =
+            Message { sequence: self.sequence, function: function as u32, result: 0, body };
         self.sequence = self.sequence.wrapping_add(1);
         self.backlog.push_back(message.encode());
     }

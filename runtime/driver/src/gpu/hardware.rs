@@ -1,6 +1,6 @@
 //! The GPU's BARs, and the host memory that this boot has mapped for it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
 use egpusim_spec::host::{BusAddr, HostPages};
@@ -13,12 +13,21 @@ pub(super) struct Hardware {
     bar0: BusAddr,
     bar1: BusAddr,
     pub bar1_bytes: u64,
+    /// Whether BAR1 has been written since it was last read.
+    needs_flush: Cell<bool>,
     mapped: RefCell<BTreeSet<BusAddr>>,
 }
 
 impl Hardware {
     pub fn new(port: Port, bar0: BusAddr, bar1: BusAddr, bar1_bytes: u64) -> Self {
-        Self { port, bar0, bar1, bar1_bytes, mapped: RefCell::default() }
+        Self {
+            port,
+            bar0,
+            bar1,
+            bar1_bytes,
+            needs_flush: Cell::new(false),
+            mapped: RefCell::default(),
+        }
     }
 
     /// Reads a register. None that the driver reads is ever all ones, so that is no answer.
@@ -31,13 +40,18 @@ impl Hardware {
         self.port.platform.mmio_read(self.port.id, self.bar0 + register, len).await
     }
 
+    /// Writes a register, which then finds in VRAM all that was written there before.
     pub fn write(&self, register: u64, value: u32) {
+        if self.needs_flush.take() {
+            // The GPU buffers BAR1 writes until a read pushes them out. Its answer is of no use.
+            drop(self.port.platform.mmio_read(self.port.id, self.bar1, 4));
+        }
         self.port.platform.mmio_write(self.port.id, self.bar0 + register, &value.to_le_bytes());
     }
 
-    /// Writes VRAM that BAR1 reaches. PCIe keeps posted writes in order, so a doorbell that is
-    /// written later cannot overtake this.
+    /// Writes VRAM that BAR1 reaches.
     pub fn write_vram(&self, address: u64, data: &[u8]) {
+        self.needs_flush.set(true);
         self.port.platform.mmio_write(self.port.id, self.bar1 + address, data);
     }
 

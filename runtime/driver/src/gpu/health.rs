@@ -111,7 +111,8 @@ impl Card {
 
     /// Whether any submitted work is unfinished.
     pub(crate) fn has_work(&self) -> bool {
-        let is_busy = |space: &Rc<SpaceState>| space.rings.borrow().iter().any(|ring| !ring.is_idle());
+        let is_busy =
+            |space: &Rc<SpaceState>| space.rings.borrow().iter().any(|ring| !ring.is_idle());
         self.spaces.borrow().iter().any(is_busy)
     }
 

@@ -56,8 +56,12 @@ pub(super) fn set_page_directory(va_space: u32, root: u64) -> Request {
 
 /// Frees an object of the device, and all that depends on it.
 pub(super) fn free(object: u32) -> Request {
-    let body =
-        Free { client: CLIENT.into(), parent: DEVICE.into(), object: object.into(), status: 0.into() };
+    let body = Free {
+        client: CLIENT.into(),
+        parent: DEVICE.into(),
+        object: object.into(),
+        status: 0.into(),
+    };
     Request { function: Function::Free, body: body.as_bytes().to_vec() }
 }
 

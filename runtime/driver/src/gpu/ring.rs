@@ -163,7 +163,8 @@ impl Ring {
         let before = in_flight.len();
         while let Some(oldest) = in_flight.front() {
             let mut fence = FenceSlot::new_zeroed();
-            hardware.read_host(self.fences.bus_address + slot(oldest.sequence), fence.as_mut_bytes());
+            hardware
+                .read_host(self.fences.bus_address + slot(oldest.sequence), fence.as_mut_bytes());
             if fence.sequence != oldest.sequence {
                 break;
             }

@@ -99,7 +99,9 @@ impl SpaceState {
             return;
         }
         self.rings.take();
-        if let Some(reply) = card.send(vec![objects::free(self.handle)]).into_iter().flatten().next() {
+        if let Some(reply) =
+            card.send(vec![objects::free(self.handle)]).into_iter().flatten().next()
+        {
             self.stopped.get_or_init(|| reply);
         }
         card.changed.notify();
@@ -148,7 +150,9 @@ impl Backing {
         match self {
             Self::Vram(pieces) => pieces.iter().map(in_vram).collect(),
             Self::Kept(range) => vec![in_vram(range)],
-            Self::Host(address) => vec![(Location::Host(*address), bytes.next_multiple_of(PAGE_BYTES))],
+            Self::Host(address) => {
+                vec![(Location::Host(*address), bytes.next_multiple_of(PAGE_BYTES))]
+            }
         }
     }
 }
@@ -176,7 +180,10 @@ impl Space {
 
     /// Frees the VRAM that was allocated at `address`. No queued work may use it.
     pub fn free(&self, address: u64) {
-        if self.state.find(address, 1, |it, _| matches!(it, Backing::Vram(_)).then_some(())).is_some()
+        if self
+            .state
+            .find(address, 1, |it, _| matches!(it, Backing::Vram(_)).then_some(()))
+            .is_some()
             && let Some(backing) = self.unmap(address)
         {
             backing.release(&self.card);
@@ -266,7 +273,9 @@ impl Space {
         }
         self.card.hardware.write(regs::MMU_INVALIDATE, regs::INVALIDATE_ALL);
         match mapped {
-            Ok(()) => drop(self.state.mappings.borrow_mut().insert(address, Mapping { bytes, backing })),
+            Ok(()) => {
+                drop(self.state.mappings.borrow_mut().insert(address, Mapping { bytes, backing }))
+            }
             Err(_) => backing.release(&self.card),
         }
         mapped

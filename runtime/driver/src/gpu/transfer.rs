@@ -104,14 +104,18 @@ impl Channel {
 
     /// The idle channel's staging buffer, grown for a transfer of `bytes` as far as the host lets it.
     fn staging(&self, bytes: u64) -> Result<Buffer, Error> {
-        let mut wanted = bytes.clamp(PAGE_BYTES, PIECE_BYTES * PIECES_IN_FLIGHT).next_power_of_two();
+        let mut wanted =
+            bytes.clamp(PAGE_BYTES, PIECE_BYTES * PIECES_IN_FLIGHT).next_power_of_two();
         loop {
             if let Some(old) = self.ring.staging.get().filter(|old| old.bytes >= wanted) {
                 return Ok(old);
             }
             match self.space.new_buffer(wanted) {
                 Ok(new) => {
-                    self.ring.staging.replace(Some(new)).inspect(|&old| self.space.free_buffer(old));
+                    self.ring
+                        .staging
+                        .replace(Some(new))
+                        .inspect(|&old| self.space.free_buffer(old));
                 }
                 Err(Error::OutOfPinned) if wanted > PAGE_BYTES => wanted /= 2,
                 Err(error) => return Err(error),
@@ -151,7 +155,8 @@ impl Mover<'_> {
             HostArea::Pageable { ref pages, offset, pitch } => {
                 let end = extent.span(pitch).and_then(|span| span.checked_add(offset as u64));
                 end.filter(|&end| end <= pages.len() as u64).ok_or(outside)?;
-                let Buffer { address, bus_address, bytes } = self.channel.staging(extent.bytes())?;
+                let Buffer { address, bus_address, bytes } =
+                    self.channel.staging(extent.bytes())?;
                 let is_one_piece = extent.bytes() <= bytes.min(PIECE_BYTES);
                 let slot_bytes = if is_one_piece { bytes } else { bytes / PIECES_IN_FLIGHT };
                 (Area { address, pitch: 0 }, bus_address, Some(slot_bytes))
@@ -204,7 +209,8 @@ impl Mover<'_> {
             if retries == RETRIES {
                 counters.uncorrected_copies += 1;
                 card.counters.set(counters);
-                let detail = format!("a transfer's checksums still disagree after {RETRIES} retries");
+                let detail =
+                    format!("a transfer's checksums still disagree after {RETRIES} retries");
                 return Err(card.give_up(Failure::new(Cause::DataCorruption, detail)).await);
             }
             retries += 1;
@@ -240,12 +246,17 @@ impl Piece {
     /// Its contiguous stretches of host memory, with their sizes.
     fn runs(self) -> impl Iterator<Item = (BusAddr, u64)> {
         let is_packed = self.host.pitch == self.extent.width;
-        let Extent { width, rows } = if is_packed { Extent::line(self.extent.bytes()) } else { self.extent };
+        let Extent { width, rows } =
+            if is_packed { Extent::line(self.extent.bytes()) } else { self.extent };
         (0..rows).map(move |row| (self.bus_address + row * self.host.pitch, width))
     }
 
     /// Where each row is staged, and where it lies in the caller's pages.
-    fn staged_rows(self, offset: usize, pitch: u64) -> impl Iterator<Item = (BusAddr, Range<usize>)> {
+    fn staged_rows(
+        self,
+        offset: usize,
+        pitch: u64,
+    ) -> impl Iterator<Item = (BusAddr, Range<usize>)> {
         let Extent { width, rows } = self.extent;
         (0..rows).map(move |row| {
             let start = offset + ((self.row + row) * pitch + self.column) as usize;

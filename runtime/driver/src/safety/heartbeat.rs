@@ -45,7 +45,7 @@ impl Supervisor {
             if let Err(failure) = vitals.check(platform.now(), sensors, card.has_work(), &policy) {
                 return failure;
             }
-            next_beat.await; // ALARM
+            next_beat.or(card.alarm()).await;
         }
     }
 

@@ -156,7 +156,7 @@ impl Traffic {
 pub(super) struct Vitals {
     answered_at: Duration,
     progressed_at: Duration,
-    progress: Option<u32>,
+    progress: Option<u64>,
 }
 
 impl Vitals {
