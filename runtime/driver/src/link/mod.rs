@@ -1,15 +1,23 @@
 //! The way to the GPU: the Thunderbolt connection manager and the PCI bus behind it.
-#![allow(unused)]
+//!
+//! A plain PCIe port has only the bus. Every method ends within its [`limit`] whatever the hardware
+//! does, and may be dropped at any `await`: [`Link::close`] and a new connect always start afresh.
 
+mod pci;
 mod report;
+mod thunderbolt;
 
-use egpusim_spec::port::HostEvent;
+use std::time::Duration;
+
+use egpusim_spec::port::{HostEvent, SecurityLevel};
+use pci::Bus;
 pub use report::{Bar, Enclosure, GpuFunction, Health, LinkError, LinkEvent, LinkKind};
+use thunderbolt::Manager;
 
 use crate::{Cause, Port};
 
-/// The longest that each of [`Link`]'s methods takes, whatever the hardware does.
-pub mod limit {
+/// The longest that each of [`Link`]'s methods takes. The harness's bounds rest on these.
+mod limit {
     use std::time::Duration;
 
     pub const DETECT: Duration = Duration::from_millis(2000);
@@ -25,54 +33,140 @@ pub mod limit {
     pub const HEALTH: Duration = Duration::from_millis(500);
 }
 
+type Result<T> = std::result::Result<T, LinkError>;
+
+/// One port's cable, tunnel and bus.
 pub(crate) struct Link {
     port: Port,
-}
-
-fn unwritten<T>() -> Result<T, LinkError> {
-    Err(LinkError::new(Cause::DeviceNotFound, "the link is not written yet"))
+    /// `None` on a plain PCIe port.
+    manager: Option<Manager>,
+    bus: Bus,
 }
 
 impl Link {
     pub fn new(port: Port) -> Self {
-        Self { port }
+        let is_thunderbolt = port.platform.port_info(port.id).thunderbolt.is_some();
+        let manager = is_thunderbolt.then(|| Manager::new(port.clone()));
+        Self { bus: Bus::new(port.clone()), manager, port }
     }
-    pub async fn detect(&self) -> Result<Enclosure, LinkError> {
-        unwritten()
+
+    /// Finds out what is plugged in.
+    pub async fn detect(&self) -> Result<Enclosure> {
+        self.bounded(limit::DETECT, "detecting the device", async {
+            self.bus.listen().await?;
+            match &self.manager {
+                Some(manager) => manager.detect().await,
+                None => self.bus.detect().await,
+            }
+        })
+        .await
     }
-    pub async fn authenticate(&self, enclosure: &Enclosure) -> Result<(), LinkError> {
-        unwritten()
+
+    /// Checks that the port's security level lets this enclosure have a PCIe tunnel.
+    pub async fn authenticate(&self, enclosure: &Enclosure) -> Result<()> {
+        let Some(manager) = &self.manager else { return Ok(()) };
+        let level = self.port.platform.port_info(self.port.id).thunderbolt;
+        let check = manager.authenticate(level.unwrap_or(SecurityLevel::NoPcie), enclosure);
+        self.bounded(limit::AUTHENTICATE, "authenticating", check).await
     }
-    pub async fn open_tunnel(&self) -> Result<(), LinkError> {
-        unwritten()
+
+    /// Builds the tunnel, and waits until the device behind it may be spoken to.
+    pub async fn open_tunnel(&self) -> Result<()> {
+        self.bounded(limit::OPEN_TUNNEL, "opening the tunnel", async {
+            if let Some(manager) = &self.manager {
+                manager.open_tunnel().await?;
+            }
+            self.bus.enable().await
+        })
+        .await
     }
-    /// Refuses anything but an NVIDIA display controller with `IncompatibleDevice`.
-    pub async fn enumerate(&self) -> Result<GpuFunction, LinkError> {
-        unwritten()
+
+    /// Gives out bus numbers and addresses. Anything but an NVIDIA GPU is an incompatible device.
+    pub async fn enumerate(&self) -> Result<GpuFunction> {
+        self.bounded(limit::ENUMERATE, "enumerating the bus", self.bus.enumerate()).await
     }
-    pub async fn retrain(&self) -> Result<(), LinkError> {
-        unwritten()
+
+    /// Trains every PCIe link on the way to the GPU again.
+    pub async fn retrain(&self) -> Result<()> {
+        self.bounded(limit::RETRAIN, "retraining the link", self.bus.retrain()).await
     }
-    /// Both resets restore the configuration: same BARs, bus mastering on, old errors cleared.
-    pub async fn function_reset(&self) -> Result<(), LinkError> {
-        unwritten()
+
+    /// Resets the GPU's function. Success means that the reset was seen to happen, and that the
+    /// configuration is back: the same BARs, bus mastering on and old errors cleared.
+    pub async fn function_reset(&self) -> Result<()> {
+        self.bounded(limit::FUNCTION_RESET, "the function reset", self.bus.function_reset()).await
     }
-    pub async fn hot_reset(&self) -> Result<(), LinkError> {
-        unwritten()
+
+    /// As [`Self::function_reset`], for everything below the root port.
+    pub async fn hot_reset(&self) -> Result<()> {
+        self.bounded(limit::HOT_RESET, "the hot reset", self.bus.hot_reset()).await
     }
-    /// Whether it is certain that the GPU's DMA has stopped. If not, `close` makes it so.
+
+    /// Whether the GPU's DMA is known to have stopped. If it is not, [`Self::close`] stops it.
     pub async fn stop_dma(&self) -> bool {
-        false
+        self.bounded(limit::STOP_DMA, "stopping DMA", self.bus.stop_dma()).await.is_ok()
     }
-    pub async fn close(&self) {}
-    /// Whether a cable or a card is in. Routers that do not answer count as present.
+
+    /// Cuts the GPU off from the host, which needs only the root port, then removes the tunnel.
+    /// Says whether the tunnel is known to be gone.
+    pub async fn close(&self) -> bool {
+        let closed = self.bounded(limit::CLOSE, "closing the link", async {
+            let disabled = self.bus.disable().await;
+            match &self.manager {
+                Some(manager) => manager.close_tunnel().await,
+                None => disabled,
+            }
+        });
+        closed.await.is_ok()
+    }
+
+    /// Whether a cable or a card is in. Hardware that does not answer counts as present.
     pub async fn is_present(&self) -> bool {
-        false
+        let present = self.bounded(limit::IS_PRESENT, "looking for the device", async {
+            let card = self.bus.has_card().await;
+            match &self.manager {
+                Some(manager) => manager.has_cable().await,
+                None => card,
+            }
+        });
+        present.await.unwrap_or(true)
     }
+
+    /// Reads and clears the link's errors and counters. A bus that cannot be read is down.
     pub async fn health(&self) -> Health {
-        Health::default()
+        let health = self.bounded(limit::HEALTH, "checking the link", async {
+            let cable_lanes = match &self.manager {
+                Some(manager) => Some(manager.lanes().await),
+                None => None,
+            };
+            let health = self.bus.health().await?;
+            Ok(Health { lanes: cable_lanes.unwrap_or(health.lanes), ..health })
+        });
+        health.await.unwrap_or_default()
     }
+
+    /// Takes an event from the host. Replies to this link's own requests end here.
     pub fn handle(&self, event: HostEvent) -> Option<LinkEvent> {
-        None
+        match event {
+            HostEvent::Control { pdf, bytes } => self.manager.as_ref()?.receive(pdf, &bytes),
+            HostEvent::Interrupt(pci::PORT_VECTOR) => Some(LinkEvent::PortInterrupt),
+            HostEvent::Interrupt(pci::GPU_VECTOR) => Some(LinkEvent::GpuInterrupt),
+            HostEvent::IommuFault { address, write } => {
+                Some(LinkEvent::IommuFault { address, write })
+            }
+            HostEvent::Resumed => Some(LinkEvent::Resumed),
+            _ => None,
+        }
+    }
+
+    async fn bounded<T>(
+        &self,
+        limit: Duration,
+        what: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let late = || LinkError::new(Cause::Timeout, format!("{what} took more than {limit:?}"));
+        // Boxed, so that a caller's future does not hold room for the largest of these all the time.
+        self.port.within(limit, Box::pin(work)).await.unwrap_or_else(|| Err(late()))
     }
 }
