@@ -41,6 +41,16 @@ impl Executor {
         tasks[slot] = Some(Task { future, waker });
     }
 
+    /// Puts the tasks that `wake` wakes or spawns ahead of those that are ready already.
+    pub fn put_first(&self, wake: impl FnOnce()) {
+        let mut earlier = self.ready.with(std::mem::take);
+        wake();
+        self.ready.with(|queue| {
+            earlier.retain(|slot| !queue.contains(slot));
+            queue.extend(earlier);
+        });
+    }
+
     /// Polls the task that has waited longest. False if none is ready.
     pub fn poll_next(&self) -> bool {
         let Some(slot) = self.ready.with(VecDeque::pop_front) else { return false };

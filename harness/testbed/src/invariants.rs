@@ -17,6 +17,9 @@ use crate::story::Story;
 /// heartbeat and mistake its work for the application's.
 const SAMPLE_PERIOD: Span = Span::micros(249_989);
 
+/// The die's true temperature, which the driver may be unable to read.
+pub const TEMPERATURE: Kind = Kind::new("testbed", "temperature", Level::Wire, &["millicelsius"]);
+
 pub fn violate(trace: &Trace, now: Time, invariant: Invariant, detail: &str) {
     const fn kind(name: &'static str) -> Kind {
         Kind::new("invariant", name, Level::Violation, &[])
@@ -81,6 +84,7 @@ impl Watch {
             }
 
             let trace = host.trace.for_unit(gpu);
+            trace.wire(now, &TEMPERATURE, &[(probe.celsius * 1e3) as u64], &[]);
             let check = |invariant, problem: Option<String>| {
                 problem.inspect(|detail| violate(&trace, now, invariant, detail)).is_some()
             };

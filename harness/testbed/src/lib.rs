@@ -20,8 +20,11 @@ mod waits;
 pub mod workload;
 
 pub use bounds::Bounds;
+pub use executor::Executor;
 pub use history::{Entry, Violation};
 pub use injector::{Circumstance, Hardware};
+pub use invariants::TEMPERATURE;
 pub use report::Report;
 pub use subject::{Setback, Shipped, Subject};
-pub use testbed::{Stalled, Testbed, run};
+pub use testbed::{CONCLUDED, INJECTED, Stalled, Testbed, run};
+pub use waits::Waits;

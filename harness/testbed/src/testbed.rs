@@ -6,12 +6,17 @@ use std::rc::Rc;
 use egpusim_driver::{Platform, State};
 use egpusim_machine::{Fault, Machine};
 use egpusim_scenario::{Effect, Invariant, Scenario, ScheduledFault, Trigger, Workload};
-use egpusim_sim::{Seed, Span, Time, Trace};
+use egpusim_sim::{Kind, Level, Seed, Span, Time, Trace};
 
 use crate::host::{Host, HostPort};
 use crate::invariants::violate;
 use crate::job::{Caller, Phase};
 use crate::{Bounds, Report, Shipped, Subject};
+
+/// Marks a fault that is not in the scenario. The detail is its `[[fault]]` table.
+pub const INJECTED: Kind = Kind::new("testbed", "injected", Level::Wire, &[]);
+/// Marks the end of the run proper. Only the last checks follow.
+pub const CONCLUDED: Kind = Kind::new("testbed", "concluded", Level::Wire, &[]);
 
 /// A run is cut off this long after its last fault, on top of the time that its workload names.
 const OVERTIME: Span = Span::secs(3600);
@@ -63,6 +68,12 @@ impl Testbed {
         self.host.time()
     }
 
+    /// [`Self::now`], for those who cannot hold the testbed.
+    pub fn clock(&self) -> impl Fn() -> Time + use<> {
+        let host = self.host.clone();
+        move || host.time()
+    }
+
     /// When the schedule next applies or lifts a fault.
     pub fn next_fault_time(&self) -> Option<Time> {
         self.host.injector.borrow().next_time()
@@ -71,6 +82,8 @@ impl Testbed {
     /// Applies a fault now.
     pub fn inject(&self, gpu: u8, effect: Effect) {
         let trigger = Trigger { moment: None, delay: Span::ZERO };
+        let table = ScheduledFault { gpu: 0, trigger: trigger.clone(), effect }.to_toml();
+        self.host.trace.for_unit(gpu).wire(self.now(), &INJECTED, &[], table.as_bytes());
         let fault = ScheduledFault { gpu, trigger, effect };
         self.host.injector.borrow_mut().add(fault, &mut self.host.machine.borrow_mut());
         self.host.changed.notify();
@@ -144,6 +157,7 @@ impl Testbed {
     /// Takes the outcome as it stands. If there is a driver to ask, then heals the hardware, checks
     /// that each connected GPU is really usable, and disconnects it to look for leaks.
     pub fn conclude(self, subject: Option<Rc<dyn Subject>>) -> Report {
+        self.host.trace.wire(self.now(), &CONCLUDED, &[], &[]);
         let mut report = Report::take(&self.host, self.scenario.seed);
         if let Some(subject) = subject {
             let usable =

@@ -1,0 +1,159 @@
+//! One entry of a trace. Unlike a record it owns its kind, so a release can read kinds that it has
+//! never heard of.
+
+use std::fmt;
+use std::rc::Rc;
+
+use egpusim_sim::{Kind, Level, Time};
+use strum::{Display, EnumString, FromRepr, VariantArray};
+
+/// How many of an entry's bytes are printed, unless the alternate form asks for all.
+const PRINTED_BYTES: usize = 24;
+/// Fields with one of these in their names are printed in hexadecimal.
+const HEXADECIMAL: [&str; 8] =
+    ["address", "offset", "function", "window", "value", "crc", "digest", "unique-id"];
+
+/// What an entry is for, from the most numerous to the gravest. The numbers are stored in files.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, FromRepr, VariantArray,
+)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[repr(u8)]
+pub enum Class {
+    /// Bytes on a link.
+    Packet = 0,
+    /// A measurement or a marker, which is no part of the run.
+    Sample = 1,
+    /// Something that passed between the driver and its host.
+    Access = 2,
+    Activity = 3,
+    Notable = 4,
+    Finding = 5,
+    Violation = 6,
+}
+
+impl Class {
+    fn of(kind: &Kind) -> Self {
+        match kind.level {
+            Level::Wire if kind.source == crate::access::SOURCE => Self::Access,
+            Level::Wire if ["tlp", "dllp"].contains(&kind.name) => Self::Packet,
+            Level::Wire if kind.name.ends_with("-packet") => Self::Packet,
+            Level::Wire => Self::Sample,
+            Level::Activity => Self::Activity,
+            Level::Notable => Self::Notable,
+            Level::Finding => Self::Finding,
+            Level::Violation => Self::Violation,
+        }
+    }
+
+    /// Whether an entry's detail is data, rather than a sentence.
+    pub fn holds_bytes(self) -> bool {
+        matches!(self, Self::Packet | Self::Access)
+    }
+}
+
+/// A kind of entry, as a trace declares it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EntryKind {
+    pub source: String,
+    pub name: String,
+    pub class: Class,
+    pub fields: Vec<String>,
+}
+
+impl From<&Kind> for EntryKind {
+    fn from(kind: &Kind) -> Self {
+        Self {
+            source: kind.source.into(),
+            name: kind.name.into(),
+            class: Class::of(kind),
+            fields: kind.fields.iter().map(|&field| field.into()).collect(),
+        }
+    }
+}
+
+impl fmt::Display for EntryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&printable(&format!("{}/{}", self.source, self.name)))
+    }
+}
+
+/// One thing that happened.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub time: Time,
+    pub gpu: u8,
+    pub kind: Rc<EntryKind>,
+    /// One for each of the kind's fields.
+    pub values: Vec<u64>,
+    pub detail: Vec<u8>,
+}
+
+impl Entry {
+    pub fn is(&self, kind: &Kind) -> bool {
+        self.kind.name == kind.name && self.kind.source == kind.source
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.kind.fields.iter().map(String::as_str).zip(self.values.iter().copied())
+    }
+
+    pub fn field(&self, name: &str) -> Option<u64> {
+        self.fields().find_map(|(field, value)| (field == name).then_some(value))
+    }
+
+    /// The detail as a sentence. Empty if it is data.
+    pub fn text(&self) -> String {
+        let sentence = if self.kind.class.holds_bytes() { &[] } else { &self.detail[..] };
+        String::from_utf8_lossy(sentence).into_owned()
+    }
+
+    /// Whether the two say the same. Sentences may be reworded.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        (self.time, self.gpu, &self.values) == (other.time, other.gpu, &other.values)
+            && (&self.kind.source, &self.kind.name) == (&other.kind.source, &other.kind.name)
+            && (!self.kind.class.holds_bytes() || self.detail == other.detail)
+    }
+
+    /// The values, as `name=value` words.
+    pub fn described_fields(&self) -> String {
+        let word = |(name, value): (&str, u64)| {
+            if HEXADECIMAL.iter().any(|part| name.contains(part)) {
+                format!("{name}={value:#x}")
+            } else {
+                format!("{name}={value}")
+            }
+        };
+        Vec::from_iter(self.fields().map(word)).join(" ")
+    }
+
+    fn described_bytes(&self, limit: usize) -> String {
+        match self.detail.len() {
+            0 => String::new(),
+            len if len <= limit => hex::encode(&self.detail),
+            len => format!("{}… ({len} bytes)", hex::encode(&self.detail[..limit])),
+        }
+    }
+}
+
+/// One line: seconds to the picosecond, GPU, kind, sentence, values and bytes.
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const PICOS: u64 = 1_000_000_000_000;
+        let (seconds, picos) = (self.time.as_picos() / PICOS, self.time.as_picos() % PICOS);
+        let limit = if f.alternate() { usize::MAX } else { PRINTED_BYTES };
+        let mut parts = match self.kind.class.holds_bytes() {
+            true => vec![self.described_fields(), self.described_bytes(limit)],
+            false => vec![self.text(), self.described_fields()],
+        };
+        parts.retain(|part| !part.is_empty());
+        let rest = printable(&parts.join("  "));
+        let line = format!("{seconds:4}.{picos:012}  gpu{}  {:26}  {rest}", self.gpu, self.kind);
+        f.write_str(line.trim_end())
+    }
+}
+
+/// A trace may come from anyone, and must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,105 @@
+//! A trace that moves on for as long as a replay agrees with it.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use egpusim_sim::{Kind, Time};
+
+use super::{Comparison, Divergence, Instead};
+use crate::record::Sink;
+use crate::{Ending, Entry, Error, Reader};
+
+/// How many entries are shown before a divergence.
+const CONTEXT: usize = 5;
+
+pub struct Tape {
+    trace: Reader,
+    wanted: Box<dyn Fn(&Entry) -> bool>,
+    last_kind: Option<&'static Kind>,
+    head: Option<Rc<Entry>>,
+    recent: VecDeque<Rc<Entry>>,
+    agreed: u64,
+    divergence: Option<Divergence>,
+    failure: Option<Error>,
+}
+
+impl Tape {
+    /// The entries that `wanted` accepts.
+    pub fn new(trace: Reader, wanted: impl Fn(&Entry) -> bool + 'static) -> Self {
+        Self::until(trace, None, wanted)
+    }
+
+    /// As [`Self::new`], with nothing after the first wanted entry of `last_kind`.
+    pub fn until(
+        trace: Reader,
+        last_kind: Option<&'static Kind>,
+        wanted: impl Fn(&Entry) -> bool + 'static,
+    ) -> Self {
+        let (wanted, recent) = (Box::new(wanted), VecDeque::new());
+        let (head, divergence, failure) = (None, None, None);
+        let mut tape =
+            Self { trace, wanted, last_kind, head, recent, agreed: 0, divergence, failure };
+        tape.load();
+        tape
+    }
+
+    /// The entry that must come next. `None` once the replay is over, for whatever reason.
+    pub fn head(&self) -> Option<Rc<Entry>> {
+        self.head.clone()
+    }
+
+    /// Counts the head as agreed.
+    pub fn pass(&mut self) {
+        let Some(entry) = self.head.take() else { return };
+        if !self.last_kind.is_some_and(|kind| entry.is(kind)) {
+            self.load();
+        }
+        self.agreed += 1;
+        if self.recent.len() == CONTEXT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(entry);
+    }
+
+    pub fn compare(&mut self, entry: &Entry) {
+        match &self.head {
+            Some(head) if (self.wanted)(entry) && head.agrees_with(entry) => self.pass(),
+            Some(_) if (self.wanted)(entry) => self.diverge(Instead::Entry(entry.clone())),
+            _ => {}
+        }
+    }
+
+    pub fn diverge(&mut self, instead: Instead) {
+        let Some(recorded) = self.head.take().map(Rc::unwrap_or_clone) else { return };
+        let before = self.recent.iter().map(|entry| Entry::clone(entry)).collect();
+        self.divergence = Some(Divergence { before, recorded, instead });
+    }
+
+    /// Reads the rest too, so that a damaged trace is never called sound.
+    pub fn finish(&mut self) -> Result<Comparison, Error> {
+        self.diverge(Instead::Said("the run ends".into()));
+        if let Some(error) = self.failure.take().or_else(|| self.trace.find_map(Result::err)) {
+            return Err(error);
+        }
+        Ok(Comparison {
+            agreed: self.agreed,
+            until: self.recent.back().map_or(Time::ZERO, |entry| entry.time),
+            cut_off: self.trace.ending() != Some(Ending::Whole),
+            divergence: self.divergence.take(),
+        })
+    }
+
+    fn load(&mut self) {
+        match self.trace.find(|item| item.as_ref().map_or(true, &self.wanted)) {
+            Some(Ok(entry)) => self.head = Some(Rc::new(entry)),
+            Some(Err(error)) => self.failure = Some(error),
+            None => {}
+        }
+    }
+}
+
+impl Sink for Tape {
+    fn put(&mut self, entry: &Entry) {
+        self.compare(entry);
+    }
+}
