@@ -1,0 +1,113 @@
+//! How a process's machine ends: at exit, by a signal, in a fork, or with a simulator error.
+
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Duration;
+
+use crate::world::{Shared, Turn};
+use crate::{Ending, call, log, thread};
+
+/// The exit status after a simulator error: `EX_SOFTWARE`.
+const SIMULATOR_ERROR_STATUS: c_int = 70;
+
+/// The signals by which people and tools stop a program.
+const SIGNALS: [c_int; 3] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP];
+
+/// How long an ending waits for a step to be over. The exiting thread may itself be in that step,
+/// if it exits from a signal handler.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+static CAUGHT: AtomicI32 = AtomicI32::new(0);
+
+/// Ends the process for a reason that no CUDA error may stand for, such as the host's memory.
+pub fn fatal(why: &str) -> ! {
+    log::always(&format!("simulator error: {why}"));
+    // SAFETY: flushing every C stream and exiting need no invariant of ours.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        libc::_exit(SIMULATOR_ERROR_STATUS)
+    }
+}
+
+/// Registered as the library loads, so the handler runs after the program's own, which may still
+/// make calls.
+pub(crate) fn watch_exit_and_fork() {
+    // SAFETY: both handlers are plain functions of a library that is never unloaded.
+    unsafe {
+        libc::atexit(at_exit);
+        libc::pthread_atfork(None, None, Some(in_forked_child));
+    }
+}
+
+pub(crate) fn finish(turn: &Turn, ending: &Ending) {
+    let Some(world) = turn.running_world() else { return };
+    turn.shared.ended.store(true, Ordering::Release);
+    // The panic has been printed, and there is nobody left to tell.
+    _ = catch_unwind(AssertUnwindSafe(|| world.machine.finish(ending)));
+}
+
+extern "C" fn at_exit() {
+    let Some(shared) = Shared::existing() else { return };
+    let close = || {
+        let Some(mut turn) = shared.turn_within(PATIENCE) else { return };
+        if let Some(world) = turn.running_world() {
+            // A driver that cannot let go is for the machine's own checks to report.
+            _ = call::block_on(&mut turn, pin!(world.process.destroy_contexts()));
+            finish(&turn, &Ending::Exit);
+        }
+    };
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(close)) {
+        call::give_up(shared, &*panic);
+    }
+}
+
+extern "C" fn in_forked_child() {
+    Shared::forget();
+    thread::forget();
+    CAUGHT.store(0, Ordering::Relaxed);
+    replace_handlers(handler(), libc::SIG_DFL);
+}
+
+/// Takes over the signals that would otherwise end the process at once.
+pub(crate) fn catch_signals() {
+    replace_handlers(libc::SIG_DFL, handler());
+}
+
+/// If a signal has been caught, saves the records and lets it end the process.
+pub(crate) fn obey_signal(shared: &'static Shared) {
+    let signal = CAUGHT.load(Ordering::Relaxed);
+    if signal == 0 {
+        return;
+    }
+    // The turn is kept, so that no call of the program fails in the meantime.
+    let turn = shared.turn_within(PATIENCE);
+    turn.iter().for_each(|turn| finish(turn, &Ending::Signal));
+    // SAFETY: these calls take only numbers.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::kill(libc::getpid(), signal);
+    }
+    std::thread::sleep(PATIENCE);
+}
+
+fn handler() -> libc::sighandler_t {
+    extern "C" fn note(signal: c_int) {
+        CAUGHT.store(signal, Ordering::Relaxed);
+    }
+    note as *const () as libc::sighandler_t
+}
+
+fn replace_handlers(old: libc::sighandler_t, new: libc::sighandler_t) {
+    for signal in SIGNALS {
+        // SAFETY: a zeroed `sigaction` is valid, and our handler only stores to an atomic.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &mut action);
+            if action.sa_sigaction == old {
+                libc::signal(signal, new);
+            }
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! Finds the PTX in what programs give as a module: text, a fatbin, or nvcc's wrapper around one.
+//!
+//! NVIDIA does not document the container. The layout here is read off nvcc 12 and 13's output.
+
+use std::io::Read;
+
+use egpusim_cuda::{Code, Error, Result};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, KnownLayout};
+
+use crate::Address;
+
+const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1_u32.to_le_bytes();
+const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
+const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
+
+/// A wrapper of this version was device-linked, and lists the fatbins that went into it.
+const LINKED_WRAPPER: u32 = 2;
+const PTX_KIND: u16 = 1;
+const LZ4_FLAG: u64 = 0x2000;
+const ZSTD_FLAG: u64 = 0x8000;
+
+/// Far more than any module's PTX.
+const MOST_TEXT_BYTES: u64 = 1 << 30;
+
+/// The newest architecture that the simulated GPUs report.
+const NEWEST_ARCHITECTURE: u32 = 89;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Wrapper {
+    _magic: u32,
+    version: u32,
+    fatbin: Address,
+    parts: Address,
+}
+
+#[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Header {
+    _magic: U32,
+    _version: U16,
+    header_bytes: U16,
+    body_bytes: U64,
+}
+
+#[derive(FromBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct EntryHeader {
+    kind: U16,
+    _version: U16,
+    header_bytes: U32,
+    payload_bytes: U64,
+    compressed_bytes: U32,
+    _options_and_ptx_version: [U32; 2],
+    architecture: U32,
+    _name: [U32; 2],
+    flags: U64,
+    _unknown: U64,
+    text_bytes: U64,
+}
+
+/// The PTX sources of an image in the caller's memory, whose length only its contents give.
+pub fn sources_at(image: Address) -> Result<Vec<String>> {
+    // A byte at a time, since short text may end before a whole magic number does.
+    let starts_with = |magic: [u8; 4]| (0..4).all(|i| image.input().at(i) == Ok(magic[i]));
+    if starts_with(WRAPPER_MAGIC) {
+        return sources_in_wrapper(image.input().get()?);
+    }
+    let source = match () {
+        () if starts_with(FATBIN_MAGIC) => source_at(image),
+        () if starts_with(ELF_MAGIC) => Err(only_sass()),
+        () => source_in(image.text().get()?.as_bytes()),
+    };
+    Ok(vec![source?])
+}
+
+/// The PTX in a file's bytes.
+pub fn source_in(image: &[u8]) -> Result<String> {
+    match image.first_chunk() {
+        Some(&FATBIN_MAGIC) => source_in_fatbin(image),
+        Some(&ELF_MAGIC | b"!<ar") => Err(only_sass()),
+        _ => Ok(text_of(image)),
+    }
+}
+
+fn sources_in_wrapper(wrapper: Wrapper) -> Result<Vec<String>> {
+    if wrapper.version != LINKED_WRAPPER {
+        return Ok(vec![source_at(wrapper.fatbin)?]);
+    }
+    // The linked fatbin holds only SASS. Parts without PTX, such as NVIDIA's device runtime, are
+    // left out, so that only the kernels that call into them fail.
+    let parts = (0..).map_while(|i| wrapper.parts.input::<Address>().at(i).ok());
+    let sources: Vec<_> = parts
+        .take_while(|part| !part.is_null())
+        .map(source_at)
+        .filter(|source| *source != Err(only_sass()))
+        .collect::<Result<_>>()?;
+    if sources.is_empty() { Err(only_sass()) } else { Ok(sources) }
+}
+
+fn source_at(fatbin: Address) -> Result<String> {
+    let header: Header = fatbin.input().get()?;
+    let len = header.body_bytes.get().checked_add(header.header_bytes.get().into());
+    source_in(fatbin.bytes(len.filter(|&len| len < 1 << 40).ok_or_else(damaged)? as usize)?)
+}
+
+fn source_in_fatbin(image: &[u8]) -> Result<String> {
+    let (header, _) = Header::ref_from_prefix(image).map_err(|_| damaged())?;
+    let (mut body, _) = split(image, header.header_bytes.get().into(), header.body_bytes.get())?;
+    let mut candidates = Vec::new();
+    while !body.is_empty() {
+        let (entry, _) = EntryHeader::ref_from_prefix(body).map_err(|_| damaged())?;
+        let header_bytes = entry.header_bytes.get().max(size_of::<EntryHeader>() as u32);
+        let payload;
+        (payload, body) = split(body, header_bytes.into(), entry.payload_bytes.get())?;
+        if entry.kind == PTX_KIND {
+            candidates.push((entry, payload));
+        }
+    }
+    // The newest that the GPU can run, or failing that the oldest, which may yet use nothing newer.
+    let distance = |entry: &EntryHeader| {
+        let architecture = entry.architecture.get();
+        (architecture > NEWEST_ARCHITECTURE, architecture.abs_diff(NEWEST_ARCHITECTURE))
+    };
+    let best = candidates.into_iter().min_by_key(|(entry, _)| distance(entry));
+    let (entry, payload) = best.ok_or_else(only_sass)?;
+    unpack(entry, payload).map(|bytes| text_of(&bytes)).ok_or_else(damaged)
+}
+
+/// The `len` bytes after the first `skip`, and the rest.
+fn split(bytes: &[u8], skip: u64, len: u64) -> Result<(&[u8], &[u8])> {
+    let parts = bytes.get(skip as usize..).and_then(|rest| rest.split_at_checked(len as usize));
+    parts.ok_or_else(damaged)
+}
+
+fn unpack(entry: &EntryHeader, payload: &[u8]) -> Option<Vec<u8>> {
+    let (flags, len) = (entry.flags.get(), entry.text_bytes.get());
+    if flags & (LZ4_FLAG | ZSTD_FLAG) == 0 {
+        return Some(payload.to_vec());
+    }
+    let packed = payload.get(..entry.compressed_bytes.get() as usize);
+    let packed = packed.filter(|_| len <= MOST_TEXT_BYTES)?;
+    if flags & LZ4_FLAG != 0 {
+        return lz4_flex::block::decompress(packed, len as usize).ok();
+    }
+    let mut bytes = Vec::new();
+    let decoder = ruzstd::decoding::StreamingDecoder::new(packed).ok()?;
+    decoder.take(len).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+fn text_of(bytes: &[u8]) -> String {
+    let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+    String::from_utf8_lossy(text).into_owned()
+}
+
+fn damaged() -> Error {
+    Code::InvalidKernelImage.because("the fatbin is cut short or damaged")
+}
+
+fn only_sass() -> Error {
+    Code::NoKernelImageForDevice.because(
+        "the program carries machine code (SASS) but no PTX, and kernels run from PTX here; \
+         rebuild it with `egpusim nvcc`, or add `-gencode arch=compute_86,code=compute_86`",
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use ruzstd::encoding::{CompressionLevel, compress_to_vec};
+
+    use super::*;
+
+    const ELF_KIND: u16 = 2;
+
+    fn entry(kind: u16, architecture: u32, flags: u64, text: &str) -> Vec<u8> {
+        let mut payload = match flags {
+            LZ4_FLAG => lz4_flex::block::compress(text.as_bytes()),
+            ZSTD_FLAG => compress_to_vec(text.as_bytes(), CompressionLevel::Fastest),
+            _ => text.as_bytes().to_vec(),
+        };
+        let compressed_bytes = payload.len() as u64;
+        payload.resize(payload.len().next_multiple_of(8), 0);
+        let words = [
+            u64::from(kind) | 64 << 32,
+            payload.len() as u64,
+            compressed_bytes,
+            u64::from(architecture) << 32,
+            0,
+            flags,
+            0,
+            text.len() as u64,
+        ];
+        words.iter().flat_map(|word| word.to_le_bytes()).chain(payload).collect()
+    }
+
+    fn fatbin(entries: &[Vec<u8>]) -> Vec<u8> {
+        let body = entries.concat();
+        [&FATBIN_MAGIC[..], &[1, 0, 16, 0], &(body.len() as u64).to_le_bytes(), &body].concat()
+    }
+
+    #[test]
+    fn ptx_is_found_however_it_is_packed() {
+        for flags in [0, LZ4_FLAG, ZSTD_FLAG] {
+            let image =
+                fatbin(&[entry(ELF_KIND, 86, 0, "sass"), entry(PTX_KIND, 86, flags, "ptx")]);
+            assert_eq!(source_in(&image).unwrap(), "ptx");
+        }
+    }
+
+    #[test]
+    fn the_newest_ptx_that_the_gpu_can_run_is_taken() {
+        let entries = [75, 90, 86, 120].map(|arch| entry(PTX_KIND, arch, 0, &arch.to_string()));
+        assert_eq!(source_in(&fatbin(&entries)).unwrap(), "86");
+    }
+
+    #[test]
+    fn sass_alone_gets_advice_on_rebuilding() {
+        let error = source_in(&fatbin(&[entry(ELF_KIND, 86, 0, "sass")])).unwrap_err();
+        assert_eq!(error.code, Code::NoKernelImageForDevice);
+        assert!(error.detail.contains("egpusim nvcc"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_fatbin_cut_short_is_refused_whatever_else_is_damaged(
+            place in 16..80_usize, byte: u8, keep in 4..80_usize,
+        ) {
+            let mut image = fatbin(&[entry(PTX_KIND, 86, ZSTD_FLAG, "ptx")]);
+            image[place] = byte;
+            _ = source_in(&image);
+            prop_assert_eq!(source_in(&image[..keep]), Err(damaged()));
+        }
+    }
+}

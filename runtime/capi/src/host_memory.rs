@@ -1,0 +1,176 @@
+//! The host's address space: room for device addresses, pinned memory, and the caller's own pages.
+
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{io, slice};
+
+use egpusim_cuda::{ADDRESS_RANGE, Code, DevicePtr, Lease, Memory, Result};
+use egpusim_spec::host::HostPages;
+
+use crate::{Address, Process, fatal};
+
+const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+
+/// How many pinned and managed allocations there are.
+static PINNED: AtomicUsize = AtomicUsize::new(0);
+
+/// Bytes of the host's address space, and the lease on them if they are ours.
+struct Span {
+    start: u64,
+    len: usize,
+    lease: Option<Lease>,
+}
+
+/// Keeps the host from using the device's addresses, so that any pointer is one or the other, and
+/// the CPU faults on a device pointer as it would with a real GPU. A forked child inherits this.
+pub(crate) fn reserve_device_addresses() {
+    static RESERVED: Once = Once::new();
+    RESERVED.call_once(|| {
+        // SAFETY: without MAP_FIXED the address is a hint, and nothing is replaced.
+        let got = unsafe { map(ADDRESS_RANGE, libc::PROT_NONE, 0) };
+        if got.as_ref().ok() != Some(&ADDRESS_RANGE.start) {
+            let why = got.map_or_else(|error| error.to_string(), |_| "they are in use".into());
+            fatal(&format!("cannot reserve the addresses {ADDRESS_RANGE:#x?} for the GPU: {why}"));
+        }
+    });
+}
+
+/// Puts pinned memory at its device address, so that both sides use one pointer.
+pub(crate) fn allocate(lease: Lease, len: usize) -> Option<HostPages> {
+    let (range, protection) = (lease.range(), libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: the lease gives us this part of the reservation alone.
+    let start = unsafe { map(range, protection, libc::MAP_FIXED) }.unwrap_or_else(|error| {
+        fatal(&format!("the host has no memory for {len} pinned bytes: {error}"))
+    });
+    PINNED.fetch_add(1, Ordering::Relaxed);
+    Some(HostPages::new(Span { start, len, lease: Some(lease) }))
+}
+
+/// # Safety
+/// With `MAP_FIXED`, nothing may be using `range`.
+unsafe fn map(range: Range<u64>, protection: i32, flags: i32) -> io::Result<u64> {
+    let (start, len) = (range.start as *mut _, (range.end - range.start) as usize);
+    // SAFETY: the caller's promise.
+    match unsafe { libc::mmap(start, len, protection, ANONYMOUS | flags, -1, 0) } {
+        libc::MAP_FAILED => Err(io::Error::last_os_error()),
+        start => Ok(start as u64),
+    }
+}
+
+impl Address {
+    /// Whether it is one of the addresses that the CUDA core gives out.
+    pub fn is_cuda(self) -> bool {
+        ADDRESS_RANGE.contains(&self.value())
+    }
+
+    /// The caller's own bytes, without a copy. Let go of them when the caller's promise ends: at
+    /// the end of the call, or for registered memory when it is unregistered.
+    pub fn pages(self, len: u64) -> Result<HostPages> {
+        let start = self.value();
+        if self.is_null() || self.is_cuda() || !is_mapped(start, len) {
+            let detail = format!("the host has no {len} bytes at {start:#x}");
+            return Err(Code::InvalidValue.because(detail));
+        }
+        Ok(HostPages::new(Span { start, len: len as usize, lease: None }))
+    }
+}
+
+fn is_mapped(start: u64, len: u64) -> bool {
+    // SAFETY: this only reads a setting.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    let first = start - start % page;
+    start.checked_add(len).is_some_and(|end| {
+        // SAFETY: MS_ASYNC changes nothing. It only fails if part of the range is not mapped.
+        unsafe { libc::msync(first as *mut _, (end - first) as usize, libc::MS_ASYNC) == 0 }
+    })
+}
+
+impl Process {
+    /// One end of a copy that touches `span` bytes from `address`, whatever memory that is.
+    pub fn memory_at(&self, address: Address, span: u64) -> Result<Memory> {
+        if address.is_cuda() {
+            return Ok(Memory::At(address.on_device()));
+        }
+        match self.alias_of(address, span) {
+            Some(alias) => Ok(Memory::At(alias)),
+            None => Ok(Memory::Pageable(address.pages(span)?, 0)),
+        }
+    }
+
+    /// Where the GPU sees `span` bytes of the caller's memory, if they are all registered.
+    pub fn alias_of(&self, address: Address, span: u64) -> Option<DevicePtr> {
+        let registered = self.registered();
+        let (start, &(len, alias)) = registered.range(..=address).next_back()?;
+        let offset = address.value() - start.value();
+        (offset < len && span <= len - offset).then(|| alias + offset)
+    }
+
+    /// The caller's pointer to registered memory that the GPU sees at `alias`.
+    pub fn origin_of(&self, alias: DevicePtr) -> Option<Address> {
+        self.registered().iter().find_map(|(&start, &(len, first))| {
+            alias.0.checked_sub(first.0).filter(|&offset| offset < len).map(|offset| start + offset)
+        })
+    }
+
+    /// Pins the caller's own memory.
+    pub async fn register(&self, address: Address, len: u64) -> Result<()> {
+        let context = self.context().await?;
+        if len == 0 {
+            return Err(Code::InvalidValue.into());
+        }
+        let pages = address.pages(len)?;
+        let before = self.registered().range(..address + len).next_back().map(|(&a, b)| a + b.0);
+        if before.is_some_and(|end| end > address) {
+            return Err(Code::HostMemoryAlreadyRegistered.into());
+        }
+        let alias = context.register(pages).await?;
+        self.registered.borrow_mut().insert(address, (len, alias));
+        Ok(())
+    }
+
+    /// Undoes [`Self::register`].
+    pub async fn unregister(&self, address: Address) -> Result<()> {
+        let context = self.context().await?;
+        let found = self.registered().get(&address).copied();
+        let is_inside = address.is_null() || self.alias_of(address, 0).is_some();
+        let unknown = if is_inside { Code::InvalidValue } else { Code::HostMemoryNotRegistered };
+        context.unregister(found.ok_or(unknown)?.1).await?;
+        self.registered.borrow_mut().remove(&address);
+        Ok(())
+    }
+
+    /// Whether the program could see the GPU's progress without making a call.
+    pub(crate) fn shares_memory(&self) -> bool {
+        PINNED.load(Ordering::Relaxed) > 0
+            || !self.registered().is_empty()
+            || self.callbacks.were_used()
+    }
+}
+
+impl Deref for Span {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the span is our own mapping, or the caller's for as long as it promised.
+        unsafe { slice::from_raw_parts(self.start as *const u8, self.len) }
+    }
+}
+
+impl DerefMut for Span {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above. A program that races with the GPU gets what it would from hardware.
+        unsafe { slice::from_raw_parts_mut(self.start as *mut u8, self.len) }
+    }
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        if let Some(lease) = &self.lease {
+            PINNED.fetch_sub(1, Ordering::Relaxed);
+            // SAFETY: this was the last use of the pages. If they cannot be given back, the next
+            // allocation there replaces them.
+            _ = unsafe { map(lease.range(), libc::PROT_NONE, libc::MAP_FIXED) };
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The machine under the C interfaces, as far as they need to know it.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use egpusim_cuda::{Options, Runtime};
+
+/// Powers a machine on and tries to connect its GPUs, or says why there can be no machine.
+pub type Start = fn(Options) -> Result<Box<dyn Machine>, String>;
+
+/// Hardware, a driver and a CUDA core, which only move when they are stepped.
+///
+/// Many threads call it, but never two at once.
+pub trait Machine {
+    /// The CUDA core, made with the options given to [`Start`].
+    fn runtime(&self) -> Runtime;
+
+    /// The time since power-on.
+    fn now(&self) -> Duration;
+
+    /// Runs the tasks that are ready, without moving time.
+    fn run_tasks(&self);
+
+    /// Moves time to the next thing that software must see, but not past `limit`.
+    fn step(&self, limit: Duration);
+
+    /// Whether the hardware may change although the program does nothing.
+    fn expects_change(&self) -> bool;
+
+    /// Whether a call that began at `since` has waited too long on a machine that gets nowhere.
+    fn has_stalled(&self, since: Duration) -> bool;
+
+    /// The program is making a call.
+    fn call_started(&self, name: &'static str);
+
+    /// The call is about to return.
+    fn call_ended(&self, name: &'static str, failure: Option<&str>);
+
+    /// The wall clock or another thread has had a say in the run, so it may not repeat.
+    fn lose_determinism(&self, why: &'static str);
+
+    /// The program has made no call for a while.
+    fn idle(&self);
+
+    /// Whether it has records to save before a signal ends the process.
+    fn keeps_records(&self) -> bool;
+
+    /// The process is ending. Nothing is called after this.
+    fn finish(&self, ending: &Ending);
+}
+
+/// Why a process's machine stops.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The program exits, and its contexts have been destroyed.
+    Exit,
+    /// A signal is about to end the program.
+    Signal,
+    /// The simulator cannot go on, for this reason.
+    Failure(String),
+}
+
+pub(crate) static START: OnceLock<Start> = OnceLock::new();
+
+/// Says how to start a machine. Call it once, as the library is loaded.
+pub fn install(start: Start) {
+    if START.set(start).is_ok() {
+        crate::ending::watch_exit_and_fork();
+    }
+}
