@@ -1,8 +1,4 @@
-//! A kernel launch: the QMD (version 3) and constant buffer 0.
-
-use zerocopy::little_endian::{U32, U64};
-
-use super::wire;
+//! A kernel launch: the QMD, version 3.
 
 /// The size and alignment of a QMD.
 pub const QMD_BYTES: usize = 256;
@@ -16,7 +12,7 @@ pub struct Qmd {
     pub shared_bytes: u32,
     /// Where the [`KernelDescriptor`](crate::program::KernelDescriptor) is.
     pub program_address: u64,
-    /// Where constant buffer 0 is: [`LaunchConstants`], then the packed arguments.
+    /// Where constant buffer 0 is. [`program`](crate::program) says what it holds.
     pub constants_address: u64,
     /// Written when the grid has finished.
     pub releases: [Option<Release>; 2],
@@ -122,21 +118,5 @@ impl Qmd {
             releases: [0, 1].map(release),
             next: (NEXT_ENABLE.get(qmd) == 1).then(|| NEXT.get(qmd) << 8),
         })
-    }
-}
-
-wire! {
-    /// The 0x160 bytes of constant buffer 0 that come before the arguments. Zeros will do.
-    pub struct LaunchConstants {
-        pub unused_head: [u8; 0x2c],
-        pub dynamic_shared_bytes: U32,
-        pub unused_middle: [u8; 0xd0],
-        /// Invented: zeroed memory that kernels' `malloc` draws on.
-        pub heap_address: U64,
-        /// Invented.
-        pub heap_bytes: U64,
-        /// Invented: 1 if all blocks must be resident at once.
-        pub cooperative: U32,
-        pub unused_tail: [u8; 0x4c],
     }
 }

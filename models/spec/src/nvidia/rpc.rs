@@ -31,9 +31,6 @@ pub enum Function {
     ChannelFault = 0x1004,
     /// Event: [`ErrorLog`](super::fault::ErrorLog).
     ErrorLog = 0x1006,
-    /// Invented event: a channel's token (u32), then what its kernel printed. It is in the queue
-    /// before the channel goes on past the kernel.
-    KernelOutput = 0x1f00,
 }
 
 /// NV_STATUS.

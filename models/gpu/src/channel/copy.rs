@@ -1,0 +1,261 @@
+//! The copy engines. Block-linear layouts, physical addresses and remapped sources are left out.
+
+use std::collections::VecDeque;
+
+use crc32fast::Hasher;
+use egpusim_pcie::TransferId;
+use egpusim_sim::Span;
+use egpusim_spec::nvidia::method::copy::*;
+use egpusim_spec::nvidia::mmu::Location;
+use egpusim_spec::nvidia::regs::Interrupts;
+use egpusim_spec::nvidia::sensors::Engine;
+
+use super::Channel;
+use crate::dma::{Order, Store};
+use crate::fault::Fault;
+use crate::records;
+
+/// The most bytes, and the most transfers, that an engine has on the link at once.
+const WINDOW_BYTES: u64 = 16 << 20;
+const WINDOW_TRANSFERS: usize = 32;
+/// The most that goes through the engine's own buffer at once.
+const BUFFER_BYTES: u64 = 1 << 20;
+/// The flags that only order or flush, which a channel that does one thing at a time may ignore.
+const HINTS: u32 = 1 << 5 | 1 << 11 | 1 << 25 | 1 << 26;
+
+/// Where a copy's bytes come from.
+enum Source {
+    Memory { address: u64, pitch: u64 },
+    /// One element, repeated.
+    Pattern(Vec<u8>),
+}
+
+struct Plan {
+    source: Source,
+    destination: u64,
+    destination_pitch: u64,
+    line_bytes: u64,
+    lines: u64,
+    wants_checksum: bool,
+}
+
+/// A copy under way.
+struct Flow {
+    engine: Engine,
+    /// Transfers on the link and their lengths, oldest first.
+    window: VecDeque<(TransferId, u64)>,
+    crc: Hasher,
+}
+
+impl Channel {
+    pub(super) async fn copy_method(&mut self, method: u32, value: u32) -> Result<(), Fault> {
+        match method {
+            SET_SEMAPHORE_A..=SET_SEMAPHORE_PAYLOAD
+            | OFFSET_IN_UPPER..=LINE_COUNT
+            | SET_REMAP_CONST_A..=SET_REMAP_COMPONENTS => Ok(()),
+            LAUNCH_DMA => match Launch::from_bits(value & !HINTS) {
+                Some(flags) => self.launch_copy(flags).await,
+                None => Err(self.unsupported(format!("a copy with flags {value:#x}"))),
+            },
+            _ => Err(self.unsupported(format!("copy method {method:#x}"))),
+        }
+    }
+
+    async fn launch_copy(&self, flags: Launch) -> Result<(), Fault> {
+        let mut crc = 0;
+        if flags.intersects(Launch::PIPELINED | Launch::NON_PIPELINED) {
+            crc = self.copy(&self.plan(flags)?).await?;
+        }
+        let address = self.wide_value(SUBCHANNEL, SET_SEMAPHORE_A, SET_SEMAPHORE_B);
+        let checksum = if flags.contains(Launch::CHECKSUM) { u64::from(crc) << 32 } else { 0 };
+        let payload = checksum | u64::from(self.value(SUBCHANNEL, SET_SEMAPHORE_PAYLOAD));
+        if flags.contains(Launch::RELEASE_FOUR_WORDS) {
+            self.release(address, payload, 16).await?;
+        } else if flags.contains(Launch::RELEASE_ONE_WORD) {
+            self.release(address, payload, 4).await?;
+        }
+        if flags.contains(Launch::INTERRUPT) {
+            self.task.with(|board| board.interrupt(Interrupts::NON_STALL));
+        }
+        Ok(())
+    }
+
+    fn plan(&self, flags: Launch) -> Result<Plan, Fault> {
+        let value = |method| u64::from(self.value(SUBCHANNEL, method));
+        let (source, element_bytes, layouts) = if flags.contains(Launch::REMAP) {
+            let element = self.fill_element()?;
+            let element_bytes = element.len() as u64;
+            (Source::Pattern(element), element_bytes, Launch::DESTINATION_PITCH)
+        } else {
+            let address = self.wide_value(SUBCHANNEL, OFFSET_IN_UPPER, OFFSET_IN_LOWER);
+            let layouts = Launch::SOURCE_PITCH | Launch::DESTINATION_PITCH;
+            (Source::Memory { address, pitch: value(PITCH_IN) }, 1, layouts)
+        };
+        if !flags.contains(layouts) {
+            return Err(self.unsupported("a block-linear copy".into()));
+        }
+        Ok(Plan {
+            source,
+            destination: self.wide_value(SUBCHANNEL, OFFSET_OUT_UPPER, OFFSET_OUT_LOWER),
+            destination_pitch: value(PITCH_OUT),
+            line_bytes: value(LINE_LENGTH_IN) * element_bytes,
+            lines: if flags.contains(Launch::MULTI_LINE) { value(LINE_COUNT) } else { 1 },
+            wants_checksum: flags.contains(Launch::CHECKSUM),
+        })
+    }
+
+    fn fill_element(&self) -> Result<Vec<u8>, Fault> {
+        let remap = self.value(SUBCHANNEL, SET_REMAP_COMPONENTS);
+        let mut element = Vec::new();
+        for component in 0..=remap >> 24 & 3 {
+            let constant = match remap >> (4 * component) & 7 {
+                FROM_CONST_A => self.value(SUBCHANNEL, SET_REMAP_CONST_A),
+                FROM_CONST_B => self.value(SUBCHANNEL, SET_REMAP_CONST_B),
+                _ => return Err(self.unsupported(format!("the remap {remap:#x}"))),
+            };
+            element.extend(&constant.to_le_bytes()[..=(remap >> 16 & 3) as usize]);
+        }
+        Ok(element)
+    }
+
+    /// Moves the bytes, and gives their CRC.
+    async fn copy(&self, plan: &Plan) -> Result<u32, Fault> {
+        if plan.line_bytes == 0 || plan.lines == 0 {
+            return Ok(0);
+        }
+        let engine = self.engine_for(plan)?;
+        self.use_engine(Some(engine));
+        let latency = self.task.with(|board| board.config.copy_latency);
+        self.task.sleep(Span::from_secs_f64(latency)).await;
+        self.take_turn(engine).await;
+        let start = self.task.now();
+        let mut flow = Flow { engine, window: VecDeque::new(), crc: Hasher::new() };
+        for line in 0..plan.lines {
+            let mut offset = 0;
+            while offset < plan.line_bytes {
+                offset += self.copy_piece(plan, &mut flow, line, offset).await?;
+            }
+        }
+        self.drain(&mut flow, |_| true).await?;
+        self.end_turn();
+        self.use_engine(Some(Engine::Front));
+
+        let (bytes, crc) = (plan.line_bytes.saturating_mul(plan.lines), flow.crc.finalize());
+        let values = [self.token.into(), engine as u64, start.as_picos(), bytes, crc.into()];
+        self.task.with(|board| board.trace.describe(board.now, &records::COPY, &values, engine.into()));
+        Ok(crc)
+    }
+
+    fn engine_for(&self, plan: &Plan) -> Result<Engine, Fault> {
+        let is_host = |address, write| {
+            self.extent(address, 1, write).map(|extent| matches!(extent.location, Location::Host(_)))
+        };
+        Ok(match plan.source {
+            Source::Memory { address, .. } if is_host(address, false)? => Engine::Upload,
+            _ if is_host(plan.destination, true)? => Engine::Download,
+            _ => Engine::LocalCopy,
+        })
+    }
+
+    /// Starts on as much of a line as is contiguous at both ends, and says how much that is.
+    async fn copy_piece(
+        &self,
+        plan: &Plan,
+        flow: &mut Flow,
+        line: u64,
+        offset: u64,
+    ) -> Result<u64, Fault> {
+        let place = |base: u64, pitch: u64| base.saturating_add(line * pitch).saturating_add(offset);
+        let wanted = (plan.line_bytes - offset).min(WINDOW_BYTES);
+        let to = self.extent(place(plan.destination, plan.destination_pitch), wanted, true)?;
+        let from = match &plan.source {
+            Source::Memory { address, pitch } => self.extent(place(*address, *pitch), to.len, false)?,
+            Source::Pattern(element) => {
+                let (len, phase) = (to.len.min(BUFFER_BYTES), offset as usize % element.len());
+                let bytes = element.repeat(len as usize / element.len() + 2);
+                self.put(plan, flow, to.location, &bytes[phase..][..len as usize]).await?;
+                return Ok(len);
+            }
+        };
+        let (to_host, address, vram) = match (from.location, to.location) {
+            (Location::Host(address), Location::Vram(vram)) => (false, address, vram),
+            (Location::Vram(vram), Location::Host(address)) => (true, address, vram),
+            (Location::Vram(source), Location::Vram(destination)) => {
+                self.drain(flow, |_| true).await?;
+                let len = from.len.min(BUFFER_BYTES);
+                self.copy_within_vram(plan, flow, source as usize, destination as usize, len).await;
+                return Ok(len);
+            }
+            (Location::Host(_), Location::Host(_)) => {
+                let bytes = self.read_at(from.location, from.len.min(BUFFER_BYTES) as usize).await?;
+                self.put(plan, flow, to.location, &bytes).await?;
+                return Ok(bytes.len() as u64);
+            }
+        };
+        let (len, store) = (from.len, Store::Vram(vram as usize));
+        self.send(flow, Order { to_host, address, len, store, engine: Some(flow.engine) }).await?;
+        Ok(len)
+    }
+
+    /// Writes bytes from the engine's own buffer.
+    async fn put(&self, plan: &Plan, flow: &mut Flow, to: Location, bytes: &[u8]) -> Result<(), Fault> {
+        if let Location::Host(address) = to {
+            let order = Order { engine: Some(flow.engine), ..Order::write(address, bytes.to_vec()) };
+            return self.send(flow, order).await;
+        }
+        self.drain(flow, |_| true).await?;
+        self.use_memory(flow.engine, bytes.len() as u64).await;
+        if plan.wants_checksum {
+            flow.crc.update(bytes);
+        }
+        self.write_at(to, bytes).await
+    }
+
+    async fn copy_within_vram(&self, plan: &Plan, flow: &mut Flow, from: usize, to: usize, len: u64) {
+        self.use_memory(flow.engine, 2 * len).await;
+        self.task.with(|board| {
+            let (vram, source) = (board.vram.bytes(), from..from + len as usize);
+            if plan.wants_checksum {
+                flow.crc.update(&vram[source.clone()]);
+            }
+            vram.copy_within(source, to);
+        });
+    }
+
+    /// Takes the time that VRAM needs to read or write `bytes`.
+    async fn use_memory(&self, engine: Engine, bytes: u64) {
+        let bytes_a_second = self.task.with(|board| {
+            let clock = f64::from(board.governor.clocks.memory_mhz) * 1e6;
+            clock * f64::from(board.chip.dram_bytes_per_clock) * board.config.memory_efficiency
+        });
+        // DRAM moves whole 32-byte sectors.
+        self.task.sleep(Span::from_secs_f64(bytes.next_multiple_of(32) as f64 / bytes_a_second)).await;
+        self.advance(engine, bytes);
+    }
+
+    /// Starts a transfer when the window has room for it.
+    async fn send(&self, flow: &mut Flow, order: Order) -> Result<(), Fault> {
+        let len = order.len;
+        self.drain(flow, |window| {
+            let bytes: u64 = window.iter().map(|&(_, len)| len).sum();
+            window.len() == WINDOW_TRANSFERS || bytes + len > WINDOW_BYTES
+        })
+        .await?;
+        flow.window.push_back((self.task.start(order), len));
+        Ok(())
+    }
+
+    /// Waits for the oldest transfers, as long as `is_too_full` says so.
+    async fn drain(
+        &self,
+        flow: &mut Flow,
+        is_too_full: impl Fn(&VecDeque<(TransferId, u64)>) -> bool,
+    ) -> Result<(), Fault> {
+        while is_too_full(&flow.window)
+            && let Some((id, _)) = flow.window.pop_front()
+        {
+            flow.crc.combine(&self.task.collect(id).await?.crc);
+        }
+        Ok(())
+    }
+}

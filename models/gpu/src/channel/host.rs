@@ -1,0 +1,85 @@
+//! Host methods: semaphores and interrupts. Reductions are left out.
+
+use egpusim_sim::{Span, Time};
+use egpusim_spec::nvidia::method::host::*;
+use egpusim_spec::nvidia::mmu::Location;
+use egpusim_spec::nvidia::regs::Interrupts;
+use egpusim_spec::nvidia::sensors::Engine;
+
+use super::{Channel, little_endian};
+use crate::fault::Fault;
+
+/// Guessed: the wait between polls of host memory doubles from the first of these to the second.
+const FIRST_POLL: Span = Span::micros(2);
+const SLOWEST_POLL: Span = Span::millis(5);
+
+impl Channel {
+    pub(super) async fn host_method(&mut self, method: u32, value: u32) -> Result<(), Fault> {
+        match method {
+            SET_OBJECT | NOP | WFI => {}
+            SEM_ADDR_LO | SEM_ADDR_HI | SEM_PAYLOAD_LO | SEM_PAYLOAD_HI => {}
+            NON_STALL_INTERRUPT => self.task.with(|board| board.interrupt(Interrupts::NON_STALL)),
+            SEM_EXECUTE => self.semaphore(Semaphore::from_bits_retain(value)).await?,
+            _ => return Err(self.unsupported(format!("host method {method:#x}"))),
+        }
+        Ok(())
+    }
+
+    async fn semaphore(&self, flags: Semaphore) -> Result<(), Fault> {
+        let address = self.wide_value(SUBCHANNEL, SEM_ADDR_HI, SEM_ADDR_LO) & !3;
+        let len = if flags.contains(Semaphore::PAYLOAD_64) { 8 } else { 4 };
+        let unused_bits = 64 - 8 * len;
+        let payload = self.wide_value(SUBCHANNEL, SEM_PAYLOAD_HI, SEM_PAYLOAD_LO);
+        let payload = payload << unused_bits >> unused_bits;
+        let number = (flags & Semaphore::OPERATION).bits();
+        let operation = Operation::from_repr(number)
+            .ok_or_else(|| self.unsupported(format!("semaphore operation {number}")))?;
+        let is_met: fn(u64, u64, usize) -> bool = match operation {
+            Operation::Release => {
+                let len = if flags.contains(Semaphore::TIMESTAMP) { 16 } else { len };
+                return self.release(address, payload, len).await;
+            }
+            Operation::AcquireEqual => |value, payload, _| value == payload,
+            Operation::AcquireAtLeast => |value, payload, _| value >= payload,
+            Operation::AcquireCircular => {
+                |value, payload, unused| (value.wrapping_sub(payload) << unused).cast_signed() >= 0
+            }
+            Operation::AcquireAnd => |value, payload, _| value & payload != 0,
+            Operation::AcquireNor => |value, payload, unused| !(value | payload) << unused != 0,
+        };
+        self.acquire(address, len, |value| is_met(value, payload, unused_bits)).await
+    }
+
+    async fn acquire(
+        &self,
+        address: u64,
+        len: usize,
+        is_met: impl Fn(u64) -> bool,
+    ) -> Result<(), Fault> {
+        let mut poll = FIRST_POLL;
+        loop {
+            // Watching begins before the read, so that a change during it is not missed.
+            let in_vram = matches!(self.extent(address, 1, false)?.location, Location::Vram(_));
+            self.watch(in_vram, true);
+            if is_met(little_endian(&self.read(address, len).await?)) {
+                self.watch(in_vram, false);
+                self.use_engine(Some(Engine::Front));
+                return Ok(());
+            }
+            self.use_engine(None);
+            if !self.watch(in_vram, true) {
+                self.task.park(if in_vram { Time::NEVER } else { self.task.now() + poll }).await;
+                poll = SLOWEST_POLL.min(poll * 2);
+            }
+        }
+    }
+
+    /// Starts or stops watching VRAM or host memory, and says whether that was a change.
+    fn watch(&self, in_vram: bool, on: bool) -> bool {
+        self.task.with(|board| {
+            let channels = &mut board.channels;
+            let set = if in_vram { &mut channels.watching_vram } else { &mut channels.watching_host };
+            if on { set.insert(self.token) } else { set.remove(&self.token) }
+        })
+    }
+}

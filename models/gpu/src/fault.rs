@@ -1,0 +1,51 @@
+//! Why a channel stopped.
+
+use egpusim_pcie::DmaError;
+use egpusim_spec::nvidia::fault::FaultKind;
+use egpusim_spec::nvidia::mmu::FaultType;
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub text: String,
+    pub refusal: Option<Refusal>,
+}
+
+/// An access that the MMU refused.
+#[derive(Clone, Copy, Debug)]
+pub struct Refusal {
+    pub address: u64,
+    pub write: bool,
+    pub cause: FaultType,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, text: impl ToString) -> Self {
+        Self { kind, text: text.to_string(), refusal: None }
+    }
+
+    pub fn bad_command(text: impl ToString) -> Self {
+        Self::new(FaultKind::BadCommand, text)
+    }
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        let Refusal { address, write, cause } = refusal;
+        let access = if write { "write" } else { "read" };
+        let text = format!("the MMU refused a {access} at {address:#x} ({cause})");
+        Self { kind: FaultKind::Unmapped, text, refusal: Some(refusal) }
+    }
+}
+
+impl From<DmaError> for Fault {
+    fn from(error: DmaError) -> Self {
+        let cause = match error {
+            DmaError::Disabled => "the GPU may not use the bus",
+            DmaError::Refused => "the host refused it",
+            DmaError::TimedOut => "its completion timed out",
+            DmaError::Poisoned => "its data was poisoned",
+        };
+        Self::new(FaultKind::Bus, format!("an access to host memory failed: {cause}"))
+    }
+}

@@ -1,0 +1,163 @@
+//! The GSP's end of the command and status queues.
+
+use egpusim_sim::Span;
+use egpusim_spec::host::{BusAddr, PAGE_BYTES};
+use egpusim_spec::nvidia::queue::*;
+use egpusim_spec::nvidia::regs::Interrupts;
+use egpusim_spec::nvidia::rpc::Status;
+use zerocopy::little_endian::{U32, U64};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::fault::Fault;
+use crate::task::Task;
+
+/// Enough for most commands, so that one read fetches them.
+const FIRST_READ_BYTES: usize = 512;
+const MAX_PAGES: u32 = 4096;
+/// tinygrad reads this far past a message's end, and prints it as part of a log line.
+const TRAILING_ZEROS: usize = 32;
+/// How often the GSP looks for room in a full status queue, unless it is rung.
+const FULL_POLL: Span = Span::millis(10);
+
+/// One queue: its header's page, then a page for each element.
+struct Ring {
+    pages: Vec<BusAddr>,
+    /// The GSP's own place in it.
+    index: u32,
+    /// The driver's place in it, when last read.
+    driver_index: u32,
+}
+
+impl Ring {
+    fn new(pages: &[BusAddr], offset: u64, elements: u32) -> Result<Self, Fault> {
+        let rest = pages.get((offset / PAGE_BYTES) as usize..).unwrap_or_default();
+        match rest.get(..=elements as usize) {
+            Some(pages) if offset.is_multiple_of(PAGE_BYTES) && elements > MAX_ELEMENTS => {
+                Ok(Self { pages: pages.to_vec(), index: 0, driver_index: 0 })
+            }
+            _ => Err(Fault::bad_command("a queue is too small, or lies outside its memory")),
+        }
+    }
+
+    fn elements(&self) -> u32 {
+        self.pages.len() as u32 - 1
+    }
+
+    fn header(&self) -> BusAddr {
+        self.pages[0]
+    }
+
+    fn element(&self) -> BusAddr {
+        self.pages[1 + self.index as usize]
+    }
+
+    fn step(&mut self) {
+        self.index = (self.index + 1) % self.elements();
+    }
+
+    /// How many elements a writer can still fill.
+    fn room(&self) -> u32 {
+        (self.driver_index + self.elements() - self.index - 1) % self.elements()
+    }
+}
+
+pub struct Rings<'a> {
+    task: &'a Task,
+    commands: Ring,
+    statuses: Ring,
+    sent: u32,
+}
+
+impl<'a> Rings<'a> {
+    /// Follows the boot arguments to the queues, and writes the status queue's header.
+    pub async fn open(task: &'a Task, regions: BusAddr) -> Result<Self, Fault> {
+        let regions: [BootRegion; 128] = read(task, regions).await?;
+        let region = regions.iter().find(|region| region.id == BootRegion::RM_ARGUMENTS);
+        let region = region.ok_or_else(|| Fault::bad_command("no boot region is named RMARGS"))?;
+        let arguments: QueueArguments = read(task, BusAddr(region.address.get())).await?;
+        let table_bytes = 8 * arguments.page_count.get().clamp(1, MAX_PAGES) as usize;
+        let table = task.read_host(BusAddr(arguments.base.get()), table_bytes).await?;
+        let pages = <[U64]>::ref_from_bytes(&table).unwrap_or_default();
+        let pages: Vec<_> = pages.iter().map(|page| BusAddr(page.get())).collect();
+
+        let command_offset = arguments.command_queue_offset.get();
+        let header_page = Ring::new(&pages, command_offset, MAX_ELEMENTS + 1)?.header();
+        let header: QueueHeader = read(task, header_page).await?;
+        let expected = QueueHeader::new(header.bytes.get());
+        if (QueueHeader { write_index: 0.into(), flags: expected.flags, ..header }) != expected {
+            return Err(Fault::bad_command("the command queue's header has an unknown layout"));
+        }
+        let elements = header.element_count.get();
+        let commands = Ring::new(&pages, command_offset, elements)?;
+        let statuses = Ring::new(&pages, arguments.status_queue_offset.get(), elements)?;
+        task.write_host(statuses.header(), [expected.as_bytes(), &[0; 4]].concat()).await?;
+        Ok(Self { task, commands, statuses, sent: 0 })
+    }
+
+    /// Reads the driver's place in both queues.
+    pub async fn look_for_commands(&mut self) -> Result<(), Fault> {
+        let words: [U32; 9] = read(self.task, self.commands.header()).await?;
+        let [written, read] =
+            [WRITE_INDEX_OFFSET, READ_INDEX_OFFSET].map(|offset| words[offset as usize / 4].get());
+        if written.max(read) >= self.commands.elements() {
+            return Err(Fault::bad_command("a queue's index is past its end"));
+        }
+        (self.commands.driver_index, self.statuses.driver_index) = (written, read);
+        Ok(())
+    }
+
+    /// The next of the commands that have been seen.
+    pub async fn receive(&mut self) -> Result<Option<Message>, Fault> {
+        if self.commands.index == self.commands.driver_index {
+            return Ok(None);
+        }
+        let mut bytes = self.task.read_host(self.commands.element(), FIRST_READ_BYTES).await?;
+        let total = Message::measure(&bytes).map_err(Fault::bad_command)?;
+        while bytes.len() < total {
+            let offset = bytes.len() % ELEMENT_BYTES as usize;
+            if offset == 0 {
+                self.commands.step();
+            }
+            let len = (total - bytes.len()).min(ELEMENT_BYTES as usize - offset);
+            bytes.extend(self.task.read_host(self.commands.element() + offset as u64, len).await?);
+        }
+        self.commands.step();
+        let read_index = self.commands.index.to_le_bytes().to_vec();
+        self.task.write_host(self.statuses.header() + READ_INDEX_OFFSET, read_index).await?;
+        Message::decode(&bytes).map(Some).map_err(Fault::bad_command)
+    }
+
+    pub async fn send(&mut self, function: u32, status: Status, body: Vec<u8>) -> Result<(), Fault> {
+        let mut bytes = Message { sequence: self.sent, function, result: status as u32, body }.encode();
+        self.sent = self.sent.wrapping_add(1);
+        let elements = Message::elements(bytes.len());
+        bytes.resize((bytes.len() + TRAILING_ZEROS).min((elements * ELEMENT_BYTES) as usize), 0);
+        while self.statuses.room() < elements {
+            self.look_for_commands().await?;
+            if self.statuses.room() < elements {
+                self.task.park(self.task.now() + FULL_POLL).await;
+            }
+        }
+        for part in bytes.chunks(ELEMENT_BYTES as usize) {
+            self.task.write_host(self.statuses.element(), part.to_vec()).await?;
+            self.statuses.step();
+        }
+        let write_index = self.statuses.index.to_le_bytes().to_vec();
+        self.task.write_host(self.statuses.header() + WRITE_INDEX_OFFSET, write_index).await?;
+        self.task.with(|board| board.interrupt(Interrupts::GSP));
+        Ok(())
+    }
+}
+
+/// Reads a bus address, which for boot data may be the GPU's own BAR1.
+async fn read<T: FromBytes>(task: &Task, address: BusAddr) -> Result<T, Fault> {
+    let own = task.with(|board| {
+        let offset = board.bar1.contains(&address.0).then(|| address.0 - board.bar1.start)?;
+        board.vram.get(offset, size_of::<T>()).map(|bytes| bytes.to_vec())
+    });
+    let bytes = match own {
+        Some(bytes) => bytes,
+        None => task.read_host(address, size_of::<T>()).await?,
+    };
+    Ok(T::read_from_bytes(&bytes).expect("as many bytes were read as the type has"))
+}
