@@ -112,7 +112,10 @@ impl Board {
     pub fn deadline(&self) -> Option<Time> {
         let unsent = (!self.dma.requests.is_empty()).then_some(self.now);
         let falcons = self.registers.deadline();
-        [unsent, self.agenda.next_time(), self.governor.deadline, falcons].into_iter().flatten().min()
+        [unsent, self.agenda.next_time(), self.governor.deadline, falcons]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// The next task that is due and able to run.

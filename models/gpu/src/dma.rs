@@ -88,7 +88,11 @@ impl Dma {
         let id = TransferId(self.started);
         let Order { to_host, address, len, engine, .. } = order;
         let transfer = Transfer { id, address, len, is_payload: engine.is_some() };
-        self.requests.push(if to_host { Request::Write(transfer) } else { Request::Read(transfer) });
+        self.requests.push(if to_host {
+            Request::Write(transfer)
+        } else {
+            Request::Read(transfer)
+        });
         self.jobs.insert(id, Job { owner, order, crc: Hasher::new(), result: None });
         id
     }

@@ -37,7 +37,9 @@ impl Falcon {
     /// False if there is no such register.
     pub fn write(&mut self, now: Time, register: u64, value: u32) -> bool {
         match register {
-            ENGINE if value & 1 != 0 => *self = Self { scrubbed_at: Time::NEVER, ..Self::default() },
+            ENGINE if value & 1 != 0 => {
+                *self = Self { scrubbed_at: Time::NEVER, ..Self::default() }
+            }
             ENGINE => self.scrubbed_at = self.scrubbed_at.min(now + SCRUB_TIME),
             CPUCTL if value & START != 0 && now >= self.scrubbed_at => {
                 (self.halts_at, self.has_halted) = (Some(now + RUN_TIME), false);

@@ -169,7 +169,8 @@ impl Board {
     fn write_falcon(&mut self, offset: u64, value: u32) -> bool {
         let was_active = self.registers.gsp.riscv_is_active;
         let target = self.registers.falcon(offset);
-        let exists = target.is_some_and(|(falcon, register)| falcon.write(self.now, register, value));
+        let exists =
+            target.is_some_and(|(falcon, register)| falcon.write(self.now, register, value));
         if was_active && !self.registers.gsp.riscv_is_active {
             self.stop_gsp();
         }

@@ -37,15 +37,20 @@ impl Channel {
                 self.built_in_arguments.extend(value.to_le_bytes());
             }
             BUILT_IN_LAUNCH => self.built_in(value).await?,
-            _ => return Err(self.unsupported(format!("compute method {method:#x} with {value:#x}"))),
+            _ => {
+                return Err(self.unsupported(format!("compute method {method:#x} with {value:#x}")));
+            }
         }
         Ok(())
     }
 
     fn begin_inline(&mut self, flags: u32) -> Result<(), Fault> {
-        let [len, lines] = [LINE_LENGTH_IN, LINE_COUNT].map(|method| self.value(SUBCHANNEL, method));
+        let [len, lines] =
+            [LINE_LENGTH_IN, LINE_COUNT].map(|method| self.value(SUBCHANNEL, method));
         if flags & INLINE_PITCH == 0 || lines != 1 || len as usize > MAX_INLINE_BYTES {
-            return Err(self.unsupported(format!("an inline write of {lines} lines of {len} bytes")));
+            return Err(
+                self.unsupported(format!("an inline write of {lines} lines of {len} bytes"))
+            );
         }
         self.inline = (len > 0).then(Vec::new);
         Ok(())

@@ -25,7 +25,10 @@ const HINTS: u32 = 1 << 5 | 1 << 11 | 1 << 25 | 1 << 26;
 
 /// Where a copy's bytes come from.
 enum Source {
-    Memory { address: u64, pitch: u64 },
+    Memory {
+        address: u64,
+        pitch: u64,
+    },
     /// One element, repeated.
     Pattern(Vec<u8>),
 }
@@ -142,13 +145,15 @@ impl Channel {
 
         let (bytes, crc) = (plan.line_bytes.saturating_mul(plan.lines), flow.crc.finalize());
         let values = [self.token.into(), engine as u64, start.as_picos(), bytes, crc.into()];
-        self.task.with(|board| board.trace.describe(board.now, &records::COPY, &values, engine.into()));
+        self.task
+            .with(|board| board.trace.describe(board.now, &records::COPY, &values, engine.into()));
         Ok(crc)
     }
 
     fn engine_for(&self, plan: &Plan) -> Result<Engine, Fault> {
         let is_host = |address, write| {
-            self.extent(address, 1, write).map(|extent| matches!(extent.location, Location::Host(_)))
+            self.extent(address, 1, write)
+                .map(|extent| matches!(extent.location, Location::Host(_)))
         };
         Ok(match plan.source {
             Source::Memory { address, .. } if is_host(address, false)? => Engine::Upload,
@@ -165,11 +170,14 @@ impl Channel {
         line: u64,
         offset: u64,
     ) -> Result<u64, Fault> {
-        let place = |base: u64, pitch: u64| base.saturating_add(line * pitch).saturating_add(offset);
+        let place =
+            |base: u64, pitch: u64| base.saturating_add(line * pitch).saturating_add(offset);
         let wanted = (plan.line_bytes - offset).min(WINDOW_BYTES);
         let to = self.extent(place(plan.destination, plan.destination_pitch), wanted, true)?;
         let from = match &plan.source {
-            Source::Memory { address, pitch } => self.extent(place(*address, *pitch), to.len, false)?,
+            Source::Memory { address, pitch } => {
+                self.extent(place(*address, *pitch), to.len, false)?
+            }
             Source::Pattern(element) => {
                 let (len, phase) = (to.len.min(BUFFER_BYTES), offset as usize % element.len());
                 let bytes = element.repeat(len as usize / element.len() + 2);
@@ -187,7 +195,8 @@ impl Channel {
                 return Ok(len);
             }
             (Location::Host(_), Location::Host(_)) => {
-                let bytes = self.read_at(from.location, from.len.min(BUFFER_BYTES) as usize).await?;
+                let bytes =
+                    self.read_at(from.location, from.len.min(BUFFER_BYTES) as usize).await?;
                 self.put(plan, flow, to.location, &bytes).await?;
                 return Ok(bytes.len() as u64);
             }
@@ -198,9 +207,16 @@ impl Channel {
     }
 
     /// Writes bytes from the engine's own buffer.
-    async fn put(&self, plan: &Plan, flow: &mut Flow, to: Location, bytes: &[u8]) -> Result<(), Fault> {
+    async fn put(
+        &self,
+        plan: &Plan,
+        flow: &mut Flow,
+        to: Location,
+        bytes: &[u8],
+    ) -> Result<(), Fault> {
         if let Location::Host(address) = to {
-            let order = Order { engine: Some(flow.engine), ..Order::write(address, bytes.to_vec()) };
+            let order =
+                Order { engine: Some(flow.engine), ..Order::write(address, bytes.to_vec()) };
             return self.send(flow, order).await;
         }
         self.drain(flow, |_| true).await?;
@@ -211,7 +227,14 @@ impl Channel {
         self.write_at(to, bytes).await
     }
 
-    async fn copy_within_vram(&self, plan: &Plan, flow: &mut Flow, from: usize, to: usize, len: u64) {
+    async fn copy_within_vram(
+        &self,
+        plan: &Plan,
+        flow: &mut Flow,
+        from: usize,
+        to: usize,
+        len: u64,
+    ) {
         self.use_memory(flow.engine, 2 * len).await;
         self.task.with(|board| {
             let (vram, source) = (board.vram.bytes(), from..from + len as usize);
@@ -229,7 +252,9 @@ impl Channel {
             clock * f64::from(board.chip.dram_bytes_per_clock) * board.config.memory_efficiency
         });
         // DRAM moves whole 32-byte sectors.
-        self.task.sleep(Span::from_secs_f64(bytes.next_multiple_of(32) as f64 / bytes_a_second)).await;
+        self.task
+            .sleep(Span::from_secs_f64(bytes.next_multiple_of(32) as f64 / bytes_a_second))
+            .await;
         self.advance(engine, bytes);
     }
 

@@ -78,7 +78,8 @@ impl Channel {
     fn watch(&self, in_vram: bool, on: bool) -> bool {
         self.task.with(|board| {
             let channels = &mut board.channels;
-            let set = if in_vram { &mut channels.watching_vram } else { &mut channels.watching_host };
+            let set =
+                if in_vram { &mut channels.watching_vram } else { &mut channels.watching_host };
             if on { set.insert(self.token) } else { set.remove(&self.token) }
         })
     }

@@ -117,8 +117,9 @@ impl Channel {
         let mut invalidations = self.task.with(|board| board.mmu.invalidations);
         loop {
             self.take_turn(Engine::Compute).await;
-            let slice =
-                self.task.with(|board| board.run_slice(self.setup.space, grid, &mut invalidations))?;
+            let slice = self
+                .task
+                .with(|board| board.run_slice(self.setup.space, grid, &mut invalidations))?;
             self.set_activity(slice.activity);
             self.task.sleep(Span::picos(slice.duration_ps).max(SHORTEST_SLICE)).await;
             self.advance(Engine::Compute, slice.instructions.max(1));
@@ -160,7 +161,12 @@ impl Channel {
 }
 
 impl Board {
-    fn run_slice(&mut self, space: u32, grid: &mut Grid, invalidations: &mut u64) -> Result<Slice, Fault> {
+    fn run_slice(
+        &mut self,
+        space: u32,
+        grid: &mut Grid,
+        invalidations: &mut u64,
+    ) -> Result<Slice, Fault> {
         self.check_ecc()?;
         if std::mem::replace(invalidations, self.mmu.invalidations) != self.mmu.invalidations {
             grid.flush_tlb();

@@ -87,7 +87,9 @@ impl Channel {
     /// Reads a physical range that has been checked.
     pub(super) async fn read_at(&self, location: Location, len: usize) -> Result<Vec<u8>, Fault> {
         Ok(match location {
-            Location::Vram(at) => self.task.with(|board| board.vram.bytes()[at as usize..][..len].to_vec()),
+            Location::Vram(at) => {
+                self.task.with(|board| board.vram.bytes()[at as usize..][..len].to_vec())
+            }
             Location::Host(address) => self.task.read_host(address, len).await?,
         })
     }
@@ -104,7 +106,12 @@ impl Channel {
     }
 
     /// Writes the first `len` bytes of a semaphore: its payload, then the time in nanoseconds.
-    pub(super) async fn release(&self, address: u64, payload: u64, len: usize) -> Result<(), Fault> {
+    pub(super) async fn release(
+        &self,
+        address: u64,
+        payload: u64,
+        len: usize,
+    ) -> Result<(), Fault> {
         let words = [payload, self.task.now().elapsed().as_nanos()].map(u64::to_le_bytes);
         self.write(address, &words.as_flattened()[..len]).await?;
         self.advance(Engine::Front, 1);

@@ -64,7 +64,9 @@ impl Channel {
         loop {
             if !self.task.with(|board| board.channels.take_doorbell(self.token)) {
                 self.use_engine(None);
-                self.task.wait_for(|board| board.channels.take_doorbell(self.token).then_some(())).await;
+                self.task
+                    .wait_for(|board| board.channels.take_doorbell(self.token).then_some(()))
+                    .await;
                 self.use_engine(Some(Engine::Front));
             }
             self.task.sleep(DOORBELL_LATENCY).await;
@@ -115,7 +117,8 @@ impl Channel {
     async fn execute(&mut self, header: MethodHeader, value: u32) -> Result<(), Fault> {
         let MethodHeader { subchannel, method, .. } = header;
         let is_host = method < method::host::FIRST_ENGINE_METHOD;
-        self.state.insert((if is_host { method::host::SUBCHANNEL } else { subchannel }, method), value);
+        self.state
+            .insert((if is_host { method::host::SUBCHANNEL } else { subchannel }, method), value);
         match subchannel {
             _ if is_host => self.host_method(method, value).await,
             method::compute::SUBCHANNEL => self.compute_method(method, value).await,

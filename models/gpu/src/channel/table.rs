@@ -77,13 +77,16 @@ impl Board {
             }
             // A driver that has not noticed a reset yet is not at fault.
             None if !self.registers.wpr2_is_up => {}
-            None => self.unsupported(&format!("a doorbell for channel {token:#x}, which is not open")),
+            None => {
+                self.unsupported(&format!("a doorbell for channel {token:#x}, which is not open"))
+            }
         }
     }
 
     /// Stops and forgets the channels that `doomed` picks.
     pub fn close_channels(&mut self, doomed: impl Fn(u32, &Setup) -> bool) {
-        let closed = self.channels.by_token.extract_if(.., |&token, slot| doomed(token, &slot.setup));
+        let closed =
+            self.channels.by_token.extract_if(.., |&token, slot| doomed(token, &slot.setup));
         let tokens: Vec<_> = closed.map(|(token, _)| token).collect();
         tokens.into_iter().for_each(|token| self.stop_channel(token));
     }

@@ -131,7 +131,8 @@ fn sm_errors(mut states: SmErrorStates, fault: Option<&Fault>) -> SmErrorStates 
         _ => 0,
     });
     // The global error's bit for a breakpoint.
-    let trapped = fault.is_some_and(|fault| matches!(fault.kind, FaultKind::Trap | FaultKind::Assert));
+    let trapped =
+        fault.is_some_and(|fault| matches!(fault.kind, FaultKind::Trap | FaultKind::Assert));
     states.states[0].global_error.set(u32::from(trapped) << 4);
     states
 }

@@ -102,11 +102,14 @@ impl Board {
                 objects.spaces_made += 1;
                 object.space = Some(objects.spaces_made);
             }
-            Class::ContextShare => object.space = Some(objects.space(client, parse(parameters)?.0)?),
+            Class::ContextShare => {
+                object.space = Some(objects.space(client, parse(parameters)?.0)?)
+            }
             Class::Channel => {
                 let setup = self.channel_setup(client, &parse(parameters)?.0)?;
                 object.space = Some(setup.space);
-                object.token = Some(self.channels.open(setup).ok_or(Status::InsufficientResources)?);
+                object.token =
+                    Some(self.channels.open(setup).ok_or(Status::InsufficientResources)?);
             }
             _ => {}
         }

@@ -127,8 +127,14 @@ impl<'a> Rings<'a> {
         Message::decode(&bytes).map(Some).map_err(Fault::bad_command)
     }
 
-    pub async fn send(&mut self, function: u32, status: Status, body: Vec<u8>) -> Result<(), Fault> {
-        let mut bytes = Message { sequence: self.sent, function, result: status as u32, body }.encode();
+    pub async fn send(
+        &mut self,
+        function: u32,
+        status: Status,
+        body: Vec<u8>,
+    ) -> Result<(), Fault> {
+        let mut bytes =
+            Message { sequence: self.sent, function, result: status as u32, body }.encode();
         self.sent = self.sent.wrapping_add(1);
         let elements = Message::elements(bytes.len());
         bytes.resize((bytes.len() + TRAILING_ZEROS).min((elements * ELEMENT_BYTES) as usize), 0);

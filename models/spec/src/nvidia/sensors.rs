@@ -10,7 +10,15 @@ use super::wire;
 
 /// The parts that work side by side.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::FromRepr, strum::IntoStaticStr, strum::VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::FromRepr,
+    strum::IntoStaticStr,
+    strum::VariantArray,
 )]
 #[strum(serialize_all = "kebab-case")]
 #[repr(u32)]
