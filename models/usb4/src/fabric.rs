@@ -127,15 +127,15 @@ impl Fabric {
         self.config.latency
     }
 
-    /// Whether bursts may stand in for frames: the tunnel is up and no bit errors are being drawn.
-    #[inline]
-    pub fn is_quiet(&self) -> bool {
-        self.tunnel_is_up() && self.pipes[0].noise.is_silent()
+    /// How many frames of `len` bytes can still leave `from` before the next bit error.
+    pub fn clear_frames(&self, from: Side, len: usize) -> u64 {
+        if self.tunnel_is_up() { self.pipes[from as usize].clear_frames(len) } else { 0 }
     }
 
-    /// Books the wire for a burst of `frames` frames of `len` bytes, and says when the last arrives.
-    pub fn occupy(&mut self, now: Time, from: Side, frames: u64, len: usize) -> Time {
-        self.pipes[from as usize].occupy(now, frames, len, &mut self.counters)
+    /// Counts frames that a burst has stood in for, at most [`Self::clear_frames`] of them, and
+    /// brings the next bit error that much nearer. The burst keeps its own time.
+    pub fn skip(&mut self, from: Side, frames: u64, len: usize) {
+        self.pipes[from as usize].skip(frames, len, &mut self.counters);
     }
 
     /// When [`Self::advance`] next has work, or [`Time::NEVER`]. Frames are not counted.

@@ -48,7 +48,7 @@ impl Noise {
     }
 
     #[inline]
-    pub fn is_silent(&self) -> bool {
+    fn is_silent(&self) -> bool {
         self.log_intact == 0.0
     }
 
@@ -57,6 +57,17 @@ impl Noise {
         self.position = 0;
         self.surviving.clear();
         self.next_error = if self.is_silent() { u64::MAX } else { self.gap() };
+    }
+
+    /// The bits before the next error, corrected or not. `None` on a silent wire.
+    pub fn clear_bits(&self) -> Option<u64> {
+        let next = self.surviving.front().copied().unwrap_or(self.next_error);
+        (!self.is_silent()).then(|| next - self.position)
+    }
+
+    /// Passes `bits` over the wire, but never the next error.
+    pub fn skip(&mut self, bits: u64) {
+        self.position += bits.min(self.clear_bits().unwrap_or(0));
     }
 
     /// Passes `bytes` over the wire.

@@ -220,22 +220,19 @@ impl Pipe {
 
     /// The time that each of a long run of frames takes: the wire's, or the credits' if longer.
     pub fn frame_time(&self, len: usize) -> Span {
-        let packets = Self::packets_for(len);
-        let bytes = (len + PreHeader::BYTES).next_multiple_of(4) + packets as usize * Header::BYTES;
-        let wire = self.wire_time(bytes);
-        wire.max((wire + self.latency * packets) / self.lane.free_at.len() as u64)
+        let wire = self.wire_time(wire_bytes(len));
+        wire.max((wire + self.latency * packets(len) as u64) / self.lane.free_at.len() as u64)
     }
 
-    fn packets_for(len: usize) -> u64 {
-        (len + PreHeader::BYTES).div_ceil(Header::MAX_PAYLOAD) as u64
+    pub fn clear_frames(&self, len: usize) -> u64 {
+        self.noise.clear_bits().map_or(u64::MAX, |bits| bits / (8 * wire_bytes(len) as u64))
     }
 
-    pub fn occupy(&mut self, now: Time, frames: u64, len: usize, counters: &mut Counters) -> Time {
-        let packets = frames * Self::packets_for(len);
+    pub fn skip(&mut self, frames: u64, len: usize, counters: &mut Counters) {
+        let packets = frames * packets(len) as u64;
         counters.transport_packets += packets;
         self.tally.received = self.tally.received.wrapping_add(packets as u32);
-        self.wire_free_at = now.max(self.wire_free_at) + self.frame_time(len) * frames;
-        self.wire_free_at + self.latency
+        self.noise.skip(frames * 8 * wire_bytes(len) as u64);
     }
 
     #[inline]
@@ -316,4 +313,14 @@ impl Pipe {
         self.partial = (self.reassembled.len() < partial.len).then_some(partial);
         (self.reassembled.len() == partial.len).then_some((partial.kind, Whole::Reassembled))
     }
+}
+
+/// The transport packets that a frame of `len` bytes is cut into.
+fn packets(len: usize) -> usize {
+    (len + PreHeader::BYTES).div_ceil(Header::MAX_PAYLOAD)
+}
+
+/// Their length, with headers and padding.
+fn wire_bytes(len: usize) -> usize {
+    (len + PreHeader::BYTES).next_multiple_of(4) + packets(len) * Header::BYTES
 }

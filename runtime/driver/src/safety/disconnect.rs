@@ -43,7 +43,7 @@ impl Supervisor {
         if self.function.take().is_some() && !self.alerts.unplugged.get() {
             self.link.stop_dma().await;
         }
-        self.link.close().await; // LINGERS
+        self.tunnel_lingers.set(!self.link.close().await);
         self.release_card();
     }
 
@@ -65,7 +65,7 @@ impl Supervisor {
         let finish_closing = async {
             while self.tunnel_lingers.get() {
                 self.port.platform.sleep(self.policy.get().heartbeat_interval()).await;
-                self.link.close().await; // LINGERS
+                self.tunnel_lingers.set(!self.link.close().await);
             }
             std::future::pending().await
         };
