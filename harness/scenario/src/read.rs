@@ -16,22 +16,33 @@ const LARGEST_FILE: u64 = 4 << 20;
 const MOST_FAULTS: usize = 10_000;
 const TABLES: [&str; 5] = ["machine", "policy", "workload", "fault", "expect"];
 
+/// A caller's own reason to refuse a workload, which is reported at the `[workload]` line.
+type Check = fn(&Workload) -> Result<(), String>;
+
 impl Scenario {
     /// Reads the file at `path`, and the files that it names.
     pub fn load(path: &Path) -> Result<Self, Error> {
+        Self::load_checked(path, |_| Ok(()))
+    }
+
+    pub fn load_checked(path: &Path, check: Check) -> Result<Self, Error> {
         let bytes =
             files::read_limited(path, LARGEST_FILE).map_err(|cause| Error::in_file(path, cause))?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-        Self::parse(&text, path, Folder::on_disk(path.parent().unwrap_or(path)))
+        Self::parse_checked(&text, path, Folder::on_disk(path.parent().unwrap_or(path)), check)
     }
 
     /// Reads a scenario's text. Errors name `path`.
     pub fn parse(text: &str, path: &Path, folder: Folder<'_>) -> Result<Self, Error> {
-        read(text, folder).map_err(|mistake| mistake.locate(path, text))
+        Self::parse_checked(text, path, folder, |_| Ok(()))
+    }
+
+    pub fn parse_checked(text: &str, path: &Path, folder: Folder<'_>, check: Check) -> Result<Self, Error> {
+        read(text, folder, check).map_err(|mistake| mistake.locate(path, text))
     }
 }
 
-fn read(text: &str, folder: Folder<'_>) -> Result<Scenario, Mistake> {
+fn read(text: &str, folder: Folder<'_>, check: Check) -> Result<Scenario, Mistake> {
     let mut root = Table::parse(text)?;
     let (mut scenario, mut version) = (Scenario::default(), keys::VERSION);
     {
@@ -46,6 +57,7 @@ fn read(text: &str, folder: Folder<'_>) -> Result<Scenario, Mistake> {
     if let Some(table) = root.take_table("policy")? {
         exactly(&table, keys::policy_keys(&mut scenario.policy))?;
     }
+    let at_workload = root.mistake("workload", "");
     if let Some(table) = root.take_table("workload")? {
         scenario.workload = workload(table, folder)?;
     }
@@ -59,6 +71,7 @@ fn read(text: &str, folder: Folder<'_>) -> Result<Scenario, Mistake> {
     if let Some(table) = root.take_table("expect")? {
         scenario.expect = expect(&table, &scenario.workload)?;
     }
+    check(&scenario.workload).map_err(|message| Mistake { message, ..at_workload })?;
     Ok(scenario)
 }
 

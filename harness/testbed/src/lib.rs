@@ -14,6 +14,7 @@ mod platform;
 mod report;
 mod story;
 mod subject;
+mod summary;
 mod testbed;
 mod waits;
 
@@ -28,3 +29,8 @@ pub use report::Report;
 pub use subject::{Setback, Shipped, Subject};
 pub use testbed::{CONCLUDED, INJECTED, Stalled, Testbed, run};
 pub use waits::Waits;
+
+/// Reads a scenario that is to be run, and refuses one whose workload could not be.
+pub fn load(path: &std::path::Path) -> Result<egpusim_scenario::Scenario, egpusim_scenario::Error> {
+    egpusim_scenario::Scenario::load_checked(path, workload::check)
+}

@@ -1,0 +1,73 @@
+//! The command line. Each subcommand has a file, with its `Args` and its `run`.
+
+mod junit;
+mod list;
+mod output;
+
+mod run;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use list::Topic;
+use output::print;
+
+/// A subcommand's exit status, or the bad input that makes it 2.
+type Result<T = ExitCode> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// An expectation or an invariant failed.
+const FAILED: u8 = 1;
+const BAD_INPUT: u8 = 2;
+
+/// An NVIDIA GPU on a Thunderbolt cable, in software: pull the cable, corrupt packets or stop the
+/// fan at an exact instant, the same way every time.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 passed, 1 a check failed, 2 bad input.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run scenario files, or folders of them
+    Run(run::Args),
+
+    /// List the faults, moments, presets, workloads or counters that a scenario can name
+    List(list::Args),
+    /// The same as `list faults`
+    Faults,
+    /// The same as `list moments`
+    Moments,
+    /// The same as `list presets`
+    Presets,
+
+    /// Print the JSON Schema of a scenario file, for editors
+    Schema,
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Run(args) => run::run(&args),
+
+        Command::List(args) => list::run(&args),
+        Command::Faults => list::run(&Topic::Faults.into()),
+        Command::Moments => list::run(&Topic::Moments.into()),
+        Command::Presets => list::run(&Topic::Presets.into()),
+
+        Command::Schema => {
+            print(format_args!("{:#}", egpusim_scenario::schema())).map(|()| ExitCode::SUCCESS)
+        }
+    };
+    result.unwrap_or_else(|error| {
+        complain(&error);
+        ExitCode::from(BAD_INPUT)
+    })
+}
+
+/// Writes an error to standard error. If that is closed, there is nobody left to tell.
+fn complain(error: &dyn std::fmt::Display) {
+    _ = writeln!(std::io::stderr(), "error: {error}");
+}

@@ -1,0 +1,65 @@
+//! A report as a person reads it.
+
+use std::fmt;
+
+use egpusim_scenario::Outcome;
+
+use crate::{Entry, Report};
+
+/// How many lines of a long timeline are kept from each end.
+const END_LINES: usize = 30;
+
+impl Report {
+    /// The outcome in a few words: `recovered from timeout by soft-reset`.
+    pub fn verdict(&self) -> String {
+        match (self.outcome, self.error, self.rung) {
+            (Outcome::Recovered, Some(error), Some(rung)) => {
+                format!("recovered from {error} by {rung}")
+            }
+            (Outcome::Recovered, Some(error), None) => format!("recovered from {error}"),
+            (Outcome::Disconnected | Outcome::Refused, Some(error), _) => {
+                format!("{}: {error}", self.outcome)
+            }
+            _ => self.outcome.to_string(),
+        }
+    }
+
+    fn timeline_lines(&self) -> Vec<String> {
+        let several_gpus = self.timeline.iter().any(|entry| entry.gpu > 0);
+        let same = |a: &Entry, b: &Entry| (a.gpu, &a.text) == (b.gpu, &b.text);
+        let line = |repeats: &[Entry]| {
+            let Entry { time, gpu, source, name, text, .. } = &repeats[0];
+            let gpu = if several_gpus { format!("gpu {gpu}  ") } else { String::new() };
+            let verb = match (*source, *name) {
+                ("driver", "state") => "is now ",
+                _ => "",
+            };
+            let times = match repeats.len() {
+                1 => String::new(),
+                count => format!(" ({count} times)"),
+            };
+            let seconds = time.elapsed().as_secs_f64();
+            format!("{seconds:12.6} s  {gpu}{source:<9} {verb}{text}{times}")
+        };
+        self.timeline.chunk_by(same).map(line).collect()
+    }
+}
+
+/// The timeline, the outcome and any problems. `{:#}` leaves no line of a long timeline out.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines = self.timeline_lines();
+        if lines.len() > 3 * END_LINES && !f.alternate() {
+            let middle = END_LINES..lines.len() - END_LINES;
+            let gap = format!("{:14}  ({} lines left out)", "", middle.len());
+            lines.splice(middle, [gap]);
+        }
+        lines.iter().try_for_each(|line| writeln!(f, "{line}"))?;
+        write!(f, "\nOutcome: {}", self.verdict())?;
+        if let Some(span) = self.time_to_outcome {
+            write!(f, ", {span} after the first fault")?;
+        }
+        write!(f, "\nSimulated {} with seed {}; digest {}", self.simulated, self.seed, self.digest)?;
+        self.problems.iter().try_for_each(|problem| write!(f, "\nProblem: {problem}"))
+    }
+}
