@@ -39,7 +39,9 @@ impl FromStr for Scenario {
     fn from_str(text: &str) -> Result<Self, Error> {
         let (name, folder) = (Path::new("scenario"), Folder::on_disk(Path::new("")));
         let check = egpusim_testbed::workload::check;
-        egpusim_scenario::Scenario::parse_checked(text, name, folder, check).map(Self).map_err(Error)
+        egpusim_scenario::Scenario::parse_checked(text, name, folder, check)
+            .map(Self)
+            .map_err(Error)
     }
 }
 

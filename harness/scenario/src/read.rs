@@ -37,7 +37,12 @@ impl Scenario {
         Self::parse_checked(text, path, folder, |_| Ok(()))
     }
 
-    pub fn parse_checked(text: &str, path: &Path, folder: Folder<'_>, check: Check) -> Result<Self, Error> {
+    pub fn parse_checked(
+        text: &str,
+        path: &Path,
+        folder: Folder<'_>,
+        check: Check,
+    ) -> Result<Self, Error> {
         read(text, folder, check).map_err(|mistake| mistake.locate(path, text))
     }
 }

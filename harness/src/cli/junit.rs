@@ -38,7 +38,9 @@ pub fn write(file: File, cases: &[Case<'_>]) -> io::Result<()> {
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     xml.create_element("testsuites").with_attributes(totals()).write_inner_content(|xml| {
         let suite = xml.create_element("testsuite").with_attributes(totals());
-        suite.write_inner_content(|xml| cases.iter().try_for_each(|it| write_case(xml, it))).map(drop)
+        suite
+            .write_inner_content(|xml| cases.iter().try_for_each(|it| write_case(xml, it)))
+            .map(drop)
     })?;
     writeln!(xml.get_mut())?;
     xml.get_mut().flush()
@@ -57,14 +59,16 @@ fn write_case<W: Write>(xml: &mut Writer<W>, case: &Case<'_>) -> io::Result<()> 
             ("system-out", None, format!("{}\n{report}", case.description))
         }
         Ok(report) => {
-            let text = format!("{}\n{report}\n{}", case.description, rerun_command(case.path, report));
+            let text =
+                format!("{}\n{report}\n{}", case.description, rerun_command(case.path, report));
             ("failure", Some(report.problems.join("; ")), text)
         }
         Err(error) => ("error", Some(error.to_string()), error.to_string()),
     };
     let message = message.as_deref().map(printable);
     let detail = |xml: &mut Writer<W>| {
-        let element = xml.create_element(tag).with_attributes(message.as_deref().map(|it| ("message", it)));
+        let element =
+            xml.create_element(tag).with_attributes(message.as_deref().map(|it| ("message", it)));
         element.write_text_content(BytesText::new(&printable(&text))).map(drop)
     };
     element.write_inner_content(detail).map(drop)

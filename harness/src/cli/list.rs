@@ -112,7 +112,8 @@ fn figures(machine: &MachineConfig) -> String {
     let mut figures = machine.parameters();
     let bases = Vec::from_iter(figures.iter().map(|figure| figure.basis.to_string()));
     let rows = figure_keys(&mut figures).into_iter().zip(bases);
-    let rows = rows.map(|(key, basis)| [key.name.into(), plain(key.get()), basis, key.about.into()]);
+    let rows =
+        rows.map(|(key, basis)| [key.name.into(), plain(key.get()), basis, key.about.into()]);
     columns(&format!("Figures of {} with {}.", machine.link, machine.gpu), rows)
 }
 

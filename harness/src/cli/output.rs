@@ -55,7 +55,11 @@ impl<'a> RunJson<'a> {
             states: report.states.iter().map(ToString::to_string).collect(),
             violations: report.violations.iter().map(|it| it.invariant.to_string()).collect(),
             problems: &report.problems,
-            counters: report.counters.iter().map(|(name, count)| (name.to_string(), *count)).collect(),
+            counters: report
+                .counters
+                .iter()
+                .map(|(name, count)| (name.to_string(), *count))
+                .collect(),
         }
     }
 }

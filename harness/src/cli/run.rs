@@ -52,20 +52,27 @@ pub fn run(args: &Args) -> Result {
     let junit = args.junit.as_deref().map(|path| junit::create(path, &paths)).transpose()?;
     let is_alone = paths.len() == 1;
     let mut cases = Vec::new();
-    in_order(&paths, args.jobs, |path| run_case(path, args), |case| {
-        show(&case, args, is_alone)?;
-        cases.push(case);
-        Ok(())
-    })?;
+    in_order(
+        &paths,
+        args.jobs,
+        |path| run_case(path, args),
+        |case| {
+            show(&case, args, is_alone)?;
+            cases.push(case);
+            Ok(())
+        },
+    )?;
     if let Some(file) = junit {
-        junit::write(file, &cases).map_err(|error| format!("cannot write the JUnit file: {error}"))?;
+        junit::write(file, &cases)
+            .map_err(|error| format!("cannot write the JUnit file: {error}"))?;
     }
 
     let reports = || cases.iter().flat_map(|case| &case.result);
     let failed = reports().filter(|report| !report.passed()).count();
     let unread = cases.len() - reports().count();
     if !args.json && !is_alone {
-        let unread = if unread > 0 { format!(", {unread} could not be run") } else { String::new() };
+        let unread =
+            if unread > 0 { format!(", {unread} could not be run") } else { String::new() };
         print(format_args!("\n{} passed, {failed} failed{unread}", reports().count() - failed))?;
     }
     Ok(match (unread, failed) {
@@ -133,8 +140,9 @@ pub fn rerun_command(path: &Path, report: &Report) -> String {
 
 /// Files as they are named, and the `*.toml` of each folder by name, hidden ones left out.
 fn find_scenarios(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let is_visible =
-        |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
+    let is_visible = |entry: &DirEntry| {
+        entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
+    };
     let mut paths = Vec::new();
     for root in roots {
         if !root.is_dir() {
@@ -145,7 +153,8 @@ fn find_scenarios(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let walk = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
         for entry in walk.filter_entry(is_visible) {
             let path = entry?.into_path();
-            if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml")) && path.is_file() {
+            if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml")) && path.is_file()
+            {
                 paths.push(path);
             }
         }
@@ -172,7 +181,8 @@ fn in_order<'a, T: Sync, R: Send>(
                 let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
                 let mut claims = claims.map_while(|index| Some((index, items.get(index)?)));
                 // Sending fails only once the caller has given up.
-                _ = claims.try_for_each(|(index, item)| sender.send((index, work(item))).map_err(drop));
+                _ = claims
+                    .try_for_each(|(index, item)| sender.send((index, work(item))).map_err(drop));
             });
         }
         let (mut early, mut due) = (BTreeMap::new(), 0);

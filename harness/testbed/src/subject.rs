@@ -37,6 +37,7 @@ impl From<Failure> for Setback {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Cuda(error) if error.cause.is_some() => Self::Lost(error.to_string()),
+            Failure::Host(cause) => Self::Refused(cause),
             Failure::Cuda(error) => Self::Refused(error.to_string()),
             Failure::WrongData(detail) => Self::WrongData(detail),
         }

@@ -59,7 +59,11 @@ impl fmt::Display for Report {
         if let Some(span) = self.time_to_outcome {
             write!(f, ", {span} after the first fault")?;
         }
-        write!(f, "\nSimulated {} with seed {}; digest {}", self.simulated, self.seed, self.digest)?;
+        write!(
+            f,
+            "\nSimulated {} with seed {}; digest {}",
+            self.simulated, self.seed, self.digest
+        )?;
         self.problems.iter().try_for_each(|problem| write!(f, "\nProblem: {problem}"))
     }
 }

@@ -127,7 +127,8 @@ impl Testbed {
     pub fn run(self, subject: Rc<dyn Subject>) -> Report {
         let seed = Seed(self.scenario.seed).child("workload");
         for caller in self.callers(&subject) {
-            let (workload, seed) = (self.scenario.workload.clone(), seed.nth(caller.gpu.into()));
+            let seed = seed.nth(caller.gpu.into());
+            let workload = crate::workload::with_reference(&self.scenario, seed);
             self.host.executor.spawn(Box::pin(caller.connect_and_work(workload, seed)));
         }
         self.settle();
