@@ -16,8 +16,11 @@
 //! ```
 #![warn(missing_docs)]
 
+pub mod driver;
+mod exploration;
 mod report;
 mod scenario;
 
+pub use exploration::{Exploration, Finding};
 pub use report::{Outcome, Report};
 pub use scenario::{Error, Scenario};

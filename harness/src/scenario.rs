@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::path::Path;
+use std::rc::Rc;
 use std::str::FromStr;
 
 use egpusim_scenario::Folder;
 
 use crate::Report;
+use crate::driver::{self, Driver, Platform, Policy, PortId};
 
 /// A machine, a workload, faults and what is expected of them.
 ///
@@ -30,6 +32,14 @@ impl Scenario {
     /// Runs it on a machine of its own. The same scenario and seed always give the same report.
     pub fn run(&self) -> Report {
         Report(egpusim_testbed::run(&self.0))
+    }
+
+    /// Runs it on a [driver of your own](crate::driver). `make` is called for each port.
+    pub fn run_with<D: Driver>(
+        &self,
+        make: impl Fn(Rc<dyn Platform>, PortId, Policy) -> D,
+    ) -> Report {
+        Report(driver::run(&self.0, make))
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Campaign<'a> {
     pub runner: Runner<'a>,
     /// Asked before each run. Once it says yes, the campaign ends with what it has.
     pub should_stop: &'a (dyn Fn() -> bool + Sync),
+    /// Once this says yes, failures are kept as far as they have been shrunk.
+    pub should_stop_shrinking: &'a (dyn Fn() -> bool + Sync),
 }
 
 /// How a campaign stands after a generation.
@@ -140,8 +142,9 @@ impl Campaign<'_> {
     fn shrunk(&self, failure: &Failure, trial: &Trial) -> Finding {
         let (signature, mut last) = (failure.signature(), failure.clone());
         let scenario = shrink(trial.scenario.clone(), self.mix.base.is_some(), |candidate| {
-            let failure =
-                (!(self.should_stop)()).then(|| try_run(self.runner, candidate).1).flatten();
+            let failure = (!(self.should_stop_shrinking)())
+                .then(|| try_run(self.runner, candidate).1)
+                .flatten();
             failure
                 .filter(|failure| failure.signature() == signature)
                 .map(|failure| last = failure)

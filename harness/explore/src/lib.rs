@@ -6,6 +6,7 @@
 
 mod campaign;
 mod coverage;
+mod describe;
 mod draw;
 mod faults;
 mod findings;

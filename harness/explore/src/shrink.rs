@@ -42,7 +42,7 @@ fn with(scenario: &Scenario, change: impl FnOnce(&mut Scenario)) -> Scenario {
     changed
 }
 
-/// One fault alone first, since that is the biggest step; then all but one; then all but two.
+/// The biggest steps first: no fault, one alone, and then all but one or two.
 fn fewer_faults(scenario: &Scenario) -> Vec<Scenario> {
     let count = scenario.faults.len();
     let keeping = |keep: &dyn Fn(usize) -> bool| {
@@ -52,7 +52,12 @@ fn fewer_faults(scenario: &Scenario) -> Vec<Scenario> {
     };
     let alone = (0..count).map(|only| keeping(&|index| index == only));
     let pairs = (0..count).flat_map(|a| (0..=a).rev().map(move |b| (a, b)));
-    alone.chain(pairs.map(|(a, b)| keeping(&|index| index != a && index != b))).collect()
+    let none = keeping(&|_| false);
+    [none]
+        .into_iter()
+        .chain(alone)
+        .chain(pairs.map(|(a, b)| keeping(&|index| index != a && index != b)))
+        .collect()
 }
 
 fn simpler_faults(scenario: &Scenario) -> Vec<Scenario> {

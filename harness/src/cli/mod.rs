@@ -1,5 +1,6 @@
 //! The command line. Each subcommand has a file, with its `Args` and its `run`.
 
+mod explore;
 mod junit;
 mod list;
 mod output;
@@ -34,6 +35,10 @@ struct Cli {
 enum Command {
     /// Run scenario files, or folders of them
     Run(run::Args),
+    /// Try random fault schedules, and shrink any failure to a scenario file
+    Explore(explore::Args),
+    /// Join the results of the shards of an exploration
+    Merge(explore::MergeArgs),
 
     /// List the faults, moments, presets, workloads or counters that a scenario can name
     List(list::Args),
@@ -51,6 +56,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
+        Command::Explore(args) => explore::run(&args),
+        Command::Merge(args) => explore::merge(&args),
 
         Command::List(args) => list::run(&args),
         Command::Faults => list::run(&Topic::Faults.into()),

@@ -193,3 +193,6 @@ impl Vitals {
         overdue(self.progressed_at, "has been busy with no progress")
     }
 }
+
+#[cfg(test)]
+mod tests;

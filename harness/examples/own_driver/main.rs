@@ -1,0 +1,82 @@
+//! A small driver of one's own under the explorer: first as written, then with each classic bug.
+//!
+//! `cargo run --release --example own_driver`
+//!
+//! It takes NVIDIA's register names from egpusim's internal `spec` crate to stay short. A driver
+//! outside this repository brings its own.
+
+mod boot;
+mod bugs;
+mod bus;
+mod channel;
+mod driver;
+mod layout;
+
+use std::process::ExitCode;
+
+use bugs::Bug;
+use driver::TinyDriver;
+use egpusim::{Exploration, Finding, Scenario};
+use strum::VariantArray;
+
+const RUNS: u64 = 10_000;
+/// The driver builds no tunnel, so it gets a plain PCIe cable.
+const MACHINE: &str = r#"
+    machine = { link = "oculink", bar1_write_delay = "2 us" }
+    workload = { kind = "copy", size = "8 KiB" }
+"#;
+
+fn explore(bug: Option<Bug>, runs: u64) -> Option<Finding> {
+    let scenario: Scenario = MACHINE.parse().expect("the scenario is well formed");
+    let exploration = Exploration::new(runs).around(&scenario).until_first_failure();
+    let findings =
+        exploration.run_with(|platform, port, policy| TinyDriver::new(platform, port, policy, bug));
+    findings.into_iter().next()
+}
+
+fn main() -> ExitCode {
+    if let Some(finding) = explore(None, RUNS) {
+        println!("The driver has a bug that nobody planted:\n\n{finding}");
+        return ExitCode::FAILURE;
+    }
+    println!("As written, the driver survives {RUNS} runs.\n");
+    println!("| Planted bug | Runs to find | Faults after shrinking | Trips |\n|---|---|---|---|");
+    let mut status = ExitCode::SUCCESS;
+    for &bug in Bug::VARIANTS {
+        match explore(Some(bug), RUNS) {
+            Some(found) => {
+                println!("| `{bug}` | {} | {} | `{}` |", found.run(), found.faults(), found.kind())
+            }
+            None => {
+                println!("| `{bug}` | not found | | |");
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    status
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_driver_as_written_survives() {
+        assert_eq!(explore(None, 500), None);
+    }
+
+    #[test]
+    fn each_planted_bug_is_found_and_shrunk_to_a_scenario_that_shows_it() {
+        for &bug in Bug::VARIANTS {
+            let finding = explore(Some(bug), RUNS).unwrap_or_else(|| panic!("{bug} was not found"));
+            assert!(finding.faults() <= 3, "{bug}:\n{finding}");
+            let scenario: Scenario = finding.to_string().parse().unwrap();
+            let run = |bug| {
+                scenario
+                    .run_with(|platform, port, policy| TinyDriver::new(platform, port, policy, bug))
+            };
+            assert!(!run(Some(bug)).passed(), "{bug}:\n{finding}");
+            assert_eq!(run(None).violations(), [""; 0], "{bug}:\n{finding}");
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! A campaign's summary for a person to read.
+
+use std::path::Path;
+
+use egpusim_scenario::FAULTS;
+
+use crate::Summary;
+
+/// Longer lists of faults are only counted, unless all are asked for.
+const MOST_NAMES: usize = 4;
+
+impl Summary {
+    /// `folder` is where the findings are saved.
+    pub fn describe(&self, folder: &Path, names_all: bool) -> String {
+        let outcomes = self.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}"));
+        let percent = 100.0 * self.runs_with_a_fault as f64 / self.runs.max(1) as f64;
+        let mut lines = vec![
+            format!(
+                "{} runs, {:.0} simulated seconds; a fault fired in {percent:.0}%",
+                self.runs, self.simulated_seconds
+            ),
+            format!("Outcomes: {}", Vec::from_iter(outcomes).join(", ")),
+            format!(
+                "Reached {} combinations of driver state, fault and hardware state",
+                self.coverage.len()
+            ),
+            "\nNever reached:".to_owned(),
+        ];
+        for (circumstance, faults) in self.coverage.never_reached() {
+            let faults = match faults.len() {
+                count if count == FAULTS.len() => "any fault".to_owned(),
+                count if count > MOST_NAMES && !names_all => {
+                    format!("{count} of {} faults", FAULTS.len())
+                }
+                _ => faults.join(", "),
+            };
+            lines.push(format!("  {circumstance:<36} {faults}"));
+        }
+        lines.push(String::new());
+        for finding in &self.findings {
+            lines.push(format!("FAIL {}: {}", finding.kind, finding.detail));
+            lines.push(format!(
+                "  runs: {}, first run {}; faults after shrinking: {}",
+                finding.count, finding.run, finding.faults
+            ));
+            lines.push(format!("  egpusim run {}", folder.join(&finding.file).display()));
+        }
+        lines.push(match self.failures {
+            0 => "No run failed".to_owned(),
+            failures => format!("{failures} of {} runs failed", self.runs),
+        });
+        lines.join("\n")
+    }
+}

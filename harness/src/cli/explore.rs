@@ -1,0 +1,210 @@
+//! `egpusim explore` and `egpusim merge`.
+
+use std::io::{self, IsTerminal, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use egpusim_explore::{Campaign, Mix, Progress, Shard, Summary};
+use egpusim_scenario::{Workload, parse_time};
+use egpusim_sim::Span;
+use serde_json::json;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::{FAILED, Result, print};
+
+const DEFAULT_RUNS: u64 = 10_000;
+const DEFAULT_FOLDER: &str = "findings";
+/// How often progress is written where it cannot be redrawn, as in a CI log.
+const LOG_PERIOD: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep this scenario's machine, policy and workload, and draw only the faults
+    scenario: Option<PathBuf>,
+    /// How many runs to make, in all shards together [default: 10000, or no limit with --for]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    runs: Option<u64>,
+    /// Stop after this much wall time, such as 60s
+    #[arg(long = "for", value_name = "TIME", value_parser = parse_time)]
+    wall_time: Option<Span>,
+    /// The same seed gives the same runs
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// How many runs go at once; it changes no finding [default: one for each core]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Make only part K of N of the runs; `egpusim merge` joins the parts
+    #[arg(long, value_name = "K/N", default_value_t)]
+    shard: Shard,
+    /// Also switch the policy's protections off
+    #[arg(long)]
+    unprotected: bool,
+    /// Also corrupt register accesses, commands and semaphores
+    #[arg(long)]
+    corrupt_anything: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+pub struct MergeArgs {
+    /// The folders that `explore --out` wrote
+    #[arg(required = true, value_name = "DIR")]
+    shards: Vec<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Args)]
+struct Output {
+    /// Where to save the totals and each finding's scenario [default: findings, if there are any]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print one JSON object, and nothing else
+    #[arg(long)]
+    json: bool,
+    /// Name every fault that never landed in each state
+    #[arg(long, short, conflicts_with = "json")]
+    verbose: bool,
+}
+
+pub fn run(args: &Args) -> Result {
+    let base = args.scenario.as_deref().map(egpusim_testbed::load).transpose()?;
+    if base.as_ref().is_some_and(|base| matches!(base.workload, Workload::Command(_))) {
+        return Err("a `command` workload cannot be explored; sweep it with `egpusim exec`".into());
+    }
+    args.output.prepare()?;
+    let (start, interrupted) = (Instant::now(), on_interrupt()?);
+    let is_late = || args.wall_time.is_some_and(|limit| start.elapsed() >= limit.into());
+    let campaign = Campaign {
+        mix: Mix { base, unprotected: args.unprotected, corrupt_anything: args.corrupt_anything },
+        seed: args.seed,
+        runs: args.runs.unwrap_or(if args.wall_time.is_some() { u64::MAX } else { DEFAULT_RUNS }),
+        shard: args.shard,
+        jobs: args.jobs.map_or_else(thread::available_parallelism, Ok)?,
+        until_first_failure: false,
+        folder: args.output.folder(),
+        runner: &egpusim_testbed::run,
+        should_stop: &|| is_late() || interrupted.load(Ordering::Relaxed),
+        should_stop_shrinking: &|| interrupted.load(Ordering::Relaxed),
+    };
+    let mut meter = Meter { start, last_line: start, redraws: io::stderr().is_terminal() };
+    let summary = campaign.run(|progress| {
+        meter.show(&progress, args.runs.is_some() || args.wall_time.is_none());
+        if progress.has_new_findings {
+            // Saved early in case of a kill. If this fails, so does the last save, which reports.
+            _ = args.output.save(progress.summary);
+        }
+    });
+    meter.clear();
+    args.output.finish(&summary, Some(start.elapsed()))
+}
+
+pub fn merge(args: &MergeArgs) -> Result {
+    let mut merged = Summary::default();
+    for shard in &args.shards {
+        merged.merge(Summary::load(shard)?)?;
+    }
+    args.output.finish(&merged, None)
+}
+
+/// The first signal ends the campaign in good order, and a second one ends the process.
+fn on_interrupt() -> Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    Ok(interrupted)
+}
+
+impl Output {
+    fn folder(&self) -> &Path {
+        self.out.as_deref().unwrap_or(DEFAULT_FOLDER.as_ref())
+    }
+
+    /// Fails now, rather than after an hour, if the folder cannot be made.
+    fn prepare(&self) -> Result<()> {
+        let Some(folder) = &self.out else { return Ok(()) };
+        Ok(fs::create_dir_all(folder).map_err(|error| format!("{}: {error}", folder.display()))?)
+    }
+
+    fn save(&self, summary: &Summary) -> Result<()> {
+        if self.out.is_some() || !summary.findings.is_empty() {
+            summary.save(self.folder())?;
+        }
+        Ok(())
+    }
+
+    fn finish(&self, summary: &Summary, wall_time: Option<Duration>) -> Result {
+        let saved = self.save(summary);
+        if self.json {
+            print(self.as_json(summary, wall_time))?;
+        } else {
+            print(summary.describe(self.folder(), self.verbose))?;
+        }
+        saved?;
+        Ok(if summary.failures == 0 { ExitCode::SUCCESS } else { ExitCode::from(FAILED) })
+    }
+
+    /// Users' scripts depend on these keys.
+    fn as_json(&self, summary: &Summary, wall_time: Option<Duration>) -> serde_json::Value {
+        let findings = summary.findings.iter().map(|finding| {
+            json!({
+                "kind": finding.kind,
+                "detail": finding.detail,
+                "run": finding.run,
+                "count": finding.count,
+                "faults": finding.faults,
+                "file": self.folder().join(&finding.file).display().to_string(),
+            })
+        });
+        json!({
+            "runs": summary.runs,
+            "failures": summary.failures,
+            "findings": Vec::from_iter(findings),
+            "runs_with_a_fault": summary.runs_with_a_fault,
+            "outcomes": summary.outcomes,
+            "combinations": summary.coverage.len(),
+            "never_reached": summary.coverage.never_reached(),
+            "simulated_seconds": summary.simulated_seconds,
+            "wall_seconds": wall_time.map(|time| time.as_secs_f64()),
+        })
+    }
+}
+
+/// Progress on standard error.
+struct Meter {
+    start: Instant,
+    last_line: Instant,
+    redraws: bool,
+}
+
+impl Meter {
+    fn show(&mut self, progress: &Progress<'_>, has_goal: bool) {
+        let Summary { runs, failures, coverage, .. } = progress.summary;
+        let goal = if has_goal { format!(" of {}", progress.planned_runs) } else { String::new() };
+        let rate = *runs as f64 / self.start.elapsed().as_secs_f64();
+        let line = format!(
+            "{runs}{goal} runs, {rate:.0} a second; {} combinations; {failures} failed",
+            coverage.len()
+        );
+        if self.redraws {
+            _ = write!(io::stderr(), "\r{line}\x1b[K");
+        } else if progress.has_new_findings || self.last_line.elapsed() >= LOG_PERIOD {
+            self.last_line = Instant::now();
+            _ = writeln!(io::stderr(), "{line}");
+        }
+    }
+
+    fn clear(&self) {
+        if self.redraws {
+            _ = write!(io::stderr(), "\r\x1b[K");
+        }
+    }
+}
