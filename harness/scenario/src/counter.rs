@@ -18,7 +18,7 @@ use strum::{Display, EnumMessage, EnumString, VariantArray};
 )]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Counter {
-    /// Scheduled faults that started
+    /// Faults that touched something
     FaultsFired,
     /// Times that the workload was started
     Attempts,

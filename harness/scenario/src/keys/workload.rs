@@ -15,7 +15,7 @@ pub const LARGEST_BUFFER: u64 = 8 << 30;
 pub const WORKLOADS: &[Kind<Workload>] = &[
     Kind {
         name: "idle",
-        about: "Does nothing for a while, then checks that the GPU's memory is as it was left",
+        about: "Does nothing, so that only the heartbeat runs",
         blank: || Workload::Idle { duration: Span::secs(10) },
     },
     Kind {
