@@ -6,13 +6,19 @@ use std::time::Duration;
 
 use egpusim_driver::Gpu;
 use egpusim_driver::gpu::{self, Info, Space};
+use futures_lite::FutureExt;
 
 use crate::heap::Heap;
+use crate::kernel::Services;
+use crate::recovery::Keeper;
 use crate::stream::StreamKind;
-use crate::{Code, Error, Result, Runtime, Stream};
+use crate::{Code, Error, Recovery, Result, Runtime, Stream};
 
 /// The host's time for a call. Guessed, from a small copy that takes 3.3 µs between two events.
 pub(crate) const CALL_TIME: Duration = Duration::from_nanos(1000);
+
+/// Under transparent recovery, how many boots get a chance to take a new context.
+const CREATION_ATTEMPTS: u32 = 8;
 
 /// One address space on one GPU. Clones share it, and all that it holds is freed when the last
 /// is dropped and its queued work is done.
@@ -35,6 +41,11 @@ pub(crate) struct State {
     pub own_stream: Stream,
     /// The streams that have work.
     pub busy_streams: RefCell<Vec<Stream>>,
+    /// The streams that are capturing, and some that were.
+    pub capturing: RefCell<Vec<Stream>>,
+    pub services: Services,
+    /// Present under transparent recovery.
+    pub keeper: Option<Keeper>,
     sticky: RefCell<Option<Error>>,
 }
 
@@ -42,7 +53,21 @@ impl Runtime {
     /// Makes a context. Fails, with a cause, unless the GPU is usable now.
     pub async fn create_context(&self, gpu: usize) -> Result<Context> {
         self.sleep(CALL_TIME).await;
-        let card = self.card(gpu)?;
+        let is_transparent = self.0.options.recovery == Recovery::Transparent;
+        let mut attempts = if is_transparent { CREATION_ATTEMPTS } else { 1 };
+        loop {
+            attempts -= 1;
+            match self.try_to_create_context(gpu, is_transparent).await {
+                Err(error) if error.cause.is_some() && attempts > 0 => {
+                    drop(self.gpu(gpu)?.settled().await)
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn try_to_create_context(&self, gpu: usize, is_transparent: bool) -> Result<Context> {
+        let (card, boot) = (self.card(gpu)?, self.gpu(gpu)?.status().boots);
         let space = card.create_space().await?;
         let id = self.next_id();
         let context = Context(Rc::new(State {
@@ -56,6 +81,9 @@ impl Runtime {
             default_stream: Stream::new(id, StreamKind::Legacy),
             own_stream: Stream::new(id, StreamKind::Own),
             busy_streams: RefCell::default(),
+            capturing: RefCell::default(),
+            services: Services::default(),
+            keeper: is_transparent.then(|| Keeper::new(boot)),
             sticky: RefCell::default(),
         }));
         context.map_pinned_regions(&context.space())?;
@@ -90,7 +118,11 @@ impl Context {
         if let Some(error) = &*self.0.sticky.borrow() {
             return Err(error.clone());
         }
-        self.space().check().map_err(|error| self.fail(error.into()))
+        let health = self.0.space.borrow().check();
+        match health {
+            Err(gpu::Error::Lost(_)) if self.keeps_journal() => Ok(()),
+            health => health.map_err(|error| self.fail(error.into())),
+        }
     }
 
     /// Spends the time of one call, and gives the sticky error if there is one.
@@ -125,14 +157,20 @@ impl Context {
         self.0.space.borrow().clone()
     }
 
-    /// Does `work` on the address space.
+    /// Does `work` on the address space, and again after a transparent recovery.
     pub(crate) async fn with_space<T>(
         &self,
         work: impl AsyncFn(Space) -> std::result::Result<T, gpu::Error>,
     ) -> Result<T> {
-        let result = work(self.space()).await;
-        self.status()?;
-        Ok(result?)
+        loop {
+            let space = self.space();
+            let result = work(space.clone()).await;
+            self.status()?;
+            match result {
+                Ok(value) => return Ok(value),
+                Err(error) => self.recover(&space, error.into()).await?,
+            }
+        }
     }
 
     /// Makes `error` sticky unless another already is, and gives the one that is.
@@ -142,9 +180,12 @@ impl Context {
         sticky
     }
 
-    /// Resolves when an error becomes sticky.
-    pub(crate) async fn failed(&self) -> Error {
-        self.runtime().0.changed.until(|| self.0.sticky.borrow().clone()).await
+    /// Runs `work`, and drops it when an error becomes sticky.
+    pub(crate) async fn unless_failed<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.runtime().0.changed.until(|| self.0.sticky.borrow().clone().map(Err)).or(work).await
     }
 
     pub(crate) fn is_busy(&self) -> bool {
@@ -182,6 +223,8 @@ impl State {
             if region.host.is_some() { others } else { !region.owner.is(self) }
         });
         self.heap.take();
+        // A capture and its streams hold each other.
+        self.capturing.take().iter().for_each(|stream| drop(stream.0.frontier.take()));
     }
 }
 

@@ -70,6 +70,13 @@ impl HostRows {
         start..start + width as usize
     }
 
+    pub fn fill(&self, pattern: [u8; 4], extent: Extent) {
+        for row in 0..extent.rows {
+            let bytes = &mut self.pages.bytes_mut()[self.row(row, extent.width)];
+            bytes.chunks_mut(4).for_each(|word| word.copy_from_slice(&pattern[..word.len()]));
+        }
+    }
+
     pub fn copy_from(&self, from: &Self, extent: Extent) {
         for row in 0..extent.rows {
             // The two may be the same pages, which cannot be borrowed twice.
@@ -147,7 +154,7 @@ impl Context {
             }
             (End::Device(target, to), End::Device(source, from)) => {
                 if target.is(&self.0) && source.is(&self.0) {
-                    return Ok(Op(Action::Command(Command::Copy { to, from, extent })));
+                    return Ok(Command::Copy { to, from, extent }.into());
                 }
                 let pages = HostPages::new(zeroed(extent.bytes() as usize)?);
                 let between = HostRows { pages, offset: 0, pitch: extent.width, address: None };
@@ -170,15 +177,15 @@ impl Context {
         if !matches!(element_bytes, 1 | 2 | 4) || !aligned {
             return Err(Code::InvalidValue.because("a memset must cover whole, aligned elements"));
         }
-        let region = self.runtime().region_holding(to, span(extent, pitch)?)?;
-        if region.host.is_none() && !region.owner.is(&self.0) {
-            return Err(Code::InvalidValue.because("the memory is another context's"));
+        let pattern = std::array::from_fn(|index| pattern[index % pattern.len()]);
+        match self.resolve(Rows { start: Memory::At(to), pitch }, extent)? {
+            End::Host(to) => Ok(Op(Action::HostFill { to, pattern, extent })),
+            End::Device(owner, to) if owner.is(&self.0) => {
+                let (value, element_bytes) = (u32::from_le_bytes(pattern), element_bytes as u8);
+                Ok(Command::Fill { to, extent, value, element_bytes }.into())
+            }
+            End::Device(..) => Err(Code::InvalidValue.because("the memory is another context's")),
         }
-        let mut value = [0; 4];
-        value[..pattern.len()].copy_from_slice(pattern);
-        let (to, value) = (Area { address: to.0, pitch }, u32::from_le_bytes(value));
-        let element_bytes = element_bytes as u8;
-        Ok(Op(Action::Command(Command::Fill { to, extent, value, element_bytes })))
     }
 
     pub(crate) async fn upload_on(

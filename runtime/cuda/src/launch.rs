@@ -7,7 +7,7 @@ use egpusim_driver::gpu::{Command, Info, Launch};
 
 use crate::context::CALL_TIME;
 use crate::op::Action;
-use crate::{Code, Context, Function, Op, Result, Stream};
+use crate::{Code, Context, Function, Kernel, Op, Result, Stream};
 
 /// The host's time for a launch. Measured: back-to-back launches on an H100 are 4.3 µs apart.
 const LAUNCH_TIME: Duration = Duration::from_nanos(4250);
@@ -52,17 +52,10 @@ impl Shape {
     }
 }
 
-impl Function {
-    /// The most threads that one of its blocks may have.
-    pub fn max_threads(&self) -> u32 {
-        self.info().max_threads.unwrap_or(u32::MAX).min(Shape::MAX_THREADS)
-    }
-}
-
 impl Op {
     pub(crate) fn call_time(&self) -> Duration {
         match self.0 {
-            Action::Command(Command::Launch(_) | Command::Burn { .. }) => LAUNCH_TIME,
+            Action::Kernel(_) | Action::Command(Command::Burn { .. }) => LAUNCH_TIME,
             _ => CALL_TIME,
         }
     }
@@ -87,32 +80,42 @@ impl Context {
         }
         let cycles = duration.as_nanos() * u128::from(self.info().boost_mhz) / 1000;
         let cycles = cycles.try_into().map_err(|_| Code::InvalidValue)?;
-        let op = Op(Action::Command(Command::Burn { cycles, intensity }));
-        self.enqueue(stream, op).await.map(drop)
+        self.enqueue(stream, Command::Burn { cycles, intensity }.into()).await.map(drop)
     }
 
-    /// Describes a launch.
+    /// Describes an ordinary launch.
     pub fn launch_op(&self, function: &Function, shape: Shape, arguments: &[u8]) -> Result<Op> {
+        let (function, arguments) = (function.clone(), arguments.to_vec());
+        self.kernel_op(Kernel { function, shape, arguments, cooperative: false })
+    }
+
+    /// Describes any launch.
+    pub fn kernel_op(&self, mut kernel: Kernel) -> Result<Op> {
         self.status()?;
+        let Kernel { function, shape, .. } = &kernel;
         function.module().check_loaded_in(self)?;
-        let info = function.info();
-        if let Some(why) = &info.unsupported {
-            return Err(Code::NotSupported.because(format!("{} cannot run: {why}", info.name)));
+        let (name, wanted) = (&function.info().name, function.argument_bytes());
+        if let Some(why) = &function.info().unsupported {
+            return Err(Code::NotSupported.because(format!("{name} cannot run: {why}")));
         }
         shape.check(function)?;
-        let wanted = function.argument_bytes();
-        let arguments = arguments.get(..wanted).filter(|_| wanted <= Launch::MAX_ARGUMENT_BYTES);
-        let arguments = arguments.ok_or_else(|| {
-            Code::InvalidValue.because(format!("{} takes {wanted} bytes of arguments", info.name))
-        })?;
-        Ok(Op(Action::Command(Command::Launch(Rc::new(Launch {
-            program: function.program().0,
-            grid: shape.grid,
-            block: shape.block,
-            shared_bytes: info.static_shared_bytes + shape.shared_bytes,
-            constants: Default::default(),
-            arguments: arguments.to_vec(),
-        })))))
+        if wanted > kernel.arguments.len().min(Launch::MAX_ARGUMENT_BYTES) {
+            return Err(
+                Code::InvalidValue.because(format!("{name} takes {wanted} bytes of arguments"))
+            );
+        }
+        if kernel.cooperative && !self.fits_at_once(function, shape) {
+            return Err(Code::CooperativeLaunchTooLarge.into());
+        }
+        kernel.arguments.truncate(wanted);
+        Ok(Op(Action::Kernel(Rc::new(kernel))))
+    }
+
+    fn fits_at_once(&self, function: &Function, shape: &Shape) -> bool {
+        let threads = shape.block.iter().product();
+        let each = self.blocks_per_multiprocessor(function, threads, shape.shared_bytes);
+        let blocks: u64 = shape.grid.iter().copied().map(u64::from).product();
+        blocks <= u64::from(each) * u64::from(self.info().multiprocessors)
     }
 
     /// Lets a kernel's launches ask for up to `bytes` of dynamic shared memory.

@@ -5,30 +5,40 @@
 //! pointers, handles and threads belong to the interfaces above it.
 
 mod address;
+mod capture;
 mod context;
 mod copy;
 mod error;
 mod event;
+mod graph;
 mod heap;
+mod kernel;
 mod launch;
 mod memory;
 mod module;
+mod occupancy;
 mod op;
 mod pinned;
 mod pump;
+mod recovery;
 mod runtime;
 mod stream;
 
 pub use address::{ADDRESS_RANGE, DevicePtr, Lease};
+pub use capture::CaptureInfo;
 pub use context::Context;
 pub use copy::{Memory, Rows};
 pub use egpusim_driver::gpu::Extent;
 pub use error::{Code, Error, Result};
 pub use event::Event;
+pub use graph::{Executable, Graph, Mismatch, NodeId, NodeKind, Step};
+pub use kernel::{Kernel, Limit};
 pub use launch::Shape;
 pub use memory::{Region, RegionKind};
 pub use module::{Function, Module};
+pub use occupancy::{THREADS_PER_MULTIPROCESSOR, most_blocks_per_multiprocessor};
 pub use op::Op;
 pub use pinned::Pinned;
+pub use recovery::{Recovery, RecoveryCounters};
 pub use runtime::{HostAllocator, HostCall, Options, Runtime};
 pub use stream::{Point, Stream};

@@ -1,6 +1,6 @@
 //! Allocating device memory, and finding out what an address is.
 
-use egpusim_driver::gpu::{LARGE_PAGE_BYTES, VramUse};
+use egpusim_driver::gpu::{self, LARGE_PAGE_BYTES, Space, VramUse};
 use egpusim_driver::{Note, Work};
 use egpusim_spec::host::HostPages;
 
@@ -31,6 +31,10 @@ pub enum RegionKind {
     Device,
     /// VRAM that holds a module's code and variables.
     Module,
+    /// VRAM that the core keeps for kernels, such as their heap.
+    Internal,
+    /// VRAM whose contents matter only while one kernel runs.
+    Scratch,
     /// Pinned host memory.
     Pinned,
     /// Managed memory, which is pinned host memory that [`Context::free`] frees.
@@ -94,7 +98,8 @@ impl Context {
         let kinds = [RegionKind::Device, RegionKind::Managed];
         let owner = self.runtime().region_at(address, &kinds)?.context().unwrap_or(self.clone());
         owner.until_idle().await?;
-        owner.release(self.runtime().region_at(address, &kinds)?).await
+        owner.release(self.runtime().region_at(address, &kinds)?).await;
+        Ok(())
     }
 
     /// Frees device memory when the stream gets there.
@@ -104,7 +109,9 @@ impl Context {
             return Ok(());
         }
         self.runtime().region_at(address, &[RegionKind::Device])?;
-        self.queue(stream, Op(Action::Free(address))).await.map(drop)
+        // A graph may be launched again, so memory that it frees stays until its context ends.
+        let action = if stream.is_capturing() { Action::Nothing } else { Action::Free(address) };
+        self.queue(stream, Op(action)).await.map(drop)
     }
 
     /// How much of the GPU's VRAM is free, counting every tenant.
@@ -114,13 +121,25 @@ impl Context {
     }
 
     pub(crate) async fn allocate_as(&self, kind: RegionKind, bytes: u64) -> Result<DevicePtr> {
+        self.with_space(async |space| self.allocate_in(&space, kind, bytes).await).await
+    }
+
+    pub(crate) async fn allocate_in(
+        &self,
+        space: &Space,
+        kind: RegionKind,
+        bytes: u64,
+    ) -> std::result::Result<DevicePtr, gpu::Error> {
         let in_a_block = self.0.heap.borrow_mut().take(bytes);
         let address = match in_a_block {
             Some(address) => address,
             None => {
                 let block_bytes = bytes.checked_next_multiple_of(LARGE_PAGE_BYTES);
-                let lease = self.runtime().0.addresses.lease(block_bytes.unwrap_or(u64::MAX))?;
-                self.with_space(async |space| space.allocate(lease.range()).await).await?;
+                let lease =
+                    block_bytes.and_then(|bytes| self.runtime().0.addresses.lease(bytes).ok());
+                let lease = lease.ok_or(gpu::Error::OutOfVram)?;
+                space.allocate(lease.range()).await?;
+                self.log_allocation(lease.range());
                 self.0.heap.borrow_mut().add(lease, bytes)
             }
         };
@@ -141,16 +160,19 @@ impl Context {
     }
 
     /// Frees a region that no queued work uses.
-    pub(crate) async fn release(&self, region: Region) -> Result<()> {
-        self.runtime().0.regions.borrow_mut().remove(&region.address.0);
+    pub(crate) async fn release(&self, region: Region) {
+        let turn = self.hold_recovery().await;
+        if self.runtime().0.regions.borrow_mut().remove(&region.address.0).is_none() {
+            return;
+        }
         if region.host.is_some() {
-            self.runtime().unmap_everywhere(region.address).await;
-            return Ok(());
+            drop(turn);
+            return self.runtime().unmap_everywhere(region.address).await;
         }
         let emptied = self.0.heap.borrow_mut().give_back(region.address.0, region.bytes);
         if let Some(block) = emptied {
             self.space().free(block.range().start);
+            self.log_free(block.range().start);
         }
-        Ok(())
     }
 }

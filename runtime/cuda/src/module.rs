@@ -7,8 +7,7 @@ use egpusim_driver::gpu::{Command, Extent};
 use egpusim_spec::program::{KernelDescriptor, KernelInfo, ModuleImage};
 use zerocopy::IntoBytes;
 
-use crate::op::Action;
-use crate::{Code, Context, DevicePtr, Op, RegionKind, Result};
+use crate::{Code, Context, DevicePtr, RegionKind, Result};
 
 /// A QMD's program address, and the data segment, are aligned to this.
 const ALIGNMENT: u64 = 256;
@@ -106,7 +105,7 @@ impl Context {
                 self.fill_op(layout.start + written, 0, &[0], Extent::line(bytes - written))?;
             self.queue(stream, zeros).await?;
         }
-        self.queue(stream, Op(Action::Command(Command::InvalidateCode))).await?;
+        self.queue(stream, Command::InvalidateCode.into()).await?;
         self.upload_on(stream, layout.start, contents).await?;
         let limit =
             |kernel: &KernelInfo| DEFAULT_SHARED_BYTES.saturating_sub(kernel.static_shared_bytes);
@@ -121,7 +120,8 @@ impl Context {
         self.until_idle().await?;
         module.check_loaded_in(self)?;
         module.0.unloaded.set(true);
-        self.release(self.runtime().region_at(module.0.layout.start, &[RegionKind::Module])?).await
+        self.release(self.runtime().region_at(module.0.layout.start, &[RegionKind::Module])?).await;
+        Ok(())
     }
 }
 

@@ -9,7 +9,7 @@ use egpusim_driver::gpu::{Command, Direction, Extent, Transfer};
 
 use crate::context::WeakContext;
 use crate::copy::HostRows;
-use crate::{DevicePtr, Point};
+use crate::{DevicePtr, Kernel, Point};
 
 /// Work whose arguments have been checked, ready for [`crate::Context::enqueue`].
 #[derive(Clone)]
@@ -21,6 +21,7 @@ pub(crate) enum Action {
     Nothing,
     /// Work that the GPU does alone.
     Command(Command),
+    Kernel(Rc<Kernel>),
     /// A copy over the link.
     Transfer(Transfer),
     /// A copy that involves another context's memory: transfers, each made by its own context.
@@ -31,11 +32,19 @@ pub(crate) enum Action {
         from: HostRows,
         extent: Extent,
     },
+    /// A memset of pinned memory, which the CPU makes. The pattern is the same in every word.
+    HostFill {
+        to: HostRows,
+        pattern: [u8; 4],
+        extent: Extent,
+    },
     /// Notes the GPU's clock.
     Record(Rc<Cell<Duration>>),
     Wait(Point),
     HostFunction(u64),
     Free(DevicePtr),
+    /// Several, one after another. They are taken apart when they are queued.
+    Sequence(Rc<[Op]>),
 }
 
 impl Op {
@@ -48,13 +57,42 @@ impl Op {
     pub fn host_function(token: u64) -> Self {
         Self(Action::HostFunction(token))
     }
+
+    /// Several pieces of work as one, such as the slices of a 3D copy.
+    pub fn sequence(ops: impl IntoIterator<Item = Self>) -> Self {
+        Self(Action::Sequence(ops.into_iter().collect()))
+    }
+
+    /// The launch that this is, if it is one.
+    pub fn kernel(&self) -> Option<&Kernel> {
+        if let Action::Kernel(kernel) = &self.0 { Some(kernel) } else { None }
+    }
+
+    /// The token of the host function that this is, if it is one.
+    pub fn host_token(&self) -> Option<u64> {
+        if let Action::HostFunction(token) = self.0 { Some(token) } else { None }
+    }
+
+    /// Its actions, with sequences taken apart.
+    pub(crate) fn into_actions(self) -> Vec<Action> {
+        match self.0 {
+            Action::Sequence(ops) => ops.iter().cloned().flat_map(Self::into_actions).collect(),
+            action => vec![action],
+        }
+    }
+}
+
+impl From<Command> for Op {
+    fn from(command: Command) -> Self {
+        Self(Action::Command(command))
+    }
 }
 
 impl Action {
     /// What the host's log calls this.
     pub fn work(&self) -> Option<Work> {
         match self {
-            Self::Command(Command::Launch(_) | Command::Burn { .. }) => Some(Work::Launch),
+            Self::Kernel(_) | Self::Command(Command::Burn { .. }) => Some(Work::Launch),
             Self::Command(Command::Copy { .. }) | Self::Relay(_) => Some(Work::DeviceCopy),
             Self::Transfer(transfer) => Some(match transfer.direction {
                 Direction::Upload => Work::Upload,

@@ -85,7 +85,8 @@ impl Context {
         }
         self.runtime().region_at(address, &[kind])?;
         self.until_idle().await?;
-        self.release(self.runtime().region_at(address, &[kind])?).await
+        self.release(self.runtime().region_at(address, &[kind])?).await;
+        Ok(())
     }
 
     /// Maps the runtime's pinned memory into a new address space.

@@ -1,26 +1,45 @@
 //! The task that feeds one busy stream's work to a GPU channel.
 //!
 //! Commands run ahead, many at a time. Anything that needs the host (a checked or staged copy, a
-//! wait, a host function) starts when all before it has finished, and holds up all after it.
+//! kernel that may print, a wait, a host function) starts when all before it has finished, and
+//! holds up all after it.
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
 use egpusim_driver::Note;
-use egpusim_driver::gpu::{Channel, Command, Fence};
+use egpusim_driver::gpu::{
+    self, Area, Channel, Command, Direction, Extent, Fence, HostArea, Space, Transfer,
+};
 use egpusim_driver::task::Signal;
+use egpusim_spec::host::HostPages;
+use egpusim_spec::program::MESSAGES_HEADER_BYTES;
 use futures_lite::FutureExt;
 
+use crate::kernel::Scratch;
 use crate::op::Action;
+use crate::recovery::Activity;
 use crate::stream::StreamKind;
-use crate::{Code, Context, HostCall, RegionKind, Result, Stream};
+use crate::{Code, Context, DevicePtr, HostCall, Kernel, Op, RegionKind, Result, Stream};
 
 struct Pump<'a> {
     context: &'a Context,
     stream: &'a Stream,
+    space: Space,
     channel: Option<Channel>,
     /// One for each of the stream's oldest actions that the GPU has.
-    fences: VecDeque<Fence>,
+    submitted: VecDeque<Submitted>,
+    /// The running kernel's.
+    scratch: Option<Scratch>,
+    /// When the GPU could start on the oldest action.
+    since: Duration,
+}
+
+struct Submitted {
+    command: Command,
+    fence: Fence,
+    _activity: Option<Activity>,
 }
 
 impl Context {
@@ -32,18 +51,40 @@ impl Context {
         }
         self.0.busy_streams.borrow_mut().push(stream.clone());
         let (context, stream) = (self.clone(), stream.clone());
-        self.0.gpu.port().platform.spawn(Box::pin(async move { context.pump(&stream).await }));
+        self.0.gpu.port().platform.spawn(Box::pin(async move {
+            if let Err(error) = context.pump(&stream).await {
+                stream.0.error.replace(Some(context.fail(error)));
+                stream.0.actions.take();
+            }
+            context.0.busy_streams.borrow_mut().retain(|busy| *busy != stream);
+            context.runtime().0.changed.notify();
+        }));
     }
 
-    async fn pump(&self, stream: &Stream) {
-        let mut pump = Pump { context: self, stream, channel: None, fences: VecDeque::new() };
-        let failed = async { Err(self.failed().await) };
-        if let Err(error) = failed.or(pump.run()).await {
-            stream.0.error.replace(Some(self.fail(error)));
-            stream.0.actions.take();
+    /// Works until the stream is empty. After a recovery it starts on the unfinished work again.
+    async fn pump(&self, stream: &Stream) -> Result<()> {
+        loop {
+            let space = self.space();
+            let mut pump = Pump {
+                context: self,
+                stream,
+                space: space.clone(),
+                channel: None,
+                submitted: VecDeque::new(),
+                scratch: None,
+                since: self.now(),
+            };
+            let Err(error) = self.unless_failed(pump.run()).await else { return Ok(()) };
+            let scratch = pump.scratch;
+            drop(pump);
+            if let Some(scratch) = scratch {
+                if matches!(space.check(), Err(gpu::Error::Fault(_))) {
+                    self.salvage_messages(scratch).await;
+                }
+                self.return_scratch(scratch);
+            }
+            self.recover(&space, error).await?;
         }
-        self.0.busy_streams.borrow_mut().retain(|busy| busy != stream);
-        self.runtime().0.changed.notify();
     }
 }
 
@@ -51,60 +92,72 @@ impl Pump<'_> {
     async fn run(&mut self) -> Result<()> {
         loop {
             self.retire()?;
-            let next = self.stream.0.actions.borrow().get(self.fences.len()).cloned();
-            let command = next.as_ref().and_then(|action| self.command_for(action));
-            match (next, command, self.fences.front()) {
-                (Some(action), Some(command), _) => {
-                    self.announce(&action);
-                    let fence = self.channel().await?.submit(&command).await?;
-                    self.fences.push_back(fence);
-                }
-                (Some(action), None, None) => {
-                    self.announce(&action);
+            let next = self.stream.0.actions.borrow().get(self.submitted.len()).cloned();
+            let Some(action) = next else {
+                let Some(oldest) = self.submitted.front() else { return Ok(()) };
+                async { drop(oldest.fence.wait().await) }.or(self.more_work()).await;
+                continue;
+            };
+            let wants_quiet = self.context.wants_checkpoint();
+            match (self.command_for(&action).filter(|_| !wants_quiet), self.submitted.front()) {
+                (Some(command), _) => self.submit(&action, command).await?,
+                (None, Some(oldest)) => drop(oldest.fence.wait().await),
+                (None, None) if wants_quiet => self.context.checkpoint(&self.space).await?,
+                (None, None) => {
                     self.perform(action).await?;
                     self.finish_oldest();
                 }
-                (Some(_), None, Some(oldest)) => drop(oldest.wait().await?),
-                (None, _, Some(oldest)) => {
-                    async { oldest.wait().await.map(drop) }.or(self.more_work()).await?;
-                }
-                (None, _, None) => return Ok(()),
             }
         }
     }
 
     fn retire(&mut self) -> Result<()> {
-        while let Some(outcome) = self.fences.front().and_then(Fence::outcome) {
+        while let Some(outcome) = self.submitted.front().and_then(|oldest| oldest.fence.outcome()) {
             let gpu_time = outcome?;
-            self.fences.pop_front();
             if let Some(Action::Record(stamp)) = self.stream.0.actions.borrow().front() {
                 stamp.set(gpu_time);
+            }
+            if let Some(done) = self.submitted.pop_front() {
+                self.context.log_command(done.command, self.since);
             }
             self.finish_oldest();
         }
         Ok(())
     }
 
-    fn finish_oldest(&self) {
+    fn finish_oldest(&mut self) {
         let queue = &self.stream.0;
         queue.actions.borrow_mut().pop_front();
         queue.finished.set(queue.finished.get() + 1);
+        self.since = self.context.now();
         self.context.runtime().0.changed.notify();
     }
 
-    async fn more_work<E>(&self) -> std::result::Result<(), E> {
-        let has_more = || self.stream.0.actions.borrow().len() > self.fences.len();
-        self.context.runtime().0.changed.until(|| has_more().then_some(Ok(()))).await
+    async fn more_work(&self) {
+        let has_more = || self.stream.0.actions.borrow().len() > self.submitted.len();
+        self.context.runtime().0.changed.until(|| has_more().then_some(())).await;
     }
 
     /// The command for an action that the GPU can do with no help.
     fn command_for(&self, action: &Action) -> Option<Command> {
         match action {
             Action::Command(command) => Some(command.clone()),
-            Action::Transfer(transfer) => self.context.space().as_command(transfer),
+            Action::Kernel(kernel) if !kernel.needs_scratch() => {
+                Some(self.context.launch_command(kernel, None))
+            }
+            // A journal must see a transfer's bytes before later work can change them.
+            Action::Transfer(transfer) if !self.context.keeps_journal() => {
+                self.space.as_command(transfer)
+            }
             Action::Record(_) => Some(Command::Timestamp),
             _ => None,
         }
+    }
+
+    /// Says that the GPU is about to be given `action`.
+    fn begin(&self, action: &Action) -> Option<Activity> {
+        self.announce(action);
+        self.context.begin_activity(action)
     }
 
     fn announce(&self, action: &Action) {
@@ -116,27 +169,74 @@ impl Pump<'_> {
     async fn channel(&mut self) -> Result<&Channel> {
         let channel = match self.channel.take() {
             Some(channel) => channel,
-            None => self.context.space().channel().await?,
+            None => self.space.channel().await?,
         };
         Ok(self.channel.insert(channel))
     }
 
+    async fn submit(&mut self, action: &Action, command: Command) -> Result<()> {
+        let _activity = self.begin(action);
+        let fence = self.channel().await?.submit(&command).await;
+        // Work that finished before an error still counts.
+        let fence = fence.inspect_err(|_| drop(self.retire()))?;
+        self.submitted.push_back(Submitted { command, fence, _activity });
+        Ok(())
+    }
+
     /// Does an action that has no command.
     async fn perform(&mut self, action: Action) -> Result<()> {
-        let runtime = self.context.runtime();
-        if !matches!(action, Action::Transfer(_)) {
-            // What this waits for may need the channel.
-            self.channel = None;
+        match &action {
+            Action::Transfer(transfer) => {
+                let _activity = self.begin(&action);
+                self.channel().await?.transfer(transfer).await?;
+                self.context.log_transfer(transfer, self.since);
+                Ok(())
+            }
+            Action::Kernel(kernel) => {
+                let _activity = self.begin(&action);
+                self.run_with_scratch(kernel).await
+            }
+            _ => {
+                // What this waits for may need the channel.
+                self.channel = None;
+                self.perform_on_host(action).await
+            }
         }
+    }
+
+    async fn run_with_scratch(&mut self, kernel: &Kernel) -> Result<()> {
+        let context = self.context;
+        let scratch = *self.scratch.insert(context.take_scratch(kernel, &self.space).await?);
+        let commands = [scratch.clear(), context.launch_command(kernel, Some(scratch))];
+        let channel = self.channel().await?;
+        channel.submit(&commands[0]).await?;
+        channel.submit(&commands[1]).await?.wait().await?;
+        if kernel.function.info().writes_messages {
+            let header = read(channel, scratch.header(), MESSAGES_HEADER_BYTES).await?;
+            let (records, bytes) = scratch.records(&header.bytes());
+            let records = read(channel, records, bytes).await?;
+            context.runtime().add_output(&records.bytes());
+        }
+        let [clear, launch] = commands;
+        context.log_command(clear, context.now());
+        context.log_command(launch, self.since);
+        self.scratch = None;
+        context.return_scratch(scratch);
+        Ok(())
+    }
+
+    async fn perform_on_host(&self, action: Action) -> Result<()> {
+        self.announce(&action);
+        let runtime = self.context.runtime();
         match action {
-            Action::Transfer(transfer) => self.channel().await?.transfer(&transfer).await?,
             Action::Relay(legs) => {
-                for (context, transfer) in legs {
-                    let context = context.upgrade().ok_or(Code::ContextIsDestroyed)?;
-                    context.space().channel().await?.transfer(&transfer).await?;
+                for (owner, transfer) in legs {
+                    let owner = owner.upgrade().ok_or(Code::ContextIsDestroyed)?;
+                    owner.run_own(Op(Action::Transfer(transfer))).await?;
                 }
             }
             Action::HostCopy { to, from, extent } => to.copy_from(&from, extent),
+            Action::HostFill { to, pattern, extent } => to.fill(pattern, extent),
             Action::Wait(point) => self.context.wait(&point).await?,
             Action::HostFunction(token) => {
                 let returned = Rc::new((false.into(), Signal::default()));
@@ -149,11 +249,29 @@ impl Pump<'_> {
                 if let Ok(region) = runtime.region_at(address, &[RegionKind::Device])
                     && let Some(owner) = region.context()
                 {
-                    owner.release(region).await?;
+                    owner.release(region).await;
                 }
             }
-            Action::Nothing | Action::Command(_) | Action::Record(_) => {}
+            _ => {}
         }
         Ok(())
     }
+}
+
+/// Downloads device memory to fresh pages.
+pub(crate) async fn read(channel: &Channel, from: DevicePtr, bytes: u64) -> Result<HostPages> {
+    let device = Area { address: from.0, pitch: 0 };
+    read_rows(channel, device, Extent::line(bytes)).await
+}
+
+/// Downloads rows of device memory to fresh pages, packed.
+pub(crate) async fn read_rows(
+    channel: &Channel,
+    device: Area,
+    extent: Extent,
+) -> Result<HostPages> {
+    let pages = HostPages::new(crate::runtime::zeroed(extent.bytes() as usize)?);
+    let host = HostArea::Pageable { pages: pages.clone(), offset: 0, pitch: extent.width };
+    channel.transfer(&Transfer { direction: Direction::Download, host, device, extent }).await?;
+    Ok(pages)
 }

@@ -9,11 +9,11 @@ use std::time::Duration;
 use egpusim_driver::task::Signal;
 use egpusim_driver::{Driver, Gpu, gpu};
 use egpusim_spec::host::HostPages;
-use egpusim_spec::program::Assembler;
+use egpusim_spec::program::{Assembler, DeviceMessage};
 
 use crate::address::Addresses;
 use crate::context::WeakContext;
-use crate::{Code, Context, Error, Lease, Region, Result};
+use crate::{Code, Context, Error, Lease, Recovery, Region, Result};
 
 /// Makes at least `bytes` of zeroed host memory for the leased addresses, and keeps the lease for
 /// as long as the memory lives.
@@ -25,11 +25,13 @@ pub type HostAllocator = fn(lease: Lease, bytes: usize) -> Option<HostPages>;
 pub struct Options {
     /// Where pinned memory comes from. A C interface puts it at its device address.
     pub host_allocator: HostAllocator,
+    /// What a program sees of a lost GPU.
+    pub recovery: Recovery,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { host_allocator: allocate_on_heap }
+        Self { host_allocator: allocate_on_heap, recovery: Recovery::Off }
     }
 }
 
@@ -48,6 +50,7 @@ pub(crate) struct Shared {
     pub aliases: RefCell<BTreeMap<u64, Lease>>,
     pub contexts: RefCell<Vec<WeakContext>>,
     pub host_calls: RefCell<VecDeque<HostCall>>,
+    pub output: RefCell<Vec<DeviceMessage>>,
     /// Rung whenever a stream moves on or a context fails.
     pub changed: Signal,
     last_id: Cell<u64>,
@@ -84,6 +87,7 @@ impl Runtime {
             aliases: RefCell::default(),
             contexts: RefCell::default(),
             host_calls: RefCell::default(),
+            output: RefCell::default(),
             changed: Signal::default(),
             last_id: Cell::new(0),
         }))

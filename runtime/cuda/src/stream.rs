@@ -4,8 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use crate::capture::Frontier;
 use crate::op::Action;
-use crate::{Code, Context, Error, Op, Result};
+use crate::{Code, Context, Error, Op, Result, Step};
 
 /// A call that finds this much work queued waits for room, as on a real GPU.
 const QUEUE_LIMIT: usize = 1024;
@@ -33,6 +34,8 @@ pub(crate) struct Queue {
     pub finished: Cell<u64>,
     /// Why the rest will never finish.
     pub error: RefCell<Option<Error>>,
+    /// Its place in the capture that it is in.
+    pub frontier: RefCell<Option<Frontier>>,
 }
 
 /// The place in a stream at which everything queued before it has finished.
@@ -51,6 +54,7 @@ impl Stream {
             queued: Cell::new(0),
             finished: Cell::new(0),
             error: RefCell::default(),
+            frontier: RefCell::default(),
         }))
     }
 
@@ -65,7 +69,7 @@ impl Stream {
     }
 
     /// Whether the default stream's rules order this stream and `other`.
-    fn is_tied_to(&self, other: &Self) -> bool {
+    pub(crate) fn is_tied_to(&self, other: &Self) -> bool {
         use StreamKind::{Blocking, Legacy};
         matches!((self.0.kind, other.0.kind), (Legacy, Blocking) | (Blocking, Legacy))
     }
@@ -119,6 +123,7 @@ impl Context {
     /// Whether all of a stream's work is done.
     pub async fn query_stream(&self, stream: &Stream) -> Result<bool> {
         self.call().await?;
+        self.check_not_capturing(Some(stream))?;
         let outcomes: Vec<_> = self.tails_before(stream).iter().map(Point::outcome).collect();
         outcomes
             .into_iter()
@@ -128,12 +133,14 @@ impl Context {
     /// Waits for a stream's work.
     pub async fn synchronize_stream(&self, stream: &Stream) -> Result<()> {
         self.call().await?;
+        self.check_not_capturing(Some(stream))?;
         self.wait_for_all(self.tails_before(stream)).await
     }
 
     /// Waits for the work of every stream.
     pub async fn synchronize(&self) -> Result<()> {
         self.call().await?;
+        self.check_not_capturing(None)?;
         self.until_idle().await
     }
 
@@ -154,13 +161,27 @@ impl Context {
         if stream.0.context_id != self.id() {
             return Err(Code::InvalidResourceHandle.because("the stream is another context's"));
         }
+        if stream.is_capturing() {
+            return stream.capture(Step::Op(op)).map(|()| stream.tail());
+        }
+        self.check_not_capturing(Some(stream))?;
+        if let Some(kernel) = op.kernel() {
+            self.prepare_heap(kernel).await?;
+        }
         let has_room = || (stream.0.actions.borrow().len() < QUEUE_LIMIT).then_some(());
         self.runtime().0.changed.until(has_room).await;
+        self.push(stream, op)
+    }
+
+    /// Does the core's own work, which waits for no stream.
+    pub(crate) async fn run_own(&self, op: Op) -> Result<()> {
+        self.wait(&self.push(&self.0.own_stream, op)?).await
+    }
+
+    fn push(&self, stream: &Stream, op: Op) -> Result<Point> {
         self.status()?;
-        for tail in self.tied_tails(stream) {
-            stream.push(Action::Wait(tail));
-        }
-        stream.push(op.0);
+        let waits = self.tied_tails(stream).into_iter().map(Action::Wait);
+        waits.chain(op.into_actions()).for_each(|action| stream.push(action));
         self.start_pump(stream);
         Ok(stream.tail())
     }

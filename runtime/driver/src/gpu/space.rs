@@ -19,6 +19,9 @@ use super::{Card, Error, LARGE_PAGE_BYTES, PAGE_BYTES, Ranges};
 /// Where the driver maps channels and staging buffers. Applications use higher addresses.
 const DRIVER_ADDRESSES: Range<u64> = fifo::ADDRESS_LIMIT / 2..fifo::ADDRESS_LIMIT;
 
+/// BAR0's window onto VRAM moves in steps of this size.
+const WINDOW_STEP: u64 = 1 << 16;
+
 /// One application's view of a GPU. Clones share it, and it is closed once all are dropped.
 #[derive(Clone)]
 pub struct Space {
@@ -144,6 +147,17 @@ impl Backing {
         }
     }
 
+    fn vram_address(&self, mut offset: u64) -> Option<u64> {
+        let Self::Vram(pieces) = self else { return None };
+        for piece in pieces {
+            match offset.checked_sub(piece.end - piece.start) {
+                Some(beyond) => offset = beyond,
+                None => return Some(piece.start + offset),
+            }
+        }
+        None
+    }
+
     /// Each contiguous piece of a mapping of `bytes`, with its size.
     fn pieces(&self, bytes: u64) -> Vec<(Location, u64)> {
         let in_vram = |piece: &Range<u64>| (Location::Vram(piece.start), piece.end - piece.start);
@@ -209,6 +223,22 @@ impl Space {
         {
             backing.release(&self.card);
         }
+    }
+
+    /// Reads VRAM through BAR0's window: slow and unchecked, but it works after a fault.
+    pub async fn peek(&self, address: u64, bytes: u64) -> Option<Vec<u8>> {
+        let mut data = Vec::new();
+        while (data.len() as u64) < bytes {
+            self.card.check().ok()?;
+            let next = address.checked_add(data.len() as u64)?;
+            let physical = self.state.find(next, 1, Backing::vram_address)?;
+            let offset = physical % WINDOW_STEP;
+            let len = (bytes - data.len() as u64).min(WINDOW_STEP - offset) as usize;
+            self.card.hardware.write(regs::BAR0_WINDOW, (physical / WINDOW_STEP) as u32);
+            let piece = self.card.hardware.read_block(regs::PRAMIN.start + offset, len).await;
+            data.extend((piece.len() == len).then_some(piece)?);
+        }
+        Some(data)
     }
 
     /// Stops its work, and frees all that it holds.

@@ -1,0 +1,179 @@
+//! What kernels need of the runtime: a heap for `malloc`, a buffer for `printf` and `assert`, and
+//! a word for grid-wide sync.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use egpusim_driver::gpu::{Area, Command, Extent, Launch, Space};
+use egpusim_spec::program::{DeviceMessage, DriverConstants, MESSAGES_HEADER_BYTES};
+
+use crate::{Code, Context, DevicePtr, Function, RegionKind, Result, Runtime, Shape};
+
+/// The grid's sync word comes before the message buffer.
+const SYNC_BYTES: u64 = 8;
+
+/// One launch of a kernel.
+#[derive(Clone)]
+pub struct Kernel {
+    pub function: Function,
+    pub shape: Shape,
+    /// Packed.
+    pub arguments: Vec<u8>,
+    /// Whether all its blocks are resident at once, and may wait for each other.
+    pub cooperative: bool,
+}
+
+/// A size that `cudaDeviceSetLimit` sets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    /// A thread's stack. It is only remembered: stacks grow as they need.
+    StackBytes,
+    /// What one launch may print.
+    PrintfBytes,
+    /// The heap of device `malloc`.
+    HeapBytes,
+}
+
+pub(crate) struct Services {
+    limits: [Cell<u64>; 3],
+    heap: Cell<Option<DevicePtr>>,
+    spare_scratch: RefCell<Vec<Scratch>>,
+}
+
+/// VRAM for one running kernel's sync word and messages.
+#[derive(Clone, Copy)]
+pub(crate) struct Scratch {
+    address: DevicePtr,
+    bytes: u64,
+}
+
+impl Default for Services {
+    fn default() -> Self {
+        let limits = [1 << 10, 8 << 20, 8 << 20].map(Cell::new);
+        Self { limits, heap: Cell::new(None), spare_scratch: RefCell::default() }
+    }
+}
+
+impl Scratch {
+    /// Must come before each kernel that uses it.
+    pub fn clear(self) -> Command {
+        zero(self.address, SYNC_BYTES + MESSAGES_HEADER_BYTES)
+    }
+
+    pub fn header(self) -> DevicePtr {
+        self.address + SYNC_BYTES
+    }
+
+    /// Where the records are, and how long they are by this header.
+    pub fn records(self, header: &[u8]) -> (DevicePtr, u64) {
+        let count = header.try_into().map_or(0, u64::from_le_bytes);
+        let room = self.bytes - SYNC_BYTES - MESSAGES_HEADER_BYTES;
+        (self.header() + MESSAGES_HEADER_BYTES, count.min(room))
+    }
+}
+
+fn zero(DevicePtr(address): DevicePtr, bytes: u64) -> Command {
+    let (to, extent) = (Area { address, pitch: 0 }, Extent::line(bytes));
+    Command::Fill { to, extent, value: 0, element_bytes: 4 }
+}
+
+impl Kernel {
+    pub(crate) fn needs_scratch(&self) -> bool {
+        self.cooperative || self.function.info().writes_messages
+    }
+}
+
+impl Runtime {
+    /// What kernels have printed since the last call, and their failed assertions.
+    pub fn take_output(&self) -> Vec<DeviceMessage> {
+        self.0.output.take()
+    }
+
+    pub(crate) fn add_output(&self, records: &[u8]) {
+        self.0.output.borrow_mut().extend(DeviceMessage::decode_all(records));
+    }
+}
+
+impl Context {
+    /// A limit's value.
+    pub fn limit(&self, limit: Limit) -> u64 {
+        self.0.services.limits[limit as usize].get()
+    }
+
+    /// Sets a limit. The heap's is fixed once a kernel has used the heap.
+    pub fn set_limit(&self, limit: Limit, bytes: u64) -> Result<()> {
+        self.status()?;
+        let is_fixed = limit == Limit::HeapBytes && self.0.services.heap.get().is_some();
+        let (least, most) = match limit {
+            Limit::StackBytes => (0, 512 << 10),
+            Limit::PrintfBytes | Limit::HeapBytes => (4 << 10, self.info().vram_bytes),
+        };
+        if is_fixed || bytes > most {
+            return Err(Code::InvalidValue.because("the limit cannot have that value now"));
+        }
+        self.0.services.limits[limit as usize].set(bytes.max(least).next_multiple_of(16));
+        Ok(())
+    }
+
+    /// Makes the heap, if this is the first kernel to use it.
+    pub(crate) async fn prepare_heap(&self, kernel: &Kernel) -> Result<()> {
+        if !kernel.function.info().uses_heap || self.0.services.heap.get().is_some() {
+            return Ok(());
+        }
+        let heap = self.allocate_as(RegionKind::Internal, self.limit(Limit::HeapBytes)).await?;
+        self.run_own(zero(heap, DriverConstants::HEAP_HEADER_BYTES).into()).await?;
+        self.0.services.heap.update(|earlier| earlier.or(Some(heap)));
+        Ok(())
+    }
+
+    pub(crate) async fn take_scratch(&self, kernel: &Kernel, space: &Space) -> Result<Scratch> {
+        let prints = kernel.function.info().writes_messages;
+        let room = if prints { self.limit(Limit::PrintfBytes) } else { 0 };
+        let bytes = SYNC_BYTES + MESSAGES_HEADER_BYTES + room;
+        let spares = &self.0.services.spare_scratch;
+        let spare = spares.borrow_mut().extract_if(.., |spare| spare.bytes == bytes).next();
+        match spare {
+            Some(spare) => Ok(spare),
+            None => Ok(Scratch {
+                address: self.allocate_in(space, RegionKind::Scratch, bytes).await?,
+                bytes,
+            }),
+        }
+    }
+
+    pub(crate) fn return_scratch(&self, scratch: Scratch) {
+        self.0.services.spare_scratch.borrow_mut().push(scratch);
+    }
+
+    /// Reads what a kernel wrote before it faulted, when no channel is left to copy it.
+    pub(crate) async fn salvage_messages(&self, scratch: Scratch) -> Option<()> {
+        let space = self.space();
+        let header = space.peek(scratch.header().0, MESSAGES_HEADER_BYTES).await?;
+        let (records, bytes) = scratch.records(&header);
+        self.runtime().add_output(&space.peek(records.0, bytes).await?);
+        Some(())
+    }
+
+    pub(crate) fn launch_command(&self, kernel: &Kernel, scratch: Option<Scratch>) -> Command {
+        let mut constants = DriverConstants::default();
+        if let Some(heap) = self.0.services.heap.get() {
+            constants.heap_address = heap.0.into();
+            constants.heap_bytes = self.limit(Limit::HeapBytes).into();
+        }
+        if let Some(scratch) = scratch {
+            constants.messages_address = scratch.header().0.into();
+            constants.messages_bytes = (scratch.bytes - SYNC_BYTES).into();
+            if kernel.cooperative {
+                constants.grid_sync_address = scratch.address.0.into();
+            }
+        }
+        Command::Launch(Rc::new(Launch {
+            program: kernel.function.program().0,
+            grid: kernel.shape.grid,
+            block: kernel.shape.block,
+            shared_bytes: kernel.function.info().static_shared_bytes + kernel.shape.shared_bytes,
+            constants,
+            arguments: kernel.arguments.clone(),
+        }))
+    }
+}
