@@ -86,6 +86,11 @@ impl Context {
             return Ok(DevicePtr(0));
         }
         self.0.gpu.port().note(Note::Work(Work::Allocation));
+        if self.runtime().0.options.always_needs_free_vram
+            && self.vram_use().await?.free_bytes < bytes
+        {
+            return Err(gpu::Error::OutOfVram.into());
+        }
         self.allocate_as(RegionKind::Device, bytes).await
     }
 

@@ -27,11 +27,18 @@ pub struct Options {
     pub host_allocator: HostAllocator,
     /// What a program sees of a lost GPU.
     pub recovery: Recovery,
+    /// Whether an allocation that fits in a block that is already there still needs free VRAM, so
+    /// that a shortage fails the very next one.
+    pub always_needs_free_vram: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { host_allocator: allocate_on_heap, recovery: Recovery::Off }
+        Self {
+            host_allocator: allocate_on_heap,
+            recovery: Recovery::Off,
+            always_needs_free_vram: false,
+        }
     }
 }
 
