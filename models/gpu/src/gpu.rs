@@ -31,11 +31,6 @@ impl Gpu {
         Self { executor: Executor::new(Board::new(config, seed, trace)) }
     }
 
-    /// Tells the card which bus addresses are its own VRAM, since boot data may be named by them.
-    pub fn place_bar1(&mut self, window: Range<u64>) {
-        self.executor.board_mut().bar1 = window;
-    }
-
     /// Starts or ends an ailment. The deadline may change, and the card may leave the bus.
     pub fn set_ailment(&mut self, now: Time, ailment: Ailment, on: bool) {
         let board = self.board_at(now);
@@ -98,6 +93,13 @@ impl Function for Gpu {
     fn write(&mut self, now: Time, bar: u8, offset: u64, data: &[u8], out: &mut Vec<Request>) {
         self.board_at(now).write_bar(bar, offset, data);
         self.run(out);
+    }
+
+    /// Boot data in VRAM may be named by its bus address.
+    fn bar_moved(&mut self, bar: u8, addresses: Range<u64>) {
+        if bar == egpusim_spec::nvidia::regs::VRAM_BAR {
+            self.executor.board_mut().bar1 = addresses;
+        }
     }
 
     fn accept(&mut self, id: TransferId, offset: u64, data: &[u8]) {

@@ -7,6 +7,9 @@ use egpusim_spec::parameter::{Basis, Parameter, Unit};
 use egpusim_spec::port::SecurityLevel;
 use strum::{Display, EnumMessage, EnumString, VariantArray};
 
+use crate::GpuPreset;
+use crate::figures::{Figures, POWERS_OF_TWO};
+
 /// How the GPU is attached. Each one's comment is its line in a listing.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Display, EnumMessage, EnumString, VariantArray,
@@ -35,16 +38,6 @@ impl LinkPreset {
     pub fn is_tunnelled(self) -> bool {
         matches!(self, Self::Tb3 | Self::Tb4 | Self::Usb4 | Self::Tb5)
     }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-pub enum GpuPreset {
-    Rtx3060,
-    Rtx3090,
-    #[default]
-    Rtx4090,
-    H100,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Display, EnumString, VariantArray)]
@@ -105,12 +98,47 @@ impl MachineConfig {
 
     /// Every figure of this link and this GPU, overrides included.
     pub fn parameters(&self) -> Vec<Parameter> {
-        let _ = Basis::Overridden;
-        Vec::new()
+        let mut parameters = self.figures().parameters();
+        parameters.extend(self.gpu_config().parameters());
+        for parameter in parameters.iter_mut().filter(|it| self.overrides.contains_key(it.key)) {
+            parameter.basis = Basis::Overridden;
+        }
+        parameters
     }
 
     /// Overrides a figure with a value in its base unit. Choose the presets first.
-    pub fn set(&mut self, key: &str, _value: f64) -> Result<(), ConfigError> {
-        Err(ConfigError::UnknownKey(key.into()))
+    pub fn set(&mut self, key: &str, value: f64) -> Result<(), ConfigError> {
+        let find = |parameters: Vec<Parameter>| parameters.into_iter().find(|it| it.key == key);
+        let Some(Parameter { key, unit, range, .. }) = find(self.parameters()) else {
+            return Err(match find(Figures::preset(LinkPreset::Tb4).parameters()) {
+                Some(Parameter { key, .. }) => ConfigError::NoTunnel { key, link: self.link },
+                None => ConfigError::UnknownKey(key.into()),
+            });
+        };
+        if !range.contains(&value) {
+            return Err(ConfigError::OutOfRange { key, unit, range });
+        }
+        if matches!(unit, Unit::Count | Unit::Bytes) && value.fract() != 0.0 {
+            return Err(ConfigError::NotWhole(key));
+        }
+        if POWERS_OF_TWO.contains(&key) && !(value as u64).is_power_of_two() {
+            return Err(ConfigError::NotPowerOfTwo(key));
+        }
+        self.overrides.insert(key, value);
+        Ok(())
+    }
+
+    pub(crate) fn figures(&self) -> Figures {
+        let mut figures = Figures::preset(self.link);
+        self.overrides.iter().for_each(|(key, &value)| figures.set(key, value));
+        figures
+    }
+
+    pub(crate) fn gpu_config(&self) -> egpusim_gpu::Config {
+        let mut config = egpusim_gpu::Config::preset(self.gpu);
+        for (key, &value) in &self.overrides {
+            config.set(key, value);
+        }
+        config
     }
 }

@@ -1,51 +1,121 @@
 //! A host and the chains of hardware on its ports.
-#![allow(unused_variables)]
 
+use std::cell::Ref;
 use std::ops::Range;
 
+use egpusim_pcie::Access;
 use egpusim_sim::{Seed, Time, Trace};
-use egpusim_spec::host::{BusAddr, HostPages};
+use egpusim_spec::host::{BusAddr, HostPages, PAGE_BYTES};
 use egpusim_spec::port::{Approval, Bdf, PinLimit, PortId, PortInfo};
 
+use crate::chain::{Chain, Notices};
 use crate::{Counters, Fault, FaultId, MachineConfig, Notice, PacketKind, Probe, Ticket, WatchId};
 
 /// A host with its GPUs. Time moves only in [`Self::advance`].
+///
+/// A method that takes a port panics if the host has no such port.
 pub struct Machine {
     now: Time,
+    chains: Vec<Chain>,
+    notices: Notices,
+    pinnable_bytes: u64,
+    tickets: u64,
+    /// Faults and watches so far.
+    ids: u32,
+    trace: Trace,
 }
 
 impl Machine {
     pub fn new(config: &MachineConfig, seed: Seed, trace: &Trace) -> Self {
-        Self { now: Time::ZERO }
+        let chain =
+            |port| Chain::new(config, PortId(port), seed.nth(port.into()), trace.for_unit(port));
+        Self {
+            now: Time::ZERO,
+            chains: (0..config.gpus).map(chain).collect(),
+            notices: Notices::new(),
+            pinnable_bytes: config.figures().pinnable_memory as u64,
+            tickets: 0,
+            ids: 0,
+            trace: trace.clone(),
+        }
     }
+
     pub fn now(&self) -> Time {
         self.now
     }
+
     /// `None` when the hardware has nothing to do.
     pub fn next_event_time(&self) -> Option<Time> {
-        None
+        let next = self.chains.iter().map(|chain| chain.deadline.max(self.now)).min();
+        next.filter(|&time| time != Time::NEVER)
     }
+
     /// Runs events up to `limit` and sets the clock to it, unless a notice or a pause comes first.
     pub fn advance(&mut self, limit: Time) {
-        self.now = limit;
+        while self.notices.is_empty() {
+            let next = self.chains.iter_mut().min_by_key(|chain| chain.deadline);
+            let Some(chain) =
+                next.filter(|chain| chain.deadline <= limit && chain.deadline != Time::NEVER)
+            else {
+                self.now = self.now.max(limit);
+                return;
+            };
+            self.now = self.now.max(chain.deadline);
+            chain.step(self.now, &mut self.notices);
+            if self.trace.take_pause() {
+                return;
+            }
+        }
     }
+
     pub fn take_notice(&mut self) -> Option<(PortId, Notice)> {
-        None
+        self.notices.pop_front()
+    }
+
+    fn chain(&self, port: PortId) -> &Chain {
+        &self.chains[usize::from(port.0)]
+    }
+
+    /// Acts on a chain from outside, and follows up what that has caused.
+    fn act<T>(&mut self, port: PortId, act: impl FnOnce(&mut Chain, Time, &mut Notices) -> T) -> T {
+        let chain = &mut self.chains[usize::from(port.0)];
+        let result = act(chain, self.now, &mut self.notices);
+        chain.collect(self.now, &mut self.notices);
+        result
+    }
+
+    fn ask<'a>(&mut self, port: PortId, access: impl FnOnce(u64) -> Access<'a>) -> Ticket {
+        self.tickets += 1;
+        let access = access(self.tickets);
+        self.act(port, |chain, now, _| chain.pcie.submit(now, access));
+        Ticket(self.tickets)
     }
 
     pub fn port_count(&self) -> u8 {
-        1
+        self.chains.len() as u8
     }
+
     pub fn port_info(&self, port: PortId) -> PortInfo {
-        PortInfo::new(Bdf(0), 1..=1, 0..0, 0..0, None)
+        let chain = self.chain(port);
+        let mut info = chain.info.clone();
+        let window = &mut info.high_window;
+        window.end = window
+            .end
+            .min(window.start.saturating_add(chain.condition.bar_window.unwrap_or(u64::MAX)));
+        info
     }
+
     pub fn approval(&self, port: PortId, unique_id: u64) -> Option<Approval> {
-        None
+        let chain = self.chain(port);
+        let (enrolled, approval) = chain.enrolment?;
+        (enrolled == unique_id && !chain.condition.is_approval_withdrawn).then_some(approval)
     }
+
     /// Every ticket is answered, whatever the hardware does.
     pub fn config_read(&mut self, port: PortId, function: Bdf, offset: u16) -> Ticket {
-        Ticket(0)
+        self.ask(port, |ticket| Access::ConfigRead { ticket, function, offset })
     }
+
     pub fn config_write(
         &mut self,
         port: PortId,
@@ -53,13 +123,24 @@ impl Machine {
         offset: u16,
         data: &[u8],
     ) -> Ticket {
-        Ticket(0)
+        self.ask(port, |ticket| Access::ConfigWrite { ticket, function, offset, data })
     }
+
     pub fn mmio_read(&mut self, port: PortId, address: BusAddr, len: usize) -> Ticket {
-        Ticket(0)
+        self.ask(port, |ticket| Access::MemoryRead { ticket, address, len })
     }
-    pub fn mmio_write(&mut self, port: PortId, address: BusAddr, data: &[u8]) {}
-    pub fn control_send(&mut self, port: PortId, pdf: u8, bytes: &[u8]) {}
+
+    pub fn mmio_write(&mut self, port: PortId, address: BusAddr, data: &[u8]) {
+        self.ask(port, |_| Access::MemoryWrite { address, data });
+    }
+
+    /// On a port with no router, the packet is lost.
+    pub fn control_send(&mut self, port: PortId, pdf: u8, bytes: &[u8]) {
+        self.act(port, |chain, now, _| {
+            chain.pcie.count(PacketKind::ControlPacket);
+            chain.pcie.change_tunnel(now, |tunnel| tunnel.0.control_send(now, pdf, bytes));
+        });
+    }
 
     pub fn dma_map(
         &mut self,
@@ -67,45 +148,85 @@ impl Machine {
         pages: &HostPages,
         range: Range<usize>,
     ) -> Result<BusAddr, PinLimit> {
-        Err(PinLimit)
-    }
-    pub fn dma_unmap(&mut self, port: PortId, address: BusAddr) {}
-    /// The CPU's read of mapped memory. Outside a mapping it is a finding, and gives all ones.
-    pub fn dma_read(&self, port: PortId, address: BusAddr, data: &mut [u8]) {}
-    /// The CPU's write to mapped memory. Outside a mapping it is a finding, and is lost.
-    pub fn dma_write(&mut self, port: PortId, address: BusAddr, data: &[u8]) {}
-    /// Borrows mapped memory. Outside a mapping it is a finding.
-    pub fn dma_slice(
-        &self,
-        port: PortId,
-        address: BusAddr,
-        len: usize,
-    ) -> Option<std::cell::Ref<'_, [u8]>> {
-        None
+        let limit =
+            self.chain(port).condition.pin_limit.unwrap_or(u64::MAX).min(self.pinnable_bytes);
+        if self.pinned_bytes() + (range.len() as u64).next_multiple_of(PAGE_BYTES) > limit {
+            return Err(PinLimit);
+        }
+        self.chains[usize::from(port.0)].pcie.memory_mut().map(pages, range).ok_or(PinLimit)
     }
 
-    pub fn inject(&mut self, port: PortId, fault: Fault) -> FaultId {
-        FaultId(0)
+    fn pinned_bytes(&self) -> u64 {
+        self.chains.iter().map(|chain| chain.pcie.memory().pinned_bytes()).sum()
     }
+
+    pub fn dma_unmap(&mut self, port: PortId, address: BusAddr) {
+        self.act(port, |chain, now, _| {
+            chain.pcie.change_memory(now, |memory| memory.unmap(now, address))
+        });
+    }
+
+    /// The CPU's read of mapped memory. Outside a mapping it is a finding, and gives all ones.
+    pub fn dma_read(&self, port: PortId, address: BusAddr, data: &mut [u8]) {
+        match self.dma_slice(port, address, data.len()) {
+            Some(bytes) => data.copy_from_slice(&bytes),
+            None => data.fill(0xff),
+        }
+    }
+
+    /// The CPU's write to mapped memory. Outside a mapping it is a finding, and is lost.
+    pub fn dma_write(&mut self, port: PortId, address: BusAddr, data: &[u8]) {
+        self.chains[usize::from(port.0)].pcie.memory_mut().store(self.now, address, data);
+    }
+
+    /// Borrows mapped memory. Outside a mapping it is a finding.
+    pub fn dma_slice(&self, port: PortId, address: BusAddr, len: usize) -> Option<Ref<'_, [u8]>> {
+        self.chain(port).pcie.memory().slice(self.now, address, len)
+    }
+
+    /// The fault acts from this instant, on packets that are already on their way too.
+    pub fn inject(&mut self, port: PortId, fault: Fault) -> FaultId {
+        self.ids += 1;
+        let (id, pinned) = (FaultId(self.ids), self.pinned_bytes());
+        self.act(port, |chain, now, notices| chain.inject(now, id, fault, pinned, notices));
+        id
+    }
+
     /// Ends a fault of any kind. Others of its kind stay.
-    pub fn heal(&mut self, fault: FaultId) {}
+    pub fn heal(&mut self, fault: FaultId) {
+        if let Some(port) = self.port_of(fault) {
+            self.act(port, |chain, now, notices| chain.heal(now, fault, notices));
+        }
+    }
+
     /// Whether a fault has not been healed, used up or cleared by a reset.
     pub fn is_active(&self, fault: FaultId) -> bool {
-        false
+        self.port_of(fault).is_some()
     }
+
+    fn port_of(&self, fault: FaultId) -> Option<PortId> {
+        let has_it = |chain: &&Chain| chain.faults.iter().any(|injection| injection.id == fault);
+        self.chains.iter().find(has_it).map(|chain| chain.port)
+    }
+
     /// Asks for a notice at the `nth` packet of a kind from now on, counted from 1.
     pub fn watch_packet(&mut self, port: PortId, kind: PacketKind, nth: u64) -> WatchId {
-        WatchId(0)
+        self.ids += 1;
+        let id = self.ids;
+        self.act(port, |chain, now, _| chain.pcie.watch(now, id, kind, nth));
+        WatchId(id)
     }
 
     pub fn probe(&self, port: PortId) -> Probe {
-        Probe::default()
+        self.chain(port).probe(self.now)
     }
+
     pub fn counters(&self, port: PortId) -> Counters {
-        Counters::default()
+        self.chain(port).counters()
     }
+
     /// The configuration space of each function that the host can reach.
     pub fn config_dump(&self, port: PortId) -> Vec<(Bdf, Vec<u8>)> {
-        Vec::new()
+        self.chain(port).pcie.config_dump()
     }
 }

@@ -1,8 +1,8 @@
 //! What the machine tells the harness.
 
+use egpusim_pcie::{PacketCounts, PacketKind};
 use egpusim_sim::Time;
 use egpusim_spec::port::HostEvent;
-use strum::{Display, EnumString, VariantArray};
 
 /// Names an access until its answer comes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,35 +29,6 @@ pub enum Notice {
     PacketReached(WatchId),
 }
 
-/// Packets that can be counted and waited for. Each TLP counts once, where it is made.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumString, VariantArray,
-)]
-#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
-pub enum PacketKind {
-    /// Any TLP.
-    Tlp,
-    ConfigRead,
-    ConfigWrite,
-    /// The host reads a BAR.
-    MmioRead,
-    /// The host writes a BAR.
-    MmioWrite,
-    /// The GPU reads host memory.
-    DmaRead,
-    /// The GPU writes host memory.
-    DmaWrite,
-    Completion,
-    /// An MSI.
-    Interrupt,
-    /// An error message.
-    Message,
-    /// Any DLLP, on either link.
-    Dllp,
-    /// A request on the host router's control ring.
-    ControlPacket,
-}
-
 /// The truth about one port's hardware, for checkers. A driver never sees it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Probe {
@@ -82,8 +53,7 @@ pub struct Probe {
 /// One port's totals since power-on, over both links and both directions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
-    /// By [`PacketKind`].
-    pub(crate) packets: [u64; PacketKind::VARIANTS.len()],
+    pub(crate) packets: PacketCounts,
     /// TLPs sent again by a link layer.
     pub replays: u64,
     pub naks: u64,
@@ -101,6 +71,6 @@ pub struct Counters {
 
 impl Counters {
     pub fn packets(&self, kind: PacketKind) -> u64 {
-        self.packets[kind as usize]
+        self.packets.of(kind)
     }
 }

@@ -3,6 +3,8 @@
 //! The endpoint owns configuration space, BAR decoding, tags, splitting and time-outs. The device
 //! sees BAR offsets and whole transfers, and cannot tell packets from bursts.
 
+use std::ops::Range;
+
 use egpusim_sim::Time;
 use egpusim_spec::host::BusAddr;
 
@@ -67,6 +69,9 @@ pub trait Function {
 
     /// Takes a write to a BAR.
     fn write(&mut self, now: Time, bar: u8, offset: u64, data: &[u8], out: &mut Vec<Request>);
+
+    /// Learns the bus addresses of a BAR that software has moved or resized.
+    fn bar_moved(&mut self, _bar: u8, _addresses: Range<u64>) {}
 
     /// Takes the next bytes of a read. Each transfer's bytes come in order, once.
     fn accept(&mut self, id: TransferId, offset: u64, data: &[u8]);

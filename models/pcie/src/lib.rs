@@ -1,5 +1,28 @@
 //! PCI Express links, ports, switches and endpoints.
+//!
+//! ```text
+//! host memory, IOMMU - root port =tunnel link= switch =slot link= endpoint - Function
+//! ```
+//!
+//! A [`Hierarchy`] is one such chain, with or without the switch. Peer-to-peer traffic, I/O space,
+//! atomics, ECRC and link power states are left out.
 
+mod census;
+mod endpoint;
+mod frames;
 mod function;
+mod hierarchy;
+mod link;
+mod root;
+mod settings;
+mod space;
+mod tags;
+mod traps;
 
+pub use census::{PacketCounts, PacketKind};
 pub use function::{DmaError, Function, Request, Reset, Transfer, TransferId};
+pub use hierarchy::{Hierarchy, Totals};
+pub use link::{FrameKind, Hop, Medium, Side};
+pub use root::{Access, HostMemory, Signal};
+pub use settings::{Identity, Settings, Speed, SwitchChip};
+pub use traps::{Damage, Trap};

@@ -5,7 +5,10 @@
 pub mod aer;
 pub mod bridge;
 pub mod capability;
+pub mod dllp;
 pub mod express;
 pub mod header;
+pub mod tlp;
+pub mod transaction;
 
 pub use capability::{link_counters, msi, power, resizable_bar};

@@ -1,0 +1,134 @@
+//! Everything on one of the host's ports: the routers and cable, the PCIe hierarchy and the GPU.
+
+use std::collections::VecDeque;
+
+use egpusim_gpu::Gpu;
+use egpusim_pcie::{Hierarchy, Signal};
+use egpusim_sim::{Seed, Time, Trace};
+use egpusim_spec::port::{Approval, HostEvent, PortId, PortInfo};
+use egpusim_usb4::{self as usb4, Fabric};
+
+use crate::injection::{Condition, Injection};
+use crate::tunnel::Tunnel;
+use crate::{Counters, MachineConfig, Notice, Probe, Ticket, WatchId};
+
+pub(crate) type Notices = VecDeque<(PortId, Notice)>;
+
+pub(crate) struct Chain {
+    pub port: PortId,
+    pub pcie: Hierarchy<Gpu, Tunnel>,
+    /// The firmware's description, with no fault.
+    pub info: PortInfo,
+    /// The enclosure's unique id, and what its owner stored on approving it.
+    pub enrolment: Option<(u64, Approval)>,
+    pub faults: Vec<Injection>,
+    /// What the faults have made of the hardware.
+    pub condition: Condition,
+    /// When [`Self::step`] next has work.
+    pub deadline: Time,
+}
+
+impl Chain {
+    pub fn new(config: &MachineConfig, port: PortId, seed: Seed, trace: Trace) -> Self {
+        let (figures, gpu) = (config.figures(), config.gpu_config());
+        let info = figures.port_info(port, config.security);
+        let settings = figures.pcie(info.root_port, gpu.identity(), config.fidelity);
+        let usb4 = figures.usb4(port, config.security);
+        let enrolment = usb4.as_ref().map(|usb4| (usb4.drom.unique_id, Approval { key: usb4.key }));
+        let tunnel = usb4.map(|usb4| Tunnel(Fabric::new(usb4, seed.child("usb4"), trace.clone())));
+        let gpu = Gpu::new(&gpu, seed.child("gpu"), trace.clone());
+        let mut pcie = Hierarchy::new(settings, gpu, tunnel, seed.child("pcie"), trace);
+        pcie.set_attached(Time::ZERO, enrolment.is_none());
+        Self {
+            port,
+            pcie,
+            info,
+            enrolment,
+            faults: Vec::new(),
+            condition: Condition::default(),
+            deadline: Time::ZERO,
+        }
+    }
+
+    #[inline]
+    pub fn fabric(&self) -> Option<&Fabric> {
+        self.pcie.tunnel().map(|tunnel| &tunnel.0)
+    }
+
+    /// Does what is due by `now`.
+    #[inline]
+    pub fn step(&mut self, now: Time, notices: &mut Notices) {
+        self.pcie.step(now);
+        self.collect(now, notices);
+    }
+
+    /// Follows up a step or a change from outside, and gathers what the harness must hear of.
+    #[inline]
+    pub fn collect(&mut self, now: Time, notices: &mut Notices) {
+        if self.fabric().is_some_and(|fabric| fabric.deadline() <= now) {
+            self.advance_fabric(now, notices);
+        }
+        let reset = self.pcie.take_reset();
+        if !self.faults.is_empty() {
+            self.follow_faults(now, reset, notices);
+        }
+        while let Some(signal) = self.pcie.take_signal(now) {
+            let notice = match signal {
+                Signal::Answer { ticket, data } => {
+                    Notice::Completed { ticket: Ticket(ticket), data }
+                }
+                Signal::Event(event) => Notice::Event(event),
+            };
+            notices.push_back((self.port, notice));
+        }
+        while let Some(watch) = self.pcie.take_reached() {
+            notices.push_back((self.port, Notice::PacketReached(WatchId(watch))));
+        }
+        self.deadline =
+            self.pcie.deadline().min(self.fabric().map_or(Time::NEVER, Fabric::deadline));
+    }
+
+    #[cold]
+    fn advance_fabric(&mut self, now: Time, notices: &mut Notices) {
+        while let Some(notice) = self.pcie.tunnel_mut().and_then(|tunnel| tunnel.0.advance(now)) {
+            match notice {
+                usb4::Notice::TunnelUp => self.pcie.set_attached(now, true),
+                usb4::Notice::TunnelDown => self.pcie.set_attached(now, false),
+                usb4::Notice::Control { pdf, bytes } => {
+                    notices
+                        .push_back((self.port, Notice::Event(HostEvent::Control { pdf, bytes })));
+                }
+            }
+        }
+    }
+
+    pub fn probe(&self, now: Time) -> Probe {
+        let gpu = self.pcie.function().probe(now);
+        Probe {
+            celsius: gpu.celsius,
+            working: gpu.working,
+            progress: gpu.progress,
+            sensor_reachable: self.pcie.registers_are_reachable() && !self.condition.is_stalled,
+            live_channels: gpu.live_channels,
+            mappings: self.pcie.memory().mapping_count(),
+            tunnel_up: self.fabric().is_some_and(Fabric::tunnel_is_up),
+            links_up: self.pcie.links_are_up(),
+            last_dma: self.pcie.totals().last_dma,
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        let totals = self.pcie.totals();
+        Counters {
+            packets: totals.packets,
+            replays: totals.replays,
+            naks: totals.naks,
+            crc_errors: totals.crc_errors,
+            completion_timeouts: totals.completion_timeouts,
+            iommu_faults: totals.iommu_refusals,
+            bytes_to_gpu: totals.bytes_read,
+            bytes_to_host: totals.bytes_written,
+            burst_bytes: totals.burst_bytes,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What can be seen of a hierarchy from outside, without changing it.
+
+use egpusim_sim::Time;
+use egpusim_spec::host::BusAddr;
+use egpusim_spec::port::Bdf;
+
+use super::Hierarchy;
+use crate::link::{Layer, Traffic};
+use crate::space::{Role, Space};
+use crate::{Function, HostMemory, Medium, PacketCounts, Side};
+
+/// Totals since power-on, over both links and both directions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub packets: PacketCounts,
+    pub replays: u64,
+    pub naks: u64,
+    pub crc_errors: u64,
+    pub completion_timeouts: u64,
+    pub iommu_refusals: u64,
+    /// Bits that errors on the slot's link have flipped.
+    pub flipped_bits: u64,
+    /// Credit updates that a stall has held back.
+    pub withheld_updates: u64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+    pub burst_bytes: u64,
+    /// When a byte of DMA last reached its target.
+    pub last_dma: Time,
+}
+
+impl<F: Function, M: Medium> Hierarchy<F, M> {
+    pub fn function(&self) -> &F {
+        &self.endpoint.function
+    }
+
+    #[inline]
+    pub fn tunnel(&self) -> Option<&M> {
+        self.enclosure.as_ref().map(|enclosure| &enclosure.link.medium)
+    }
+
+    pub fn memory(&self) -> &HostMemory {
+        &self.root.memory
+    }
+
+    /// How many more packets a trap will hit.
+    pub fn trap_left(&self, id: u32) -> u32 {
+        self.traps.left(id)
+    }
+
+    pub(super) fn layers(&self) -> impl Iterator<Item = &Layer> {
+        self.enclosure.iter().map(|enclosure| &enclosure.link.layer).chain([&self.slot.layer])
+    }
+
+    /// The bridges, from the root port down.
+    pub(super) fn bridges(&self) -> impl Iterator<Item = &Space> {
+        let switch = self
+            .enclosure
+            .iter()
+            .flat_map(|enclosure| [&enclosure.upstream, &enclosure.downstream]);
+        [&self.root.space].into_iter().chain(switch)
+    }
+
+    pub fn links_are_up(&self) -> bool {
+        self.layers().all(Layer::is_up)
+    }
+
+    /// Whether the CPU could read the device's registers, for all that the links and bridges show.
+    pub fn registers_are_reachable(&self) -> bool {
+        let address = BusAddr(self.endpoint.space.bar(0).start);
+        self.links_are_up()
+            && self.bridges().all(|bridge| bridge.leads_to(address))
+            && self.endpoint.space.decode(address).is_some()
+    }
+
+    pub fn totals(&self) -> Totals {
+        let sum = |count: fn(&Traffic) -> u64| {
+            self.layers().flat_map(|layer| &layer.traffic).map(count).sum()
+        };
+        let tunnel_withheld =
+            self.enclosure.as_ref().map_or(0, |enclosure| enclosure.link.withheld_updates);
+        Totals {
+            packets: self.census.counts(),
+            replays: sum(|traffic| traffic.replayed),
+            naks: sum(|traffic| traffic.naks),
+            crc_errors: sum(|traffic| traffic.crc_errors),
+            completion_timeouts: self.root.timeouts + self.endpoint.timeouts,
+            iommu_refusals: self.root.memory.refusals,
+            flipped_bits: self.slot.medium.flipped_bits,
+            withheld_updates: self.slot.withheld_updates + tunnel_withheld,
+            bytes_read: self.endpoint.dma.bytes_read,
+            bytes_written: self.root.bytes_written,
+            burst_bytes: self.bursts.bytes,
+            last_dma: self.root.last_write.max(self.endpoint.dma.last_read),
+        }
+    }
+
+    /// The configuration space of each function that software has made reachable.
+    pub fn config_dump(&self) -> Vec<(Bdf, Vec<u8>)> {
+        let below = self.bridges().skip(1).chain([&self.endpoint.space]);
+        let reached = self.bridges().zip(below).take_while(|(bridge, _)| {
+            bridge.secondary_bus() != 0
+                && (bridge.role == Role::Upstream || bridge.link_is_active())
+        });
+        let reached =
+            reached.map(|(bridge, space)| (Bdf::new(bridge.secondary_bus(), 0, 0), space));
+        let functions = [(self.root.space.bdf, &self.root.space)].into_iter().chain(reached);
+        functions.map(|(bdf, space)| (bdf, space.dump())).collect()
+    }
+
+    /// Brings the ports' link counters up to date, for a read of them.
+    pub(super) fn show_traffic(&mut self) {
+        let slot = &self.slot.layer.traffic;
+        let Some(enclosure) = &mut self.enclosure else {
+            return self.root.space.show_traffic(&slot[Side::Upper], &slot[Side::Lower]);
+        };
+        let tunnel = &enclosure.link.layer.traffic;
+        self.root.space.show_traffic(&tunnel[Side::Upper], &tunnel[Side::Lower]);
+        enclosure.upstream.show_traffic(&tunnel[Side::Lower], &tunnel[Side::Upper]);
+        enclosure.downstream.show_traffic(&slot[Side::Upper], &slot[Side::Lower]);
+    }
+}

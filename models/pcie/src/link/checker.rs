@@ -1,0 +1,147 @@
+//! The `protocol` invariant. It watches a link's traffic and keeps books of its own, in whole
+//! numbers where the link counts modulo something.
+
+use std::collections::VecDeque;
+
+use egpusim_sim::{Kind, Level, Span, Time, Trace};
+use egpusim_spec::pcie::dllp::{CREDIT_BYTES, Class, FlowControl, LCRC_BYTES, Phase};
+use egpusim_spec::pcie::dllp::{SEQUENCE_BYTES, SEQUENCE_MASK};
+use egpusim_spec::pcie::tlp::Header;
+
+use super::{Hop, Side};
+
+const PROTOCOL: Kind = Kind::new("pcie", "protocol", Level::Violation, &[]);
+
+#[derive(Debug)]
+pub(super) struct Checker {
+    /// By the side that sends.
+    books: [Books; 2],
+    hop: Hop,
+    completion_timeout: Span,
+    /// One broken rule breaks others, so only the first is reported.
+    has_reported: bool,
+    trace: Trace,
+}
+
+#[derive(Debug, Default)]
+struct Books {
+    /// Header and data credits, for each class that has a limit.
+    granted: [Option<[u64; 2]>; 3],
+    spent: [[u64; 2]; 3],
+    sent: u64,
+    /// The LCRCs of the TLPs that have been sent and not yet delivered.
+    in_flight: VecDeque<u32>,
+    posted_queued: u64,
+    /// For each waiting non-posted request and completion, the posted ones that must go first.
+    must_follow: [VecDeque<u64>; 3],
+    /// Until when each tag of this side's own requests is taken.
+    tags_taken_until: Vec<Time>,
+}
+
+impl Checker {
+    pub fn new(hop: Hop, completion_timeout: Span, trace: Trace) -> Self {
+        Self { books: Default::default(), hop, completion_timeout, has_reported: false, trace }
+    }
+
+    pub fn link_down(&mut self) {
+        self.books = Default::default();
+    }
+
+    #[inline]
+    pub fn queued(&mut self, from: Side, class: Class) {
+        let books = &mut self.books[from];
+        match class {
+            Class::Posted => books.posted_queued += 1,
+            _ => books.must_follow[class as usize].push_back(books.posted_queued),
+        }
+    }
+
+    /// The function on this side has made a non-posted request.
+    pub fn requested(&mut self, now: Time, from: Side, request: &Header) {
+        let tags = &mut self.books[from].tags_taken_until;
+        let tag = request.tag() as usize;
+        if tags.len() <= tag {
+            tags.resize(tag + 1, Time::ZERO);
+        }
+        if std::mem::replace(&mut tags[tag], now + self.completion_timeout) > now {
+            self.report(now, from, "reuses the tag of a request that is still outstanding");
+        }
+    }
+
+    /// The receiver on side `by` advertises credits.
+    #[inline]
+    pub fn granted(&mut self, by: Side, packet: &FlowControl) {
+        let granted = &mut self.books[by.other()].granted[packet.class as usize];
+        let stated = [u64::from(packet.headers), u64::from(packet.data)];
+        match (packet.phase, granted.as_mut()) {
+            (Phase::Update, Some([headers, data])) => {
+                *headers += stated[0].wrapping_sub(*headers) % 256;
+                *data += stated[1].wrapping_sub(*data) % 4096;
+            }
+            (Phase::Init1, None) if stated != [0, 0] => *granted = Some(stated),
+            _ => {}
+        }
+    }
+
+    /// A TLP's frame is sent for the first time.
+    #[inline]
+    pub fn sent(&mut self, now: Time, from: Side, frame: &[u8]) {
+        if let Err(broken) = self.books[from].send(frame) {
+            self.report(now, from, broken);
+        }
+    }
+
+    /// A receiver has passed a TLP on as good.
+    #[inline]
+    pub fn delivered(&mut self, now: Time, at: Side, frame: &[u8], header: &Header) {
+        if self.books[at.other()].in_flight.pop_front() != lcrc(frame) {
+            self.report(now, at.other(), "is delivered changed, twice or out of turn");
+        }
+        if header.class() == Class::Completion
+            && header.ends_request()
+            && let Some(taken_until) =
+                self.books[at].tags_taken_until.get_mut(header.tag() as usize)
+        {
+            *taken_until = Time::ZERO;
+        }
+    }
+
+    #[cold]
+    fn report(&mut self, now: Time, from: Side, broken: &str) {
+        if !std::mem::replace(&mut self.has_reported, true) {
+            let (hop, to) = (self.hop, from.other().destination());
+            let text = format!("on the {hop} link, a TLP on its way to {to} {broken}");
+            self.trace.describe(now, &PROTOCOL, &[], &text);
+        }
+    }
+}
+
+impl Books {
+    #[inline]
+    fn send(&mut self, frame: &[u8]) -> Result<(), &'static str> {
+        let tlp = &frame[SEQUENCE_BYTES..frame.len() - LCRC_BYTES];
+        let header = Header::decode(tlp).ok_or("has no header")?;
+        let class = header.class() as usize;
+        let is_next = u16::from_be_bytes([frame[0], frame[1]]) == self.sent as u16 & SEQUENCE_MASK;
+        self.sent += 1;
+        self.in_flight.extend(lcrc(frame));
+        self.spent[class][0] += 1;
+        self.spent[class][1] += (tlp.len() - header.size()).div_ceil(CREDIT_BYTES) as u64;
+        let [headers, data] = self.spent[class];
+        let [posted_sent, _] = self.spent[Class::Posted as usize];
+        if !is_next {
+            Err("skips a sequence number")
+        } else if self.granted[class].is_some_and(|most| headers > most[0] || data > most[1]) {
+            Err("is sent without the credits for it")
+        } else if self.must_follow[class].pop_front().is_some_and(|posted| posted > posted_sent) {
+            Err("passes a posted request")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[inline]
+fn lcrc(frame: &[u8]) -> Option<u32> {
+    frame.last_chunk().copied().map(u32::from_le_bytes)
+}

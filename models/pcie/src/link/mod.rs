@@ -1,0 +1,168 @@
+//! A link: two data link layers and the medium between them.
+//!
+//! There is one virtual channel and no power saving. Ordered sets are not sent: training is a wait.
+
+mod checker;
+mod credits;
+mod exchange;
+mod layer;
+mod medium;
+mod outlet;
+mod receiver;
+mod training;
+mod transmitter;
+
+use std::ops::{Index, IndexMut};
+
+pub(crate) use credits::Credits;
+use egpusim_sim::{Span, Time, Trace};
+use layer::State;
+pub(crate) use layer::{Event, Layer, Traffic};
+pub(crate) use medium::Wire;
+pub use medium::{FrameKind, Medium};
+pub(crate) use outlet::Outlet;
+
+use crate::Settings;
+
+/// An end of a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// The one nearer the host.
+    Upper,
+    Lower,
+}
+
+impl Side {
+    pub(crate) const BOTH: [Self; 2] = [Self::Upper, Self::Lower];
+
+    #[inline]
+    pub(crate) const fn other(self) -> Self {
+        match self {
+            Self::Upper => Self::Lower,
+            Self::Lower => Self::Upper,
+        }
+    }
+
+    /// Where packets that go to this side are bound, for messages.
+    pub(crate) const fn destination(self) -> &'static str {
+        match self {
+            Self::Upper => "the host",
+            Self::Lower => "the GPU",
+        }
+    }
+}
+
+impl<T> Index<Side> for [T; 2] {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, side: Side) -> &T {
+        &self[side as usize]
+    }
+}
+
+impl<T> IndexMut<Side> for [T; 2] {
+    #[inline]
+    fn index_mut(&mut self, side: Side) -> &mut T {
+        &mut self[side as usize]
+    }
+}
+
+/// Which of a hierarchy's links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Hop {
+    /// From the root port to the enclosure's switch.
+    Tunnel,
+    /// To the device, from the switch or straight from the root port.
+    Slot,
+}
+
+#[derive(Debug)]
+pub(crate) struct Link<M> {
+    pub medium: M,
+    pub layer: Layer,
+    /// DLLPs sent since the census was last told.
+    pub new_dllps: u64,
+    /// How often a stall has held a credit update back.
+    pub withheld_updates: u64,
+    hop: Hop,
+    /// When training ends, or the first credits are next offered.
+    state_due: Time,
+    /// How long to wait before repeating credits that have not been heard.
+    repeat_after: Span,
+    /// Since when training again has not helped.
+    failing_since: Time,
+    is_stalled: bool,
+    replay_timeout: Span,
+    settings: Settings,
+    trace: Trace,
+}
+
+impl<M: Medium> Link<M> {
+    /// `in_switch` says which of the ends are ports of a switch.
+    pub fn new(
+        hop: Hop,
+        medium: M,
+        in_switch: [bool; 2],
+        settings: &Settings,
+        trace: &Trace,
+    ) -> Self {
+        Self {
+            medium,
+            layer: Layer::new(hop, in_switch, settings, trace.clone()),
+            new_dllps: 0,
+            withheld_updates: 0,
+            hop,
+            state_due: Time::NEVER,
+            repeat_after: Span::ZERO,
+            failing_since: Time::NEVER,
+            is_stalled: false,
+            replay_timeout: Span::ZERO,
+            settings: settings.clone(),
+            trace: trace.clone(),
+        }
+    }
+
+    /// When a frame arrives or a timer runs out.
+    #[inline]
+    pub fn deadline(&self) -> Time {
+        let arrival =
+            self.medium.next_arrival(Side::Upper).min(self.medium.next_arrival(Side::Lower));
+        arrival.min(self.next_timer())
+    }
+
+    #[inline]
+    fn next_timer(&self) -> Time {
+        let [upper, lower] = &self.layer.ends;
+        match self.layer.state {
+            State::Up => upper.deadline().min(lower.deadline()),
+            _ => self.state_due,
+        }
+    }
+
+    /// The time that a frame takes over the link when nothing is ahead of it.
+    pub fn transit(&self, len: usize) -> Span {
+        self.medium.latency() + self.medium.frame_time(len)
+    }
+
+    /// How many frames of `len` bytes are sure to pass with nothing happening to them.
+    pub fn clear_frames(&self, from: Side, len: usize) -> u64 {
+        let is_flowing = self.layer.state == State::Up && !self.is_stalled;
+        if is_flowing { self.medium.clear_frames(from, len) } else { 0 }
+    }
+
+    /// Accounts for TLPs that a burst has stood for.
+    pub fn skip(&mut self, from: Side, frames: u64, len: usize) {
+        self.medium.skip(from, frames, len);
+        self.layer.traffic[from].sent += frames;
+        self.layer.traffic[from.other()].received += frames;
+    }
+
+    /// While stalled, neither receiver returns credits.
+    pub fn set_stalled(&mut self, now: Time, is_stalled: bool) {
+        if std::mem::replace(&mut self.is_stalled, is_stalled) && !is_stalled {
+            self.layer.ends.iter_mut().for_each(|end| end.ack_at = now);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The sending half of one end of a link: queues, ordering, credits and the replay buffer.
+
+use egpusim_spec::pcie::dllp::{self, Class, SEQUENCE_MASK};
+
+use super::credits::{Credits, Gate};
+use crate::frames::Frames;
+
+/// Half of the sequence numbers, so that a receiver can tell a repeat from a gap.
+const MOST_UNACKNOWLEDGED: usize = 2047;
+
+#[derive(Debug)]
+struct Waiting {
+    /// Its place among the TLPs of all three classes.
+    order: u64,
+    cost: Credits,
+    /// Whether it lies in a switch's receive buffer, which its leaving frees.
+    is_forwarded: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Transmitter {
+    queues: [Frames<Waiting>; 3],
+    waiting: usize,
+    next_order: u64,
+    pub gates: [Gate; 3],
+    /// Frames that have not been acknowledged. The first `resent` have been sent since the last
+    /// replay began.
+    unacknowledged: Frames<()>,
+    resent: usize,
+    next_sequence: u16,
+    /// What forwarded TLPs have freed on the other side of the switch.
+    pub freed: Option<[Credits; 3]>,
+}
+
+impl Transmitter {
+    #[inline]
+    pub fn enqueue(
+        &mut self,
+        class: Class,
+        cost: Credits,
+        is_forwarded: bool,
+        append: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let label = Waiting { order: self.next_order, cost, is_forwarded };
+        self.queues[class as usize].push(label, append);
+        self.next_order += 1;
+        self.waiting += 1;
+    }
+
+    #[inline]
+    pub fn waiting(&self, class: Class) -> usize {
+        self.queues[class as usize].len()
+    }
+
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        self.waiting > 0 || self.is_replaying()
+    }
+
+    #[inline]
+    pub fn is_replaying(&self) -> bool {
+        self.resent < self.unacknowledged.len()
+    }
+
+    #[inline]
+    pub fn awaits_ack(&self) -> bool {
+        !self.unacknowledged.is_empty()
+    }
+
+    /// The class of the oldest TLP that may go. Nothing passes a posted request; anything else
+    /// that lacks credits may be passed, or the link could deadlock.
+    #[inline]
+    pub fn next_class(&self, replay_buffer: usize) -> Option<Class> {
+        let kept = &self.unacknowledged;
+        if self.waiting == 0 || kept.size() >= replay_buffer || kept.len() >= MOST_UNACKNOWLEDGED {
+            return None;
+        }
+        let (mut chosen, mut barrier) = (None, u64::MAX);
+        for class in Class::ALL {
+            let Some(first) = self.queues[class as usize].first_label() else { continue };
+            if first.order < barrier && self.gates[class as usize].admits(first.cost) {
+                (chosen, barrier) = (Some(class), first.order);
+            } else if class == Class::Posted {
+                barrier = first.order;
+            }
+        }
+        chosen
+    }
+
+    /// Frames the first TLP of a class, and keeps it until it is acknowledged.
+    #[inline]
+    pub fn send(&mut self, class: Class) -> &[u8] {
+        let queue = &mut self.queues[class as usize];
+        let (label, tlp) = queue.get(0).expect("the class was chosen for its first TLP");
+        self.gates[class as usize].consumed += label.cost;
+        if label.is_forwarded {
+            self.freed.get_or_insert_default()[class as usize] += label.cost;
+        }
+        self.unacknowledged.push((), |out| dllp::frame(self.next_sequence, tlp, out));
+        self.next_sequence = (self.next_sequence + 1) & SEQUENCE_MASK;
+        queue.discard(1);
+        self.waiting -= 1;
+        self.resend()
+    }
+
+    /// The next frame of a replay.
+    #[inline]
+    pub fn resend(&mut self) -> &[u8] {
+        self.resent += 1;
+        self.unacknowledged.get(self.resent - 1).expect("a frame is left to send").1
+    }
+
+    pub fn start_replay(&mut self) {
+        self.resent = 0;
+    }
+
+    /// Forgets the frames up to `sequence`, and counts them. `None` if it was never sent.
+    #[inline]
+    pub fn acknowledge(&mut self, sequence: u16) -> Option<usize> {
+        let later = self.next_sequence.wrapping_sub(sequence + 1) & SEQUENCE_MASK;
+        let count = self.unacknowledged.len().checked_sub(later.into())?;
+        self.unacknowledged.discard(count);
+        self.resent = self.resent.saturating_sub(count);
+        Some(count)
+    }
+
+    /// Stops counting the waiting TLPs as lying in a receive buffer, and gives all that is freed.
+    pub fn disown(&mut self) -> [Credits; 3] {
+        let mut freed = self.freed.take().unwrap_or_default();
+        for (queue, freed) in self.queues.iter_mut().zip(&mut freed) {
+            for label in queue.labels_mut().filter(|label| label.is_forwarded) {
+                label.is_forwarded = false;
+                *freed += label.cost;
+            }
+        }
+        freed
+    }
+}

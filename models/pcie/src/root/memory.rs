@@ -1,0 +1,248 @@
+//! Host memory behind one IOMMU domain. There is no translation cache, so an unmap acts at once.
+
+use std::cell::{Cell, Ref};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use egpusim_sim::{Kind, Level, Span, Time, Trace};
+use egpusim_spec::host::{BusAddr, HostPages, PAGE_BYTES};
+
+const DMA_SAFETY: Kind = Kind::new("iommu", "dma-safety", Level::Violation, &["address"]);
+const REFUSED: Kind = Kind::new("iommu", "refused", Level::Notable, &["address"]);
+const STRAY: Kind = Kind::new("iommu", "not-mapped", Level::Finding, &["address"]);
+const DMA_WRITE: Kind = Kind::new("host", "dma-write", Level::Wire, &["address"]);
+const DMA_READ: Kind = Kind::new("host", "dma-read", Level::Wire, &["address", "bytes"]);
+
+/// Above the MSI window and the 32-bit BARs, and within the 40 bits that every engine can use.
+/// Addresses are given out in turn, so a stale one finds nothing for a long time.
+const ADDRESSES: Range<u64> = 1 << 32..1 << 40;
+const HUGE_PAGE_BYTES: u64 = 2 << 20;
+/// Refusals closer together than this are one run, and are reported once.
+const FAULT_RUN: Span = Span::millis(1);
+
+#[derive(Debug)]
+struct Mapping {
+    start: u64,
+    pages: HostPages,
+    range: Range<usize>,
+}
+
+impl Mapping {
+    /// The IOMMU maps whole pages, so a device can reach a little past the bytes.
+    fn size(&self) -> u64 {
+        (self.range.len() as u64).max(1).next_multiple_of(PAGE_BYTES)
+    }
+
+    #[inline]
+    fn covers(&self, address: BusAddr, len: usize) -> bool {
+        address.0 >= self.start
+            && (address.0 - self.start).saturating_add(len as u64) <= self.size()
+    }
+
+    /// Where in the pages these covered bytes are, cut short at the end of the mapped ones.
+    #[inline]
+    fn locate(&self, address: BusAddr, len: usize) -> Range<usize> {
+        let start = self.range.start + (address.0 - self.start) as usize;
+        start.min(self.range.end)..(start + len).min(self.range.end)
+    }
+}
+
+/// The IOMMU has stopped a device.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Refusal {
+    pub starts_a_run: bool,
+}
+
+/// The pages that one port's devices can reach.
+#[derive(Debug)]
+pub struct HostMemory {
+    mappings: Vec<Mapping>,
+    /// Indices into `mappings`, by start.
+    by_start: BTreeMap<u64, usize>,
+    last_used: Cell<usize>,
+    next_address: u64,
+    pinned_bytes: u64,
+    last_refusal: Option<Time>,
+    /// While set, even mapped addresses are refused.
+    pub is_faulty: bool,
+    /// Whether injected damage may have given the device an address that the driver never did.
+    pub(crate) is_device_misled: bool,
+    pub(crate) refusals: u64,
+    trace: Trace,
+}
+
+impl HostMemory {
+    pub(crate) fn new(trace: Trace) -> Self {
+        Self {
+            mappings: Vec::new(),
+            by_start: BTreeMap::new(),
+            last_used: Cell::new(0),
+            next_address: ADDRESSES.start,
+            pinned_bytes: 0,
+            last_refusal: None,
+            is_faulty: false,
+            is_device_misled: false,
+            refusals: 0,
+            trace,
+        }
+    }
+
+    pub fn mapping_count(&self) -> usize {
+        self.mappings.len()
+    }
+
+    pub fn pinned_bytes(&self) -> u64 {
+        self.pinned_bytes
+    }
+
+    /// Maps part of `pages`, with an unmapped page after it. `None` if the range is not within
+    /// the pages, or no stretch of addresses is long enough.
+    pub fn map(&mut self, pages: &HostPages, range: Range<usize>) -> Option<BusAddr> {
+        pages.bytes().get(range.clone())?;
+        let mut mapping = Mapping { start: 0, pages: pages.clone(), range };
+        let size = mapping.size();
+        let start = self.free_stretch(self.next_address, size);
+        let start = start.or_else(|| self.free_stretch(ADDRESSES.start, size))?;
+        mapping.start = start;
+        self.next_address = start + size + PAGE_BYTES;
+        self.pinned_bytes += size;
+        self.by_start.insert(start, self.mappings.len());
+        self.mappings.push(mapping);
+        Some(BusAddr(start))
+    }
+
+    fn free_stretch(&self, mut from: u64, size: u64) -> Option<u64> {
+        let alignment = if size >= HUGE_PAGE_BYTES { HUGE_PAGE_BYTES } else { PAGE_BYTES };
+        loop {
+            let start = from.next_multiple_of(alignment);
+            let end = Some(start + size + PAGE_BYTES).filter(|&end| end <= ADDRESSES.end)?;
+            let before =
+                self.by_start.range(..end).next_back().map(|(_, &index)| &self.mappings[index]);
+            from = before.map_or(0, |mapping| mapping.start + mapping.size() + PAGE_BYTES);
+            if from <= start {
+                return Some(start);
+            }
+        }
+    }
+
+    pub fn unmap(&mut self, now: Time, address: BusAddr) {
+        let Some(index) = self.by_start.remove(&address.0) else {
+            return self.report_stray(now, address, "unmaps");
+        };
+        self.pinned_bytes -= self.mappings.swap_remove(index).size();
+        if let Some(moved) = self.mappings.get(index) {
+            self.by_start.insert(moved.start, index);
+        }
+    }
+
+    /// The CPU's view of mapped bytes. Anything else is a finding.
+    pub fn slice(&self, now: Time, address: BusAddr, len: usize) -> Option<Ref<'_, [u8]>> {
+        let (pages, range) = self.locate_for_cpu(now, address, len, "reads")?;
+        Some(Ref::map(pages.bytes(), |bytes| &bytes[range]))
+    }
+
+    /// The CPU's write to mapped bytes. Anything else is a finding.
+    pub fn store(&mut self, now: Time, address: BusAddr, data: &[u8]) {
+        if let Some((pages, range)) = self.locate_for_cpu(now, address, data.len(), "writes") {
+            pages.bytes_mut()[range].copy_from_slice(data);
+        }
+    }
+
+    fn locate_for_cpu(
+        &self,
+        now: Time,
+        address: BusAddr,
+        len: usize,
+        verb: &str,
+    ) -> Option<(&HostPages, Range<usize>)> {
+        let found =
+            self.find(address, len).map(|mapping| (&mapping.pages, mapping.locate(address, len)));
+        let found = found.filter(|(_, range)| range.len() == len);
+        if found.is_none() {
+            self.report_stray(now, address, verb);
+        }
+        found
+    }
+
+    fn report_stray(&self, now: Time, address: BusAddr, verb: &str) {
+        let text = format!("the driver {verb} DMA memory at {address}, which it has not mapped");
+        self.trace.describe(now, &STRAY, &[address.0], &text);
+    }
+
+    #[inline]
+    fn find(&self, address: BusAddr, len: usize) -> Option<&Mapping> {
+        let recent = self.mappings.get(self.last_used.get());
+        recent.filter(|mapping| mapping.covers(address, len)).or_else(|| {
+            let (_, &index) = self.by_start.range(..=address.0).next_back()?;
+            self.last_used.set(index);
+            Some(&self.mappings[index]).filter(|mapping| mapping.covers(address, len))
+        })
+    }
+
+    /// How many bytes from `address` on a device can reach without a refusal.
+    pub(crate) fn reach(&self, address: BusAddr) -> u64 {
+        let mapping = self.find(address, 1).filter(|_| !self.is_faulty);
+        mapping.map_or(0, |mapping| {
+            (mapping.start + mapping.range.len() as u64).saturating_sub(address.0)
+        })
+    }
+
+    /// A device's write.
+    #[inline]
+    pub(crate) fn write(
+        &mut self,
+        now: Time,
+        address: BusAddr,
+        data: &[u8],
+    ) -> Result<(), Refusal> {
+        let Some(mapping) = self.find(address, data.len()).filter(|_| !self.is_faulty) else {
+            return Err(self.refuse(now, address, data.len(), "write"));
+        };
+        let range = mapping.locate(address, data.len());
+        let data = &data[..range.len()];
+        mapping.pages.bytes_mut()[range].copy_from_slice(data);
+        self.trace.wire(now, &DMA_WRITE, &[address.0], data);
+        Ok(())
+    }
+
+    /// A device's read, whose bytes go to `take`.
+    #[inline]
+    pub(crate) fn read(
+        &mut self,
+        now: Time,
+        address: BusAddr,
+        len: usize,
+        take: impl FnOnce(&[u8]),
+    ) -> Result<(), Refusal> {
+        let Some(mapping) = self.find(address, len).filter(|_| !self.is_faulty) else {
+            return Err(self.refuse(now, address, len, "read"));
+        };
+        let range = mapping.locate(address, len);
+        self.trace.wire(now, &DMA_READ, &[address.0, range.len() as u64], &[]);
+        let bytes = &mapping.pages.bytes()[range];
+        if bytes.len() == len {
+            take(bytes);
+        } else {
+            take(&[bytes, &vec![0; len - bytes.len()]].concat());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn refuse(&mut self, now: Time, address: BusAddr, len: usize, access: &str) -> Refusal {
+        self.refusals += 1;
+        let starts_a_run = self.last_refusal.replace(now).is_none_or(|last| now - last > FAULT_RUN);
+        if starts_a_run {
+            let (kind, reason) = match self.find(address, len) {
+                Some(_) => (&REFUSED, "although it is mapped"),
+                None if self.is_device_misled => {
+                    (&REFUSED, "which damaged data may have led it to")
+                }
+                None => (&DMA_SAFETY, "which the driver has unmapped or never mapped"),
+            };
+            let text = format!("the IOMMU stops the GPU's {access} at {address}, {reason}");
+            self.trace.describe(now, kind, &[address.0], &text);
+        }
+        Refusal { starts_a_run }
+    }
+}

@@ -1,0 +1,99 @@
+//! The ids and capability chains of real parts, as owners' `lspci` dumps show them.
+//!
+//! Capabilities with no behaviour here are a header and zeros. The link counters are our own.
+
+use egpusim_sim::Trace;
+use egpusim_spec::pcie::capability::{extended, id};
+use egpusim_spec::pcie::express::SlotCapabilities;
+use egpusim_spec::pcie::header::{self, BarFlags, CLASS_BRIDGE};
+
+use super::layout::{Layout, Port};
+use super::{Role, Space};
+use crate::{Settings, Speed, SwitchChip};
+
+const INTEL: u16 = 0x8086;
+/// Past every real capability of the bridges.
+const LINK_COUNTERS: u16 = 0xf00;
+
+impl Space {
+    /// The Thunderbolt 4 root port of a Meteor Lake host. A plain slot's root port is given the
+    /// same chains under the id of that host's graphics port.
+    pub fn root_port(settings: &Settings, is_tunnelled: bool, trace: &Trace) -> Self {
+        let (device, speed, slot) = match is_tunnelled {
+            true => {
+                (0x7ec4, Speed::TUNNEL, SlotCapabilities::HOT_PLUG | SlotCapabilities::SURPRISE)
+            }
+            false => (0x7ecc, settings.slot, SlotCapabilities::HOT_PLUG),
+        };
+        let port = Port { speed, max_payload: settings.max_payload, slot: Some(slot) };
+        let mut layout = Layout::new(Role::Root, (INTEL, device), CLASS_BRIDGE, 0, trace);
+        layout.bridge().express(0x40, &port).msi(0x80);
+        layout.capability(0x90, id::SUBSYSTEM).fixed(0x94, INTEL).power(0xa0);
+        layout.aer(0x100, 1).extended(0x220, extended::ACCESS_CONTROL, 1);
+        layout.extended(0x150, extended::PRECISION_TIME, 1).link_counters(LINK_COUNTERS);
+        Self { bdf: settings.root_port, ..layout.finish() }
+    }
+
+    /// The upstream port of an enclosure's switch, or the port of its slot.
+    pub fn switch_port(settings: &Settings, role: Role, trace: &Trace) -> Self {
+        let (speed, slot) = match role {
+            Role::Upstream => (Speed::TUNNEL, None),
+            _ => (settings.slot, Some(SlotCapabilities::HOT_PLUG)),
+        };
+        let port = Port { speed, max_payload: settings.max_payload, slot };
+        let device = match settings.switch {
+            SwitchChip::AlpineRidge => 0x15da,
+            SwitchChip::BarlowRidge => 0x5786,
+        };
+        let mut layout = Layout::new(role, (INTEL, device), CLASS_BRIDGE, 0, trace);
+        layout.bridge().power(0x80).msi(0x88);
+        layout.capability(0xac, id::SUBSYSTEM).fixed(0xb0, INTEL).express(0xc0, &port);
+        match settings.switch {
+            SwitchChip::AlpineRidge => {
+                layout.extended(0x100, extended::SERIAL_NUMBER, 1).aer(0x200, 1);
+                layout.virtual_channel(0x300).extended(0x400, extended::POWER_BUDGET, 1);
+                layout.vendor(0x500, 0x1234, 0xd8);
+                if role == Role::Upstream {
+                    layout.extended(0x600, extended::LATENCY_TOLERANCE, 1);
+                }
+                layout.extended(0x700, extended::SECONDARY_PCIE, 1);
+            }
+            SwitchChip::BarlowRidge => {
+                layout.aer(0x100, 2).extended(0x130, extended::SERIAL_NUMBER, 1);
+                layout.virtual_channel(0x140).extended(0x160, extended::POWER_BUDGET, 1);
+                layout.extended(0x170, extended::DATA_LINK_FEATURE, 1);
+                layout.vendor(0x500, 0x1234, 0x100).vendor(0x600, 0x8086, 0x4c);
+            }
+        }
+        layout.link_counters(LINK_COUNTERS);
+        layout.finish()
+    }
+
+    /// An RTX 3090's function 0, without its I/O BAR and its ROM.
+    pub fn device(settings: &Settings, trace: &Trace) -> Self {
+        let device = &settings.device;
+        let port =
+            Port { speed: device.speed, max_payload: settings.max_payload.max(256), slot: None };
+        let (ids, window) =
+            ((device.vendor_id, device.device_id), BarFlags::WIDE | BarFlags::PREFETCHABLE);
+        let mut layout = Layout::new(Role::Device, ids, device.class, device.revision, trace);
+        layout
+            .fixed(header::SUBSYSTEM, device.vendor_id)
+            .fixed(header::SUBSYSTEM + 2, device.subsystem_id);
+        layout.bar(0, BarFlags::empty(), device.bar0_bytes);
+        layout.bar(1, window, device.bar1_bytes).bar(3, window, device.bar3_bytes);
+        layout.power(0x60).msi(0x68).express(0x78, &port);
+        layout.capability(0xb4, id::VENDOR).fixed(0xb6, 0x14_u8);
+        layout.virtual_channel(0x100).extended(0x250, extended::LATENCY_TOLERANCE, 1);
+        layout.extended(0x258, extended::L1_SUBSTATES, 1).extended(
+            0x128,
+            extended::POWER_BUDGET,
+            1,
+        );
+        layout.aer(0x420, 2).vendor(0x600, 1, 0x24).extended(0x900, extended::SECONDARY_PCIE, 1);
+        layout.resizable_bar(0xbb0, device).extended(0xc1c, extended::PHYSICAL_16GT, 1);
+        layout.extended(0xd00, extended::LANE_MARGINING, 1);
+        layout.extended(0xe00, extended::DATA_LINK_FEATURE, 1);
+        layout.finish()
+    }
+}

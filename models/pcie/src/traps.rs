@@ -1,0 +1,173 @@
+//! Faults that lie in wait for the next few packets.
+
+use egpusim_sim::{Kind, Level, Stream, Time, Trace};
+use egpusim_spec::pcie::dllp::Class;
+use egpusim_spec::pcie::tlp::{Attributes, Header, field};
+use egpusim_spec::port::MSI_ADDRESS;
+use rand::Rng;
+
+use crate::link::{Hop, Side};
+
+const FIRST_HIT: Kind = Kind::new("pcie", "packet-hit", Level::Notable, &["left"]);
+const LATER_HIT: Kind = Kind::new("pcie", "packet-hit-again", Level::Activity, &["left"]);
+
+/// What is done to a TLP. The first two happen on a link, and the rest where no LCRC covers it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Damage {
+    FlipOnWire(Hop),
+    DropOnWire(Hop),
+    Poison,
+    LoseCompletion,
+    Malform,
+    LoseInterrupt,
+    /// Flips a bit of a copy's data.
+    CorruptPayload,
+    /// Flips a bit of any data.
+    CorruptAny,
+}
+
+impl Damage {
+    pub(crate) fn is_on_wire(self) -> bool {
+        matches!(self, Self::FlipOnWire(_) | Self::DropOnWire(_))
+    }
+
+    fn suits(self, header: &Header) -> bool {
+        match self {
+            Self::FlipOnWire(_) | Self::DropOnWire(_) => false,
+            Self::Poison | Self::CorruptAny => header.has_data(),
+            Self::LoseCompletion => header.class() == Class::Completion,
+            Self::Malform => true,
+            Self::LoseInterrupt => {
+                header.class() == Class::Posted && header.address() == MSI_ADDRESS
+            }
+            // The endpoint marks a copy's requests so, and completions echo the mark.
+            Self::CorruptPayload => {
+                header.has_data() && header.attributes().contains(Attributes::RELAXED_ORDERING)
+            }
+        }
+    }
+
+    fn effect(self) -> &'static str {
+        match self {
+            Self::FlipOnWire(_) => "has a bit flipped on the wire",
+            Self::DropOnWire(_) => "is lost on the wire",
+            Self::Poison => "is poisoned",
+            Self::LoseCompletion | Self::LoseInterrupt => "is lost above the link layer",
+            Self::Malform => "gets a length that disagrees with its payload",
+            Self::CorruptPayload | Self::CorruptAny => "has a bit flipped where no CRC covers it",
+        }
+    }
+}
+
+/// Damage for the next `count` suitable TLPs.
+#[derive(Clone, Copy, Debug)]
+pub struct Trap {
+    pub id: u32,
+    pub damage: Damage,
+    /// The end that the TLPs must be going to, if it matters.
+    pub towards: Option<Side>,
+    pub count: u32,
+}
+
+impl Trap {
+    fn faces(&self, side: Side) -> bool {
+        self.towards.is_none_or(|towards| towards == side)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Traps {
+    /// Each with whether it has hit yet.
+    armed: Vec<(Trap, bool)>,
+    random: Stream,
+    trace: Trace,
+}
+
+impl Traps {
+    pub fn new(random: Stream, trace: Trace) -> Self {
+        Self { armed: Vec::new(), random, trace }
+    }
+
+    pub fn arm(&mut self, trap: Trap) {
+        if trap.count > 0 {
+            self.armed.push((trap, false));
+        }
+    }
+
+    pub fn disarm(&mut self, id: u32) {
+        self.armed.retain(|(trap, _)| trap.id != id);
+    }
+
+    /// How many more packets a trap will hit.
+    pub fn left(&self, id: u32) -> u32 {
+        self.armed.iter().find(|(trap, _)| trap.id == id).map_or(0, |(trap, _)| trap.count)
+    }
+
+    #[inline]
+    pub fn any_armed(&self) -> bool {
+        !self.armed.is_empty()
+    }
+
+    /// Whether such a TLP on its way to `side` would be hit.
+    pub fn awaits(&self, side: Side, header: &Header) -> bool {
+        let hits = |trap: &Trap| trap.damage.is_on_wire() || trap.damage.suits(header);
+        self.armed.iter().any(|(trap, _)| trap.faces(side) && hits(trap))
+    }
+
+    /// Damages a TLP's frame as it reaches `side` of a link. False if it is lost.
+    pub fn strike_frame(&mut self, now: Time, hop: Hop, side: Side, frame: &mut [u8]) -> bool {
+        let here = [Damage::FlipOnWire(hop), Damage::DropOnWire(hop)];
+        match self.spring(now, side, |damage| here.contains(&damage)) {
+            Some(Damage::FlipOnWire(_)) => self.flip_a_bit(frame),
+            Some(_) => return false,
+            None => {}
+        }
+        true
+    }
+
+    /// Damages a TLP on its way to `side`, and says how. The caller discards one that is lost.
+    pub fn strike_tlp(&mut self, now: Time, side: Side, tlp: &mut [u8]) -> Option<Damage> {
+        let header = Header::decode(tlp)?;
+        let damage = self.spring(now, side, |damage| damage.suits(&header))?;
+        let changed = match damage {
+            Damage::Poison => header.with(field::POISONED, 1),
+            Damage::Malform if header.has_data() => {
+                header.with(field::LENGTH, header.get(field::LENGTH) + 1)
+            }
+            Damage::Malform => header.with(field::FORMAT, header.get(field::FORMAT) | 2),
+            Damage::CorruptPayload | Damage::CorruptAny => {
+                let start = header.size() + header.data_offset();
+                self.flip_a_bit(tlp.get_mut(start..start + header.data_len())?);
+                header
+            }
+            _ => header,
+        };
+        tlp[..4].copy_from_slice(&changed.0[0].to_be_bytes());
+        Some(damage)
+    }
+
+    fn spring(&mut self, now: Time, side: Side, suits: impl Fn(Damage) -> bool) -> Option<Damage> {
+        let index =
+            self.armed.iter().position(|(trap, _)| trap.faces(side) && suits(trap.damage))?;
+        let (trap, has_hit) = &mut self.armed[index];
+        trap.count -= 1;
+        let (damage, left) = (trap.damage, u64::from(trap.count));
+        if std::mem::replace(has_hit, true) {
+            self.trace.record(now, &LATER_HIT, &[left]);
+        } else {
+            let text = format!("a TLP on its way to {} {}", side.destination(), damage.effect());
+            self.trace.describe(now, &FIRST_HIT, &[left], &text);
+        }
+        if left == 0 {
+            self.armed.remove(index);
+        }
+        Some(damage)
+    }
+
+    fn flip_a_bit(&mut self, bytes: &mut [u8]) {
+        if !bytes.is_empty() {
+            let bit = self.random.random_range(0..8 * bytes.len() as u32);
+            bytes[bit as usize / 8] ^= 1 << (bit % 8);
+        }
+    }
+}
