@@ -95,7 +95,11 @@ impl Caller {
         let result = self.call(rest, self.subject.attempt(self.gpu, workload, seed)).await;
 
         let (now, mut job) = (self.host.time(), job.borrow_mut());
-        (job.ended_at, job.failure) = (now, None);
+        job.failure = None;
+        // An idle workload has no result for the outcome to wait for.
+        if rest == Span::ZERO {
+            job.ended_at = now;
+        }
         match &result {
             Ok(()) => trace.describe(now, &FINISHED, &[], "finishes with the right result"),
             Err(Setback::WrongData(detail)) => violate(&trace, now, Invariant::Integrity, detail),
