@@ -106,13 +106,14 @@ impl Board {
             self.govern();
         }
         self.now = self.now.max(now);
+        self.land_writes(now);
         self.finish_falcons();
     }
 
     pub fn deadline(&self) -> Option<Time> {
         let unsent = (!self.dma.requests.is_empty()).then_some(self.now);
-        let falcons = self.registers.deadline();
-        [unsent, self.agenda.next_time(), self.governor.deadline, falcons]
+        let registers = self.registers.deadline();
+        [unsent, self.agenda.next_time(), self.governor.deadline, registers]
             .into_iter()
             .flatten()
             .min()
@@ -144,10 +145,14 @@ impl Board {
     }
 
     pub fn assign(&mut self, task: TaskId, engine: Option<Engine>) {
-        if self.engines.busy() != 0 {
+        let users = self.engines.users();
+        if users > 0 {
             self.last_work = Some(self.now);
         }
         self.engines.assign(self.now, task, engine);
+        if self.engines.users() != users {
+            self.trace.wire(self.now, &records::BUSY_QUEUE, &[self.engines.users() as u64], &[]);
+        }
         self.follow_load();
     }
 

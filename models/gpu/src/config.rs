@@ -120,6 +120,8 @@ figures! {
         Guessed, "From a launch method to the first instruction; fitted to an H100";
     copy_latency: Seconds in 1e-9..=1.0, [2e-6; 4],
         Guessed, "From a copy method to its first byte; fitted to an H100";
+    bar1_write_delay: Seconds in 0.0..=1.0, [0.0; 4],
+        Guessed, "How long a write through BAR1 takes to reach VRAM, unless a read flushes it";
 }
 
 impl Config {

@@ -46,6 +46,11 @@ impl Engines {
         self.users.get(&task).map(|&(engine, _)| engine)
     }
 
+    /// How many channels have work.
+    pub fn users(&self) -> usize {
+        self.users.len()
+    }
+
     pub fn users_of(&self, engine: Engine) -> u32 {
         self.user_counts[engine as usize]
     }

@@ -8,6 +8,8 @@ const fn kind(name: &'static str, level: Level, fields: &'static [&'static str])
 
 /// Made when the power changes or the sensors are read.
 pub static SAMPLE: Kind = kind("sample", Level::Wire, &["millicelsius", "milliwatts", "clock_mhz"]);
+/// How many channels have work for an engine.
+pub static BUSY_QUEUE: Kind = kind("channel-queue", Level::Wire, &["depth"]);
 
 pub static DOORBELL: Kind = kind("doorbell", Level::Activity, &["channel"]);
 /// The GSP has read a command, and not yet acted on it.

@@ -1,5 +1,7 @@
 //! What the BARs show: VRAM, the ROM, the sensors and the registers.
 
+use std::collections::VecDeque;
+
 use egpusim_sim::{Span, Time};
 use egpusim_spec::nvidia::regs::*;
 use egpusim_spec::nvidia::sensors::{Alarms, Sensors, Throttle};
@@ -29,6 +31,8 @@ pub struct Registers {
     pub wpr2_is_up: bool,
     window: u32,
     claimed_pages: u32,
+    /// Writes on their way to VRAM: when each arrives, where, and what.
+    posted: VecDeque<(Time, u64, Vec<u8>)>,
     pub interrupt_status: Interrupts,
     pub interrupts_enabled: Interrupts,
 }
@@ -39,7 +43,8 @@ impl Registers {
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        self.gsp.halts_at.into_iter().chain(self.sec2.halts_at).min()
+        let arrival = self.posted.front().map(|&(time, ..)| time);
+        [self.gsp.halts_at, self.sec2.halts_at, arrival].into_iter().flatten().min()
     }
 
     pub fn claimed_bytes(&self) -> u64 {
@@ -70,6 +75,9 @@ impl Registers {
 impl Board {
     pub fn read_bar(&mut self, bar: u8, offset: u64, data: &mut [u8]) {
         let sensors = SENSORS..SENSORS + size_of::<Sensors>() as u64;
+        if bar == VRAM_BAR {
+            self.land_writes(Time::NEVER);
+        }
         if let Some(address) = self.registers.vram_address(bar, offset)
             && let Some(bytes) = self.vram.get(address, data.len())
         {
@@ -93,6 +101,10 @@ impl Board {
         if let Some(address) = self.registers.vram_address(bar, offset)
             && let Some(bytes) = self.vram.get(address, data.len())
         {
+            if bar == VRAM_BAR && self.config.bar1_write_delay > 0.0 {
+                let arrival = self.now + Span::from_secs_f64(self.config.bar1_write_delay);
+                return self.registers.posted.push_back((arrival, address, data.to_vec()));
+            }
             bytes.copy_from_slice(data);
             return self.vram_changed();
         }
@@ -101,6 +113,15 @@ impl Board {
             if !value.is_ok_and(|value| bar == REGISTER_BAR && self.write_register(offset, value)) {
                 self.unsupported(&format!("a write to nothing, at {offset:#x} in BAR{bar}"));
             }
+        }
+    }
+
+    /// Puts in VRAM the delayed writes that arrive by `limit`.
+    pub fn land_writes(&mut self, limit: Time) {
+        while let Some((_, address, data)) = self.registers.posted.pop_front_if(|it| it.0 <= limit)
+        {
+            self.vram.bytes()[address as usize..][..data.len()].copy_from_slice(&data);
+            self.vram_changed();
         }
     }
 

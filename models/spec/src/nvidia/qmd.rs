@@ -120,3 +120,27 @@ impl Qmd {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_lie_at_nvidias_offsets_and_read_back() {
+        let release =
+            Release { address: 0xab_1234_5678, payload: u64::MAX, size: ReleaseSize::TwoWords };
+        let qmd = Qmd {
+            grid: [0x7fff_ffff, 0xffff, 3],
+            block: [1024, 2, 64],
+            shared_bytes: 228 << 10,
+            program_address: 0x1_7654_3210_0000,
+            constants_address: 0x7fff_0000_0100,
+            releases: [None, Some(release)],
+            next: Some(0xff_ffff_ff00),
+        };
+        let bytes = qmd.encode();
+        assert_eq!(bytes[48..54], [0xff, 0xff, 0xff, 0x7f, 0xff, 0xff]);
+        assert_eq!(bytes[112..117], [0x78, 0x56, 0x34, 0x12, 0xab]);
+        assert_eq!(Qmd::decode(&bytes), Some(qmd));
+    }
+}

@@ -177,3 +177,20 @@ fn checksum(bytes: &[u8]) -> u32 {
     let word = |chunk: &[u8]| chunk.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
     bytes.chunks(4).fold(0, |sum, chunk| sum ^ word(chunk))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_reads_back_unless_any_bit_of_it_has_flipped() {
+        let message = Message { sequence: 3, function: 0x4c, result: 0, body: vec![1, 2, 3, 4, 5] };
+        let bytes = message.encode();
+        assert_eq!(Message::decode(&bytes), Ok(message));
+        for bit in 0..bytes.len() * 8 {
+            let mut damaged = bytes.clone();
+            damaged[bit / 8] ^= 1 << (bit % 8);
+            assert!(Message::decode(&damaged).is_err(), "bit {bit}");
+        }
+    }
+}
