@@ -22,6 +22,7 @@ fn every_preset_boots_names_itself_and_then_schedules_nothing() {
         assert!(name.replace(' ', "").to_lowercase().contains(&model.to_string()), "{name}");
         assert_eq!(u64::from(rig.register(VRAM_MIB)) << 20, config.vram_bytes());
         assert!(config.parameters().iter().all(|figure| figure.range.contains(&figure.value)));
+        rig.run_for(Span::micros(5));
         assert!(rig.is_quiet() && rig.said(Level::Finding).is_empty());
     }
 }

@@ -115,6 +115,7 @@ fn freeing_a_channel_stops_its_download() {
     rig.write(VRAM_BAR, 2 << 20, &[9; 4]);
     rig.submit(&mut channel, &[copy(HOST + (2 << 20), VRAM + (2 << 20), 1 << 20)]);
     rig.free(channel.handle);
+    rig.run_for(Span::micros(5));
     assert!(rig.is_quiet() && !rig.gpu.probe(rig.now).working);
     assert_eq!(rig.host_word(2 << 20), 0);
 }

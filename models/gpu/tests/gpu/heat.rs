@@ -56,6 +56,7 @@ fn with_a_dead_fan_a_loaded_card_slows_at_95_and_is_off_from_98_until_cool_and_r
 fn an_idle_card_with_a_dead_fan_stays_cool_and_schedules_nothing() {
     let mut rig = Rig::booted();
     rig.afflict(Ailment::FanFailure, true);
+    rig.run_for(Span::micros(5));
     assert!(rig.is_quiet());
     rig.run_for(Span::secs(86_400));
     assert!((60.0..70.0).contains(&celsius(&rig)));

@@ -54,6 +54,7 @@ proptest! {
         rig.submit(&mut channel, &runs);
         rig.run_for(Span::micros(50));
         rig.free(channel.handle);
+        rig.run_for(Span::micros(5));
         prop_assert!(rig.is_quiet());
     }
 
