@@ -12,7 +12,7 @@ use egpusim_cuda::{Code, Error, Result};
 
 use crate::thread::{self, Identity};
 use crate::world::{Shared, Turn, World};
-use crate::{Answer, Ending, EntryPoint, Process, ending, log};
+use crate::{Answer, Ending, EntryPoint, Process, ending, log, output};
 
 /// How long a thread keeps the machine while others wait for it.
 const TURN_LENGTH: Duration = Duration::from_micros(500);
@@ -81,6 +81,7 @@ fn end(turn: &mut Turn, entry: &EntryPoint, failure: Option<String>, polls: bool
     if !world.process.runtime().is_busy() && failure.is_none() {
         world.poll_time.take();
     }
+    world.process.runtime().take_output().iter().for_each(output::print);
     world.machine.call_ended(entry.name, failure.as_deref());
     Ok(())
 }

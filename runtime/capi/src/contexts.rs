@@ -76,7 +76,7 @@ impl Process {
     pub async fn context(&self) -> Result<Context> {
         let is_runtime = self.library() == Library::Runtime;
         if is_runtime && self.current() == Handle::NULL {
-            self.set_current(self.primary(0));
+            self.set_current(self.primary(self.ordinal(0)?));
         }
         let slot = self.slot(Handle::NULL)?;
         if is_runtime && slot.is_primary {
@@ -88,7 +88,7 @@ impl Process {
     /// The device of the calling thread's context. The Runtime API starts on device 0.
     pub fn device(&self) -> Result<usize> {
         match self.current() {
-            Handle::NULL if self.library() == Library::Runtime => Ok(0),
+            Handle::NULL if self.library() == Library::Runtime => self.ordinal(0),
             _ => Ok(self.slot(Handle::NULL)?.device),
         }
     }

@@ -34,7 +34,9 @@ pub struct EntryPoint {
 // SAFETY: the address is that of a function, which any thread may call.
 unsafe impl Sync for EntryPoint {}
 
-inventory::collect!(EntryPoint);
+/// Gathered by the linker from every crate in the library.
+#[linkme::distributed_slice]
+pub static ENTRY_POINTS: [EntryPoint];
 
 impl EntryPoint {
     #[doc(hidden)]
@@ -53,7 +55,7 @@ impl EntryPoint {
 
     /// Every exported function, in no order.
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        inventory::iter::<Self>.into_iter()
+        ENTRY_POINTS.iter()
     }
 
     /// The name in a program's source, and the version of its signature: 2 for `cuMemAlloc_v2`.
@@ -80,15 +82,18 @@ pub fn runtime_major() -> u32 {
 #[macro_export]
 macro_rules! unsupported {
     ($status:expr; $($name:ident)*) => {$(
+        #[allow(unsafe_code)]
         const _: () = {
-            #[allow(unsafe_code)]
+            use $crate::{ENTRY_POINTS, EntryPoint, linkme};
+
+            #[linkme::distributed_slice(ENTRY_POINTS)]
+            #[linkme(crate = linkme)]
+            static ENTRY: EntryPoint = EntryPoint::new(stringify!($name), $name as *const (), false);
+
             #[unsafe(no_mangle)]
             extern "C" fn $name() -> u32 {
                 $crate::log::not_supported(stringify!($name), $status as u32)
             }
-            $crate::inventory::submit!(
-                $crate::EntryPoint::new(stringify!($name), $name as *const (), false)
-            );
         };
     )*};
 }

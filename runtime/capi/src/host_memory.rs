@@ -5,7 +5,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{io, slice};
 
-use egpusim_cuda::{ADDRESS_RANGE, Code, DevicePtr, Lease, Memory, Result};
+use egpusim_cuda::{ADDRESS_RANGE, Code, DevicePtr, Lease, Memory, RegionKind, Result};
 use egpusim_spec::host::HostPages;
 
 use crate::{Address, Process, fatal};
@@ -96,6 +96,12 @@ impl Process {
             Some(alias) => Ok(Memory::At(alias)),
             None => Ok(Memory::Pageable(address.pages(span)?, 0)),
         }
+    }
+
+    /// Whether a device address is that of pinned, registered or managed memory.
+    pub fn is_host_memory(&self, address: DevicePtr) -> bool {
+        let kind = self.runtime().region(address).map(|region| region.kind);
+        matches!(kind, Some(RegionKind::Pinned | RegionKind::Registered | RegionKind::Managed))
     }
 
     /// Where the GPU sees `span` bytes of the caller's memory, if they are all registered.

@@ -25,6 +25,7 @@ mod handles;
 mod host_memory;
 pub mod log;
 mod machine;
+mod output;
 mod pacer;
 mod pointer;
 mod process;
@@ -38,9 +39,9 @@ pub use egpusim_entry::entry;
 pub use ending::fatal;
 pub use entry_point::{EntryPoint, Library, runtime_major};
 pub use handles::{Handle, Handles};
-#[doc(hidden)]
-pub use inventory;
 pub use machine::{Ending, Machine, Start, install};
 pub use pointer::{Address, In, Out, Text};
 pub use process::Process;
 pub use thread::last_error;
+#[doc(hidden)]
+pub use {entry_point::ENTRY_POINTS, linkme};

@@ -5,9 +5,9 @@ use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use egpusim_cuda::{Code, DevicePtr, Op, Result, Runtime};
-use egpusim_driver::Gpu;
+use egpusim_cuda::{Code, DevicePtr, Error, Op, Result, Runtime};
 use egpusim_driver::gpu::Info;
+use egpusim_driver::{Gpu, GpuFunction};
 
 use crate::callbacks::Callbacks;
 use crate::contexts::Contexts;
@@ -22,7 +22,9 @@ pub struct Process {
     pub(crate) callbacks: Callbacks,
     /// For each registered range of the caller's memory, its length and its device address.
     pub(crate) registered: RefCell<BTreeMap<Address, (u64, DevicePtr)>>,
+    visible: Vec<usize>,
     infos: RefCell<BTreeMap<usize, Rc<Info>>>,
+    functions: RefCell<BTreeMap<usize, GpuFunction>>,
     extensions: RefCell<BTreeMap<TypeId, Rc<dyn Any>>>,
     initialised: Cell<bool>,
 }
@@ -32,16 +34,23 @@ impl Process {
         let handles = Handles::default();
         let process = Self {
             contexts: Contexts::new(runtime.device_count(), &handles),
+            visible: visible_devices(
+                std::env::var("CUDA_VISIBLE_DEVICES").ok(),
+                runtime.device_count(),
+            ),
             runtime,
             handles,
             callbacks: Callbacks::default(),
             registered: RefCell::default(),
             infos: RefCell::default(),
+            functions: RefCell::default(),
             extensions: RefCell::default(),
             initialised: Cell::new(false),
         };
         // Read now, so that a GPU that is lost before the first question still has a name.
-        (0..process.runtime.device_count()).for_each(|device| _ = process.info(device));
+        for device in 0..process.runtime.device_count() {
+            _ = (process.info(device), process.pci_function(device));
+        }
         process
     }
 
@@ -55,15 +64,25 @@ impl Process {
         thread::library()
     }
 
-    /// Checks a device's ordinal.
-    pub fn ordinal(&self, device: i32) -> Result<usize> {
-        let ordinal = usize::try_from(device).ok();
-        ordinal.filter(|&n| n < self.runtime.device_count()).ok_or(Code::InvalidDevice.into())
+    /// How many devices CUDA calls can see.
+    pub fn device_count(&self) -> usize {
+        self.visible.len()
+    }
+
+    /// The device that the program means by `ordinal`.
+    pub fn ordinal(&self, ordinal: i32) -> Result<usize> {
+        let device = usize::try_from(ordinal).ok().and_then(|index| self.visible.get(index));
+        device.copied().ok_or(Code::InvalidDevice.into())
+    }
+
+    /// The program's ordinal for a device.
+    pub fn ordinal_of(&self, device: usize) -> i32 {
+        self.visible.iter().position(|&visible| visible == device).map_or(-1, |index| index as i32)
     }
 
     /// The driver's handle on a device whose ordinal has been checked.
     pub fn gpu(&self, device: usize) -> &Gpu {
-        self.runtime.driver().gpu(device).expect("the ordinal was checked")
+        self.runtime.gpu(device).expect("the ordinal was checked")
     }
 
     /// What a device says of itself. It is remembered while the device is lost.
@@ -74,6 +93,26 @@ impl Process {
         let info = Rc::new(self.runtime.card(device)?.info());
         self.infos.borrow_mut().insert(device, info.clone());
         Ok(info)
+    }
+
+    /// A device's place on the bus. It is remembered while the device is lost.
+    pub fn pci_function(&self, device: usize) -> Option<GpuFunction> {
+        let mut functions = self.functions.borrow_mut();
+        functions.extend(self.gpu(device).function().map(|function| (device, function)));
+        functions.get(&device).copied()
+    }
+
+    /// The device at `[domain:]bus:device[.function]`. Each port is a PCI domain of its own.
+    pub fn device_at(&self, bus_id: &str) -> Option<usize> {
+        let parts = bus_id.strip_suffix(".0").unwrap_or(bus_id).split(':');
+        let numbers: Option<Vec<_>> =
+            parts.map(|part| usize::from_str_radix(part, 16).ok()).collect();
+        let (device, bus) = match numbers?[..] {
+            [domain, bus, 0] if domain < self.runtime.device_count() => (domain, bus),
+            [bus, 0] => (0, bus),
+            _ => return None,
+        };
+        (usize::from(self.pci_function(device)?.bdf.bus()) == bus).then_some(device)
     }
 
     /// The process's one value of a type, for an interface's own state.
@@ -96,12 +135,10 @@ impl Process {
         if entry.library == Library::Driver && entry.name != "cuInit" {
             return Err(Code::InitializationError.into());
         }
-        let mut infos = (0..self.runtime.device_count()).map(|device| self.info(device));
-        if let Some(Err(mut error)) = infos.next()
-            && !infos.any(|info| info.is_ok())
-        {
-            error.code = Code::NoDevice;
-            return Err(error);
+        if self.visible.iter().all(|&device| self.info(device).is_err()) {
+            let failure = self.visible.first().and_then(|&device| self.info(device).err());
+            let cause = failure.and_then(|error| error.cause);
+            return Err(Error { cause, ..Code::NoDevice.into() });
         }
         self.initialised.set(true);
         Ok(())
@@ -114,5 +151,24 @@ impl Process {
 
     pub(crate) fn registered(&self) -> Ref<'_, BTreeMap<Address, (u64, DevicePtr)>> {
         self.registered.borrow()
+    }
+}
+
+/// As in CUDA, the list ends at the first entry that names no device.
+fn visible_devices(list: Option<String>, count: usize) -> Vec<usize> {
+    let Some(list) = list else { return (0..count).collect() };
+    list.split(',').map_while(|entry| entry.trim().parse().ok().filter(|&n| n < count)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_list_of_visible_devices_orders_and_hides_them() {
+        let visible = |list: &str| visible_devices(Some(list.into()), 3);
+        assert_eq!(visible_devices(None, 2), [0, 1]);
+        assert_eq!(visible("2, 0,-1,1"), [2, 0]);
+        assert!(visible("").is_empty());
     }
 }

@@ -36,13 +36,14 @@ fn export(name: &Ident, function: &ItemFn) -> proc_macro2::TokenStream {
         false => quote!(call_plain(&ENTRY, || #inner(#(#arguments),*))),
     };
     quote! {
+        #[allow(unsafe_code)]
         const _: () = {
-            use ::egpusim_capi::{Answer, EntryPoint};
+            use ::egpusim_capi::{Answer, ENTRY_POINTS, EntryPoint, linkme};
 
-            const ENTRY: EntryPoint = EntryPoint::new(stringify!(#name), #name as *const (), true);
-            ::egpusim_capi::inventory::submit!(ENTRY);
+            #[linkme::distributed_slice(ENTRY_POINTS)]
+            #[linkme(crate = linkme)]
+            static ENTRY: EntryPoint = EntryPoint::new(stringify!(#name), #name as *const (), true);
 
-            #[allow(unsafe_code)]
             #[unsafe(no_mangle)]
             extern "C" fn #name(#(#arguments: #types),*) -> <#answer as Answer>::C {
                 ::egpusim_capi::#call

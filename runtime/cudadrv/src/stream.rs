@@ -1,0 +1,155 @@
+//! Streams, and the host functions that run in them.
+
+use std::ops::RangeInclusive;
+
+use egpusim_capi::{Address, Handle, Out, Process, StreamObject, entry};
+use egpusim_cuda::{Code, Op, Result};
+
+use crate::check_flags;
+
+/// From the most urgent to the default.
+pub(crate) const PRIORITIES: RangeInclusive<i32> = -5..=0;
+const NON_BLOCKING: u32 = 1;
+
+/// `CUhostFn`. By passing one, the caller promises that it can be called from any thread.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct HostFunction(Option<extern "C" fn(Address)>);
+
+impl HostFunction {
+    /// Stream work that calls it with `data`.
+    pub fn op(self, process: &Process, data: Address) -> Result<Op> {
+        let function = self.0.ok_or(Code::InvalidValue)?;
+        Ok(process.host_function(move || function(data)))
+    }
+}
+
+#[entry(cuStreamCreateWithPriority, cudaStreamCreateWithPriority)]
+async fn create(process: &Process, out: Out<Handle>, flags: u32, priority: i32) -> Result<()> {
+    let (context, out) = (process.context().await?, out.required()?);
+    check_flags(flags, NON_BLOCKING)?;
+    let stream = match flags {
+        NON_BLOCKING => context.create_stream().await?,
+        _ => context.create_blocking_stream().await?,
+    };
+    let priority = priority.clamp(*PRIORITIES.start(), *PRIORITIES.end());
+    let object = StreamObject { context: context.clone(), stream, flags, priority };
+    out.set(process.handles.insert_in(&context, object))
+}
+
+#[entry(cuStreamCreate, cudaStreamCreateWithFlags)]
+async fn create_with_flags(process: &Process, stream: Out<Handle>, flags: u32) -> Result<()> {
+    create(process, stream, flags, 0).await
+}
+
+#[entry(cudaStreamCreate)]
+async fn create_plain(process: &Process, stream: Out<Handle>) -> Result<()> {
+    create(process, stream, 0, 0).await
+}
+
+/// Work that is queued still runs.
+#[entry(cuStreamDestroy_v2, cuStreamDestroy, cudaStreamDestroy)]
+async fn destroy(process: &Process, stream: Handle) -> Result<()> {
+    process.handles.remove::<StreamObject>(stream)?.context.call().await
+}
+
+#[entry(cuStreamQuery, cuStreamQuery_ptsz, cudaStreamQuery, cudaStreamQuery_ptsz)]
+async fn query(process: &Process, stream: Handle) -> Result<()> {
+    let (context, stream) = process.stream(stream).await?;
+    if context.query_stream(&stream).await? { Ok(()) } else { Err(Code::NotReady.into()) }
+}
+
+#[entry(
+    cuStreamSynchronize,
+    cuStreamSynchronize_ptsz,
+    cudaStreamSynchronize,
+    cudaStreamSynchronize_ptsz
+)]
+async fn synchronize(process: &Process, stream: Handle) -> Result<()> {
+    let (context, stream) = process.stream(stream).await?;
+    context.synchronize_stream(&stream).await
+}
+
+/// A stream's flags and priority. The default streams have none.
+async fn settings(process: &Process, stream: Handle) -> Result<(u32, i32)> {
+    process.stream(stream).await?;
+    let object = process.handles.get::<StreamObject>(stream);
+    Ok(object.map_or((0, 0), |object| (object.flags, object.priority)))
+}
+
+#[entry(cuStreamGetFlags, cuStreamGetFlags_ptsz, cudaStreamGetFlags, cudaStreamGetFlags_ptsz)]
+async fn flags(process: &Process, stream: Handle, flags: Out<u32>) -> Result<()> {
+    flags.set(settings(process, stream).await?.0)
+}
+
+#[entry(
+    cuStreamGetPriority,
+    cuStreamGetPriority_ptsz,
+    cudaStreamGetPriority,
+    cudaStreamGetPriority_ptsz
+)]
+async fn priority(process: &Process, stream: Handle, priority: Out<i32>) -> Result<()> {
+    priority.set(settings(process, stream).await?.1)
+}
+
+#[entry(cuStreamGetId, cuStreamGetId_ptsz, cudaStreamGetId, cudaStreamGetId_ptsz)]
+async fn id(process: &Process, stream: Handle, id: Out<u64>) -> Result<()> {
+    let (context, queue) = process.stream(stream).await?;
+    id.set(if queue == context.default_stream() { context.id() } else { stream.0 })
+}
+
+#[entry(cuStreamGetDevice, cuStreamGetDevice_ptsz, cudaStreamGetDevice, cudaStreamGetDevice_ptsz)]
+async fn device(process: &Process, stream: Handle, device: Out<i32>) -> Result<()> {
+    device.set(process.ordinal_of(process.stream(stream).await?.0.device()))
+}
+
+#[entry(cuStreamGetCtx, cuStreamGetCtx_ptsz)]
+async fn context(process: &Process, stream: Handle, context: Out<Handle>) -> Result<()> {
+    context.set(process.handle_of(&process.stream(stream).await?.0))
+}
+
+#[entry(cuStreamGetCtx_v2, cuStreamGetCtx_v2_ptsz)]
+async fn contexts(
+    process: &Process,
+    stream: Handle,
+    whole: Out<Handle>,
+    green: Out<Handle>,
+) -> Result<()> {
+    green.set_if_wanted(Handle::NULL);
+    context(process, stream, whole).await
+}
+
+#[entry(cuLaunchHostFunc, cuLaunchHostFunc_ptsz, cudaLaunchHostFunc, cudaLaunchHostFunc_ptsz)]
+async fn launch_host_function(
+    process: &Process,
+    stream: Handle,
+    function: HostFunction,
+    data: Address,
+) -> Result<()> {
+    let (context, stream) = process.stream(stream).await?;
+    context.enqueue(&stream, function.op(process, data)?).await.map(drop)
+}
+
+/// A stream that has failed runs nothing more, so the status that a callback gets is success.
+#[entry(
+    cuStreamAddCallback,
+    cuStreamAddCallback_ptsz,
+    cudaStreamAddCallback,
+    cudaStreamAddCallback_ptsz
+)]
+async fn add_callback(
+    process: &Process,
+    handle: Handle,
+    callback: Option<extern "C" fn(Handle, u32, Address)>,
+    data: Address,
+    flags: u32,
+) -> Result<()> {
+    let (context, stream) = process.stream(handle).await?;
+    let callback = callback.ok_or(Code::InvalidValue)?;
+    check_flags(flags, 0)?;
+    if stream.is_capturing() {
+        return Err(Code::StreamCaptureUnsupported.into());
+    }
+    let op = process.host_function(move || callback(handle, 0, data));
+    context.enqueue(&stream, op).await.map(drop)
+}
