@@ -18,7 +18,7 @@ impl Report {
             }
             (Outcome::Recovered, Some(error), None) => format!("recovered from {error}"),
             (Outcome::Disconnected | Outcome::Refused, Some(error), _) => {
-                format!("{}: {error}", self.outcome)
+                format!("{} with {error}", self.outcome)
             }
             _ => self.outcome.to_string(),
         }
@@ -26,7 +26,7 @@ impl Report {
 
     fn timeline_lines(&self) -> Vec<String> {
         let several_gpus = self.timeline.iter().any(|entry| entry.gpu > 0);
-        let same = |a: &Entry, b: &Entry| (a.gpu, &a.text) == (b.gpu, &b.text);
+        let same = |a: &Entry, b: &Entry| (a.gpu, a.source, &a.text) == (b.gpu, b.source, &b.text);
         let line = |repeats: &[Entry]| {
             let Entry { time, gpu, source, name, text, .. } = &repeats[0];
             let gpu = if several_gpus { format!("gpu {gpu}  ") } else { String::new() };

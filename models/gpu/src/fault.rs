@@ -46,6 +46,7 @@ impl From<DmaError> for Fault {
             DmaError::TimedOut => "its completion timed out",
             DmaError::Poisoned => "its data was poisoned",
         };
-        Self::new(FaultKind::Bus, format!("an access to host memory failed: {cause}"))
+        let kind = if error == DmaError::TimedOut { FaultKind::BusTimeout } else { FaultKind::Bus };
+        Self::new(kind, format!("an access to host memory failed: {cause}"))
     }
 }

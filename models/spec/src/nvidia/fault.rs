@@ -51,6 +51,8 @@ pub enum FaultKind {
     Bus,
     /// VRAM has an uncorrectable error.
     Ecc,
+    /// A read of host memory was never answered.
+    BusTimeout,
 }
 
 impl FaultKind {
@@ -58,7 +60,7 @@ impl FaultKind {
     pub const fn xid(self) -> Xid {
         match self {
             Self::Unmapped => Xid::MmuFault,
-            Self::BadCommand | Self::Bus => Xid::Pushbuffer,
+            Self::BadCommand | Self::Bus | Self::BusTimeout => Xid::Pushbuffer,
             Self::Ecc => Xid::Ecc,
             _ => Xid::EngineException,
         }

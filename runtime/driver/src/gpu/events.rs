@@ -78,10 +78,13 @@ impl Card {
     fn take_fault(&self, fault: &ChannelFault, text: &str) {
         let space = self.space_of(fault.channel.get());
         let is_mapped = space.as_ref().is_some_and(|space| space.is_mapped(fault.address()));
-        let kind =
-            fault::FaultKind::from_repr(fault.kind.get()).and_then(|kind| blame(kind, is_mapped));
+        let reported = fault::FaultKind::from_repr(fault.kind.get());
+        let kind = reported.and_then(|kind| blame(kind, is_mapped));
         let detail = self.log_xid(fault.xid.get(), text.trim_end_matches('\0'));
         match (kind, space) {
+            _ if reported == Some(fault::FaultKind::BusTimeout) => {
+                self.report(Failure::new(Cause::Timeout, detail));
+            }
             (None, _) => self.report(Failure::new(Cause::DataCorruption, detail)),
             (Some(kind), Some(space)) => self.end_space(&space, Fault { kind, detail }),
             // The space was closed while the report was on its way.
@@ -137,7 +140,7 @@ fn blame(kind: fault::FaultKind, is_mapped: bool) -> Option<FaultKind> {
     use fault::FaultKind::*;
     match kind {
         Unmapped if is_mapped => None,
-        BadCommand | Bus | Ecc => None,
+        BadCommand | Bus | BusTimeout | Ecc => None,
         Unmapped | OutOfRange | StackOverflow => Some(FaultKind::IllegalAddress),
         Misaligned => Some(FaultKind::MisalignedAddress),
         IllegalInstruction | BadProgram => Some(FaultKind::IllegalInstruction),

@@ -22,8 +22,10 @@ impl Supervisor {
                 return Ok(());
             };
             let latest = self.diagnose(failure).await;
-            // A device that was there a moment ago has been pulled; it was not missing.
-            let cause = first_cause.filter(|_| latest == Cause::DeviceNotFound).unwrap_or(latest);
+            // A device that was there a moment ago has been pulled; it was not missing. And
+            // silence says less than the step at which it began.
+            let says_less = matches!(latest, Cause::DeviceNotFound | Cause::Timeout);
+            let cause = first_cause.filter(|_| says_less).unwrap_or(latest);
             first_cause.get_or_insert(cause);
             if cause != Cause::DeviceNotFound {
                 self.enter(State::Error, Some(cause));
@@ -57,10 +59,11 @@ impl Supervisor {
         self.begin(ConnectStep::Detect, State::Detecting);
         self.alerts.unplugged.set(false);
         self.alerts.plugged.set(false);
-        let steps = async {
-            let enclosure = self.link.detect().await?;
-            self.enclosure.replace(Some(enclosure.clone()));
+        // A cable that is out before anything was found is a missing device, and no surprise.
+        let enclosure = self.link.detect().await?;
+        self.enclosure.replace(Some(enclosure.clone()));
 
+        let steps = async {
             self.begin(ConnectStep::Compatibility, State::Detecting);
             verdict::check_supply(enclosure.watts)?;
             if let Some(warning) = verdict::bandwidth_warning(enclosure.megabits_per_second) {
@@ -71,7 +74,10 @@ impl Supervisor {
             self.link.authenticate(&enclosure).await?;
 
             self.begin(ConnectStep::Tunnel, State::TunnelSetup);
-            self.link.open_tunnel().await?;
+            self.link
+                .open_tunnel()
+                .await
+                .map_err(|error| verdict::as_tunnel_failure(error.into()))?;
             let function = self.link.enumerate().await?;
             self.function.set(Some(function));
 

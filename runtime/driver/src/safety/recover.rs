@@ -13,7 +13,12 @@ impl Supervisor {
     /// Acts on a failure of a connected GPU.
     pub(super) async fn handle(&self, failure: Failure) -> Result<(), Cause> {
         let policy = self.policy.get();
-        let cause = self.diagnose(failure).await;
+        let mut cause = self.diagnose(failure).await;
+        // A GPU that leaves the bus while its supply is complaining has browned out.
+        if self.power_brake.take() && cause == Cause::UnexpectedDisconnect && self.cable_may_be_in()
+        {
+            cause = Cause::PowerInsufficient;
+        }
         let uptime = self.port.platform.now() - self.status.get().booted_at;
         if !verdict::is_relapse(cause, uptime, &policy) {
             self.retries.set(0);
@@ -25,6 +30,12 @@ impl Supervisor {
             return Err(cause);
         }
         self.recover(Rung::SoftReset, cause).await
+    }
+
+    /// On a plain slot, a card that has lost power looks the same as one that was pulled.
+    fn cable_may_be_in(&self) -> bool {
+        let is_plain = self.port.platform.port_info(self.port.id).thunderbolt.is_none();
+        is_plain || !self.alerts.unplugged.get()
     }
 
     pub(super) async fn recover_on_request(&self, first: Rung) -> Result<(), Cause> {

@@ -67,6 +67,14 @@ pub(super) fn as_start_failure(failure: Failure) -> Failure {
     }
 }
 
+/// Routers that fall silent while the tunnel is built have failed to build it.
+pub(super) fn as_tunnel_failure(failure: Failure) -> Failure {
+    match failure.cause {
+        Cause::Timeout => Failure { cause: Cause::TunnelFailed, ..failure },
+        _ => failure,
+    }
+}
+
 /// Whether a connect that failed for this reason is worth trying again.
 pub(super) fn may_pass(cause: Cause) -> bool {
     matches!(cause, Cause::TunnelFailed | Cause::Timeout | Cause::UnexpectedDisconnect)
