@@ -140,7 +140,7 @@ impl Bus {
         for _ in 0..48 {
             match self.read(function, u16::from(offset & !3)).await.to_le_bytes() {
                 [found, ..] if found == id => return Ok(offset.into()),
-                [_, next @ 0x40..0xff, ..] => offset = next,
+                [_, next @ 0x40..=0xfc, ..] => offset = next,
                 _ => break,
             }
         }

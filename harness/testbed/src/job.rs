@@ -52,18 +52,18 @@ impl Caller {
     }
 
     pub async fn work(&self, workload: &Workload, seed: Seed) {
-        let (mut spent_boot, mut futile_attempts) = (0, 0);
-        let mut faults_changed_at = Time::ZERO;
+        let (mut spent_boot, mut futile_attempts, mut last_change_seen) = (0, 0, Time::ZERO);
         while futile_attempts < MOST_FUTILE_ATTEMPTS {
             let boot = self.boot_after(spent_boot).await;
+            let change_before = self.host.injector.borrow().last_change;
             let result = self.attempt(workload, seed).await;
             if matches!(result, Ok(()) | Err(Setback::WrongData(_))) {
                 return;
             }
             let last_change = self.host.injector.borrow().last_change;
-            let faults_changed =
-                std::mem::replace(&mut faults_changed_at, last_change) != last_change;
-            futile_attempts = if faults_changed { 0 } else { futile_attempts + 1 };
+            let faults_changed = last_change != change_before;
+            let is_news = std::mem::replace(&mut last_change_seen, last_change) != last_change;
+            futile_attempts = if is_news { 0 } else { futile_attempts + 1 };
             if matches!(result, Err(Setback::Lost(_))) {
                 spent_boot = boot;
             } else if !faults_changed {

@@ -204,6 +204,21 @@ mod heartbeat {
     }
 
     #[test]
+    fn a_gpu_that_warned_before_it_left_the_bus_is_not_taken_for_a_pulled_cable() {
+        let warnings = [
+            ("thermal-trip celsius=99", ThermalShutdown),
+            ("power-sag watts=5", PowerInsufficient),
+        ];
+        for (fault, cause) in warnings {
+            let rig = Rig::connected("[policy]\nthermal_limit = 110");
+            rig.run_for(100);
+            rig.inject(fault);
+            rig.until(Disconnected);
+            assert_eq!(rig.status().1, Some(cause));
+        }
+    }
+
+    #[test]
     fn heat_disconnects_within_a_heartbeat_and_nothing_brings_the_gpu_back() {
         let rig = Rig::connected("");
         let _burning = rig.start_burn(60_000);
