@@ -138,14 +138,14 @@ mod heartbeat {
             rig.run_for(1100);
             let context = rig.context(0);
             let burning = context.clone();
-            let duration = Span::secs(20).into();
+            let duration = Span::secs(40).into();
             rig.wait(async move { burning.burn(&burning.default_stream(), duration, 0.8).await })
                 .unwrap();
-            rig.inject(&format!("{fault} for=6s"));
-            assert_between(rig.until(Degraded), 0, 6000);
+            rig.inject(&format!("{fault} for=12s"));
+            assert_between(rig.until(Degraded), 0, 12_000);
             assert_eq!(rig.status().1, Some(cause));
             assert_eq!(rig.gpu().health().link_error_rate > 0.01, cause == LinkUnstable);
-            rig.run_for(9000);
+            rig.run_for(15_000);
             assert_eq!((rig.status(), rig.gpu().status().boots), ((Connected, None), 1), "{fault}");
             assert!(logged(&rig.report(), line), "{fault}");
         }

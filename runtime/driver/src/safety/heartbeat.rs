@@ -118,7 +118,8 @@ impl Supervisor {
     async fn confirm(&self, card: &Card, traffic: &mut Traffic) -> Result<(), Failure> {
         let (platform, policy) = (&self.port.platform, self.policy.get());
         let end = platform.now() + SAMPLING_LIMIT;
-        while traffic.is_doubtful(&policy) && platform.now() < end {
+        let was_unstable = self.status.get().error == Some(Cause::LinkUnstable);
+        while traffic.is_doubtful(was_unstable, &policy) && platform.now() < end {
             for _ in 0..READS_PER_SAMPLE {
                 if card.sensors().await.is_none() {
                     break;

@@ -14,10 +14,8 @@ impl Supervisor {
     pub(super) async fn handle(&self, failure: Failure) -> Result<(), Cause> {
         let policy = self.policy.get();
         let mut cause = self.diagnose(failure).await;
-        // A GPU that leaves the bus while its supply is complaining has browned out.
-        if self.power_brake.take() && cause == Cause::UnexpectedDisconnect && self.cable_may_be_in()
-        {
-            cause = Cause::PowerInsufficient;
+        if cause == Cause::UnexpectedDisconnect && self.cable_may_be_in() {
+            cause = self.why_off_the_bus();
         }
         let uptime = self.port.platform.now() - self.status.get().booted_at;
         if !verdict::is_relapse(cause, uptime, &policy) {
@@ -36,6 +34,18 @@ impl Supervisor {
     fn cable_may_be_in(&self) -> bool {
         let is_plain = self.port.platform.port_info(self.port.id).thunderbolt.is_none();
         is_plain || !self.alerts.unplugged.get()
+    }
+
+    /// A GPU that vanishes with its cable in has often warned of the reason.
+    fn why_off_the_bus(&self) -> Cause {
+        let slowdown = self.card.borrow().as_ref().map(|card| card.info().slowdown_celsius);
+        if slowdown.is_some_and(|limit| self.health.get().celsius >= limit.into()) {
+            Cause::ThermalShutdown
+        } else if self.power_brake.take() {
+            Cause::PowerInsufficient
+        } else {
+            Cause::UnexpectedDisconnect
+        }
     }
 
     pub(super) async fn recover_on_request(&self, first: Rung) -> Result<(), Cause> {
@@ -83,8 +93,6 @@ impl Supervisor {
                     return Err(root_cause);
                 }
             }
-            self.enter(State::Recovering, Some(root_cause));
-            self.tear_down(root_cause).await;
         }
         self.port.note(Note::Did(&format!("giving up after {} retries", policy.max_retry_count)));
         self.force_disconnect(Some(root_cause)).await;

@@ -138,9 +138,10 @@ impl Traffic {
         self.replayed as f64 / self.sent.max(1) as f64
     }
 
-    /// Whether the rate is over the threshold, but rests on too few TLPs.
-    pub fn is_doubtful(&self, policy: &Policy) -> bool {
-        self.error_rate() > policy.error_rate_threshold && self.sent < FAIR_SAMPLE_TLPS
+    /// Whether too few TLPs were sent to condemn the link, or to clear one that `was_unstable`.
+    pub fn is_doubtful(&self, was_unstable: bool, policy: &Policy) -> bool {
+        (was_unstable || self.error_rate() > policy.error_rate_threshold)
+            && self.sent < FAIR_SAMPLE_TLPS
     }
 
     pub fn check_rate(&self, policy: &Policy) -> Result<(), Failure> {

@@ -35,9 +35,11 @@ fn the_error_rate_degrades_over_the_threshold_and_fails_over_ten_times_it() {
 }
 
 #[test]
-fn only_a_high_rate_on_few_tlps_is_doubtful() {
-    let doubtful = |(sent, replayed)| traffic(sent, replayed).is_doubtful(&Policy::default());
+fn few_tlps_neither_condemn_a_link_nor_clear_it() {
+    let doubtful =
+        |(sent, replayed)| traffic(sent, replayed).is_doubtful(false, &Policy::default());
     assert_eq!([(499, 6), (500, 6), (100, 1), (0, 0)].map(doubtful), [true, false, false, false]);
+    assert!(traffic(100, 0).is_doubtful(true, &Policy::default()));
 }
 
 #[test]
