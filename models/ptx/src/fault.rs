@@ -36,6 +36,9 @@ pub enum FaultKind {
     /// A device `assert` failed. Its text is in the message buffer.
     #[error("assertion failed")]
     Assert,
+    /// Device `free` of something that `malloc` did not give, or that was already freed.
+    #[error("invalid free")]
+    InvalidFree,
     /// Sanitizer: a global access outside every allocation.
     #[error("{0} outside any allocation")]
     OutsideAllocation(Access),

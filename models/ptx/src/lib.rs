@@ -6,14 +6,23 @@
 
 mod chip;
 mod fault;
+mod flow;
 mod grid;
+mod interpreter;
+mod ir;
 mod launch;
+mod link;
+mod lower;
+mod math;
 mod memory;
 mod program;
+mod syntax;
+mod timing;
 
 pub use chip::{Chip, Clocks};
 pub use fault::{FaultKind, KernelFault};
-pub use grid::{Bound, Grid, KernelProfile, Slice, Status};
+pub use grid::{Grid, Slice, Status};
 pub use launch::{Executor, Launch, LaunchError};
 pub use memory::{Access, HostRequest, Location, Memory, MmuFault, Page};
 pub use program::{Program, assemble};
+pub use timing::{Bound, KernelProfile};

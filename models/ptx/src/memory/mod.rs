@@ -1,5 +1,10 @@
 //! Global memory as kernels see it: the GPU's MMU, its VRAM, and host memory across the link.
 
+pub(crate) mod host;
+pub(crate) mod region;
+pub(crate) mod sanitizer;
+pub(crate) mod tlb;
+
 /// The GPU's side of a kernel's memory accesses, for one address space.
 ///
 /// It is `Send` because blocks may run on several host threads, which take turns to call it.

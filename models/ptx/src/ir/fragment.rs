@@ -1,0 +1,82 @@
+//! How the tensor cores spread a matrix over the registers of a warp.
+
+use super::{LANES, Mma, Ty};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    A,
+    B,
+    #[strum(serialize = "c", serialize = "d")]
+    Accumulator,
+}
+
+/// One matrix of an [`Mma`]. Every shape is tiled from the same 8-line pieces.
+#[derive(Clone, Copy, Debug)]
+pub struct Fragment {
+    pub role: Role,
+    pub ty: Ty,
+    /// Rows, but for B, which is seen transposed: columns.
+    pub lines: usize,
+    /// The length of each line.
+    pub depth: usize,
+}
+
+impl Fragment {
+    pub fn new(role: Role, ty: Ty, [m, n, k]: [u16; 3]) -> Self {
+        let (lines, depth) = match role {
+            Role::A => (m, k),
+            Role::B => (n, k),
+            Role::Accumulator => (m, n),
+        };
+        Self { role, ty, lines: lines.into(), depth: depth.into() }
+    }
+
+    /// Whether the shape is made of whole pieces.
+    pub fn is_tiled(self) -> bool {
+        let tiled = |size: usize, piece| size > 0 && size.is_multiple_of(piece);
+        tiled(self.lines, 8) && tiled(self.depth, 4 * self.run()) && self.registers() <= 16
+    }
+
+    pub fn per_register(self) -> usize {
+        (32 / self.ty.bits() as usize).max(1)
+    }
+
+    /// The elements that one lane holds.
+    pub fn elements(self) -> usize {
+        self.lines * self.depth / LANES
+    }
+
+    pub fn registers(self) -> usize {
+        self.elements() / self.per_register()
+    }
+
+    pub fn register_type(self) -> Ty {
+        if self.ty == Ty::F64 { Ty::U64 } else { Ty::U32 }
+    }
+
+    /// How many neighbours in a line one lane holds.
+    pub fn run(self) -> usize {
+        if self.role == Role::Accumulator { 2 } else { self.per_register() }
+    }
+
+    /// The line of a lane's element, and its place along the line.
+    pub fn position(self, lane: usize, element: usize) -> (usize, usize) {
+        let run = self.run();
+        let piece = element / run;
+        let (across, along) = match (self.role, self.lines / 8, self.depth / (4 * run)) {
+            (Role::B, _, pieces) => (piece / pieces, piece % pieces),
+            (_, pieces, _) => (piece % pieces, piece / pieces),
+        };
+        (8 * across + lane / 4, (4 * along + lane % 4) * run + element % run)
+    }
+}
+
+impl Mma {
+    /// A, B, C and D, where D has type `result`.
+    pub fn fragments(self, result: Ty) -> [Fragment; 4] {
+        let roles = [Role::A, Role::B, Role::Accumulator, Role::Accumulator];
+        let types = [self.a, self.b, self.c, result];
+        std::array::from_fn(|i| Fragment::new(roles[i], types[i], [self.m, self.n, self.k]))
+    }
+}

@@ -1,0 +1,274 @@
+//! Resolves names across modules, and lays out the data segment.
+
+use std::ops::Range;
+
+use egpusim_spec::program::{AssemblyError, Variable};
+use rustc_hash::FxHashMap;
+
+use crate::ir::Ty;
+use crate::math::literal_bits;
+use crate::syntax::{
+    Declaration, Element, FunctionSyntax, LineError, Linkage, ModuleSyntax, Statement, Storage,
+    parse_body, parse_module,
+};
+
+/// Stands between the modules of a linked text.
+pub const MODULE_SEPARATOR: &str = "\x0c";
+
+const MAX_MODULES: usize = u16::MAX as usize;
+const MAX_INITIAL_BYTES: u64 = 1 << 30;
+
+/// A variable or function, by its module and its place there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ItemId {
+    pub module: usize,
+    pub index: usize,
+}
+
+impl ItemId {
+    /// What a pointer to this function holds.
+    pub fn function_address(self) -> u64 {
+        ((self.module as u64) << 32) | ((self.index as u64 + 1) << 4)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Symbol {
+    Variable(ItemId),
+    Function(ItemId),
+}
+
+#[derive(Debug)]
+struct Module {
+    text: Range<usize>,
+    syntax: ModuleSyntax,
+    /// Its private definitions, and the declarations that no module defines.
+    names: FxHashMap<String, Symbol>,
+}
+
+/// Parsed modules with their names resolved.
+#[derive(Debug)]
+pub struct Linked {
+    pub text: String,
+    modules: Vec<Module>,
+    exported: FxHashMap<String, (Symbol, Linkage)>,
+    offsets: FxHashMap<ItemId, u64>,
+    pub kernels: Vec<ItemId>,
+    pub data: DataSegment,
+    /// The functions that initialisers point at.
+    pub pointed_at: Vec<ItemId>,
+}
+
+#[derive(Debug, Default)]
+pub struct DataSegment {
+    pub variables: Vec<Variable>,
+    pub bytes: u64,
+    pub initial: Vec<u8>,
+    pub relocations: Vec<u64>,
+}
+
+/// What linking needs to know of a variable or function.
+struct Item<'a> {
+    symbol: Symbol,
+    name: &'a str,
+    line: u32,
+    linkage: Linkage,
+    defined: bool,
+}
+
+fn items(module: usize, syntax: &ModuleSyntax) -> impl Iterator<Item = Item<'_>> {
+    let variables = syntax.variables.iter().enumerate().map(move |(index, variable)| Item {
+        symbol: Symbol::Variable(ItemId { module, index }),
+        name: &variable.name,
+        line: variable.line,
+        linkage: variable.linkage,
+        defined: variable.linkage != Linkage::Extern,
+    });
+    let functions = syntax.functions.iter().enumerate().map(move |(index, function)| Item {
+        symbol: Symbol::Function(ItemId { module, index }),
+        name: &function.name,
+        line: function.line,
+        linkage: function.linkage,
+        defined: function.body.is_some() || function.alias_of.is_some(),
+    });
+    variables.chain(functions)
+}
+
+impl Linked {
+    pub fn new(text: &str) -> Result<Self, AssemblyError> {
+        let mut linked = Self {
+            text: text.into(),
+            modules: Vec::new(),
+            exported: FxHashMap::default(),
+            offsets: FxHashMap::default(),
+            kernels: Vec::new(),
+            data: DataSegment::default(),
+            pointed_at: Vec::new(),
+        };
+        let mut start = 0;
+        for (index, source) in text.split(MODULE_SEPARATOR).enumerate() {
+            let range = start..start + source.len();
+            start = range.end + MODULE_SEPARATOR.len();
+            linked.add_module(range).map_err(|error| error.in_source(index))?;
+        }
+        linked.keep_undefined_names();
+        linked.kernels = linked.definitions().filter(|&id| linked.function(id).is_kernel).collect();
+        linked.lay_out_data()?;
+        Ok(linked)
+    }
+
+    fn add_module(&mut self, text: Range<usize>) -> Result<(), LineError> {
+        if self.modules.len() == MAX_MODULES {
+            return Err(LineError::new(1, format!("more than {MAX_MODULES} modules")));
+        }
+        let syntax = parse_module(&self.text[text.clone()])?;
+        let mut names = FxHashMap::default();
+        for item in items(self.modules.len(), &syntax).filter(|item| item.defined) {
+            let duplicate = match (item.linkage, self.exported.get(item.name)) {
+                (Linkage::Private, _) => names.insert(item.name.into(), item.symbol).is_some(),
+                (Linkage::Weak, Some(_)) => false,
+                (_, None | Some((_, Linkage::Weak))) => {
+                    self.exported.insert(item.name.into(), (item.symbol, item.linkage));
+                    false
+                }
+                _ => true,
+            };
+            if duplicate {
+                return Err(LineError::new(item.line, format!("`{}` is defined twice", item.name)));
+            }
+        }
+        self.modules.push(Module { text, syntax, names });
+        Ok(())
+    }
+
+    /// Dynamic shared memory and the device runtime's functions are declared but never defined.
+    fn keep_undefined_names(&mut self) {
+        for (index, module) in self.modules.iter_mut().enumerate() {
+            for item in items(index, &module.syntax) {
+                if !self.exported.contains_key(item.name) {
+                    module.names.entry(item.name.into()).or_insert(item.symbol);
+                }
+            }
+        }
+    }
+
+    /// What `name` means in a module.
+    pub fn resolve(&self, module: usize, name: &str) -> Option<Symbol> {
+        let look_up = |module: usize, name: &str| {
+            let private = self.modules[module].names.get(name).copied();
+            private.or_else(|| self.exported.get(name).map(|(symbol, _)| *symbol))
+        };
+        let symbol = look_up(module, name)?;
+        let Symbol::Function(id) = symbol else { return Some(symbol) };
+        self.function(id).alias_of.as_ref().map_or(Some(symbol), |other| look_up(id.module, other))
+    }
+
+    /// The functions and kernels whose bodies are in use.
+    pub fn definitions(&self) -> impl Iterator<Item = ItemId> {
+        self.modules.iter().enumerate().flat_map(move |(module, contents)| {
+            let ids =
+                (0..contents.syntax.functions.len()).map(move |index| ItemId { module, index });
+            ids.filter(move |&id| {
+                let FunctionSyntax { name, body, .. } = self.function(id);
+                body.is_some() && self.resolve(module, name) == Some(Symbol::Function(id))
+            })
+        })
+    }
+
+    pub fn function(&self, id: ItemId) -> &FunctionSyntax {
+        &self.modules[id.module].syntax.functions[id.index]
+    }
+
+    pub fn variable(&self, id: ItemId) -> &Declaration {
+        &self.modules[id.module].syntax.variables[id.index]
+    }
+
+    /// Where a variable lies in the data segment, if it does.
+    pub fn offset(&self, id: ItemId) -> Option<u64> {
+        self.offsets.get(&id).copied()
+    }
+
+    pub fn file_name(&self, module: usize, file: u16) -> Option<&str> {
+        self.modules[module].syntax.files.get(&file).map(String::as_str)
+    }
+
+    pub fn body(&self, id: ItemId) -> Result<Vec<Statement<'_>>, LineError> {
+        let FunctionSyntax { name, line, body, .. } = self.function(id);
+        let undefined = || LineError::new(*line, format!("`{name}` is not defined in any module"));
+        let (range, line) = body.clone().ok_or_else(undefined)?;
+        parse_body(&self.text[self.modules[id.module].text.clone()][range], line)
+    }
+
+    fn lay_out_data(&mut self) -> Result<(), AssemblyError> {
+        let mut ids = Vec::new();
+        for (module, contents) in self.modules.iter().enumerate() {
+            for (index, variable) in contents.syntax.variables.iter().enumerate() {
+                let id = ItemId { module, index };
+                let in_data = matches!(variable.storage, Storage::Global | Storage::Const);
+                let in_use = self.resolve(module, &variable.name) == Some(Symbol::Variable(id));
+                ids.extend(
+                    (in_data && in_use && variable.linkage != Linkage::Extern).then_some(id),
+                );
+            }
+        }
+        // Initialised variables go first, so that large arrays of zeros need not be sent.
+        ids.sort_by_key(|&id| self.variable(id).initial.is_empty());
+        let mut data = DataSegment::default();
+        for &id in &ids {
+            let Declaration { name, align, bytes, .. } = self.variable(id);
+            let offset = data.bytes.next_multiple_of(*align);
+            data.variables.push(Variable { name: name.clone(), offset, bytes: *bytes });
+            data.bytes = (offset + bytes).min(1 << 62);
+            self.offsets.insert(id, offset);
+        }
+        let mut pointed_at = Vec::new();
+        for id in ids {
+            self.initialise(id, &mut data, &mut pointed_at).map_err(|message| {
+                LineError::new(self.variable(id).line, message).in_source(id.module)
+            })?;
+        }
+        (self.data, self.pointed_at) = (data, pointed_at);
+        Ok(())
+    }
+
+    fn initialise(
+        &self,
+        id: ItemId,
+        data: &mut DataSegment,
+        pointed_at: &mut Vec<ItemId>,
+    ) -> Result<(), String> {
+        let variable = self.variable(id);
+        let size = variable.ty.bytes() as usize;
+        for (index, element) in &variable.initial {
+            let at = self.offsets[&id] + index * size as u64;
+            if at > MAX_INITIAL_BYTES {
+                return Err(format!("more than {MAX_INITIAL_BYTES} bytes of initialised data"));
+            }
+            let bits = match element {
+                Element::Literal(literal) => literal_bits(*literal, variable.ty),
+                Element::Address { symbol, generic, addend, shift } => {
+                    let undefined = || format!("`{symbol}` is not defined in any module");
+                    let address = match self.resolve(id.module, symbol).ok_or_else(undefined)? {
+                        Symbol::Function(function) => {
+                            pointed_at.push(function);
+                            function.function_address()
+                        }
+                        Symbol::Variable(target) => {
+                            let global =
+                                *generic || self.variable(target).storage == Storage::Global;
+                            let whole = matches!(variable.ty, Ty::U64 | Ty::S64 | Ty::U8);
+                            data.relocations.extend((global && whole && *shift == 0).then_some(at));
+                            self.offset(target).ok_or_else(undefined)?
+                        }
+                    };
+                    address.wrapping_add(*addend) >> shift
+                }
+            };
+            let at = at as usize;
+            let end = at + if data.relocations.last() == Some(&(at as u64)) { 8 } else { size };
+            data.initial.resize(data.initial.len().max(end), 0);
+            data.initial[at..at + size].copy_from_slice(&bits.to_le_bytes()[..size]);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,269 @@
+//! Turns one kernel, and the functions that it can call, into [IR](crate::ir).
+
+mod builder;
+mod control;
+mod convert;
+mod float;
+mod integer;
+mod matrix;
+mod memory;
+mod modifiers;
+mod names;
+mod operands;
+mod video;
+mod warp;
+
+use egpusim_spec::program::{AssemblyError, KernelInfo, Parameter};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::flow::{self, Draft};
+use crate::ir::{
+    BasicBlock, Builtin, CallSite, Class, Function, Kernel, LANES, Op, Reg, Slot, Space,
+};
+use crate::link::{ItemId, Linked, Symbol};
+use crate::syntax::{Declaration, LineError, Operand, Statement};
+use builder::Builder;
+
+/// The most local memory that one thread can have.
+pub const MAX_LOCAL_BYTES: u32 = 512 << 10;
+/// No space but global memory is larger than this.
+const MAX_SPACE_BYTES: u64 = 1 << 20;
+const MAX_REGISTERS: usize = 1 << 20;
+
+/// Why an instruction cannot be lowered. The caller adds the line.
+type Problem = String;
+
+/// What the functions of one kernel share.
+struct Context<'a> {
+    linked: &'a Linked,
+    registers: Vec<Reg>,
+    register_words: u32,
+    /// Where the next predicate goes. Predicates share rows.
+    predicate_word: u32,
+    shared: Layout,
+    shared_offsets: FxHashMap<ItemId, u32>,
+    dynamic_shared_align: u64,
+    sites: u32,
+    calls: Vec<CallSite>,
+}
+
+/// Hands out offsets in a state space.
+#[derive(Clone, Copy, Default)]
+struct Layout {
+    bytes: u32,
+}
+
+impl Layout {
+    fn place(&mut self, bytes: u64, align: u64) -> Result<Slot, Problem> {
+        let offset = u64::from(self.bytes).next_multiple_of(align);
+        if offset + bytes > MAX_SPACE_BYTES {
+            return Err(format!(
+                "more than {MAX_SPACE_BYTES} bytes of shared, local or parameter data"
+            ));
+        }
+        self.bytes = (offset + bytes) as u32;
+        Ok(Slot { offset: offset as u32, bytes: bytes as u32 })
+    }
+
+    fn declare(&mut self, variable: &Declaration) -> Result<Slot, Problem> {
+        self.place(variable.bytes, variable.align)
+    }
+}
+
+/// A function whose blocks are not yet part of the kernel.
+struct Lowered {
+    id: ItemId,
+    blocks: Vec<Draft>,
+    function: Function,
+    callees: Vec<ItemId>,
+}
+
+/// Where a kernel's arguments lie.
+pub fn parameters(linked: &Linked, id: ItemId) -> Result<Vec<Parameter>, AssemblyError> {
+    let mut layout = Layout::default();
+    let place = |parameter: &Declaration| match layout.declare(parameter) {
+        Ok(Slot { offset, bytes }) => Ok(Parameter { offset, bytes }),
+        Err(problem) => Err(LineError::new(parameter.line, problem).in_source(id.module)),
+    };
+    linked.function(id).parameters.iter().map(place).collect()
+}
+
+pub fn lower_kernel(linked: &Linked, id: ItemId) -> Result<Kernel, AssemblyError> {
+    let mut context = Context {
+        linked,
+        registers: Vec::new(),
+        register_words: 0,
+        predicate_word: 0,
+        shared: Layout::default(),
+        shared_offsets: FxHashMap::default(),
+        dynamic_shared_align: 1,
+        sites: 0,
+        calls: Vec::new(),
+    };
+    let functions = context.lower_callees_first(id)?;
+    let syntax = linked.function(id);
+    let info = KernelInfo {
+        name: syntax.name.clone(),
+        parameters: parameters(linked, id)?,
+        static_shared_bytes: context
+            .shared
+            .bytes
+            .next_multiple_of(context.dynamic_shared_align as u32),
+        max_threads: syntax.max_threads,
+        ..KernelInfo::default()
+    };
+    let mut kernel = Kernel {
+        info,
+        code: Vec::new(),
+        blocks: Vec::new(),
+        functions: Vec::new(),
+        calls: context.calls,
+        registers: context.registers,
+        register_words: context.register_words,
+        sites: context.sites,
+        required_block: syntax.required_block,
+        polls: false,
+        independent: true,
+    };
+    let graph: FxHashMap<_, _> = functions.iter().map(|f| (f.id, f.callees.clone())).collect();
+    for function in functions {
+        let recursive = reaches_itself(&graph, function.id);
+        append(&mut kernel, function, recursive);
+    }
+    summarise(&mut kernel);
+    // Beyond its live values, ptxas needs a few registers for addresses and the ABI.
+    let resident = syntax.max_threads.unwrap_or(1).saturating_mul(syntax.min_blocks.unwrap_or(1));
+    let limit = syntax.max_registers.unwrap_or(255).min(65536 / resident.max(1));
+    kernel.info.registers = (kernel.info.registers + 6).min(limit.clamp(16, 255));
+    Ok(kernel)
+}
+
+impl Context<'_> {
+    fn new_register(&mut self, class: Class) -> Result<Reg, Problem> {
+        if self.registers.len() == MAX_REGISTERS {
+            return Err(format!("more than {MAX_REGISTERS} registers"));
+        }
+        let row = LANES as u32;
+        let mut word = self.register_words;
+        match class {
+            Class::Narrow => self.register_words += row,
+            Class::Wide => self.register_words += 2 * row,
+            Class::Pred => {
+                if self.predicate_word.is_multiple_of(row) {
+                    self.register_words += row;
+                } else {
+                    word = self.predicate_word;
+                }
+                self.predicate_word = word + 1;
+            }
+        }
+        let reg = Reg { index: self.registers.len() as u32, word, class };
+        self.registers.push(reg);
+        Ok(reg)
+    }
+
+    fn lower_callees_first(&mut self, kernel: ItemId) -> Result<Vec<Lowered>, AssemblyError> {
+        let mut pointed_at = None;
+        let mut lower = |id: ItemId| {
+            let (mut lowered, indirect) =
+                Builder::lower(self, id).map_err(|error| error.in_source(id.module))?;
+            if indirect {
+                lowered
+                    .callees
+                    .extend(&*pointed_at.get_or_insert_with(|| pointer_targets(self.linked)));
+            }
+            Ok((lowered, 0))
+        };
+        let mut seen = FxHashSet::from_iter([kernel]);
+        let (mut done, mut stack) = (Vec::new(), vec![lower(kernel)?]);
+        while let Some((function, visited)) = stack.pop() {
+            let Some(&callee) = function.callees.get(visited) else {
+                done.push(function);
+                continue;
+            };
+            stack.push((function, visited + 1));
+            if seen.insert(callee) {
+                stack.push(lower(callee)?);
+            }
+        }
+        Ok(done)
+    }
+}
+
+/// Every function whose address is taken anywhere: another kernel may have stored the pointer.
+fn pointer_targets(linked: &Linked) -> Vec<ItemId> {
+    let mut targets = linked.pointed_at.clone();
+    for id in linked.definitions() {
+        for statement in linked.body(id).unwrap_or_default() {
+            if let Statement::Instruction(instruction) = statement
+                && let [_, Operand::Name(name, _)] = instruction.operands[..]
+                && let Some(Symbol::Function(target)) = linked.resolve(id.module, name)
+            {
+                targets.push(target);
+            }
+        }
+    }
+    targets.retain(|&id| !linked.function(id).is_kernel && linked.function(id).body.is_some());
+    targets.sort();
+    targets.dedup();
+    targets
+}
+
+fn reaches_itself(graph: &FxHashMap<ItemId, Vec<ItemId>>, start: ItemId) -> bool {
+    let (mut seen, mut pending) = (FxHashSet::default(), graph[&start].clone());
+    while let Some(id) = pending.pop() {
+        if seen.insert(id) {
+            pending.extend(&graph[&id]);
+        }
+    }
+    seen.contains(&start)
+}
+
+fn append(kernel: &mut Kernel, lowered: Lowered, recursive: bool) {
+    let drafts = flow::arrange(lowered.blocks);
+    let live_in = flow::live_in(&drafts);
+    kernel.info.registers = kernel.info.registers.max(flow::peak_words(&drafts, &live_in));
+    kernel.info.local_bytes = kernel.info.local_bytes.saturating_add(lowered.function.frame_bytes);
+    for draft in &drafts {
+        if let Some(Op::Call(site)) = draft.code.last().map(|last| last.op) {
+            let site = &mut kernel.calls[site as usize];
+            site.frame_bytes = lowered.function.frame_bytes;
+            if recursive {
+                site.saved = live_in[draft.successors[0] as usize].clone();
+            }
+        }
+    }
+    let first = kernel.blocks.len();
+    for (draft, live_in) in drafts.iter().zip(live_in) {
+        let start = kernel.code.len() as u32;
+        kernel.blocks.push(BasicBlock {
+            code: start..start + draft.code.len() as u32,
+            successors: draft.successors.iter().map(|next| next + first as u32).collect(),
+            latch: None,
+            live_in,
+            waits: false,
+        });
+        kernel.code.extend_from_slice(&draft.code);
+    }
+    flow::classify_loops(&drafts, &mut kernel.blocks[first..]);
+    let blocks = first as u32..kernel.blocks.len() as u32;
+    kernel.functions.push(Function { blocks, ..lowered.function });
+}
+
+fn summarise(kernel: &mut Kernel) {
+    for instr in &kernel.code {
+        kernel.polls |= instr.polls();
+        let global = |space| matches!(space, Space::Generic | Space::Global);
+        kernel.independent &= match instr.op {
+            Op::Load(place) | Op::Store(place) => !(place.coherent && global(place.space)),
+            Op::Atomic(_, place) => !global(place.space),
+            Op::Builtin(_) => false,
+            _ => true,
+        };
+        match instr.op {
+            Op::Builtin(Builtin::Print | Builtin::AssertFail) => kernel.info.writes_messages = true,
+            Op::Builtin(Builtin::Malloc | Builtin::Free) => kernel.info.uses_heap = true,
+            _ => {}
+        }
+    }
+}

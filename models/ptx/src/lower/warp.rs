@@ -1,0 +1,35 @@
+//! Instructions that work across the lanes of a warp.
+
+use super::Problem;
+use super::builder::{Builder, Decoded};
+use super::integer::UNSUPPORTED;
+use crate::ir::{Collective, Op, Ty};
+
+impl<'c, 'a: 'c> Builder<'c, 'a> {
+    pub fn warp_wide(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+        use Ty::{Pred, U32};
+        let Decoded { name, modifiers, operands } = decoded;
+        let ty = modifiers.ty()?;
+        let (target, rest) = operands.split_first().ok_or(UNSUPPORTED)?;
+        let (collective, result, types): (_, _, &[Ty]) = match *name {
+            "activemask" => return self.assign(target, Op::ActiveMask, U32, &[]),
+            "nanosleep" => {
+                let sources = self.sources(operands, &[U32])?;
+                self.emit(Op::Sleep, U32, &[], &sources);
+                return Ok(());
+            }
+            _ if !modifiers.has("sync") => return Err("only its `.sync` form is supported".into()),
+            "shfl" => (Collective::Shuffle(modifiers.require("a mode")?), U32, &[U32; 4]),
+            "vote" => (Collective::Vote(modifiers.require("a mode")?), ty, &[Pred, U32]),
+            "match" => {
+                let all = modifiers.one_of(&["any", "all"]) == Some("all");
+                (Collective::Match { all }, U32, &[ty, U32])
+            }
+            _ => (Collective::Reduce(modifiers.require("an operation")?), ty, &[ty, U32]),
+        };
+        let sources = self.sources(rest, types)?;
+        let destinations = self.destination_pair(target, result)?;
+        self.emit(Op::Collective(collective), result, &destinations, &sources);
+        Ok(())
+    }
+}

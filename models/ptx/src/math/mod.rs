@@ -1,0 +1,70 @@
+//! What lane-wise instructions compute. The interpreter calls it; the JIT must agree with it.
+
+mod approximate;
+mod bits;
+mod float;
+mod integer;
+mod soft;
+
+pub use float::{evaluate_float, float_lanes};
+pub use integer::integer_lanes;
+pub use soft::{Exact, Format};
+
+use crate::ir::{AtomicOp, FloatMode, FloatOp, Lanes, Rounding, Ty};
+use crate::syntax::Literal;
+
+/// The sources of an instruction, each extended by its type. Those that it lacks hold anything.
+pub type Operands = [Lanes; 4];
+
+#[inline(always)]
+fn each_lane(operands: &Operands, out: &mut Lanes, operation: impl Fn(u64, u64, u64) -> u64) {
+    let [a, b, c, _] = operands;
+    for (lane, out) in out.iter_mut().enumerate() {
+        *out = operation(a[lane], b[lane], c[lane]);
+    }
+}
+
+/// The bits of a literal where an operand of type `ty` is expected.
+pub fn literal_bits(literal: Literal, ty: Ty) -> u64 {
+    let convert = |number| Format::of(ty).encode(number, Rounding::NearestEven);
+    match (literal, ty) {
+        (Literal::Integer(value), Ty::Pred) => (value != 0).into(),
+        (Literal::Integer(value), Ty::F32 | Ty::F64) => {
+            convert(Exact::integer((value as i64).into()))
+        }
+        (Literal::Single(bits), Ty::F16 | Ty::Bf16 | Ty::F64) => {
+            convert(Format::of(Ty::F32).decode(bits.into()))
+        }
+        (Literal::Double(bits), Ty::F16 | Ty::Bf16 | Ty::F32) => {
+            convert(Format::of(Ty::F64).decode(bits))
+        }
+        (Literal::Double(bits), Ty::U32) => (f64::from_bits(bits) as f32).to_bits().into(),
+        (Literal::Single(bits), _) => bits.into(),
+        (Literal::Integer(bits) | Literal::Double(bits), _) => bits,
+    }
+}
+
+/// What an atomic leaves in memory. `flush` says whether subnormal singles count as zero.
+#[inline]
+pub fn atomic_update(op: AtomicOp, ty: Ty, flush: bool, [old, b, c]: [u64; 3]) -> u64 {
+    let less = || ty.number(old) < ty.number(b);
+    match op {
+        AtomicOp::Add if ty.is_float() => {
+            let mode = FloatMode { flush: flush && ty == Ty::F32, ..FloatMode::default() };
+            evaluate_float(FloatOp::Add, mode, ty, ty, [old, b, 0])
+        }
+        AtomicOp::Add => old.wrapping_add(b),
+        AtomicOp::Min if less() => old,
+        AtomicOp::Max if !less() => old,
+        AtomicOp::Min | AtomicOp::Max | AtomicOp::Exch => b,
+        AtomicOp::And => old & b,
+        AtomicOp::Or => old | b,
+        AtomicOp::Xor => old ^ b,
+        AtomicOp::Inc if old >= b => 0,
+        AtomicOp::Inc => old + 1,
+        AtomicOp::Dec if old == 0 || old > b => b,
+        AtomicOp::Dec => old - 1,
+        AtomicOp::Cas if old == b => c,
+        AtomicOp::Cas => old,
+    }
+}
