@@ -4,7 +4,7 @@
 use super::approximate::{approximate, approximate_single};
 use super::soft::{Exact, Format};
 use super::{Operands, each_lane};
-use crate::ir::{FloatClass, FloatMode, FloatOp, Lanes, Rounding, Ty, lanes_of};
+use crate::ir::{FloatClass, FloatMode, FloatOp, Lanes, Ty, lanes_of};
 
 /// Computes at least the lanes in `mask`. `from` is the sources' type, and `to` the result's.
 pub fn float_lanes(
