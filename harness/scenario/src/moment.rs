@@ -80,8 +80,25 @@ impl Milestone {
             Self::Download => "the workload starts a copy from the GPU".into(),
             Self::Doorbell => "a doorbell reaches the GPU".into(),
             Self::Rpc => "an RPC reaches the GSP".into(),
-            Self::Packet(kind) => format!("a packet of the kind {kind} is sent"),
+            Self::Packet(kind) => format!("a packet is made: {}", packet_about(*kind)),
         }
+    }
+}
+
+fn packet_about(kind: PacketKind) -> &'static str {
+    match kind {
+        PacketKind::Tlp => "any TLP",
+        PacketKind::ConfigRead => "the host reads configuration space",
+        PacketKind::ConfigWrite => "the host writes configuration space",
+        PacketKind::MmioRead => "the host reads a BAR",
+        PacketKind::MmioWrite => "the host writes a BAR",
+        PacketKind::DmaRead => "the GPU reads host memory",
+        PacketKind::DmaWrite => "the GPU writes host memory",
+        PacketKind::Completion => "the answer to a request",
+        PacketKind::Interrupt => "an MSI",
+        PacketKind::Message => "an error message",
+        PacketKind::Dllp => "any DLLP",
+        PacketKind::ControlPacket => "a request to a Thunderbolt router",
     }
 }
 

@@ -29,6 +29,8 @@ impl Scenario {
         let bytes =
             files::read_limited(path, LARGEST_FILE).map_err(|cause| Error::in_file(path, cause))?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        // Text copied from a web page has no-break spaces where TOML allows only plain ones.
+        let text = text.replace('\u{a0}', " ");
         Self::parse_checked(&text, path, Folder::on_disk(path.parent().unwrap_or(path)), check)
     }
 

@@ -6,6 +6,7 @@ use crate::spelling;
 pub struct Measure {
     noun: &'static str,
     pub example: &'static str,
+    zero: &'static str,
     /// The units that are written, from the smallest.
     units: &'static [(&'static str, u64)],
     /// Further units that are read.
@@ -19,6 +20,7 @@ const SECOND: u64 = 1_000 * MILLISECOND;
 pub const TIME: Measure = Measure {
     noun: "time",
     example: "2 ms",
+    zero: "0 s",
     units: &[
         ("ps", 1),
         ("ns", 1_000),
@@ -48,6 +50,7 @@ pub const TIME: Measure = Measure {
 pub const SIZE: Measure = Measure {
     noun: "size",
     example: "16 MiB",
+    zero: "0 B",
     units: &[("B", 1), ("KiB", 1 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("TiB", 1 << 40)],
     others: &[
         ("byte", 1),
@@ -105,7 +108,7 @@ impl Measure {
         let fits = |(_, scale): &&(&str, u64)| value > 0 && value.is_multiple_of(*scale);
         match self.units.iter().rfind(fits) {
             Some((unit, scale)) => format!("{} {unit}", value / scale),
-            None => format!("0 {}", split(self.example).1),
+            None => self.zero.into(),
         }
     }
 

@@ -14,7 +14,7 @@ fn the_listings_give_names_keys_and_defaults() {
     assert_in_order(&list(&["faults"]), &["thermal-trip", "celsius = 92", "link-flap"]);
     assert_in_order(&list(&["list", "moments"]), &["gpu-start", "doorbell", "hard-reset"]);
     assert_in_order(&list(&["presets"]), &["tb3", "pcie5x16", "rtx3060", "12 GiB", "h100"]);
-    assert_in_order(&list(&["list", "figures", "--gpu", "H100"]), &["h100", "vram", "80 GiB"]);
+    assert_in_order(&list(&["list", "figures", "--gpu", "H100"]), &["h100", "vram", "81559 MiB"]);
     assert_in_order(&list(&["list"]), &["link-drop", "launch", "tb4", "vector-add", "replays"]);
 }
 

@@ -63,6 +63,13 @@ fn a_file_saved_on_windows_reads_the_same() {
 }
 
 #[test]
+fn so_does_one_copied_from_a_web_page() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, EXAMPLE.replace(' ', "\u{a0}")).unwrap();
+    assert_eq!(Scenario::load(file.path()), parse(EXAMPLE));
+}
+
+#[test]
 fn every_fault_needs_only_its_kind_and_a_trigger() {
     for kind in FAULTS {
         let scenario = parse(&format!("[[fault]]\nkind = '{kind}'\nat = 0")).unwrap();

@@ -95,7 +95,7 @@ prop_compose! {
         scenario.faults.retain(|fault| link.is_tunnelled() || !fault.effect.needs_thunderbolt());
         let figures = scenario.machine.parameters();
         for value in values.iter().map(|value| value.to_string().replace('"', "")) {
-            let key = figures.get(figure.index(figures.len().max(1))).map_or("", |it| it.key);
+            let key = figure.get(&figures).key;
             drop(set_machine(&mut scenario.machine, &format!("{key}={value}")));
             drop(set_policy(&mut scenario.policy, &format!("error_rate_threshold={value}")));
         }
