@@ -1,7 +1,7 @@
 //! Where everything lies. Nothing is ever allocated.
 
 pub const PAGE: u64 = 4096;
-pub const QUEUE_PAGES: u64 = 16;
+pub const QUEUE_PAGES: u64 = 64;
 pub const RING_ENTRIES: u32 = 16;
 pub const PUSHBUFFER_BYTES: u64 = PAGE / RING_ENTRIES as u64;
 /// The most that one copy moves.

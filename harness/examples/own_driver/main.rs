@@ -1,6 +1,6 @@
 //! A small driver of one's own under the explorer: first as written, then with each classic bug.
 //!
-//! `cargo run --release --example own_driver`
+//! `cargo run --release --example own_driver`, or with `-- FILE` to run one scenario on it.
 //!
 //! It takes NVIDIA's register names from egpusim's internal `spec` crate to stay short. A driver
 //! outside this repository brings its own.
@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use bugs::Bug;
 use driver::TinyDriver;
-use egpusim::{Exploration, Finding, Scenario};
+use egpusim::{Exploration, Finding, Report, Scenario};
 use strum::VariantArray;
 
 const RUNS: u64 = 10_000;
@@ -26,6 +26,10 @@ const MACHINE: &str = r#"
     workload = { kind = "copy", size = "8 KiB" }
 "#;
 
+fn run(scenario: &Scenario, bug: Option<Bug>) -> Report {
+    scenario.run_with(|platform, port, policy| TinyDriver::new(platform, port, policy, bug))
+}
+
 fn explore(bug: Option<Bug>, runs: u64) -> Option<Finding> {
     let scenario: Scenario = MACHINE.parse().expect("the scenario is well formed");
     let exploration = Exploration::new(runs).around(&scenario).until_first_failure();
@@ -34,7 +38,14 @@ fn explore(bug: Option<Bug>, runs: u64) -> Option<Finding> {
     findings.into_iter().next()
 }
 
-fn main() -> ExitCode {
+fn main() -> Result<ExitCode, egpusim::Error> {
+    let Some(path) = std::env::args_os().nth(1) else { return Ok(hunt_bugs()) };
+    let report = run(&Scenario::load(path)?, None);
+    println!("{report}");
+    Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn hunt_bugs() -> ExitCode {
     if let Some(finding) = explore(None, RUNS) {
         println!("The driver has a bug that nobody planted:\n\n{finding}");
         return ExitCode::FAILURE;
@@ -62,6 +73,8 @@ mod tests {
 
     #[test]
     fn the_driver_as_written_survives() {
+        let pulled = format!("{MACHINE}fault = [{{ kind = 'link-drop', on = 'upload', for = '1 s' }}]");
+        assert_eq!(run(&pulled.parse().unwrap(), None).outcome(), egpusim::Outcome::Recovered);
         assert_eq!(explore(None, 500), None);
     }
 
@@ -71,12 +84,8 @@ mod tests {
             let finding = explore(Some(bug), RUNS).unwrap_or_else(|| panic!("{bug} was not found"));
             assert!(finding.faults() <= 3, "{bug}:\n{finding}");
             let scenario: Scenario = finding.to_string().parse().unwrap();
-            let run = |bug| {
-                scenario
-                    .run_with(|platform, port, policy| TinyDriver::new(platform, port, policy, bug))
-            };
-            assert!(!run(Some(bug)).passed(), "{bug}:\n{finding}");
-            assert_eq!(run(None).violations(), [""; 0], "{bug}:\n{finding}");
+            assert!(!run(&scenario, Some(bug)).passed(), "{bug}:\n{finding}");
+            assert_eq!(run(&scenario, None).violations(), [""; 0], "{bug}:\n{finding}");
         }
     }
 }

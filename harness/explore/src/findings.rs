@@ -4,7 +4,7 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
-use egpusim_scenario::Scenario;
+use egpusim_scenario::{Outcome, Scenario};
 use egpusim_testbed::Report;
 use serde::{Deserialize, Serialize};
 
@@ -42,11 +42,20 @@ pub fn try_run(runner: Runner<'_>, scenario: &Scenario) -> (Option<Report>, Opti
         Ok(report) => report,
         Err(payload) => return (None, Some(Failure::new("panic", message_of(&*payload)))),
     };
-    let violation = report.violations.first();
-    let violation = violation.map(|violation| Failure::new(violation.invariant, &violation.detail));
-    let failure =
-        violation.or_else(|| Some(Failure::new("workload", report.workload_failure.as_ref()?)));
+    let failure = failure_of(&report);
     (Some(report), failure)
+}
+
+fn failure_of(report: &Report) -> Option<Failure> {
+    if let Some(violation) = report.violations.first() {
+        return Some(Failure::new(violation.invariant, &violation.detail));
+    }
+    if let Some(detail) = &report.workload_failure {
+        return Some(Failure::new("workload", detail));
+    }
+    // Otherwise a driver that always gives up cleanly would pass every run.
+    let unprovoked = report.fired.iter().all(Option::is_none) && report.outcome != Outcome::Unaffected;
+    unprovoked.then(|| Failure::new("workload", &format!("with no fault, the outcome is {}", report.outcome)))
 }
 
 impl Failure {
@@ -63,6 +72,9 @@ impl Finding {
     pub(crate) fn new(failure: Failure, run: u64, mut scenario: Scenario, folder: &Path) -> Self {
         let name = egpusim_sim::Seed(0).child(&failure.signature()).0 as u32;
         scenario.description = format!("Found by exploring: {}: {}", failure.kind, failure.detail);
+        if scenario.faults.is_empty() {
+            scenario.expect.outcome = Some(Outcome::Unaffected);
+        }
         Self {
             file: format!("{}-{name:08x}.toml", failure.kind),
             kind: failure.kind,

@@ -134,18 +134,14 @@ mod heartbeat {
             ("power-sag watts=120", PowerInsufficient, "supply"),
         ];
         for (fault, cause, line) in weaknesses {
-            let rig = Rig::connected("");
+            let rig = Rig::connected("[policy]\nerror_rate_threshold = 0.02");
+            let _burning = rig.start_burn(60_000);
             rig.run_for(1100);
-            let context = rig.context(0);
-            let burning = context.clone();
-            let duration = Span::secs(40).into();
-            rig.wait(async move { burning.burn(&burning.default_stream(), duration, 0.8).await })
-                .unwrap();
             rig.inject(&format!("{fault} for=12s"));
-            assert_between(rig.until(Degraded), 0, 12_000);
-            assert_eq!(rig.status().1, Some(cause));
-            assert_eq!(rig.gpu().health().link_error_rate > 0.01, cause == LinkUnstable);
-            rig.run_for(15_000);
+            rig.run_for(11_000);
+            assert_eq!(rig.status(), (Degraded, Some(cause)), "{fault}");
+            assert_eq!(rig.gpu().health().link_error_rate > 0.02, cause == LinkUnstable);
+            rig.run_for(4000);
             assert_eq!((rig.status(), rig.gpu().status().boots), ((Connected, None), 1), "{fault}");
             assert!(logged(&rig.report(), line), "{fault}");
         }
