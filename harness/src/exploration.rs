@@ -45,7 +45,7 @@ impl Exploration {
         Self { base: Some(scenario.clone()), ..self }
     }
 
-    /// Ends soon after a run has failed.
+    /// Ends with the first run that fails.
     pub fn until_first_failure(self) -> Self {
         Self { until_first_failure: true, ..self }
     }

@@ -23,7 +23,7 @@ const RUNS: u64 = 10_000;
 /// The driver builds no tunnel, so it gets a plain PCIe cable.
 const MACHINE: &str = r#"
     machine = { link = "oculink", bar1_write_delay = "2 us" }
-    workload = { kind = "copy", size = "8 KiB" }
+    workload = { kind = "copy", size = "4 KiB" }
 "#;
 
 fn run(scenario: &Scenario, bug: Option<Bug>) -> Report {
@@ -73,7 +73,8 @@ mod tests {
 
     #[test]
     fn the_driver_as_written_survives() {
-        let pulled = format!("{MACHINE}fault = [{{ kind = 'link-drop', on = 'upload', for = '1 s' }}]");
+        let pulled =
+            format!("{MACHINE}fault = [{{ kind = 'link-drop', on = 'upload', for = '1 s' }}]");
         assert_eq!(run(&pulled.parse().unwrap(), None).outcome(), egpusim::Outcome::Recovered);
         assert_eq!(explore(None, 500), None);
     }

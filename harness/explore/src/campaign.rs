@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::thread;
 
 use egpusim_scenario::{Expect, Outcome, Scenario, Workload};
@@ -32,7 +32,7 @@ pub struct Campaign<'a> {
     pub runs: u64,
     pub shard: Shard,
     pub jobs: NonZeroUsize,
-    /// End with the first generation in which a run fails.
+    /// End with the first run that fails.
     pub until_first_failure: bool,
     /// Where the findings will be saved, since they name a kernel's files relative to it.
     pub folder: &'a Path,
@@ -79,9 +79,7 @@ impl Campaign<'_> {
         let mut numbers = self.shard.runs(self.runs);
         loop {
             let generation: Vec<_> = numbers.by_ref().take(GENERATION).collect();
-            let run = |&number: &u64| self.trial(number, work_time, &known.corpus);
-            let trials = self
-                .in_parallel(&generation, |number| (!(self.should_stop)()).then(|| run(number)));
+            let trials = self.generation(&generation, work_time, &known.corpus);
             let is_last = trials.len() < GENERATION;
 
             let novel: Vec<_> = trials.into_iter().filter_map(|trial| known.learn(trial)).collect();
@@ -99,6 +97,23 @@ impl Campaign<'_> {
                 return known.summary;
             }
         }
+    }
+
+    fn generation(&self, numbers: &[u64], work_time: Span, corpus: &[Scenario]) -> Vec<Trial> {
+        // Runs start in order, so every run before the first failure is finished at any `jobs`.
+        let last_wanted = AtomicU64::new(u64::MAX);
+        let mut trials = self.in_parallel(numbers, |&number| {
+            if number > last_wanted.load(Ordering::Relaxed) || (self.should_stop)() {
+                return None;
+            }
+            let trial = self.trial(number, work_time, corpus);
+            if self.until_first_failure && trial.failure.is_some() {
+                last_wanted.fetch_min(number, Ordering::Relaxed);
+            }
+            Some(trial)
+        });
+        trials.retain(|trial| trial.number <= last_wanted.load(Ordering::Relaxed));
+        trials
     }
 
     /// Times the base scenario's workload with no faults.

@@ -31,7 +31,7 @@ fn duration(draw: &mut Draw<'_>, policy: &Policy) -> Span {
 
 fn figures(draw: &mut Draw<'_>, fault: Fault) -> Fault {
     use Fault::*;
-    let count = if draw.random.random_bool(0.5) { 1 } else { draw.magnitude(2, 40) as u32 };
+    let count = if draw.random.random_bool(0.5) { 1 } else { draw.magnitude(2, 250) as u32 };
     let (place, direction) = (*draw.pick(Place::VARIANTS), *draw.pick(Direction::VARIANTS));
     let reset = *draw.pick(&[ClearedBy::SoftReset, ClearedBy::HardReset, ClearedBy::Reconnect]);
     let leave_bytes = *draw.pick(&[0, 16 << 10, 1 << 20, 64 << 20]);

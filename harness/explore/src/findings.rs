@@ -54,8 +54,11 @@ fn failure_of(report: &Report) -> Option<Failure> {
         return Some(Failure::new("workload", detail));
     }
     // Otherwise a driver that always gives up cleanly would pass every run.
-    let unprovoked = report.fired.iter().all(Option::is_none) && report.outcome != Outcome::Unaffected;
-    unprovoked.then(|| Failure::new("workload", &format!("with no fault, the outcome is {}", report.outcome)))
+    let unprovoked =
+        report.fired.iter().all(Option::is_none) && report.outcome != Outcome::Unaffected;
+    unprovoked.then(|| {
+        Failure::new("workload", &format!("with no fault, the outcome is {}", report.outcome))
+    })
 }
 
 impl Failure {
