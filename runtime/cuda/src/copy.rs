@@ -140,9 +140,9 @@ impl Context {
             device,
             extent,
         };
-        let made_by = |owner: WeakContext, transfer| match owner.is(&self.0) {
+        let made_by = |owner: WeakContext, transfer: Transfer| match owner.is(&self.0) {
             true => Action::Transfer(transfer),
-            false => Action::Relay(vec![(owner, transfer)]),
+            false => Action::Relay(vec![(owner, transfer.into())]),
         };
         Ok(Op(match (self.resolve(to, extent)?, self.resolve(from, extent)?) {
             (End::Host(to), End::Host(from)) => Action::HostCopy { to, from, extent },
@@ -159,8 +159,8 @@ impl Context {
                 let pages = HostPages::new(zeroed(extent.bytes() as usize)?);
                 let between = HostRows { pages, offset: 0, pitch: extent.width, address: None };
                 Action::Relay(vec![
-                    (source, transfer(Direction::Download, &between, from)),
-                    (target, transfer(Direction::Upload, &between, to)),
+                    (source, transfer(Direction::Download, &between, from).into()),
+                    (target, transfer(Direction::Upload, &between, to).into()),
                 ])
             }
         }))

@@ -19,7 +19,8 @@ pub struct NodeId(u32);
 /// What a node does.
 #[derive(Clone)]
 pub enum Step {
-    Op(Op),
+    /// Work, and the id of the context whose addresses it uses.
+    Op(Op, Option<u64>),
     Record(Event),
     Wait(Event),
     Graph(Graph),
@@ -75,7 +76,7 @@ impl Step {
     /// What sort of node it makes.
     pub fn kind(&self) -> NodeKind {
         match self {
-            Self::Op(Op(action)) => kind_of(action),
+            Self::Op(Op(action), _) => kind_of(action),
             Self::Record(_) => NodeKind::Record,
             Self::Wait(_) => NodeKind::Wait,
             Self::Graph(_) => NodeKind::Graph,
@@ -281,13 +282,25 @@ impl Executable {
 }
 
 impl Context {
+    /// A node for work that this context has described.
+    pub fn step(&self, op: Op) -> Step {
+        Step::Op(op, Some(self.id()))
+    }
+
+    /// Hands a node's work to its own context, if that is another.
+    fn route(&self, op: Op, owner: Option<u64>) -> Result<Op> {
+        let Some(id) = owner.filter(|&id| id != self.id()) else { return Ok(op) };
+        let owner = self.runtime().contexts().into_iter().find(|context| context.id() == id);
+        Ok(Op(Action::Relay(vec![(owner.ok_or(Code::ContextIsDestroyed)?.downgrade(), op)])))
+    }
+
     /// Queues a graph's work, for the price of one call.
     pub async fn launch_graph(&self, stream: &Stream, executable: &Executable) -> Result<()> {
         self.call().await?;
         self.check_not_capturing(Some(stream))?;
         for step in executable.graph.steps(&executable.order)? {
             match step {
-                Step::Op(op) => drop(self.queue(stream, op).await?),
+                Step::Op(op, owner) => drop(self.queue(stream, self.route(op, owner)?).await?),
                 Step::Record(event) => self.queue_record(stream, &event).await?,
                 Step::Wait(event) => self.queue_wait(stream, &event).await?,
                 Step::Graph(_) => {}
@@ -302,7 +315,7 @@ mod tests {
     use super::*;
 
     fn empty() -> Step {
-        Step::Op(Op::nothing())
+        Step::Op(Op::nothing(), None)
     }
 
     #[test]
@@ -324,7 +337,7 @@ mod tests {
             let last = graph.add(last, &[first][..linked.into()]).unwrap();
             (graph, last)
         };
-        let host = |token| Step::Op(Op::host_function(token));
+        let host = |token| Step::Op(Op::host_function(token), None);
         let executable = chain(host(1), true).0.instantiate().unwrap();
         assert_eq!(executable.update(&chain(host(2), true).0), Ok(()));
         assert_eq!(executable.update(&chain(host(2), false).0), Err(Mismatch::Topology));

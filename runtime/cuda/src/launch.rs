@@ -31,15 +31,20 @@ impl Shape {
     /// The most threads in a block.
     pub const MAX_THREADS: u32 = 1024;
 
-    fn check(&self, function: &Function) -> Result<()> {
+    /// Whether some kernel could be launched with this grid and block.
+    pub fn is_possible(&self) -> bool {
         let fits =
             |sides: [u32; 3], most: [u32; 3]| (0..3).all(|i| (1..=most[i]).contains(&sides[i]));
-        let problem = if !fits(self.grid, Self::MAX_GRID) {
-            format!("a grid cannot be {:?}", self.grid)
-        } else if !fits(self.block, Self::MAX_BLOCK)
-            || self.block.iter().product::<u32>() > function.max_threads()
-        {
-            format!("a block of this kernel cannot be {:?}", self.block)
+        fits(self.grid, Self::MAX_GRID)
+            && fits(self.block, Self::MAX_BLOCK)
+            && self.block.iter().product::<u32>() <= Self::MAX_THREADS
+    }
+
+    fn check(&self, function: &Function) -> Result<()> {
+        let problem = if !self.is_possible() {
+            format!("no launch can have a grid of {:?} and blocks of {:?}", self.grid, self.block)
+        } else if self.block.iter().product::<u32>() > function.max_threads() {
+            format!("a block of this kernel may have {} threads", function.max_threads())
         } else if self.shared_bytes > function.shared_limit() {
             format!(
                 "this kernel may have {} bytes of dynamic shared memory",

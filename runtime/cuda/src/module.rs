@@ -7,6 +7,7 @@ use egpusim_driver::gpu::{Command, Extent};
 use egpusim_spec::program::{KernelDescriptor, KernelInfo, ModuleImage};
 use zerocopy::IntoBytes;
 
+use crate::context::WeakContext;
 use crate::{Code, Context, DevicePtr, RegionKind, Result};
 
 /// A QMD's program address, and the data segment, are aligned to this.
@@ -20,7 +21,7 @@ const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 pub struct Module(Rc<Loaded>);
 
 struct Loaded {
-    context_id: u64,
+    context: WeakContext,
     layout: Layout,
     image: Rc<ModuleImage>,
     /// For each kernel, the dynamic shared memory that a launch may ask for.
@@ -28,12 +29,12 @@ struct Loaded {
     unloaded: Cell<bool>,
 }
 
-/// A module in memory: a descriptor for each kernel, then the text, then the data segment.
+/// A module in memory: a descriptor for each kernel, then the text. The data segment follows,
+/// unless it is in managed memory.
 #[derive(Clone, Copy)]
 struct Layout {
     start: DevicePtr,
-    text_offset: u64,
-    data_offset: u64,
+    data: DevicePtr,
 }
 
 /// One kernel of a module.
@@ -43,35 +44,40 @@ pub struct Function {
     index: usize,
 }
 
-impl Layout {
-    fn of(image: &ModuleImage) -> Self {
-        let text_offset = image.kernels.len() as u64 * ALIGNMENT;
-        let data_offset = (text_offset + image.text.len() as u64 + 1).next_multiple_of(ALIGNMENT);
-        Self { start: DevicePtr(0), text_offset, data_offset }
-    }
+fn text_offset(image: &ModuleImage) -> u64 {
+    image.kernels.len() as u64 * ALIGNMENT
+}
 
-    /// All of the module but the zeros at the end of its data segment.
-    fn contents(&self, image: &ModuleImage) -> Vec<u8> {
-        let data_address = (self.start + self.data_offset).0;
+/// The size of the descriptors and the text.
+fn code_bytes(image: &ModuleImage) -> u64 {
+    (text_offset(image) + image.text.len() as u64 + 1).next_multiple_of(ALIGNMENT)
+}
+
+impl Layout {
+    fn code(&self, image: &ModuleImage) -> Vec<u8> {
         let mut bytes = Vec::new();
         for index in 0..image.kernels.len() {
             let descriptor = KernelDescriptor {
                 magic: KernelDescriptor::MAGIC,
                 kernel_index: (index as u32).into(),
-                text_address: (self.start + self.text_offset).0.into(),
+                text_address: (self.start + text_offset(image)).0.into(),
                 text_bytes: (image.text.len() as u64).into(),
-                data_address: data_address.into(),
+                data_address: self.data.0.into(),
             };
             bytes.extend(descriptor.as_bytes());
             bytes.resize((index + 1) * ALIGNMENT as usize, 0);
         }
         bytes.extend(image.text.as_bytes());
-        bytes.resize(self.data_offset as usize, 0);
-        bytes.extend(&image.initial_data);
-        for offset in &image.relocations {
-            let place = bytes.get_mut((self.data_offset + offset) as usize..);
-            if let Some(word) = place.and_then(<[u8]>::first_chunk_mut) {
-                *word = u64::from_le_bytes(*word).wrapping_add(data_address).to_le_bytes();
+        bytes.resize(code_bytes(image) as usize, 0);
+        bytes
+    }
+
+    /// The data segment, but for the zeros at its end.
+    fn initial_data(&self, image: &ModuleImage) -> Vec<u8> {
+        let mut bytes = image.initial_data.clone();
+        for &offset in &image.relocations {
+            if let Some(word) = bytes.get_mut(offset as usize..).and_then(<[u8]>::first_chunk_mut) {
+                *word = u64::from_le_bytes(*word).wrapping_add(self.data.0).to_le_bytes();
             }
         }
         bytes
@@ -95,23 +101,43 @@ impl Context {
     /// Copies a linked module to the GPU.
     pub async fn load_image(&self, image: Rc<ModuleImage>) -> Result<Module> {
         self.call().await?;
-        let mut layout = Layout::of(&image);
-        let bytes = layout.data_offset.saturating_add(image.data_bytes);
-        layout.start = self.allocate_as(RegionKind::Module, bytes).await?;
-        let (stream, contents) = (&self.0.own_stream, layout.contents(&image));
+        let bytes = code_bytes(&image).saturating_add(image.data_bytes);
+        let start = self.allocate_as(RegionKind::Module, bytes).await?;
+        let layout = Layout { start, data: start + code_bytes(&image) };
+        let contents = [layout.code(&image), layout.initial_data(&image)].concat();
         let written = contents.len() as u64;
         if written < bytes {
-            let zeros =
-                self.fill_op(layout.start + written, 0, &[0], Extent::line(bytes - written))?;
-            self.queue(stream, zeros).await?;
+            let zeros = self.fill_op(start + written, 0, &[0], Extent::line(bytes - written))?;
+            self.queue(&self.0.own_stream, zeros).await?;
         }
-        self.queue(stream, Command::InvalidateCode.into()).await?;
-        self.upload_on(stream, layout.start, contents).await?;
+        self.finish_loading(image, layout, contents).await
+    }
+
+    /// As [`Self::load_image`], with all its variables in managed memory, which lasts as long as
+    /// the context.
+    pub async fn load_image_with_managed_data(&self, image: Rc<ModuleImage>) -> Result<Module> {
+        let data = self.allocate_managed(image.data_bytes as usize).await?;
+        let start = self.allocate_as(RegionKind::Module, code_bytes(&image)).await?;
+        let layout = Layout { start, data: data.address };
+        let initial = layout.initial_data(&image);
+        data.pages.bytes_mut()[..initial.len()].copy_from_slice(&initial);
+        let code = layout.code(&image);
+        self.finish_loading(image, layout, code).await
+    }
+
+    async fn finish_loading(
+        &self,
+        image: Rc<ModuleImage>,
+        layout: Layout,
+        contents: Vec<u8>,
+    ) -> Result<Module> {
+        self.queue(&self.0.own_stream, Command::InvalidateCode.into()).await?;
+        self.upload_on(&self.0.own_stream, layout.start, contents).await?;
         let limit =
             |kernel: &KernelInfo| DEFAULT_SHARED_BYTES.saturating_sub(kernel.static_shared_bytes);
         let shared_limits = image.kernels.iter().map(limit).map(Cell::new).collect();
-        let (context_id, unloaded) = (self.id(), Cell::new(false));
-        Ok(Module(Rc::new(Loaded { context_id, layout, image, shared_limits, unloaded })))
+        let (context, unloaded) = (self.downgrade(), Cell::new(false));
+        Ok(Module(Rc::new(Loaded { context, layout, image, shared_limits, unloaded })))
     }
 
     /// Waits for the context's work, then frees a module's memory.
@@ -126,6 +152,11 @@ impl Context {
 }
 
 impl Module {
+    /// The context that it was loaded into, if that is still there.
+    pub fn context(&self) -> Option<Context> {
+        self.0.context.upgrade()
+    }
+
     /// The kernel with this name, as mangled.
     pub fn function(&self, name: &str) -> Result<Function> {
         let found = self.functions().find(|function| function.info().name == name);
@@ -139,18 +170,23 @@ impl Module {
 
     /// The address and size of the variable with this name, as mangled.
     pub fn variable(&self, name: &str) -> Result<(DevicePtr, u64)> {
-        let Layout { start, data_offset, .. } = self.0.layout;
         let found = self.0.image.variables.iter().find(|variable| variable.name == name);
         found
-            .map(|variable| (start + data_offset + variable.offset, variable.bytes))
+            .map(|variable| (self.0.layout.data + variable.offset, variable.bytes))
             .ok_or_else(|| Code::SymbolNotFound.because(format!("no variable is named {name}")))
     }
 
     pub(crate) fn check_loaded_in(&self, context: &Context) -> Result<()> {
-        if self.0.context_id != context.id() || self.0.unloaded.get() {
+        if !self.0.context.is(&context.0) || self.0.unloaded.get() {
             return Err(Code::InvalidResourceHandle.because("the module is not in this context"));
         }
         Ok(())
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.module.0, &other.module.0) && self.index == other.index
     }
 }
 
@@ -195,6 +231,12 @@ impl Function {
 
     pub(crate) fn set_shared_limit(&self, bytes: u32) {
         self.module.0.shared_limits[self.index].set(bytes);
+    }
+
+    /// Whether it can reach host memory through its module's variables.
+    pub(crate) fn has_managed_data(&self) -> bool {
+        let Loaded { layout, image, .. } = &*self.module.0;
+        layout.data != layout.start + code_bytes(image)
     }
 
     /// Where its descriptor is.

@@ -24,8 +24,8 @@ pub(crate) enum Action {
     Kernel(Rc<Kernel>),
     /// A copy over the link.
     Transfer(Transfer),
-    /// A copy that involves another context's memory: transfers, each made by its own context.
-    Relay(Vec<(WeakContext, Transfer)>),
+    /// Work on other contexts' memory, such as the two legs of a peer copy, each done by its own.
+    Relay(Vec<(WeakContext, Op)>),
     /// A copy that the CPU makes.
     HostCopy {
         to: HostRows,
@@ -82,6 +82,12 @@ impl Op {
     }
 }
 
+impl From<Transfer> for Op {
+    fn from(transfer: Transfer) -> Self {
+        Self(Action::Transfer(transfer))
+    }
+}
+
 impl From<Command> for Op {
     fn from(command: Command) -> Self {
         Self(Action::Command(command))
@@ -93,7 +99,9 @@ impl Action {
     pub fn work(&self) -> Option<Work> {
         match self {
             Self::Kernel(_) | Self::Command(Command::Burn { .. }) => Some(Work::Launch),
-            Self::Command(Command::Copy { .. }) | Self::Relay(_) => Some(Work::DeviceCopy),
+            Self::Command(Command::Copy { .. }) => Some(Work::DeviceCopy),
+            Self::Relay(legs) if legs.len() == 1 => legs[0].1.0.work(),
+            Self::Relay(_) => Some(Work::DeviceCopy),
             Self::Transfer(transfer) => Some(match transfer.direction {
                 Direction::Upload => Work::Upload,
                 Direction::Download => Work::Download,

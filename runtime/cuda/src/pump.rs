@@ -21,7 +21,7 @@ use crate::kernel::Scratch;
 use crate::op::Action;
 use crate::recovery::Activity;
 use crate::stream::StreamKind;
-use crate::{Code, Context, DevicePtr, HostCall, Kernel, Op, RegionKind, Result, Stream};
+use crate::{Code, Context, DevicePtr, HostCall, Kernel, RegionKind, Result, Stream};
 
 struct Pump<'a> {
     context: &'a Context,
@@ -230,9 +230,9 @@ impl Pump<'_> {
         let runtime = self.context.runtime();
         match action {
             Action::Relay(legs) => {
-                for (owner, transfer) in legs {
+                for (owner, op) in legs {
                     let owner = owner.upgrade().ok_or(Code::ContextIsDestroyed)?;
-                    owner.run_own(Op(Action::Transfer(transfer))).await?;
+                    owner.wait(&owner.queue(&owner.0.own_stream, op).await?).await?;
                 }
             }
             Action::HostCopy { to, from, extent } => to.copy_from(&from, extent),

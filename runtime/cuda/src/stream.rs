@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use crate::capture::Frontier;
 use crate::op::Action;
-use crate::{Code, Context, Error, Op, Result, Step};
+use crate::{Code, Context, Error, Op, Result};
 
 /// A call that finds this much work queued waits for room, as on a real GPU.
 const QUEUE_LIMIT: usize = 1024;
@@ -162,7 +162,7 @@ impl Context {
             return Err(Code::InvalidResourceHandle.because("the stream is another context's"));
         }
         if stream.is_capturing() {
-            return stream.capture(Step::Op(op)).map(|()| stream.tail());
+            return stream.capture(self.step(op)).map(|()| stream.tail());
         }
         self.check_not_capturing(Some(stream))?;
         if let Some(kernel) = op.kernel() {

@@ -82,8 +82,13 @@ async fn prefer(process: &Process, handle: Handle, preference: u32) -> Result<()
     require(preference <= 3)
 }
 
+/// A kernel's name, as mangled.
 #[entry(cuFuncGetName, cuKernelGetName)]
-async fn name(process: &Process, out: Out<*const c_char>, handle: Handle) -> Result<()> {
+pub async fn function_name(
+    process: &Process,
+    out: Out<*const c_char>,
+    handle: Handle,
+) -> Result<()> {
     let name = match process.handles.get::<Kernel>(handle) {
         Ok(kernel) => kernel.name.clone(),
         Err(_) => function(process, handle).await?.info().name.clone(),
@@ -94,8 +99,9 @@ async fn name(process: &Process, out: Out<*const c_char>, handle: Handle) -> Res
     out.set(names.get(&name).map_or(std::ptr::null(), |kept| kept.as_ptr()))
 }
 
+/// Where one of a kernel's parameters lies.
 #[entry(cuFuncGetParamInfo, cuKernelGetParamInfo)]
-async fn parameter(
+pub async fn function_parameter(
     process: &Process,
     handle: Handle,
     index: usize,

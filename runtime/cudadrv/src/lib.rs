@@ -27,7 +27,9 @@ mod stream;
 pub use attributes::attribute;
 pub use copy::{Copy, Side, check_kind};
 pub use copy_descriptors::{DriverCopy3D, RuntimeCopy3D};
-pub use function::{function, function_attribute, set_function_attribute};
+pub use function::{
+    function, function_attribute, function_name, function_parameter, set_function_attribute,
+};
 pub use launch::{LaunchAttribute, pack_arguments, wants_cooperation};
 pub use occupancy::{available_shared_bytes, blocks_per_multiprocessor};
 pub use stream::HostFunction;

@@ -102,7 +102,7 @@ impl Context {
             let mut journal = keeper.journal.borrow_mut();
             let regions = self.runtime().0.regions.borrow();
             journal.exposed.retain(|start| regions.get(start).is_some_and(|it| it.host.is_some()));
-            if !journal.exposed.is_empty() {
+            if !journal.exposed.is_empty() || kernel.function.has_managed_data() {
                 journal.forget("a kernel may have used mapped or managed host memory");
             }
         }
