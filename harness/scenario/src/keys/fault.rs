@@ -45,7 +45,7 @@ pub const FAULTS: &[Kind<Effect>] = faults! {
     "auth-refused", "The enclosure's approval is withdrawn", Fault::AuthRefused;
     "iommu-fault", "The IOMMU refuses even mapped addresses", Fault::IommuFault;
     "bar-space", "The firmware leaves little room for the GPU's BARs",
-        Fault::BarSpace { window_bytes: 128 << 20 };
+        Fault::BarSpace { window_bytes: 32 << 20 };
     "vram-pressure", "Another tenant takes the free VRAM", Fault::VramPressure { leave_bytes: 0 };
     "pinned-pressure", "Another tenant pins the host memory that could still be pinned",
         Fault::PinnedPressure { leave_bytes: 0 };

@@ -94,6 +94,10 @@ impl Supervisor {
                 }
             }
         }
+        // Whatever began the recovery, a cable that is now out is why it failed.
+        if latest == Cause::DeviceNotFound && root_cause != Cause::PowerInsufficient {
+            root_cause = Cause::UnexpectedDisconnect;
+        }
         self.port.note(Note::Did(&format!("giving up after {} retries", policy.max_retry_count)));
         self.force_disconnect(Some(root_cause)).await;
         self.awaits_plug.set(verdict::is_lost_link(root_cause) || verdict::is_lost_link(latest));
