@@ -15,7 +15,7 @@ mod state;
 mod port;
 pub mod task;
 
-pub use link::{Bar, Enclosure, GpuFunction, LinkKind};
+pub use link::{Bar, Enclosure, GpuFunction, Link, LinkError, LinkEvent, LinkKind};
 pub use note::{ConnectStep, Note, Rung, Work};
 pub use platform::{Pending, Platform};
 pub use policy::Policy;

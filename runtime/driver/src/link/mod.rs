@@ -36,7 +36,7 @@ mod limit {
 type Result<T> = std::result::Result<T, LinkError>;
 
 /// One port's cable, tunnel and bus.
-pub(crate) struct Link {
+pub struct Link {
     port: Port,
     /// `None` on a plain PCIe port.
     manager: Option<Manager>,
