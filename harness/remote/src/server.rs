@@ -138,7 +138,7 @@ impl Server {
             testbed.run_for(elapsed.into());
         }
         if let Some(control) = &self.control {
-            control.take_requests(|gpu, effect| {
+            control.take_request(|gpu, effect| {
                 let is_thunderbolt = {
                     let port = &self.computer.slot(gpu.into())?.port;
                     port.platform.port_info(port.id).thunderbolt.is_some()

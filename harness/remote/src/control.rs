@@ -1,0 +1,94 @@
+//! The private socket through which `egpusim inject` reaches a running server.
+//!
+//! A connection carries one [`Injection`] in JSON, and gets back `null` or why it was refused.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::env;
+
+use egpusim_scenario::{Effect, parse_effect};
+use serde::{Deserialize, Serialize};
+
+const SOCKET: &str = "serve.sock";
+/// Whoever holds its lock owns the socket, so one that a killed server left blocks nothing.
+const LOCK: &str = "serve.lock";
+const MAX_REQUEST_BYTES: u64 = 1 << 16;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A fault to apply now.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Injection {
+    pub gpu: u8,
+    pub kind: String,
+    /// `KEY=VALUE`, for the fault's own keys.
+    pub settings: Vec<String>,
+}
+
+/// The folder that `EGPUSIM_HOME` names, or `~/.egpusim`.
+pub fn home() -> io::Result<PathBuf> {
+    let named = env::var_os("EGPUSIM_HOME").filter(|name| !name.is_empty()).map(PathBuf::from);
+    (named.or_else(|| Some(env::home_dir()?.join(".egpusim"))))
+        .ok_or_else(|| io::Error::other("there is no home folder; set EGPUSIM_HOME"))
+}
+
+/// Has the server that listens in `home` apply a fault.
+pub fn inject(home: &Path, injection: &Injection) -> Result<(), String> {
+    let mut stream = UnixStream::connect(home.join(SOCKET)).map_err(|error| {
+        format!("no machine is running in {}: {error}; start `egpusim serve`", home.display())
+    })?;
+    let mut ask = || -> io::Result<Option<String>> {
+        stream.write_all(&serde_json::to_vec(injection)?)?;
+        stream.shutdown(Shutdown::Write)?;
+        Ok(serde_json::from_reader(&stream)?)
+    };
+    ask().map_err(|error| format!("the machine did not answer: {error}"))?.map_or(Ok(()), Err)
+}
+
+/// The server's end.
+pub struct Control {
+    listener: UnixListener,
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Control {
+    pub fn listen(home: &Path) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(home)?;
+        let lock = File::create(home.join(LOCK))?;
+        lock.try_lock().map_err(|_| io::Error::other("another server is using that folder"))?;
+        let path = home.join(SOCKET);
+        _ = fs::remove_file(&path);
+        let listener = UnixListener::bind(&path)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { listener, path, _lock: lock })
+    }
+
+    /// Passes a request that is waiting to `apply`.
+    pub(crate) fn take_request(&self, apply: impl FnOnce(u8, Effect) -> Result<(), String>) {
+        let Ok((mut stream, _)) = self.listener.accept() else { return };
+        let refusal = read_injection(&stream)
+            .map_err(|error| format!("the request cannot be read: {error}"))
+            .and_then(|it| apply(it.gpu, parse_effect(&it.kind, &it.settings)?))
+            .err();
+        // A client that has gone does not need its answer.
+        _ = stream.write_all(serde_json::json!(refusal).to_string().as_bytes());
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.path);
+    }
+}
+
+fn read_injection(stream: &UnixStream) -> io::Result<Injection> {
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
+    Ok(serde_json::from_reader(stream.take(MAX_REQUEST_BYTES))?)
+}
