@@ -2,6 +2,7 @@
 //!
 //! A connection carries one [`Injection`] in JSON, and gets back `null` or why it was refused.
 
+use std::env;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -9,7 +10,6 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::env;
 
 use egpusim_scenario::{Effect, parse_effect};
 use serde::{Deserialize, Serialize};

@@ -21,7 +21,9 @@ pub struct Launcher {
 impl Launcher {
     pub fn new() -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("egpusim-tinygrad-").tempdir()?;
-        MODULES.iter().try_for_each(|(name, source)| fs::write(folder.path().join(name), source))?;
+        MODULES
+            .iter()
+            .try_for_each(|(name, source)| fs::write(folder.path().join(name), source))?;
         Ok(Self { folder })
     }
 
@@ -32,7 +34,9 @@ impl Launcher {
                 || Path::new(word).extension().is_some_and(|extension| extension == "py")
         };
         let (mut command, arguments) = match words.split_first() {
-            Some((program, arguments)) if !is_argument(program) => (Command::new(program), arguments),
+            Some((program, arguments)) if !is_argument(program) => {
+                (Command::new(program), arguments)
+            }
             _ => (Command::new("python3"), words),
         };
         let mut folders = vec![self.folder.path().to_owned()];

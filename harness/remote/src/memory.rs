@@ -43,7 +43,9 @@ impl Memory {
         let range = self.range(offset, len)?;
         let mut data = vec![0; range.len()];
         match self.mapped_at(offset) {
-            Some(address) => self.slot.port.platform.dma_read(self.slot.port.id, address, &mut data),
+            Some(address) => {
+                self.slot.port.platform.dma_read(self.slot.port.id, address, &mut data)
+            }
             None => data.copy_from_slice(&self.pages.bytes()[range]),
         }
         Ok(data)

@@ -80,7 +80,12 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn answer(&mut self, command: Command, request: Request, payload: &[u8]) -> Result<Reply, String> {
+    fn answer(
+        &mut self,
+        command: Command,
+        request: Request,
+        payload: &[u8],
+    ) -> Result<Reply, String> {
         let (device, target) = (request.device.get(), request.target.get());
         let [first, second, third] = request.arguments.map(|argument| argument.get());
         let slot = self.computer.slot(device)?;
@@ -100,7 +105,8 @@ impl<'a> Session<'a> {
                 slot.gpu()?;
             }
             Command::MmioRead => {
-                let (address, Port { platform, id }) = (self.locate(slot, target, first, second)?, &slot.port);
+                let (address, Port { platform, id }) =
+                    (self.locate(slot, target, first, second)?, &slot.port);
                 let data = self.computer.wait(platform.mmio_read(*id, address, second as usize))?;
                 return Ok(Reply::bytes(data, 0));
             }
@@ -149,7 +155,7 @@ impl<'a> Session<'a> {
         self.computer.for_each_slot(async |slot| slot.rescan().await);
         let matches = |gpu: &GpuFunction| {
             matches!(class, 0 | DISPLAY_CLASS)
-                && vendor == gpu.vendor_id.into()
+                && vendor == u64::from(gpu.vendor_id)
                 && wanted.iter().any(|[mask, id]| u32::from(gpu.device_id) & mask.get() == id.get())
         };
         let found = self.computer.slots.iter().filter_map(|slot| {
@@ -171,7 +177,11 @@ impl<'a> Session<'a> {
             Ok(REGISTER_BAR) => gpu.bar0,
             Ok(VRAM_BAR) => gpu.bar1,
             Ok(INSTANCE_BAR) => {
-                let half = |index| Ok::<_, String>(self.read_config(slot, header::bar(index).into(), 4)?.results[0]);
+                let half = |index| {
+                    Ok::<_, String>(
+                        self.read_config(slot, header::bar(index).into(), 4)?.results[0],
+                    )
+                };
                 let address = half(INSTANCE_BAR + 1)? << 32 | half(INSTANCE_BAR)? & !0xf;
                 Bar { address: BusAddr(address), size: INSTANCE_BAR_BYTES }
             }
@@ -181,7 +191,13 @@ impl<'a> Session<'a> {
         Ok(bar)
     }
 
-    fn locate(&mut self, slot: &Slot, number: u32, offset: u64, len: u64) -> Result<BusAddr, String> {
+    fn locate(
+        &mut self,
+        slot: &Slot,
+        number: u32,
+        offset: u64,
+        len: u64,
+    ) -> Result<BusAddr, String> {
         let bar = match self.bars.get(&(slot.port.id.0.into(), number)) {
             Some(&bar) => bar,
             None => self.bar(slot, number)?,
@@ -195,7 +211,9 @@ impl<'a> Session<'a> {
         check_config(offset, width)?;
         let Port { platform, id } = &slot.port;
         let word = match slot.function.get() {
-            Some(gpu) => self.computer.wait(platform.config_read(*id, gpu.bdf, offset as u16 & !3))?,
+            Some(gpu) => {
+                self.computer.wait(platform.config_read(*id, gpu.bdf, offset as u16 & !3))?
+            }
             None => u32::MAX,
         };
         Ok(Reply::numbers(u64::from(word) >> (offset % 4 * 8) & ((1 << (width * 8)) - 1), 0))

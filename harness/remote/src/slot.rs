@@ -56,7 +56,8 @@ impl Slot {
 
     /// The GPU, or why it is not there.
     pub fn gpu(&self) -> Result<GpuFunction, String> {
-        let absent = || format!("GPU {} is not on the bus: {}", self.port.id.0, self.absence.borrow());
+        let absent =
+            || format!("GPU {} is not on the bus: {}", self.port.id.0, self.absence.borrow());
         self.function.get().ok_or_else(absent)
     }
 

@@ -7,6 +7,10 @@ mod output;
 
 mod run;
 
+mod inject;
+mod serve;
+mod tinygrad;
+
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -40,6 +44,13 @@ enum Command {
     /// Join the results of the shards of an exploration
     Merge(explore::MergeArgs),
 
+    /// Offer the GPU to an outside driver, over tinygrad's remote PCI protocol
+    Serve(serve::Args),
+    /// Run Python with tinygrad's own NVIDIA driver on the simulated GPU
+    Tinygrad(tinygrad::Args),
+    /// Apply a fault to a machine that is running
+    Inject(inject::Args),
+
     /// List the faults, moments, presets, workloads or counters that a scenario can name
     List(list::Args),
     /// The same as `list faults`
@@ -58,6 +69,10 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Explore(args) => explore::run(&args),
         Command::Merge(args) => explore::merge(&args),
+
+        Command::Serve(args) => serve::run(&args),
+        Command::Tinygrad(args) => tinygrad::run(&args),
+        Command::Inject(args) => inject::run(&args),
 
         Command::List(args) => list::run(&args),
         Command::Faults => list::run(&Topic::Faults.into()),

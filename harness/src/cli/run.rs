@@ -166,7 +166,7 @@ fn find_scenarios(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 /// Maps `items` on several threads, and hands each result on as soon as those before it are done.
-fn in_order<'a, T: Sync, R: Send>(
+pub fn in_order<'a, T: Sync, R: Send>(
     items: &'a [T],
     jobs: Option<NonZeroUsize>,
     work: impl Fn(&'a T) -> R + Sync,

@@ -101,7 +101,8 @@ pub fn open_control(server: &mut Server) {
 
 /// The verdict, after the timeline if anything happened.
 pub fn summarize(report: &Report) {
-    let is_eventful = report.timeline.iter().any(|entry| entry.source != "driver" && entry.name != "gpu-reset");
+    let is_eventful =
+        report.timeline.iter().any(|entry| entry.source != "driver" && entry.name != "gpu-reset");
     if is_eventful || report.error.is_some() || !report.passed() {
         tell(format_args!("{}", report.to_string().trim_end()));
     }

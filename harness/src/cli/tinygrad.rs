@@ -85,10 +85,14 @@ impl Observer for Counts {
 pub fn run(args: &Args) -> Result {
     if let Some(server) = args.connect {
         if !server.ip().is_loopback() {
-            return Err(format!("{server} is not a loopback address, so it is not our server").into());
+            return Err(
+                format!("{server} is not a loopback address, so it is not our server").into()
+            );
         }
         let launcher = Launcher::new()?;
-        return Ok(shell_status(spawn(&mut launcher.command(&args.command, server)?)?.wait()?).into());
+        return Ok(
+            shell_status(spawn(&mut launcher.command(&args.command, server)?)?.wait()?).into()
+        );
     }
     let (scenario, interrupted) = (args.setup.scenario()?, interruption()?);
     if let Some(moment) = args.sweep {
@@ -132,7 +136,8 @@ fn run_once(args: &Args, scenario: &Scenario, interrupted: &Arc<AtomicBool>) -> 
     child.kill()?;
     let status = shell_status(child.wait()?);
     let [output, errors] = [output, errors].map(|reader| reader.join().unwrap_or_default());
-    let report = server.finish(|report| report.problems.extend(problems(&scenario.expect, status, &output)))?;
+    let report = server
+        .finish(|report| report.problems.extend(problems(&scenario.expect, status, &output)))?;
     Ok(Run { report, status, timed_out, output, errors, counts: counts.take() })
 }
 
@@ -162,7 +167,8 @@ fn shell_status(status: ExitStatus) -> u8 {
 
 fn problems(expect: &Expect, status: u8, output: &[u8]) -> impl Iterator<Item = String> {
     let wrong_status = expect.exit_status.filter(|&wanted| wanted != status.into());
-    let missing = expect.output.as_ref().filter(|text| !String::from_utf8_lossy(output).contains(*text));
+    let missing =
+        expect.output.as_ref().filter(|text| !String::from_utf8_lossy(output).contains(*text));
     [
         wrong_status.map(|wanted| format!("expected the exit status {wanted}, but it is {status}")),
         missing.map(|text| format!("expected the output to contain {text:?}, but it does not")),
@@ -186,7 +192,8 @@ fn sweep(args: &Args, scenario: &Scenario, moment: Sweep, interrupted: &Arc<Atom
     if count == 0 {
         return Err("the program never reached that moment".into());
     }
-    let moments: Vec<_> = (1..=count).map(|nth| Moment { milestone: milestone.clone(), nth }).collect();
+    let moments: Vec<_> =
+        (1..=count).map(|nth| Moment { milestone: milestone.clone(), nth }).collect();
     let pull_at = |moment: &Moment| {
         let trigger = Trigger { moment: Some(moment.clone()), delay: Span::ZERO };
         let effect = Effect::Apply { fault: Fault::LinkDrop, duration: None };
@@ -214,6 +221,8 @@ fn judge(run: &Run, right_output: &[u8]) -> (bool, String) {
         _ if !run.report.passed() => (false, run.report.problems.join("; ")),
         0 if run.output == right_output => (true, "finishes with the same output".into()),
         0 => (false, "finishes with other output".into()),
-        status => (true, format!("exits {status}: {}", errors.trim_end().lines().last().unwrap_or(""))),
+        status => {
+            (true, format!("exits {status}: {}", errors.trim_end().lines().last().unwrap_or("")))
+        }
     }
 }

@@ -1,0 +1,6 @@
+//! The server, as a driver on a socket meets it.
+
+mod bad_requests;
+mod client;
+mod removal;
+mod serving;
