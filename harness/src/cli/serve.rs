@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicBool;
 use egpusim_remote::Server;
 use egpusim_remote::control::{self, Control};
 use egpusim_scenario::{Scenario, Workload, set_machine};
+use egpusim_sim::Level;
 use egpusim_testbed::Report;
 use egpusim_trace::Outputs;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -101,8 +102,9 @@ pub fn open_control(server: &mut Server) {
 
 /// The verdict, after the timeline if anything happened.
 pub fn summarize(report: &Report) {
-    let is_eventful =
-        report.timeline.iter().any(|entry| entry.source != "driver" && entry.name != "gpu-reset");
+    let is_eventful = report.timeline.iter().any(|entry| {
+        entry.source == "fault" || entry.name == "xid" || entry.level >= Level::Finding
+    });
     if is_eventful || report.error.is_some() || !report.passed() {
         tell(format_args!("{}", report.to_string().trim_end()));
     }

@@ -166,7 +166,7 @@ fn shell_status(status: ExitStatus) -> u8 {
 }
 
 fn problems(expect: &Expect, status: u8, output: &[u8]) -> impl Iterator<Item = String> {
-    let wrong_status = expect.exit_status.filter(|&wanted| wanted != status.into());
+    let wrong_status = expect.exit_status.filter(|&wanted| wanted != i32::from(status));
     let missing =
         expect.output.as_ref().filter(|text| !String::from_utf8_lossy(output).contains(*text));
     [

@@ -71,7 +71,12 @@ impl Served {
 pub struct Client(pub TcpStream);
 
 pub fn frame(command: u8, target: u32, arguments: [u64; 3]) -> Vec<u8> {
-    [&[command, 0, 0, 0, 0][..], &target.to_le_bytes(), arguments.map(u64::to_le_bytes).as_flattened()].concat()
+    [
+        &[command, 0, 0, 0, 0][..],
+        &target.to_le_bytes(),
+        arguments.map(u64::to_le_bytes).as_flattened(),
+    ]
+    .concat()
 }
 
 impl Client {
@@ -88,10 +93,20 @@ impl Client {
     pub fn reply(&mut self) -> Result<[u64; 2], String> {
         let bytes = self.bytes(17);
         let results = [1, 9].map(|at| u64::from_le_bytes(*bytes[at..].first_chunk().unwrap()));
-        if bytes[0] == 0 { Ok(results) } else { Err(String::from_utf8(self.bytes(results[0])).unwrap()) }
+        if bytes[0] == 0 {
+            Ok(results)
+        } else {
+            Err(String::from_utf8(self.bytes(results[0])).unwrap())
+        }
     }
 
-    pub fn call(&mut self, command: u8, target: u32, first: u64, second: u64) -> Result<[u64; 2], String> {
+    pub fn call(
+        &mut self,
+        command: u8,
+        target: u32,
+        first: u64,
+        second: u64,
+    ) -> Result<[u64; 2], String> {
         self.send(command, target, [first, second, 0], &[]);
         self.reply()
     }
