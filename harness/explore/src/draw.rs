@@ -144,6 +144,7 @@ impl Draw<'_> {
             policy.error_rate_threshold = *self.pick(&[0.001, 0.01, 0.05]);
             policy.thermal_limit = *self.pick(&[85, 90, 93]);
         }
+        policy.enable_transparent_recovery = self.random.random_bool(0.25);
         policy
     }
 

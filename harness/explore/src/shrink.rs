@@ -124,6 +124,7 @@ fn simpler_settings(scenario: &Scenario) -> Vec<Scenario> {
         &|s| s.policy.error_rate_threshold = policy.error_rate_threshold,
         &|s| s.policy.thermal_limit = policy.thermal_limit,
         &|s| s.policy.enable_auto_recovery = true,
+        &|s| s.policy.enable_transparent_recovery = false,
         &|s| s.policy.enable_data_integrity = true,
     ];
     changes.map(|change| with(scenario, change)).into()

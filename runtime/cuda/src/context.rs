@@ -12,7 +12,7 @@ use crate::heap::Heap;
 use crate::kernel::Services;
 use crate::recovery::Keeper;
 use crate::stream::StreamKind;
-use crate::{Code, Error, Recovery, Result, Runtime, Stream};
+use crate::{Code, Error, Result, Runtime, Stream};
 
 /// The host's time for a call. Guessed, from a small copy that takes 3.3 µs between two events.
 pub(crate) const CALL_TIME: Duration = Duration::from_nanos(1000);
@@ -53,7 +53,7 @@ impl Runtime {
     /// Makes a context. Fails, with a cause, unless the GPU is usable now.
     pub async fn create_context(&self, gpu: usize) -> Result<Context> {
         self.sleep(CALL_TIME).await;
-        let is_transparent = self.0.options.recovery == Recovery::Transparent;
+        let is_transparent = self.gpu(gpu)?.policy().enable_transparent_recovery;
         let mut attempts = if is_transparent { CREATION_ATTEMPTS } else { 1 };
         loop {
             attempts -= 1;

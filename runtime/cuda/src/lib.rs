@@ -39,6 +39,6 @@ pub use module::{Function, Module};
 pub use occupancy::{THREADS_PER_MULTIPROCESSOR, most_blocks_per_multiprocessor};
 pub use op::Op;
 pub use pinned::Pinned;
-pub use recovery::{Recovery, RecoveryCounters};
+pub use recovery::RecoveryCounters;
 pub use runtime::{HostAllocator, HostCall, Options, Runtime};
 pub use stream::{Point, Stream};

@@ -77,6 +77,8 @@ impl Context {
             let Err(error) = self.unless_failed(pump.run()).await else { return Ok(()) };
             let scratch = pump.scratch;
             drop(pump);
+            // A checkpoint may be waiting for the work that it had.
+            self.runtime().0.changed.notify();
             if let Some(scratch) = scratch {
                 if matches!(space.check(), Err(gpu::Error::Fault(_))) {
                     self.salvage_messages(scratch).await;

@@ -13,7 +13,7 @@ use egpusim_spec::program::{Assembler, DeviceMessage};
 
 use crate::address::Addresses;
 use crate::context::WeakContext;
-use crate::{Code, Context, Error, Lease, Recovery, Region, Result};
+use crate::{Code, Context, Error, Lease, Region, Result};
 
 /// Makes at least `bytes` of zeroed host memory for the leased addresses, and keeps the lease for
 /// as long as the memory lives.
@@ -25,8 +25,6 @@ pub type HostAllocator = fn(lease: Lease, bytes: usize) -> Option<HostPages>;
 pub struct Options {
     /// Where pinned memory comes from. A C interface puts it at its device address.
     pub host_allocator: HostAllocator,
-    /// What a program sees of a lost GPU.
-    pub recovery: Recovery,
     /// Whether an allocation that fits in a block that is already there still needs free VRAM, so
     /// that a shortage fails the very next one.
     pub always_needs_free_vram: bool,
@@ -34,11 +32,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            host_allocator: allocate_on_heap,
-            recovery: Recovery::Off,
-            always_needs_free_vram: false,
-        }
+        Self { host_allocator: allocate_on_heap, always_needs_free_vram: false }
     }
 }
 

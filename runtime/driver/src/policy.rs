@@ -28,6 +28,8 @@ pub struct Policy {
     pub safe_disconnect_timeout_ms: u32,
     /// How long one kernel may run. Zero means no limit.
     pub kernel_timeout_ms: u32,
+    /// Whether CUDA contexts keep checkpoints and a journal, and so outlive a reset.
+    pub enable_transparent_recovery: bool,
 }
 
 impl Default for Policy {
@@ -44,6 +46,7 @@ impl Default for Policy {
             force_disconnect_on_incompatible: true,
             safe_disconnect_timeout_ms: 10_000,
             kernel_timeout_ms: 0,
+            enable_transparent_recovery: false,
         }
     }
 }

@@ -77,6 +77,12 @@ pub fn policy_keys(policy: &mut Policy) -> Vec<Key<'_>> {
             Millis(0),
             "How long one kernel may run; 0 is no limit",
         ),
+        key(
+            "enable_transparent_recovery",
+            &mut policy.enable_transparent_recovery,
+            Switch,
+            "Whether CUDA contexts keep checkpoints and a journal, and so outlive a reset",
+        ),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! The whole stack, from CUDA calls down to packets.
 
+mod cuda;
 mod invariants;
 mod rig;
 mod safety;

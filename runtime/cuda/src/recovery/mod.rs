@@ -24,16 +24,6 @@ use journal::Journal;
 /// A fault that strikes this often with no work done in between is not going to stop.
 const MOST_FRUITLESS_ATTEMPTS: u32 = 8;
 
-/// What a program sees of a lost GPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Recovery {
-    /// A sticky error, as on real hardware.
-    #[default]
-    Off,
-    /// Only a delay, if the GPU comes back.
-    Transparent,
-}
-
 /// What transparent recovery has done for one context.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

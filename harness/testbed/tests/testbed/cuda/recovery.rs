@@ -1,0 +1,174 @@
+//! Transparent recovery.
+
+use std::time::Duration;
+
+use egpusim_cuda::{Error, Event, Op, RecoveryCounters, Result, Runtime};
+use egpusim_driver::Cause;
+use egpusim_sim::{Seed, Span};
+use futures_lite::FutureExt;
+use rand::Rng;
+
+use super::{Program, WORDS, with_program};
+use crate::rig::Rig;
+
+const BYTES: u64 = 4 * WORDS as u64;
+const ROUNDS: usize = 3;
+
+fn transparent_rig(scenario: &str) -> Rig {
+    Rig::connected(&format!("[policy]\nenable_transparent_recovery = true\n{scenario}"))
+}
+
+/// All that a program could show its user.
+#[derive(Debug, Default, PartialEq)]
+struct Output {
+    downloads: Vec<Vec<u8>>,
+    greetings: usize,
+    host_functions: Vec<u64>,
+}
+
+/// Three streams that feed each other, with pinned buffers that are reused, memory that comes and
+/// goes, a kernel that prints, a host function, and enough work for a checkpoint.
+async fn pipeline(runtime: Runtime) -> Result<(Output, RecoveryCounters)> {
+    let program = Program::start(runtime.create_context(0).await?).await?;
+    let (context, mut output) = (&program.context, Output::default());
+    let (feed, work) = (context.create_stream().await?, context.create_stream().await?);
+    let (drain, event) = (context.create_stream().await?, Event::new());
+    let (total, pinned) = (program.words(1).await?, context.allocate_pinned(4 * WORDS).await?);
+    for round in 0..ROUNDS {
+        let term = context.allocate(2 << 20).await?;
+        pinned.pages.bytes_mut()[0] = round as u8;
+        context.copy(&feed, term, pinned.address, BYTES).await?;
+        context.record(&feed, &event).await?;
+        program.launch(&feed, "count", &[]).await?;
+        program.launch(&work, "mix", &[total, total]).await?;
+        context.wait_event(&work, &event).await?;
+        program.launch(&work, "mix", &[total, term]).await?;
+        context.record(&work, &event).await?;
+        program.launch(&work, "greet", &[]).await?;
+        context.wait_event(&drain, &event).await?;
+        context.copy(&drain, pinned.address, total, BYTES).await?;
+        context.enqueue(&drain, Op::host_function(round as u64)).await?;
+        context.synchronize_event(&event).await?;
+        let take_call = async {
+            loop {
+                output.host_functions.extend(runtime.take_host_call().map(|call| call.token));
+                runtime.sleep(runtime.gpu(0)?.card().map_or(PAUSE * 1000, |_| PAUSE)).await;
+            }
+        };
+        context.synchronize().or(take_call).await?;
+        output.downloads.push(pinned.pages.bytes().to_vec());
+        context.free(term).await?;
+        if round == 1 {
+            context.burn(&work, CHECKPOINT_BURN, 0.1).await?;
+            context.synchronize().await?;
+        }
+    }
+    output.downloads.push(context.download(program.module.variable("counter")?.0, 4).await?);
+    output.greetings = runtime.take_output().len();
+    Ok((output, context.recovery_counters()))
+}
+
+const PAUSE: Duration = Duration::from_micros(100);
+const CHECKPOINT_BURN: Duration = Duration::from_millis(40);
+
+/// Runs the pipeline with the cable pulled after each of `delays`, and tells how long it took.
+fn run_pipeline(delays: &[Span]) -> (Output, RecoveryCounters, Span) {
+    let fault = |delay: &Span| {
+        format!(
+            "[[fault]]\nkind = \"link-drop\"\nat = \"{} ns\"\nfor = \"1 ms\"\n",
+            Duration::from(*delay).as_nanos()
+        )
+    };
+    let rig = transparent_rig(&String::from_iter(delays.iter().map(fault)));
+    let start = rig.testbed.now();
+    let result = rig.wait(pipeline(rig.shipped.runtime.clone()));
+    let (output, counters) = result.unwrap_or_else(|error| panic!("pulled at {delays:?}: {error}"));
+    let took = rig.testbed.now() - start;
+    assert_eq!(rig.report().violations, [], "pulled at {delays:?}");
+    (output, counters, took)
+}
+
+/// Instants in a run of `length`, leaving out most of the burn, in which nothing changes.
+fn instants(length: Span, seed: u64) -> impl Iterator<Item = Span> {
+    let mut random = Seed(seed).stream("instants");
+    let nanos = Duration::from(length).as_nanos() as u64;
+    let edge = nanos.saturating_sub(CHECKPOINT_BURN.as_nanos() as u64 * 8 / 10).min(2_000_000);
+    std::iter::repeat_with(move || {
+        let offset = random.random_range(0..edge);
+        Span::nanos(if random.random_ratio(2, 3) { offset } else { nanos - offset / 2 })
+    })
+}
+
+#[test]
+fn the_output_is_the_same_with_the_cable_pulled_at_a_thousand_instants() {
+    let (expected, counters, length) = run_pipeline(&[]);
+    assert_eq!((expected.greetings, &expected.host_functions[..]), (ROUNDS, &[0, 1, 2][..]));
+    assert_eq!((counters.checkpoints, counters.recoveries), (1, 0));
+    let mut recovered = 0;
+    for instant in instants(length, 1).take(1000) {
+        let (output, counters, _) = run_pipeline(&[instant]);
+        assert_eq!(output, expected, "pulled at {instant}");
+        recovered += counters.recoveries;
+    }
+    assert!(recovered > 950, "only {recovered} runs had to recover");
+}
+
+#[test]
+fn the_cable_can_be_pulled_again_during_the_replay() {
+    let (expected, _, length) = run_pipeline(&[]);
+    let first = length - Span::micros(100);
+    let (_, _, with_one) = run_pipeline(&[first]);
+    for before_the_end in (1..20).map(|step| Span::micros(25 * step)) {
+        assert_eq!(run_pipeline(&[first, with_one - before_the_end]).0, expected);
+    }
+}
+
+/// Runs `before`, pulls the cable, and gives the error of the next copy.
+fn error_after(pull: &str, before: impl AsyncFnOnce(&Program) -> Result<()> + 'static) -> Error {
+    let rig = transparent_rig("");
+    let program = with_program(&rig, async |program| before(&program).await.map(|()| program));
+    rig.inject(pull);
+    let error = rig.wait(async move { program.words(0).await }).unwrap_err();
+    assert_eq!(error.cause, Some(Cause::UnexpectedDisconnect));
+    error
+}
+
+#[test]
+fn a_result_that_a_replay_cannot_repeat_gives_the_error() {
+    let error = error_after("link-drop for=1ms", async |program| {
+        let time = program.words(0).await?;
+        program.run("stamp", &[time]).await?;
+        program.first_word(time).await.map(drop)
+    });
+    assert!(error.detail.contains("differs from what the program saw"), "{error}");
+}
+
+#[test]
+fn a_kernel_that_wrote_host_memory_is_not_run_twice() {
+    let error = error_after("link-drop for=1ms", async |program| {
+        let managed = program.context.allocate_managed(4 * WORDS).await?.address;
+        program.run("mix", &[managed, managed]).await
+    });
+    assert!(error.detail.contains("host memory"), "{error}");
+}
+
+#[test]
+fn a_cable_that_stays_out_gives_the_error() {
+    let error = error_after("link-drop", async |_| Ok(()));
+    assert!(error.detail.contains("did not come back"), "{error}");
+}
+
+#[test]
+fn endless_uploads_keep_a_bounded_journal() {
+    let rig = transparent_rig("[machine]\nlink = \"pcie5x16\"");
+    let most = with_program(&rig, async |program| {
+        let (context, mut most) = (&program.context, 0);
+        let (address, data) = (context.allocate(16 << 20).await?, vec![7; 16 << 20]);
+        for _ in 0..12 {
+            context.upload(address, &data).await?;
+            most = most.max(context.recovery_counters().kept_bytes);
+        }
+        Ok(most)
+    });
+    assert!((64 << 20..=(97 << 20)).contains(&most), "{most}");
+}
