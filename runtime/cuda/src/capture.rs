@@ -11,6 +11,8 @@ use crate::{Code, Context, Error, Graph, NodeId, Result, Step, Stream};
 pub(crate) struct Capture {
     id: u64,
     graph: Graph,
+    /// Whether an allocation spoils it.
+    is_strict: bool,
     is_invalid: Cell<bool>,
     is_over: Cell<bool>,
     /// The streams, starting with the one that began it.
@@ -93,8 +95,13 @@ impl Stream {
 }
 
 impl Context {
-    /// From now on, the stream's work goes into `graph`.
-    pub async fn begin_capture(&self, stream: &Stream, graph: Graph) -> Result<()> {
+    /// From now on, the stream's work goes into `graph`. See also [`Self::check_may_allocate`].
+    pub async fn begin_capture(
+        &self,
+        stream: &Stream,
+        graph: Graph,
+        is_strict: bool,
+    ) -> Result<()> {
         self.call().await?;
         if stream.0.kind == StreamKind::Legacy {
             return Err(Code::StreamCaptureUnsupported.into());
@@ -105,6 +112,7 @@ impl Context {
         let capture = Rc::new(Capture {
             id: self.runtime().next_id(),
             graph,
+            is_strict,
             is_invalid: Cell::new(false),
             is_over: Cell::new(false),
             streams: RefCell::default(),
@@ -132,12 +140,28 @@ impl Context {
         Ok(capture.graph.clone())
     }
 
+    /// Refuses, and spoils the capture, while a strict one is under way.
+    pub fn check_may_allocate(&self) -> Result<()> {
+        let capturing = self.0.capturing.borrow();
+        let strict = capturing.iter().filter_map(Stream::frontier).find(|at| at.capture.is_strict);
+        strict.map_or(Ok(()), |place| Err(place.invalidate(Code::StreamCaptureUnsupported)))
+    }
+
+    /// Whether work on `stream` would have to wait for a stream that is capturing.
+    pub fn is_tied_to_capture(&self, stream: &Stream) -> bool {
+        let capturing = self.0.capturing.borrow();
+        capturing.iter().any(|other| other.is_capturing() && stream.is_tied_to(other))
+    }
+
     /// Makes a stream's later work depend on a place in a capture, which it joins.
     pub(crate) fn join_capture(&self, stream: &Stream, mut place: Frontier) -> Result<()> {
         place.check()?;
         match stream.frontier() {
             Some(own) if Rc::ptr_eq(&own.capture, &place.capture) => place.nodes.extend(own.nodes),
-            Some(own) => return Err(own.invalidate(Code::StreamCaptureMerge)),
+            Some(own) => {
+                place.invalidate(Code::StreamCaptureMerge);
+                return Err(own.invalidate(Code::StreamCaptureMerge));
+            }
             None if stream.0.kind == StreamKind::Legacy => {
                 return Err(place.invalidate(Code::StreamCaptureImplicit));
             }

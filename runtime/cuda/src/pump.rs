@@ -21,7 +21,7 @@ use crate::kernel::Scratch;
 use crate::op::Action;
 use crate::recovery::Activity;
 use crate::stream::StreamKind;
-use crate::{Code, Context, DevicePtr, HostCall, Kernel, RegionKind, Result, Stream};
+use crate::{Code, Context, DevicePtr, HostCall, Kernel, Point, RegionKind, Result, Stream};
 
 struct Pump<'a> {
     context: &'a Context,
@@ -32,6 +32,8 @@ struct Pump<'a> {
     submitted: VecDeque<Submitted>,
     /// The running kernel's.
     scratch: Option<Scratch>,
+    /// A transfer that another context is making for this one.
+    lent: Option<Point>,
     /// When the GPU could start on the oldest action.
     since: Duration,
 }
@@ -72,13 +74,18 @@ impl Context {
                 channel: None,
                 submitted: VecDeque::new(),
                 scratch: None,
+                lent: None,
                 since: self.now(),
             };
             let Err(error) = self.unless_failed(pump.run()).await else { return Ok(()) };
-            let scratch = pump.scratch;
+            let (scratch, lent) = (pump.scratch, pump.lent.take());
             drop(pump);
             // A checkpoint may be waiting for the work that it had.
             self.runtime().0.changed.notify();
+            if let Some(transfer) = lent {
+                // It may be using the caller's memory, so the caller must not return yet.
+                self.wait(&transfer).await.ok();
+            }
             if let Some(scratch) = scratch {
                 if matches!(space.check(), Err(gpu::Error::Fault(_))) {
                     self.salvage_messages(scratch).await;
@@ -227,14 +234,17 @@ impl Pump<'_> {
         Ok(())
     }
 
-    async fn perform_on_host(&self, action: Action) -> Result<()> {
+    async fn perform_on_host(&mut self, action: Action) -> Result<()> {
         self.announce(&action);
         let runtime = self.context.runtime();
         match action {
             Action::Relay(legs) => {
                 for (owner, op) in legs {
                     let owner = owner.upgrade().ok_or(Code::ContextIsDestroyed)?;
-                    owner.wait(&owner.queue(&owner.0.own_stream, op).await?).await?;
+                    let is_transfer = matches!(op.0, Action::Transfer(_));
+                    let done = owner.queue(&owner.0.own_stream, op).await?;
+                    self.lent = is_transfer.then(|| done.clone());
+                    owner.wait(&done).await?;
                 }
             }
             Action::HostCopy { to, from, extent } => to.copy_from(&from, extent),

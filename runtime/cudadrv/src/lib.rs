@@ -5,6 +5,7 @@
 #![allow(clippy::too_many_arguments, reason = "the signatures are NVIDIA's")]
 
 mod attributes;
+mod capture_mode;
 mod context;
 mod copy;
 mod copy_descriptors;
@@ -25,6 +26,7 @@ mod pool;
 mod stream;
 
 pub use attributes::attribute;
+pub use capture_mode::{GLOBAL_CAPTURE, RELAXED_CAPTURE};
 pub use copy::{Copy, Side, check_kind};
 pub use copy_descriptors::{DriverCopy3D, RuntimeCopy3D};
 pub use function::{

@@ -49,6 +49,7 @@ fn check_size(process: &Process, bytes: u64) -> Result<()> {
 async fn allocate(process: &Process, address: Out<u64>, bytes: u64) -> Result<()> {
     let (context, address) = (process.context().await?, address.required()?);
     check_size(process, bytes)?;
+    crate::capture_mode::check_may_allocate(&context)?;
     address.set(context.allocate(bytes).await?.0)
 }
 

@@ -26,11 +26,10 @@ struct Modules {
 pub async fn kernel(process: &Process, context: &Context, name: Address) -> Result<Function> {
     context.status()?;
     let Some(symbol) = registry::symbol(name).filter(|symbol| symbol.kind == Kind::Kernel) else {
-        let unknown = |error: egpusim_cuda::Error| match error.code {
-            Code::InvalidResourceHandle => Code::InvalidDeviceFunction.into(),
-            _ => error,
-        };
-        return egpusim_cudadrv::function(process, Handle(name.value())).await.map_err(unknown);
+        if name.is_null() {
+            return Err(Code::InvalidDeviceFunction.into());
+        }
+        return egpusim_cudadrv::function(process, Handle(name.value())).await;
     };
     let (modules, key) = (process.extension::<Modules>(), (context.id(), symbol.fatbin, name));
     if let Some(function) = modules.kernels.borrow().get(&key) {

@@ -1,27 +1,15 @@
-//! Stream capture. Every mode acts as the relaxed one: an allocation does not spoil a capture.
-
-use std::cell::Cell;
+//! Stream capture. The thread-local mode acts as the relaxed one.
 
 use egpusim_capi::{Address, Handle, In, Out, Process, entry, runtime_major};
 use egpusim_cuda::{Code, Graph, Result};
+use egpusim_cudadrv::{GLOBAL_CAPTURE, RELAXED_CAPTURE};
 
 use super::edges::EdgeData;
 use super::{Open, handle_of};
 use crate::require;
 
-const LAST_MODE: u32 = 2;
 const ADD_DEPENDENCIES: u32 = 0;
 const SET_DEPENDENCIES: u32 = 1;
-
-thread_local! {
-    static MODE: Cell<u32> = const { Cell::new(0) };
-}
-
-#[entry(cuThreadExchangeStreamCaptureMode, cudaThreadExchangeStreamCaptureMode)]
-fn exchange_mode(mode: Out<u32>) -> Result<()> {
-    require(mode.get()? <= LAST_MODE)?;
-    mode.set(MODE.replace(mode.get()?))
-}
 
 #[entry(
     cuStreamBeginCapture_v2,
@@ -30,9 +18,9 @@ fn exchange_mode(mode: Out<u32>) -> Result<()> {
     cudaStreamBeginCapture_ptsz
 )]
 async fn begin(process: &Process, stream: Handle, mode: u32) -> Result<()> {
-    require(mode <= LAST_MODE)?;
+    require(mode <= RELAXED_CAPTURE)?;
     let (context, stream) = process.stream(stream).await?;
-    context.begin_capture(&stream, Graph::default()).await
+    context.begin_capture(&stream, Graph::default(), mode == GLOBAL_CAPTURE).await
 }
 
 #[entry(
@@ -50,10 +38,10 @@ async fn begin_in(
     count: usize,
     mode: u32,
 ) -> Result<()> {
-    require(mode <= LAST_MODE)?;
+    require(mode <= RELAXED_CAPTURE)?;
     let (graph, (context, stream)) = (Open::graph(process, graph)?, process.stream(stream).await?);
     let after = graph.ids(after, count)?;
-    context.begin_capture(&stream, graph.core().clone()).await?;
+    context.begin_capture(&stream, graph.core().clone(), mode == GLOBAL_CAPTURE).await?;
     stream.set_capture_dependencies(&after)
 }
 
@@ -77,8 +65,11 @@ async fn end(process: &Process, stream: Handle, out: Out<Handle>) -> Result<()> 
     cudaStreamIsCapturing_ptsz
 )]
 async fn status(process: &Process, stream: Handle, out: Out<u32>) -> Result<()> {
-    let capture = process.stream(stream).await?.1.capture_info();
-    out.set(capture.map_or(0, |capture| 1 + u32::from(capture.is_invalid)))
+    let (context, stream) = process.stream(stream).await?;
+    if context.is_tied_to_capture(&stream) {
+        return Err(Code::StreamCaptureImplicit.into());
+    }
+    out.set(stream.capture_info().map_or(0, |capture| 1 + u32::from(capture.is_invalid)))
 }
 
 #[entry(cuStreamGetCaptureInfo, cuStreamGetCaptureInfo_ptsz)]

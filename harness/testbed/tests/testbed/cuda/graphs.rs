@@ -11,7 +11,7 @@ fn a_capture_that_forks_and_joins_runs_only_when_it_is_launched() {
         let (main, side) = (context.create_stream().await?, context.create_stream().await?);
         let (a, b, one) =
             (program.words(1).await?, program.words(2).await?, program.words(1).await?);
-        context.begin_capture(&main, Graph::default()).await?;
+        context.begin_capture(&main, Graph::default(), true).await?;
         context.record(&main, &event).await?;
         context.wait_event(&side, &event).await?;
         program.launch(&main, "mix", &[a, one]).await?;
@@ -38,7 +38,7 @@ fn a_fork_that_is_not_joined_spoils_a_capture() {
     check(async |program| {
         let (context, event) = (&program.context, Event::untimed());
         let (main, side) = (context.create_stream().await?, context.create_stream().await?);
-        context.begin_capture(&main, Graph::default()).await?;
+        context.begin_capture(&main, Graph::default(), true).await?;
         context.record(&main, &event).await?;
         context.wait_event(&side, &event).await?;
         program.launch(&side, "count", &[]).await?;
@@ -55,7 +55,7 @@ fn a_fork_that_is_not_joined_spoils_a_capture() {
 fn waiting_for_a_capturing_stream_spoils_its_capture() {
     check(async |program| {
         let (context, stream) = (&program.context, program.context.create_blocking_stream().await?);
-        context.begin_capture(&stream, Graph::default()).await?;
+        context.begin_capture(&stream, Graph::default(), true).await?;
         let code = |result: egpusim_cuda::Result<()>| result.unwrap_err().code;
         assert_eq!(code(context.synchronize_stream(&stream).await), Code::StreamCaptureUnsupported);
         assert_eq!(code(program.run("count", &[]).await), Code::StreamCaptureImplicit);
