@@ -10,6 +10,7 @@ mod flow;
 mod grid;
 mod interpreter;
 mod ir;
+mod jit;
 mod launch;
 mod link;
 mod lower;

@@ -6,7 +6,8 @@ use super::setup::Setup;
 use super::worker::Core;
 use crate::HostRequest;
 use crate::interpreter::{Cursor, LaneFault, Registers, Row, TurnEnd, Wait, Warp};
-use crate::ir::{BarrierOp, LANES, Op};
+use crate::ir::{BarrierOp, LANES, Op, lanes_of};
+use crate::jit::Frame;
 use crate::memory::sanitizer::SharedShadow;
 use crate::memory::tlb::Global;
 use crate::timing::Event;
@@ -79,6 +80,9 @@ pub struct Block {
     pub registers: Vec<Row>,
     pub outcome: Outcome,
     barriers: [Barrier; 16],
+    /// A bit for each barrier at which a warp has arrived.
+    barriers_in_use: u32,
+    live_warps: u32,
 }
 
 impl Block {
@@ -95,11 +99,13 @@ impl Block {
         common.shadow =
             shadowed.then(|| Box::new(SharedShadow::new(setup.checks, common.shared.len())));
         self.barriers = Default::default();
+        (self.barriers_in_use, self.live_warps) = (0, setup.warps as u32);
+        let compact = setup.code.as_ref().is_some_and(|code| code.starts(kernel));
         let rows = kernel.register_words as usize / LANES;
         self.registers.resize(rows * setup.warps, Row::default());
         self.warps.resize_with(setup.warps, Warp::default);
         for (index, warp) in self.warps.iter_mut().enumerate() {
-            (warp.index, warp.barrier, warp.last_clock) = (index, None, 0);
+            (warp.index, warp.barrier, warp.last_clock, warp.compact) = (index, None, 0, compact);
             warp.groups.clear();
             warp.send(kernel, kernel.body().blocks.start, setup.lanes_in(index), Wait::Ready);
             warp.stack.reset(kernel);
@@ -148,14 +154,22 @@ impl Block {
         quantum: u64,
     ) -> Outcome {
         self.warps.iter_mut().for_each(|warp| (warp.retired, warp.slept_ns) = (0, 0));
+        let mut frame = match &setup.code {
+            Some(code) if self.common.trace.is_some() => {
+                (0..setup.warps)
+                    .for_each(|warp| code.hand_back(&mut self.cursor(warp, setup, global, core)));
+                None
+            }
+            code => code.as_ref().map(|code| Frame::new(code, self, setup, global, core)),
+        };
         let (limit, mut yielding_rounds) = (self.common.retired + quantum, 0);
         loop {
             let worked_before = self.common.retired - self.common.retired_waiting;
-            let round = match self.round(setup, global, core) {
+            let round = match self.round(setup, global, core, &mut frame) {
                 Ok(round) => round,
                 Err(fault) => return fault,
             };
-            if self.warps.iter().all(|warp| warp.groups.is_empty()) {
+            if self.live_warps == 0 {
                 return Outcome::Finished;
             }
             let worked = self.common.retired - self.common.retired_waiting > worked_before;
@@ -172,35 +186,62 @@ impl Block {
     }
 
     /// Gives each warp that can run one turn, then opens the barriers that are complete.
-    fn round(&mut self, setup: &Setup, global: &Global, core: &mut Core) -> Result<Round, Outcome> {
+    #[inline]
+    fn round(
+        &mut self,
+        setup: &Setup,
+        global: &Global,
+        core: &mut Core,
+        frame: &mut Option<Frame>,
+    ) -> Result<Round, Outcome> {
         let mut round = Round::default();
         for warp in 0..self.warps.len() {
             let state = &self.warps[warp];
-            if state.groups.is_empty() || state.barrier.is_some() || state.reads.is_waiting() {
+            if state.barrier.is_some() || state.groups.is_empty() || state.reads.is_waiting() {
                 continue;
             }
-            let (mut cursor, mut used) = (self.cursor(warp, setup, global, core), 0);
+            let mut used = 0;
             let end = loop {
-                if let Some(end) = cursor.step(&mut used) {
+                let compiled =
+                    frame.as_mut().and_then(|frame| frame.run(self, core, warp, &mut used));
+                if let Some(end) =
+                    compiled.or_else(|| self.cursor(warp, setup, global, core).step(&mut used))
+                {
                     break end;
                 }
             };
             match end {
-                TurnEnd::Exited | TurnEnd::Parked => {}
+                TurnEnd::Exited => self.live_warps -= 1,
+                TurnEnd::Parked => {}
                 TurnEnd::Paused => round.paused = true,
                 TurnEnd::Yielded => round.yielded = true,
                 TurnEnd::AtBarrier => round.released |= self.arrive(warp, setup, global, core),
+                TurnEnd::Synchronising(id) => {
+                    self.count_in(id, 0, (0, self.warps[warp].groups[0].mask.count_ones()));
+                    self.warps[warp].barrier = Some(id);
+                }
                 TurnEnd::Faulted(pc, fault) => return Err(Outcome::Faulted { warp, pc, fault }),
             }
         }
-        let live = self.warps.iter().filter(|warp| !warp.groups.is_empty()).count() as u32;
-        for id in 0..self.barriers.len() {
-            if self.barriers[id].expected == 0 && self.barriers[id].warps >= live.max(1) {
+        for id in lanes_of(self.barriers_in_use) {
+            if self.barriers[id].expected == 0 && self.barriers[id].warps >= self.live_warps {
                 self.release(id, setup, global, core);
                 round.released = true;
             }
         }
         Ok(round)
+    }
+
+    #[inline]
+    fn count_in(&mut self, id: usize, expected: u32, (ayes, noes): (u32, u32)) {
+        let old = self.barriers[id];
+        self.barriers[id] = Barrier {
+            warps: old.warps + 1,
+            expected,
+            ayes: old.ayes + ayes,
+            noes: old.noes + noes,
+        };
+        self.barriers_in_use |= 1 << id;
     }
 
     /// Counts a warp in at the barrier that its lanes wait at. Returns whether any warp can go on.
@@ -220,12 +261,7 @@ impl Block {
         let (id, noes) = (id as usize, cursor.warp.live_lanes().count_ones() - ayes);
         let old = self.barriers[id];
         let expected = (threads as u32).div_ceil(LANES as u32);
-        self.barriers[id] = Barrier {
-            warps: old.warps + 1,
-            expected,
-            ayes: old.ayes + ayes,
-            noes: old.noes + noes,
-        };
+        self.count_in(id, expected, (ayes, noes));
         let waits = instr.op != Op::Barrier(BarrierOp::Arrive);
         if waits {
             self.warps[warp].barrier = Some(id);
@@ -241,8 +277,12 @@ impl Block {
 
     fn release(&mut self, id: usize, setup: &Setup, global: &Global, core: &mut Core) {
         let barrier = std::mem::take(&mut self.barriers[id]);
+        self.barriers_in_use &= !(1 << id);
         for warp in 0..self.warps.len() {
-            if self.warps[warp].barrier.take_if(|waiting| *waiting == id).is_some() {
+            let state = &mut self.warps[warp];
+            if state.barrier.take_if(|waiting| *waiting == id).is_some()
+                && state.groups[0].wait == Wait::Barrier
+            {
                 pass_barrier(&mut self.cursor(warp, setup, global, core), barrier);
             }
         }

@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use egpusim_spec::program::Checks;
 
+use crate::jit;
 use crate::memory::host::ReadId;
 use crate::memory::tlb::{Global, Tlb};
 use crate::timing::{KernelProfile, Timing, Work};
@@ -178,6 +179,13 @@ impl Grid {
         if self.resident.is_empty() {
             self.workers[0].core.atomics.clear();
         }
+        if self.setup.code.is_none() {
+            let unstarted = self.setup.blocks - self.started;
+            self.setup.code = jit::code_for(
+                &self.setup,
+                unstarted.saturating_mul(self.turn_instructions.unwrap_or(0)),
+            );
+        }
         let before = self.setup.clock;
         let cycles = u128::from(now_ps.saturating_sub(before.now_ps)) * u128::from(clocks.core_mhz)
             / 1_000_000;
@@ -278,6 +286,7 @@ impl Grid {
         };
         let (duration_ps, activity) = self.timing.slice(&work, clocks);
         self.idle_ps = if idle { self.idle_ps.saturating_add(duration_ps) } else { 0 };
+        kernel.compiled.note_retired(instructions);
         self.turn_instructions = Some(instructions / turns.max(1));
         self.uses_host |= !report.requests.is_empty();
         self.budget = if idle { FIRST_BUDGET } else { (2 * self.budget).min(GREATEST_BUDGET) };

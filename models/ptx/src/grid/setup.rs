@@ -6,6 +6,7 @@ use egpusim_spec::program::{Allocation, Checks};
 
 use crate::interpreter::Row;
 use crate::ir::{Kernel, LANES, LaunchValue};
+use crate::jit::Compiled;
 use crate::memory::sanitizer::Allocations;
 use crate::memory::tlb::{Global, Tlb};
 use crate::{Access, Chip, Launch, LaunchError, Location};
@@ -43,6 +44,8 @@ pub struct Setup {
     pub checks: Checks,
     pub allocations: Allocations,
     pub clock: Clock,
+    /// Once a grid has compiled code, it keeps it.
+    pub code: Option<Arc<Compiled>>,
 }
 
 impl Setup {
@@ -87,6 +90,7 @@ impl Setup {
             checks: Checks::from_bits_truncate(launch.constants.checks.get()),
             allocations: Allocations::default(),
             clock: Clock::default(),
+            code: None,
             kernel,
             launch,
         })

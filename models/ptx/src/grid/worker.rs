@@ -22,6 +22,8 @@ pub struct Core {
     pub atomics: AtomicLog,
     /// How often a warp has entered each basic block in this slice.
     pub counts: Vec<u64>,
+    /// The lanes that wait at each basic block while compiled code runs a warp.
+    pub waiting: Vec<u32>,
     /// The longest that one warp has slept in this slice.
     pub slept_ns: u64,
     pub operands: Operands,
@@ -92,6 +94,7 @@ impl Worker {
             tlb: Tlb::new(setup.kernel.sites),
             atomics: AtomicLog::default(),
             counts: vec![0; setup.kernel.blocks.len()],
+            waiting: vec![0; setup.kernel.blocks.len()],
             slept_ns: 0,
             operands: [[0; LANES]; 4],
             result: [0; LANES],

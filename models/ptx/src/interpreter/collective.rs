@@ -17,7 +17,7 @@ impl<'a> Cursor<'a, '_> {
     }
 
     /// The lanes that a group names in its member masks.
-    fn members(&self, group: Group) -> u32 {
+    pub fn members(&self, group: Group) -> u32 {
         let masks = self.lanes(*self.instruction(group).sources.last().expect("a member mask"));
         lanes_of(group.mask).fold(0, |members, lane| members | masks[lane] as u32)
     }

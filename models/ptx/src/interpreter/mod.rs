@@ -10,9 +10,10 @@ mod registers;
 mod schedule;
 mod warp;
 
+pub use collective::shuffle;
 pub use registers::{Registers, Row};
 pub use schedule::{TurnEnd, WARP_FUEL};
-pub use warp::{Wait, Warp};
+pub use warp::{Group, Wait, Warp};
 
 use crate::FaultKind;
 use crate::grid::block::Common;

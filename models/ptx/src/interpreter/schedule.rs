@@ -26,6 +26,8 @@ pub enum TurnEnd {
     Exited,
     /// All its lanes are at a barrier.
     AtBarrier,
+    /// Compiled code has brought them to this plain barrier, and already placed them beyond it.
+    Synchronising(usize),
     /// It waits for host memory.
     Parked,
     /// Its fuel ran out.
@@ -134,13 +136,7 @@ impl Cursor<'_, '_> {
     }
 
     /// Sends lanes back to the top of a loop, and ends the turn if its fuel is gone.
-    pub fn go_round(
-        &mut self,
-        header: u32,
-        mask: u32,
-        kind: LoopKind,
-        used: u64,
-    ) -> Option<TurnEnd> {
+    fn go_round(&mut self, header: u32, mask: u32, kind: LoopKind, used: u64) -> Option<TurnEnd> {
         let kernel = &self.setup.kernel;
         // A poll can also reach a loop's condition through a call or through memory.
         let (wait, end) = match used >= WARP_FUEL {

@@ -36,6 +36,8 @@ pub struct Warp {
     pub groups: SmallVec<[Group; 4]>,
     /// The barrier at which all its lanes wait.
     pub barrier: Option<usize>,
+    /// Whether its registers are in compiled code's form. It then has only one group.
+    pub compact: bool,
     pub stack: Stack,
     pub reads: Reads,
     /// Instructions interpreted, and time slept, in this slice.

@@ -34,8 +34,8 @@ impl Fragment {
 
     /// Whether the shape is made of whole pieces.
     pub fn is_tiled(self) -> bool {
-        let tiled = |size: usize, piece| size > 0 && size.is_multiple_of(piece);
-        tiled(self.lines, 8) && tiled(self.depth, 4 * self.run()) && self.registers() <= 16
+        let tiled = self.depth > 0 && self.depth.is_multiple_of(4 * self.run());
+        matches!(self.lines, 8 | 16 | 32) && tiled && self.registers() <= 16
     }
 
     pub fn per_register(self) -> usize {
@@ -60,13 +60,26 @@ impl Fragment {
         if self.role == Role::Accumulator { 2 } else { self.per_register() }
     }
 
+    /// Whether a lane's neighbouring elements lie across the lines, not along them.
+    pub fn is_transposed(self) -> bool {
+        self.role == Role::Accumulator && self.depth == 32
+    }
+
     /// The line of a lane's element, and its place along the line.
     pub fn position(self, lane: usize, element: usize) -> (usize, usize) {
         let run = self.run();
         let piece = element / run;
-        let (across, along) = match (self.role, self.lines / 8, self.depth / (4 * run)) {
-            (Role::B, _, pieces) => (piece / pieces, piece % pieces),
-            (_, pieces, _) => (piece % pieces, piece / pieces),
+        // `wmma`'s m8n32k16 is its m32n8k16 with everything transposed.
+        if self.role == Role::Accumulator && self.is_transposed() {
+            let (column, row) =
+                Self { lines: self.depth, depth: self.lines, ..self }.position(lane, element);
+            return (row, column);
+        }
+        let (pieces_along, pair) = (self.depth / (4 * run), self.lines.min(16) / 8);
+        let (across, along) = if self.role == Role::B && self.lines < 32 {
+            (piece / pieces_along, piece % pieces_along)
+        } else {
+            (piece / (pair * pieces_along) * pair + piece % pair, piece / pair % pieces_along)
         };
         (8 * across + lane / 4, (4 * along + lane % 4) * run + element % run)
     }

@@ -280,6 +280,7 @@ pub struct Kernel {
     pub polls: bool,
     /// Whether blocks cannot communicate, short of a data race, and so can run in any order.
     pub independent: bool,
+    pub compiled: crate::jit::Cache,
 }
 
 impl Kernel {

@@ -4,7 +4,7 @@ use super::Problem;
 use super::builder::{Builder, Decoded};
 use super::convert::bits_of;
 use super::integer::{UNSUPPORTED, word};
-use crate::ir::{Approximation, Comparison, FloatMode, FloatOp, IntOp, Op, Source, Ty};
+use crate::ir::{Approximation, Comparison, FloatMode, FloatOp, IntOp, Op, Rounding, Source, Ty};
 use crate::math::Format;
 use crate::syntax::Operand;
 
@@ -15,6 +15,9 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         let (ty, mode) = (modifiers.ty()?, modifiers.float_mode());
         if !matches!(ty.packed_element().unwrap_or(ty), Ty::F16 | Ty::Bf16 | Ty::F32 | Ty::F64) {
             return Err("its type is not valid here".into());
+        }
+        if mode.rounding != Rounding::NearestEven && !matches!(ty, Ty::F32 | Ty::F64) {
+            return Err("half-precision arithmetic only rounds to nearest".into());
         }
         let (op, count) = match *name {
             _ if modifiers.has("approx") => match name.parse().map_err(|_| UNSUPPORTED)? {

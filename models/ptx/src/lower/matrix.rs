@@ -55,7 +55,7 @@ struct Tile {
     address: Source,
     place: Place,
     stride_bytes: Source,
-    /// Whether neighbours in a line are neighbours in memory.
+    /// Whether a lane's neighbouring elements are neighbours in memory.
     contiguous: bool,
 }
 
@@ -135,6 +135,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         let stride = stride.map_or(Ok(packed), |stride| self.source(stride, Ty::U32))?;
         let stride_bits = self.int(IntOp::Mul, Ty::U64, &[stride, word(bits)])?;
         let stride_bytes = self.int(IntOp::ShiftRight, Ty::U64, &[stride_bits, word(3)])?;
+        let contiguous = contiguous != fragment.is_transposed();
         let line = self.int(IntOp::ShiftRight, Ty::U32, &[LANE, word(2)])?;
         let quarter = self.int(IntOp::And, Ty::U32, &[LANE, word(3)])?;
         let run = fragment.run() as u64;
@@ -161,7 +162,8 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         };
         let access = |part| {
             let (line, along) = fragment.position(0, register * fragment.per_register() + part);
-            let (major, minor) = if contiguous { (line, along) } else { (along, line) };
+            let (major, minor) =
+                if contiguous != fragment.is_transposed() { (line, along) } else { (along, line) };
             let address =
                 self.int(IntOp::MulAdd, address.ty, &[word(major as u64), stride_bytes, address])?;
             let offset = place.offset.wrapping_add((minor as u32 * fragment.ty.bits() / 8) as i32);

@@ -124,6 +124,7 @@ pub fn lower_kernel(linked: &Linked, id: ItemId) -> Result<Kernel, AssemblyError
         required_block: syntax.required_block,
         polls: false,
         independent: true,
+        compiled: Default::default(),
     };
     let graph: FxHashMap<_, _> = functions.iter().map(|f| (f.id, f.callees.clone())).collect();
     for function in functions {

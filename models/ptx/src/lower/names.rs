@@ -251,7 +251,10 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
                 if name.ends_with("_hi") { self.high_word(time)? } else { time }
             }
             _ => {
-                return name.strip_prefix("%lanemask_").map(|name| self.lane_mask(name)).transpose();
+                return name
+                    .strip_prefix("%lanemask_")
+                    .map(|name| self.lane_mask(name))
+                    .transpose();
             }
         }))
     }

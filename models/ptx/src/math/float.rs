@@ -83,6 +83,11 @@ pub fn evaluate_float(op: FloatOp, mode: FloatMode, from: Ty, to: Ty, sources: [
         FloatOp::Div => exact(a).over(exact(b)),
         FloatOp::Sqrt => exact(a).square_root(),
         FloatOp::Integral | FloatOp::Convert => exact(a).integral(rounding),
+        // These two see, and give, only the upper word.
+        FloatOp::Approximate(function) if from == Ty::F64 && mode.flush => {
+            let result = approximate(function, f64::from_bits(a >> 32 << 32));
+            return finish(format, mode, Exact::double(result)) >> 32 << 32;
+        }
         FloatOp::Approximate(function) => Exact::double(approximate(function, format.to_f64(a))),
         FloatOp::Neg | FloatOp::Abs if format.is_nan(a) => Exact::Nan,
         FloatOp::Neg => return a ^ sign,
@@ -142,11 +147,22 @@ fn is_of_class(format: Format, class: FloatClass, bits: u64) -> bool {
     }
 }
 
-/// The low bits of a register that `tf32` leaves empty.
-const TF32_SHIFT: u32 = 13;
+/// `cvt.rna.tf32.f32`, which the GPU does in integer arithmetic, NaNs and all.
+fn to_tf32(mode: FloatMode, bits: u64) -> u64 {
+    const UNIT: u64 = 1 << 13;
+    let finite = |bits| is_of_class(Format::of(Ty::F32), FloatClass::Finite, bits);
+    let rounded = (bits + if finite(bits) { UNIT / 2 } else { 0 }) & !(UNIT - 1);
+    if mode.finite && !finite(rounded) { rounded - UNIT } else { rounded }
+}
 
 fn convert(mode: FloatMode, from: Ty, to: Ty, bits: u64) -> u64 {
+    let keeps_payload = (from == Ty::F64 || to == Ty::F64) && !mode.saturate;
     let number = match from {
+        Ty::F32 if to == Ty::Tf32 => return to_tf32(mode, bits),
+        Ty::F32 if from == to && mode == FloatMode::default() => return bits,
+        _ if keeps_payload && from.is_float() && to.is_float() && Format::of(from).is_nan(bits) => {
+            return Format::of(to).quiet_nan_like(Format::of(from), bits);
+        }
         // In conversions, `.ftz` applies to singles only.
         Ty::F32 if mode.flush => Format::of(from).decode(Format::of(from).flush(bits)),
         Ty::Bf16 if to == Ty::F32 && !mode.flush => return bits << 16,
@@ -154,10 +170,10 @@ fn convert(mode: FloatMode, from: Ty, to: Ty, bits: u64) -> u64 {
         _ => Exact::integer(from.number(bits)),
     };
     let mode = FloatMode { flush: mode.flush && to == Ty::F32, ..mode };
-    match to {
-        Ty::Tf32 => finish(Format::of(to), mode, number) << TF32_SHIFT,
-        _ if to.is_float() => finish(Format::of(to), mode, number),
-        _ => to_integer(number.integral(mode.rounding), from, to),
+    if to.is_float() {
+        finish(Format::of(to), mode, number)
+    } else {
+        to_integer(number.integral(mode.rounding), from, to)
     }
 }
 

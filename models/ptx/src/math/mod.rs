@@ -6,6 +6,7 @@ mod float;
 mod integer;
 mod soft;
 
+pub use approximate::{EXP2_LIMIT, EXP2_SERIES, ROUNDER};
 pub use float::{evaluate_float, float_lanes};
 pub use integer::integer_lanes;
 pub use soft::{Exact, Format};

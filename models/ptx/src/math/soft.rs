@@ -34,15 +34,14 @@ impl Format {
     const E4M3: Self = Self { exponent_bits: 4, fraction_bits: 3 };
     const F64: Self = Self { exponent_bits: 11, fraction_bits: 52 };
 
-    /// The format of a scalar floating-point type. That of `tf32` leaves out its 13 low zeros.
+    /// The format of a scalar floating-point type.
     pub const fn of(ty: Ty) -> Self {
         let (exponent_bits, fraction_bits) = match ty {
             Ty::E4m3 => return Self::E4M3,
             Ty::E5m2 => (5, 2),
             Ty::F16 => (5, 10),
             Ty::Bf16 => (8, 7),
-            Ty::Tf32 => (8, 10),
-            Ty::F32 => (8, 23),
+            Ty::Tf32 | Ty::F32 => (8, 23),
             _ => return Self::F64,
         };
         Self { exponent_bits, fraction_bits }
@@ -71,6 +70,13 @@ impl Format {
     /// The NaN that the GPU's arithmetic produces.
     pub fn nan(self) -> u64 {
         if self == Self::F64 { 0xfff8 << 48 } else { self.sign_bit() - 1 }
+    }
+
+    /// A quiet NaN with the sign and leading payload of one in another format.
+    pub fn quiet_nan_like(self, other: Self, bits: u64) -> u64 {
+        let payload = bits << (64 - other.fraction_bits) >> (64 - self.fraction_bits);
+        let sign = if bits & other.sign_bit() == 0 { 0 } else { self.sign_bit() };
+        sign | self.infinity() | self.least_normal() >> 1 | payload
     }
 
     const fn bias(self) -> i32 {

@@ -29,6 +29,11 @@ impl<'a> Region<'a> {
         (Self { start, bytes, borrow: PhantomData }, memory)
     }
 
+    /// For compiled code, which makes its own checks.
+    pub fn start(self) -> *mut u8 {
+        self.start
+    }
+
     pub fn len(self) -> u64 {
         self.bytes as u64
     }

@@ -1,4 +1,5 @@
 //! The PTX engine, driven as a GPU model drives it.
 
+mod differential;
 mod oracle;
 mod rig;

@@ -1,0 +1,347 @@
+//! Owns compiled code, calls it, and is called back by it.
+#![allow(unsafe_code)]
+
+use std::ptr::null_mut;
+use std::sync::Mutex;
+
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{Module, default_libcall_names};
+
+use super::control::build_function;
+use super::plan::{Plan, Segment};
+use crate::grid::block::Block;
+use crate::grid::setup::Setup;
+use crate::grid::worker::Core;
+use crate::interpreter::{Cursor, Group, Row, Stop, TurnEnd, Wait};
+use crate::ir::{Kernel, LANES, Op, Reg};
+use crate::memory::region::Region;
+use crate::memory::tlb::{Extent, Global};
+
+/// Runs the lanes in `mask` from `block`, and returns an [`Exit`].
+type Code =
+    unsafe extern "C" fn(frame: *mut Frame, registers: *mut Row, block: u32, mask: u32) -> u64;
+
+/// Why compiled code returned. It is packed with a block and a program counter or barrier.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    /// Every lane has exited.
+    Done,
+    /// Every lane is at a plain barrier, and will go on at the block.
+    Barrier,
+    /// The interpreter must start the block.
+    Before,
+    /// The interpreter must go on from the program counter.
+    Within,
+    /// The callback has already handed the warp to the interpreter.
+    HandedBack,
+}
+
+impl Exit {
+    pub fn pack(self, block: u32, detail: u32) -> u64 {
+        u64::from(detail) << 32 | u64::from(block) << 3 | self as u64
+    }
+
+    fn unpack(code: u64) -> (Self, u32, u32) {
+        let kinds = [Self::Done, Self::Barrier, Self::Before, Self::Within];
+        (
+            kinds.get(code as usize % 8).copied().unwrap_or(Self::HandedBack),
+            code as u32 >> 3,
+            (code >> 32) as u32,
+        )
+    }
+}
+
+/// What compiled code reads and writes besides registers, during one round of a block.
+#[repr(C)]
+pub struct Frame<'a, 'm> {
+    /// Where vectors wait to be stored lane by lane.
+    pub(super) scratch: [Row; 2],
+    pub(super) counts: *mut u64,
+    pub(super) waiting: *mut u32,
+    pub(super) sites: *const Extent,
+    pub(super) vram: *mut u8,
+    pub(super) shared: *mut u8,
+    pub(super) shared_bytes: u64,
+    pub(super) arguments: *const u8,
+    pub(super) values: *const u64,
+    pub(super) thread_rows: *const [Row; 3],
+    pub(super) block_index: [u32; 3],
+    pub(super) warp: u32,
+    /// The running lanes, when the code returns.
+    pub(super) mask: u32,
+    /// The turn's fuel, and how much of it went on tolls rather than on instructions.
+    pub(super) used: u64,
+    pub(super) tolls: u64,
+    code: &'a Compiled,
+    setup: &'a Setup,
+    global: &'a Global<'m>,
+    /// For the callback, while the code runs.
+    borrowed: (*mut Block, *mut Core),
+    end: Option<TurnEnd>,
+}
+
+pub struct Compiled {
+    plan: Plan,
+    entry: Code,
+    module: Mutex<Option<JITModule>>,
+}
+
+impl std::fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Compiled").finish_non_exhaustive()
+    }
+}
+
+impl Compiled {
+    /// Fails on a host that Cranelift does not know, or that refuses executable memory.
+    pub(super) fn new(kernel: &Kernel, plan: Plan) -> Option<Self> {
+        let mut flags = settings::builder();
+        // Cranelift's optimiser would move arithmetic away from its loads, and so cause spills.
+        flags.set("opt_level", "none").ok()?;
+        flags.set("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }).ok()?;
+        let isa = cranelift_native::builder().ok()?.finish(settings::Flags::new(flags)).ok()?;
+        let mut module = JITModule::new(JITBuilder::with_isa(isa, default_libcall_names()));
+        let mut context = module.make_context();
+        build_function(
+            &mut context.func,
+            module.target_config(),
+            kernel,
+            &plan,
+            interpret_segment as *const () as usize,
+        );
+        let id = module.declare_anonymous_function(&context.func.signature).ok()?;
+        let defined = module.define_function(id, &mut context);
+        debug_assert!(defined.is_ok(), "{defined:?}");
+        defined.and_then(|()| module.finalize_definitions()).ok()?;
+        // SAFETY: `build_function` gave the function this signature, in the host's convention.
+        let entry =
+            unsafe { std::mem::transmute::<*const u8, Code>(module.get_finalized_function(id)) };
+        Some(Self { plan, entry, module: Mutex::new(Some(module)) })
+    }
+
+    /// Whether a warp at the kernel's start can run compiled, with nothing to convert.
+    pub fn starts(&self, kernel: &Kernel) -> bool {
+        self.plan.entries[kernel.body().blocks.start as usize]
+    }
+}
+
+impl Drop for Compiled {
+    fn drop(&mut self) {
+        if let Some(module) = self.module.get_mut().ok().and_then(Option::take) {
+            // SAFETY: the code runs only through a `Frame`, which borrows `self`.
+            unsafe { module.free_memory() }
+        }
+    }
+}
+
+impl<'a, 'm> Frame<'a, 'm> {
+    /// The frame may be used only with this block and core, and only for their current turn.
+    #[inline]
+    pub fn new(
+        code: &'a Compiled,
+        block: &mut Block,
+        setup: &'a Setup,
+        global: &'a Global<'m>,
+        core: &mut Core,
+    ) -> Self {
+        Self {
+            scratch: Default::default(),
+            counts: core.counts.as_mut_ptr(),
+            waiting: core.waiting.as_mut_ptr(),
+            sites: core.tlb.sites.as_ptr(),
+            vram: global.vram.start(),
+            shared: Region::new(&mut block.common.shared).start(),
+            shared_bytes: block.common.shared.len() as u64,
+            arguments: setup.launch.arguments.as_ptr(),
+            values: setup.values.as_ptr(),
+            thread_rows: setup.thread_rows.as_ptr(),
+            block_index: block.common.index,
+            warp: 0,
+            mask: 0,
+            used: 0,
+            tolls: 0,
+            code,
+            setup,
+            global,
+            borrowed: (null_mut(), null_mut()),
+            end: None,
+        }
+    }
+
+    /// Runs a warp in compiled code for as long as it can, if it can start there. Unless that
+    /// ends its turn, the interpreter must take the next step.
+    #[inline(always)]
+    pub fn run(
+        &mut self,
+        block: &mut Block,
+        core: &mut Core,
+        warp: usize,
+        used: &mut u64,
+    ) -> Option<TurnEnd> {
+        if !block.warps[warp].compact
+            && !self.enter(&mut block.cursor(warp, self.setup, self.global, core))
+        {
+            return None;
+        }
+        let Group { block: start, mask, .. } = block.warps[warp].groups[0];
+        let rows = self.setup.kernel.register_words as usize / LANES;
+        let registers = block.registers[warp * rows..][..rows].as_mut_ptr();
+        (self.warp, self.used, self.tolls) = (warp as u32, *used, 0);
+        self.thread_rows = &self.setup.thread_rows[warp];
+        self.borrowed = (block, core);
+        // SAFETY: the code was compiled from this grid's kernel, whose sizes the frame's arrays and
+        // the register file have. It checks every address against shared memory's size or against
+        // an extent that the TLB found to lie inside VRAM.
+        let exit = unsafe { (self.code.entry)(self, registers, start, mask) };
+        block.common.retired += self.used - *used - self.tolls;
+        *used = self.used;
+        let (kernel, state) = (&self.setup.kernel, &mut block.warps[warp]);
+        match Exit::unpack(exit) {
+            (Exit::Done, ..) => {
+                state.groups.clear();
+                Some(TurnEnd::Exited)
+            }
+            (Exit::Barrier, next, id) => {
+                let pc = kernel.blocks[next as usize].code.start;
+                state.groups[0] = Group { block: next, pc, mask: self.mask, wait: Wait::Ready };
+                Some(TurnEnd::Synchronising(id as usize))
+            }
+            (Exit::HandedBack, ..) => self.end.take(),
+            (exit, at, pc) => {
+                let wait = if exit == Exit::Before { Wait::Ready } else { Wait::Interrupted };
+                let mut cursor = block.cursor(warp, self.setup, self.global, core);
+                self.code.leave(&mut cursor, (at, pc), &[]);
+                cursor.warp.add(Group { block: at, pc, mask: self.mask, wait });
+                None
+            }
+        }
+    }
+
+    /// Converts a warp for compiled code, if it is in a state that the code was compiled for.
+    fn enter(&self, cursor: &mut Cursor) -> bool {
+        let (kernel, plan, groups) = (&self.setup.kernel, &self.code.plan, &cursor.warp.groups);
+        let Some(first) = groups.iter().copied().min_by_key(|group| group.pc) else { return false };
+        let expected = |group: &Group| {
+            let placed =
+                *group == first || plan.shapes.waiting[first.block as usize].contains(&group.block);
+            placed && group.wait == Wait::Ready
+        };
+        if !plan.entries[first.block as usize] || !groups.iter().all(expected) {
+            return false;
+        }
+        let block = |group: &Group| &kernel.blocks[group.block as usize];
+        let fits = |&reg: &Reg| {
+            let needing = groups
+                .iter()
+                .filter(|group| block(group).needs(reg))
+                .fold(0, |lanes, group| lanes | group.mask);
+            plan.shapes.fit(&mut cursor.registers, reg, needing)
+        };
+        if !groups.iter().flat_map(|group| &block(group).live_in).all(fits) {
+            return false;
+        }
+        for group in groups.iter().filter(|group| **group != first) {
+            cursor.core.waiting[group.block as usize] |= group.mask;
+        }
+        cursor.warp.groups.clear();
+        cursor.warp.groups.push(first);
+        cursor.warp.compact = true;
+        true
+    }
+}
+
+impl Compiled {
+    /// Gives a warp that is ready to start a block in compiled code to the interpreter instead.
+    pub fn hand_back(&self, cursor: &mut Cursor) {
+        if let (true, Some(&group)) = (cursor.warp.compact, cursor.warp.groups.first()) {
+            self.leave(cursor, (group.block, group.pc), &[]);
+            cursor.warp.add(group);
+        }
+    }
+
+    /// Expands the registers, but for those that are `whole` already, and restores the groups that
+    /// wait. The caller adds the group that was running.
+    fn leave(&self, cursor: &mut Cursor, (block, pc): (u32, u32), whole: &[Reg]) {
+        let (kernel, shapes) = (&cursor.setup.kernel, &self.plan.shapes);
+        cursor.warp.compact = false;
+        cursor.warp.groups.clear();
+        for &other in &shapes.waiting[block as usize] {
+            cursor.warp.send(
+                kernel,
+                other,
+                std::mem::take(&mut cursor.core.waiting[other as usize]),
+                Wait::Ready,
+            );
+        }
+        let blocks = cursor.warp.groups.iter().map(|group| group.block).chain([block]);
+        let live = blocks.flat_map(|block| &kernel.blocks[block as usize].live_in);
+        let done = &kernel.code[kernel.blocks[block as usize].code.start as usize..pc as usize];
+        for reg in live
+            .chain(done.iter().flat_map(|instr| &instr.destinations))
+            .filter(|reg| !whole.contains(reg))
+        {
+            shapes.expand(&mut cursor.registers, *reg);
+        }
+    }
+
+    /// Interprets one segment. If the warp cannot go on in compiled code, says how its turn goes on.
+    fn interpret(
+        &self,
+        cursor: &mut Cursor,
+        segment: &Segment,
+        mask: u32,
+    ) -> Result<(), Option<TurnEnd>> {
+        let (kernel, shapes) = (&cursor.setup.kernel, &self.plan.shapes);
+        let mut written = smallvec::SmallVec::<[Reg; 16]>::new();
+        let mut group =
+            Group { block: segment.block, pc: segment.code.start, mask, wait: Wait::Interrupted };
+        let mut stop: Option<Stop> = None;
+        for instr in segment.instructions(kernel) {
+            instr
+                .reads()
+                .filter(|reg| !written.contains(reg))
+                .for_each(|reg| shapes.expand(&mut cursor.registers, reg));
+            if let Op::Collective(_) = instr.op {
+                let waiting = shapes.waiting[segment.block as usize].iter();
+                let absent =
+                    waiting.fold(0, |lanes, &block| lanes | cursor.core.waiting[block as usize]);
+                if absent != 0 && cursor.members(group) & absent != 0 {
+                    break;
+                }
+                cursor.perform(&[group]);
+            } else if let Err(error) = cursor.execute(group.pc, mask) {
+                stop = Some(error);
+                break;
+            }
+            written.extend(instr.destinations.iter().copied());
+            group.pc += 1;
+        }
+        if group.pc == segment.code.end
+            && segment.outputs.iter().all(|&reg| shapes.fit(&mut cursor.registers, reg, mask))
+        {
+            return Ok(());
+        }
+        self.leave(cursor, (group.block, group.pc), &written);
+        let Some(stop) = stop else {
+            cursor.warp.add(group);
+            return Err(None);
+        };
+        Err(Some(cursor.interrupt(group, stop)))
+    }
+}
+
+/// Called by compiled code. Returns 0 if it may go on after the segment.
+extern "C" fn interpret_segment(frame: &mut Frame, segment: u32, mask: u32) -> u32 {
+    // SAFETY: `Frame::run` set these from its own exclusive borrows, which it does not use until
+    // the code has returned.
+    let (block, core) = unsafe { (&mut *frame.borrowed.0, &mut *frame.borrowed.1) };
+    let mut cursor = block.cursor(frame.warp as usize, frame.setup, frame.global, core);
+    match frame.code.interpret(&mut cursor, &frame.code.plan.segments[segment as usize], mask) {
+        Ok(()) => 0,
+        Err(end) => {
+            frame.end = end;
+            1
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! Compiles one segment: its scalars and checks, then its chunks, then its stores and results.
+
+use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::{Block, InstBuilder, Value};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::access::{Pointers, Windows};
+use super::emitter::{CHUNK, CHUNKS, Emitter, Input, TRUSTED, Vector};
+use super::plan::{Method, Segment};
+use crate::ir::{Class, Instr, LANES, Op, Reg, Ty};
+
+/// What is left of an instruction once the scalars are done.
+struct Step<'a> {
+    instr: &'a Instr,
+    inputs: SmallVec<[Input; 3]>,
+    pointers: Option<Pointers>,
+    /// For a store, the chunks of each element so far. For a shuffle, those of its source.
+    chunks: Vec<Vec<Vector>>,
+}
+
+impl<'a> Emitter<'a> {
+    /// Returns where the code goes when a check fails, if it has any.
+    pub fn segment(&mut self, segment: &Segment) -> Option<Block> {
+        let code = segment.instructions(self.kernel);
+        self.splats.clear();
+        self.vectors.clear();
+        self.known.retain(|_, known| !matches!(known, Input::Register(_)));
+        if segment.method == Method::LaneByLane {
+            self.access_lane_by_lane(&code[0]);
+            return self.fallback.take();
+        }
+        let mut windows = Windows::new(code, &self.plan.shapes);
+        let mut steps: Vec<Step> = code
+            .iter()
+            .enumerate()
+            .filter_map(|(at, instr)| self.begin(instr, at, &mut windows))
+            .collect();
+        let mut masks = FxHashMap::default();
+        for chunk in 0..CHUNKS {
+            self.chunk = chunk;
+            self.vectors.clear();
+            steps.iter_mut().for_each(|step| self.step(step));
+            segment.outputs.iter().for_each(|&reg| self.keep_chunk(segment, reg, &mut masks));
+        }
+        for step in &steps {
+            if let (Op::Store(_), Some(pointers)) = (step.instr.op, &step.pointers) {
+                self.store(step.instr, pointers, &step.chunks);
+            }
+        }
+        for &reg in &segment.outputs {
+            self.known.extend(masks.get(&reg.index).map(|&mask| (reg.index, Input::Mask(mask))));
+            self.keep_scalar(segment, reg);
+        }
+        self.fallback.take()
+    }
+
+    /// Does all of an instruction that can be done in scalars.
+    fn begin(&mut self, instr: &'a Instr, at: usize, windows: &mut Windows) -> Option<Step<'a>> {
+        let inputs: SmallVec<[Input; 3]> =
+            instr.sources.iter().map(|&source| self.input(source)).collect();
+        let mut step = Step { instr, inputs, pointers: None, chunks: Vec::new() };
+        let mut results: SmallVec<[Option<Input>; 4]> =
+            instr.destinations.iter().map(|_| None).collect();
+        match instr.op {
+            Op::Int(op) => results[0] = self.scalar_integer(op, instr, &step.inputs),
+            Op::Load(_) | Op::Store(_) => {
+                let pointers = self.check_access(instr, &step.inputs[0], windows, at);
+                for (element, result) in results.iter_mut().enumerate() {
+                    *result = self.load_scalar(instr, &pointers, element);
+                }
+                step.pointers = Some(pointers);
+                step.chunks.resize(instr.sources.len() - 1, Vec::new());
+            }
+            Op::Collective(_) => step.chunks.push(self.begin_collective(instr, &step.inputs[0])),
+            _ => {}
+        }
+        let finished = !results.is_empty() && results.iter().all(Option::is_some);
+        for (&reg, result) in instr.destinations.iter().zip(results) {
+            self.known.insert(reg.index, result.unwrap_or(Input::Register(reg)));
+        }
+        (!finished).then_some(step)
+    }
+
+    fn step(&mut self, step: &mut Step) {
+        let Step { instr, inputs, pointers, chunks } = step;
+        let results: SmallVec<[Vector; 4]> = match (instr.op, pointers) {
+            (Op::Int(op), _) => [self.vector_integer(op, instr, inputs)].into_iter().collect(),
+            (Op::Float(op, mode), _) => {
+                [self.vector_float(op, mode, instr, inputs)].into_iter().collect()
+            }
+            (Op::Load(_), Some(pointers)) => (0..instr.destinations.len())
+                .map(|element| self.load_vector(instr, pointers, element))
+                .collect(),
+            (Op::Store(_), _) => {
+                for (chunks, input) in chunks.iter_mut().zip(&inputs[1..]) {
+                    chunks.push(self.vector(input, instr.ty, instr.ty.bits() == 64));
+                }
+                return;
+            }
+            (Op::Collective(_), _) => self.collective_chunk(instr, &chunks[0]),
+            _ => return,
+        };
+        for (reg, result) in instr.destinations.iter().zip(results) {
+            let (wide, ty) = (
+                reg.class == Class::Wide,
+                if reg.class == Class::Pred { Ty::Pred } else { instr.ty },
+            );
+            let fits = result.len() == 1 + usize::from(wide) && ty.bits() == reg.class.ty().bits();
+            let result = if fits { result } else { self.resize_vector(&result, ty, wide) };
+            self.vectors.insert(reg.index, result);
+        }
+    }
+
+    fn is_contended(&self, segment: &Segment, reg: Reg) -> bool {
+        self.plan.shapes.is_contended(self.kernel, segment.block as usize, reg)
+    }
+
+    /// Writes the current chunk of a result to the register file, or adds it to a predicate's bits.
+    fn keep_chunk(&mut self, segment: &Segment, reg: Reg, masks: &mut FxHashMap<u32, Value>) {
+        if !matches!(self.known[&reg.index], Input::Register(_)) {
+            return;
+        }
+        let (vector, first) = (self.vectors[&reg.index].clone(), self.chunk * CHUNK);
+        if reg.class == Class::Pred {
+            let bits = self.ins().vhigh_bits(I32, vector[0]);
+            let placed = masks.get(&reg.index).map_or(bits, |&lower| {
+                let raised = self.ins().ishl_imm_u(bits, first as i64);
+                self.ins().bor(lower, raised)
+            });
+            masks.insert(reg.index, placed);
+            return;
+        }
+        let mut vector: Vector = vector.into_iter().map(|part| self.bits(part)).collect();
+        if self.is_contended(segment, reg) {
+            let (mask, old) = (self.mask(), self.load_chunk(reg));
+            let running = self.vector(&Input::Mask(mask), Ty::Pred, reg.class == Class::Wide);
+            vector = (0..vector.len())
+                .map(|part| self.choose(running[part], vector[part], old[part]))
+                .collect();
+        }
+        for (part, value) in vector.into_iter().enumerate() {
+            self.builder.ins().store(
+                TRUSTED,
+                value,
+                self.registers,
+                Self::offset(reg, first + 2 * part),
+            );
+        }
+    }
+
+    fn keep_scalar(&mut self, segment: &Segment, reg: Reg) {
+        let (registers, shapes) = (self.registers, &self.plan.shapes);
+        match self.known[&reg.index].clone() {
+            Input::Mask(mut bits) => {
+                if self.is_contended(segment, reg) {
+                    let (mask, old) = (
+                        self.mask(),
+                        self.ins().load(I32, TRUSTED, registers, Self::offset(reg, 0)),
+                    );
+                    bits = self.ins().bitselect(mask, bits, old);
+                }
+                self.ins().store(TRUSTED, bits, registers, Self::offset(reg, 0));
+            }
+            Input::Scalar(scalar) => {
+                let per_span = shapes.of_register(reg).is_some_and(|shape| shape.per_span);
+                for (span, lane) in
+                    (0..LANES).step_by(if per_span { shapes.span() } else { LANES }).enumerate()
+                {
+                    self.ins().store(
+                        TRUSTED,
+                        scalar.base(span),
+                        registers,
+                        Self::offset(reg, lane),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+}
