@@ -8,15 +8,12 @@ use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::Result;
+use super::output::spare_inputs;
 use super::run::{Case, rerun_command};
 
 /// Made before the run, so that a wrong path costs no time.
 pub fn create(path: &Path, scenarios: &[PathBuf]) -> Result<File> {
-    let is_toml = path.extension().is_some_and(|extension| extension == "toml");
-    let real = path.canonicalize().ok();
-    if is_toml || real.is_some() && scenarios.iter().any(|it| it.canonicalize().ok() == real) {
-        return Err(format!("--junit {} would overwrite a scenario", path.display()).into());
-    }
+    spare_inputs("--junit", path, scenarios)?;
     let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
     let file = folder.and_then(|()| File::create(path));
     file.map_err(|error| format!("cannot write {}: {error}", path.display()).into())

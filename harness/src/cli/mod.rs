@@ -5,7 +5,10 @@ mod junit;
 mod list;
 mod output;
 
+mod recording;
+mod replay;
 mod run;
+mod trace;
 
 mod inject;
 mod serve;
@@ -39,6 +42,11 @@ struct Cli {
 enum Command {
     /// Run scenario files, or folders of them
     Run(run::Args),
+    /// Run a recorded trace again, and name the first divergence
+    Replay(replay::Args),
+    /// Show, compare or export recorded traces
+    #[command(subcommand)]
+    Trace(trace::Command),
     /// Try random fault schedules, and shrink any failure to a scenario file
     Explore(explore::Args),
     /// Join the results of the shards of an exploration
@@ -67,6 +75,8 @@ enum Command {
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
+        Command::Replay(args) => replay::run(&args),
+        Command::Trace(command) => trace::run(command),
         Command::Explore(args) => explore::run(&args),
         Command::Merge(args) => explore::merge(&args),
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use egpusim_testbed::Report;
 use serde::Serialize;
@@ -19,6 +19,19 @@ pub fn print(line: impl Display) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Refuses an output file that is one of the command's inputs, or is named like a scenario.
+pub fn spare_inputs(flag: &str, path: &Path, inputs: &[PathBuf]) -> Result<()> {
+    let real = path.canonicalize().ok();
+    let what = if path.extension().is_some_and(|extension| extension == "toml") {
+        "a scenario"
+    } else if real.is_some() && inputs.iter().any(|it| it.canonicalize().ok() == real) {
+        "its own input"
+    } else {
+        return Ok(());
+    };
+    Err(format!("{flag} {} would overwrite {what}", path.display()).into())
 }
 
 /// One line of `run --json`. Users' scripts depend on these keys.

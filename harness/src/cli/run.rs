@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 
 use egpusim_scenario::Scenario;
 use egpusim_testbed::Report;
+use egpusim_trace::Outputs;
 use walkdir::{DirEntry, WalkDir};
 
 use super::output::RunJson;
+use super::recording::Recording;
 use super::{BAD_INPUT, FAILED, Result, complain, junit, print};
 
 #[derive(clap::Args)]
@@ -36,6 +38,8 @@ pub struct Args {
     /// Print every scenario's whole timeline and its counters
     #[arg(long, short, conflicts_with = "json")]
     verbose: bool,
+    #[command(flatten)]
+    outputs: Outputs,
 }
 
 /// One file, and what came of it.
@@ -49,19 +53,21 @@ pub struct Case<'a> {
 
 pub fn run(args: &Args) -> Result {
     let paths = find_scenarios(&args.paths)?;
+    let recording = Recording::plan(&args.outputs, &paths)?;
     let junit = args.junit.as_deref().map(|path| junit::create(path, &paths)).transpose()?;
     let is_alone = paths.len() == 1;
     let mut cases = Vec::new();
     in_order(
         &paths,
         args.jobs,
-        |path| run_case(path, args),
+        |path| run_case(path, args, &recording.outputs_of(path)),
         |case| {
             show(&case, args, is_alone)?;
             cases.push(case);
             Ok(())
         },
     )?;
+    recording.write_index(&cases)?;
     if let Some(file) = junit {
         junit::write(file, &cases)
             .map_err(|error| format!("cannot write the JUnit file: {error}"))?;
@@ -82,18 +88,18 @@ pub fn run(args: &Args) -> Result {
     })
 }
 
-fn run_case<'a>(path: &'a Path, args: &Args) -> Case<'a> {
+fn run_case<'a>(path: &'a Path, args: &Args, outputs: &Outputs) -> Case<'a> {
     let (start, mut description) = (Instant::now(), String::new());
     let result = egpusim_testbed::load(path).map_err(Into::into).and_then(|mut scenario| {
         scenario.seed = args.seed.unwrap_or(scenario.seed);
         description.clone_from(&scenario.description);
-        simulate(&scenario)
+        simulate(&scenario, outputs)
     });
     Case { path, description, result, wall_time: start.elapsed() }
 }
 
-fn simulate(scenario: &Scenario) -> Result<Report> {
-    Ok(egpusim_testbed::run(scenario))
+fn simulate(scenario: &Scenario, outputs: &Outputs) -> Result<Report> {
+    Ok(egpusim_trace::run(scenario, outputs)?)
 }
 
 fn show(case: &Case<'_>, args: &Args, is_alone: bool) -> Result<()> {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use egpusim_sim::{Kind, Level, Time};
-use strum::{Display, EnumString, FromRepr, VariantArray};
+use serde_json::{Map, Value, json};
 
 /// How many of an entry's bytes are printed, unless the alternate form asks for all.
 const PRINTED_BYTES: usize = 24;
@@ -14,21 +14,25 @@ const HEXADECIMAL: [&str; 8] =
     ["address", "offset", "function", "window", "value", "crc", "digest", "unique-id"];
 
 /// What an entry is for, from the most numerous to the gravest. The numbers are stored in files.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, FromRepr, VariantArray,
-)]
-#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(clap::ValueEnum, strum::Display, strum::FromRepr)]
+#[strum(serialize_all = "kebab-case")]
 #[repr(u8)]
 pub enum Class {
-    /// Bytes on a link.
+    /// Bytes on a link
+    #[value(alias = "all")]
     Packet = 0,
-    /// A measurement or a marker, which is no part of the run.
+    /// A measurement or a marker, which is no part of the run
     Sample = 1,
-    /// Something that passed between the driver and its host.
+    /// Something that passed between the driver and its host
     Access = 2,
+    /// Routine work, such as a doorbell or a finished copy
     Activity = 3,
+    /// A fault, a change of state, or something else that is rare
     Notable = 4,
+    /// Software did something that the hardware does not support
     Finding = 5,
+    /// An invariant does not hold
     Violation = 6,
 }
 
@@ -115,8 +119,23 @@ impl Entry {
             && (!self.kind.class.holds_bytes() || self.detail == other.detail)
     }
 
-    /// The values, as `name=value` words.
-    pub fn described_fields(&self) -> String {
+    /// As `trace show --json` prints it. Users' scripts depend on these keys.
+    pub fn to_json(&self) -> Value {
+        let values = Map::from_iter(self.fields().map(|(name, value)| (name.into(), value.into())));
+        json!({
+            "seconds": self.time.elapsed().as_secs_f64(),
+            "picoseconds": self.time.as_picos(),
+            "gpu": self.gpu,
+            "source": self.kind.source,
+            "name": self.kind.name,
+            "level": self.kind.class.to_string(),
+            "values": values,
+            "text": self.packet_summary().unwrap_or_else(|| self.text()),
+            "bytes": self.kind.class.holds_bytes().then(|| hex::encode(&self.detail)),
+        })
+    }
+
+    fn described_fields(&self) -> String {
         let word = |(name, value): (&str, u64)| {
             if HEXADECIMAL.iter().any(|part| name.contains(part)) {
                 format!("{name}={value:#x}")
@@ -129,7 +148,7 @@ impl Entry {
 
     fn described_bytes(&self, limit: usize) -> String {
         match self.detail.len() {
-            0 => String::new(),
+            _ if !self.kind.class.holds_bytes() => String::new(),
             len if len <= limit => hex::encode(&self.detail),
             len => format!("{}… ({len} bytes)", hex::encode(&self.detail[..limit])),
         }
@@ -142,10 +161,8 @@ impl fmt::Display for Entry {
         const PICOS: u64 = 1_000_000_000_000;
         let (seconds, picos) = (self.time.as_picos() / PICOS, self.time.as_picos() % PICOS);
         let limit = if f.alternate() { usize::MAX } else { PRINTED_BYTES };
-        let mut parts = match self.kind.class.holds_bytes() {
-            true => vec![self.described_fields(), self.described_bytes(limit)],
-            false => vec![self.text(), self.described_fields()],
-        };
+        let text = self.packet_summary().unwrap_or_else(|| self.text());
+        let mut parts = vec![text, self.described_fields(), self.described_bytes(limit)];
         parts.retain(|part| !part.is_empty());
         let rest = printable(&parts.join("  "));
         let line = format!("{seconds:4}.{picos:012}  gpu{}  {:26}  {rest}", self.gpu, self.kind);

@@ -60,6 +60,11 @@ impl Reader {
         &self.inputs
     }
 
+    /// The kinds that have been declared so far.
+    pub fn kinds(&self) -> impl Iterator<Item = &EntryKind> {
+        self.kinds.iter().map(Rc::as_ref)
+    }
+
     /// Known once the last entry has been read.
     pub fn ending(&self) -> Option<Ending> {
         self.ending

@@ -1,11 +1,11 @@
 //! Records a run. Nothing here changes the run or its digest.
 
+mod files;
 mod log;
 mod tap;
 mod traffic;
 
 use std::cell::RefCell;
-use std::fs::File;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -15,12 +15,12 @@ use egpusim_sim::Trace;
 use egpusim_testbed::{Report, Shipped, Testbed};
 use serde::{Deserialize, Serialize};
 
-pub use log::{Log, Sink};
+pub use files::create_output;
+pub use log::{COUNTER, Log, PROBLEM, Sink};
 pub use tap::Tap;
 
-use crate::{Entry, Error, Inputs, Writer};
-
-const DEFAULT_BUDGET: u64 = 4 << 30;
+use self::files::Files;
+use crate::Error;
 
 /// How much a trace holds.
 #[derive(
@@ -95,7 +95,7 @@ fn observed_by<S: Sink + 'static>(log: &Rc<RefCell<Log<S>>>) -> Trace {
 /// Records a run on a [`Testbed`], whatever its driver. With no outputs it costs nothing.
 ///
 /// Give [`Self::trace`] to `Testbed::new` and [`Self::platform`] to the driver, then pass the
-/// testbed's report to [`Self::finish`]. Dropped before that, it leaves a trace that is cut off.
+/// testbed's report to [`Self::finish`]. Dropped before that, it leaves files that say they are cut off.
 pub struct Recorder {
     log: Option<Rc<RefCell<Log<Files>>>>,
 }
@@ -103,15 +103,12 @@ pub struct Recorder {
 impl Recorder {
     /// Creates the files, so that a bad path is known before the run.
     pub fn create(scenario: &Scenario, outputs: &Outputs) -> Result<Self, Error> {
-        let Some(path) = &outputs.trace else { return Ok(Self { log: None }) };
-        let inputs = Inputs::new(scenario, outputs.trace_detail);
-        let budget = outputs.trace_budget.unwrap_or(DEFAULT_BUDGET);
-        let writer = File::create(path)
-            .map_err(Error::Io)
-            .and_then(|file| Writer::new(file, &inputs, budget))
-            .map_err(|error| error.in_output(path))?;
-        let files = Files { trace: Some((path.clone(), writer)), failure: None };
-        Ok(Self { log: Some(Log::new(files, inputs.detail)) })
+        let detail = match (&outputs.trace, &outputs.report) {
+            (None, None) => return Ok(Self { log: None }),
+            (None, Some(_)) => Detail::Events,
+            (Some(_), _) => outputs.trace_detail,
+        };
+        Ok(Self { log: Some(Log::new(Files::create(scenario, outputs, detail)?, detail)) })
     }
 
     pub fn trace(&self) -> Trace {
@@ -129,13 +126,13 @@ impl Recorder {
     /// Writes out what has been recorded so far.
     pub fn flush(&self) {
         if let Some(Ok(mut log)) = self.log.as_ref().map(|log| log.try_borrow_mut()) {
-            log.sink.write(Writer::flush);
+            log.sink.flush();
         }
     }
 
     /// Whether the trace has stopped, at its budget or on a full disk. [`Self::finish`] says which.
     pub fn has_failed(&self) -> bool {
-        self.log.as_ref().is_some_and(|log| log.borrow().sink.failure.is_some())
+        self.log.as_ref().is_some_and(|log| log.borrow().sink.has_failed())
     }
 
     /// Adds the verdict, and completes the files.
@@ -143,35 +140,14 @@ impl Recorder {
         let Some(log) = &self.log else { return Ok(()) };
         let mut log = log.borrow_mut();
         log.end(report);
-        log.sink.trace = None;
-        log.sink.failure.take().map_or(Ok(()), Err)
+        log.sink.finish()
     }
 }
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        self.flush();
-    }
-}
-
-struct Files {
-    trace: Option<(PathBuf, Writer<File>)>,
-    failure: Option<Error>,
-}
-
-impl Files {
-    /// The first failure ends the trace, and the run goes on.
-    fn write(&mut self, act: impl FnOnce(&mut Writer<File>) -> Result<(), Error>) {
-        let Some((path, writer)) = &mut self.trace else { return };
-        if let Err(error) = act(writer) {
-            self.failure = Some(error.in_output(path));
-            self.trace = None;
+        if let Some(Ok(mut log)) = self.log.as_ref().map(|log| log.try_borrow_mut()) {
+            _ = log.sink.finish();
         }
-    }
-}
-
-impl Sink for Files {
-    fn put(&mut self, entry: &Entry) {
-        self.write(|writer| writer.put(entry));
     }
 }

@@ -18,7 +18,7 @@ use egpusim_spec::host::{BusAddr, HostPages};
 use egpusim_spec::port::{Approval, Bdf, HostEvent, PinLimit, PortId, PortInfo};
 use egpusim_testbed::{CONCLUDED, Executor, Shipped, Subject, Waits};
 
-use super::{Comparison, Instead, Tape, needs_accesses, needs_own_workload};
+use super::{Comparison, Side, Tape, needs_accesses, needs_own_workload};
 use crate::access::Access;
 use crate::mappings::{Mapping, Mappings};
 use crate::record::{Log, Tap};
@@ -109,7 +109,7 @@ impl RecordedHost {
         let tape = &mut self.log.borrow_mut().sink;
         match entry.is(&CONCLUDED) {
             true => tape.pass(),
-            false => tape.diverge(Instead::Said("the driver does nothing".into())),
+            false => tape.diverge(Side::Said("the driver does nothing".into())),
         }
     }
 

@@ -4,17 +4,16 @@ mod driver;
 mod models;
 mod tape;
 
-use std::fmt;
-
 use egpusim_scenario::{Scenario, Workload};
 use egpusim_sim::Time;
+use egpusim_testbed::workload;
 
 pub use driver::into_driver;
 pub use models::into_models;
 
 use self::tape::Tape;
 use crate::record::{Log, run_logged};
-use crate::{Class, Detail, Entry, Error, Reader};
+use crate::{Class, Detail, Ending, Entry, Error, Reader};
 
 /// How a replay compares with its trace.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,33 +32,36 @@ pub struct Comparison {
 pub struct Divergence {
     /// The last few entries that agreed.
     pub before: Vec<Entry>,
-    pub recorded: Entry,
-    pub instead: Instead,
+    pub recorded: Side,
+    pub instead: Side,
 }
 
-/// What happened in place of a recorded entry.
+/// What one of the runs has there: an entry, or words on why it has none.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Instead {
+pub enum Side {
     Entry(Entry),
     Said(String),
 }
 
-impl Divergence {
-    /// The first byte of data that differs, where all else is the same.
-    pub fn first_different_byte(&self) -> Option<usize> {
-        let Instead::Entry(other) = &self.instead else { return None };
-        let alike = self.recorded.kind == other.kind && self.recorded.values == other.values;
-        let mut pairs = self.recorded.detail.iter().zip(&other.detail);
-        pairs.position(|(a, b)| a != b).filter(|_| alike && other.kind.class.holds_bytes())
+impl Side {
+    pub fn entry(&self) -> Option<&Entry> {
+        if let Self::Entry(entry) = self { Some(entry) } else { None }
     }
 }
 
-impl fmt::Display for Instead {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Entry(entry) => entry.fmt(f),
-            Self::Said(text) => f.write_str(text),
-        }
+impl Divergence {
+    /// When the runs part.
+    pub fn time(&self) -> Time {
+        let entries = self.recorded.entry().into_iter().chain(self.instead.entry());
+        entries.map(|entry| entry.time).min().unwrap_or_default()
+    }
+
+    /// The first byte of data that differs, where all else is the same.
+    pub fn first_different_byte(&self) -> Option<usize> {
+        let (one, other) = (self.recorded.entry()?, self.instead.entry()?);
+        let alike = one.kind == other.kind && one.values == other.values;
+        let index = one.detail.iter().zip(&other.detail).position(|(a, b)| a != b);
+        index.filter(|_| alike && one.kind.class.holds_bytes())
     }
 }
 
@@ -74,20 +76,20 @@ pub fn again(trace: Reader, scenario: &Scenario) -> Result<Comparison, Error> {
     log.sink.finish()
 }
 
-/// Compares the entries that `wanted` accepts. The first trace counts as the recorded one.
+/// Compares the entries that `wanted` accepts, but for samples, as far as both traces go. The first
+/// counts as the recorded one. An error comes with the index of the trace at fault.
 pub fn diff(
-    first: Reader,
-    mut second: Reader,
-    wanted: impl Fn(&Entry) -> bool + Clone + 'static,
-) -> Result<Comparison, Error> {
-    let mut tape = Tape::new(first, wanted);
-    while tape.head().is_some() {
-        match second.next() {
-            Some(entry) => tape.compare(&entry?),
-            None => tape.diverge(Instead::Said("the trace ends".into())),
-        }
+    [first, mut second]: [Reader; 2],
+    wanted: impl Fn(&Entry) -> bool + 'static,
+) -> Result<Comparison, (usize, Error)> {
+    let mut tape = Tape::new(first, move |entry| entry.kind.class != Class::Sample && wanted(entry));
+    for entry in &mut second {
+        tape.compare(&entry.map_err(|error| (1, error))?);
     }
-    tape.finish()
+    if second.ending() != Some(Ending::Whole) {
+        tape.cut();
+    }
+    tape.finish().map_err(|error| (0, error))
 }
 
 /// Whether the scenario itself says what work was done, so that it can be done again.
@@ -97,7 +99,8 @@ pub fn has_own_workload(scenario: &Scenario) -> bool {
 
 fn needs_own_workload(scenario: &Scenario) -> Result<(), Error> {
     let reason = "its work came from an outside program, so only `--into models` applies";
-    has_own_workload(scenario).then_some(()).ok_or(Error::NotReplayable(reason.into()))
+    let is_own = has_own_workload(scenario).then_some(()).ok_or(reason.into());
+    is_own.and_then(|()| workload::check(&scenario.workload)).map_err(Error::NotReplayable)
 }
 
 fn needs_accesses(trace: &Reader) -> Result<(), Error> {

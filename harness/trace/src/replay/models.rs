@@ -17,7 +17,7 @@ use egpusim_spec::port::PortId;
 use egpusim_testbed::{CONCLUDED, INJECTED, Testbed};
 use memmap2::MmapMut;
 
-use super::{Comparison, Instead, Tape, needs_accesses};
+use super::{Comparison, Side, Tape, needs_accesses};
 use crate::access::{Access, fingerprint};
 use crate::mappings::{Mapping, Mappings};
 use crate::{Class, Entry, Error, Reader};
@@ -51,7 +51,7 @@ pub fn into_models(
 }
 
 enum Stop {
-    Diverged(Instead),
+    Diverged(Side),
     Refused(&'static str),
 }
 
@@ -202,7 +202,7 @@ impl Player {
                 return Ok(value);
             }
             if is_over {
-                return Err(Stop::Diverged(Instead::Said(format!("nothing has come by {limit}"))));
+                return Err(Stop::Diverged(Side::Said(format!("nothing has come by {limit}"))));
             }
             let next = self.testbed.machine().next_event_time();
             is_over = self.testbed.now() >= limit && next.is_none_or(|next| next > limit);
@@ -244,7 +244,7 @@ impl Player {
             (entry.kind, entry.values, entry.detail) =
                 (Rc::new(kind.into()), values.into(), bytes.into());
         });
-        Err(Stop::Diverged(Instead::Entry(entry)))
+        Err(Stop::Diverged(Side::Entry(entry)))
     }
 }
 
@@ -257,7 +257,7 @@ fn check_memory(
         return Ok(());
     }
     let at = today.iter().zip(recorded).take_while(|(a, b)| a == b).count();
-    Err(Stop::Diverged(Instead::Said(format!(
+    Err(Stop::Diverged(Side::Said(format!(
         "host memory at {} holds {:#04x}, where it held {:#04x}",
         address + at as u64,
         today[at],

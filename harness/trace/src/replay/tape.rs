@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use egpusim_sim::{Kind, Time};
 
-use super::{Comparison, Divergence, Instead};
+use super::{Comparison, Divergence, Side};
 use crate::record::Sink;
 use crate::{Ending, Entry, Error, Reader};
 
@@ -19,6 +19,7 @@ pub struct Tape {
     head: Option<Rc<Entry>>,
     recent: VecDeque<Rc<Entry>>,
     agreed: u64,
+    is_cut: bool,
     divergence: Option<Divergence>,
     failure: Option<Error>,
 }
@@ -38,7 +39,7 @@ impl Tape {
         let (wanted, recent) = (Box::new(wanted), VecDeque::new());
         let (head, divergence, failure) = (None, None, None);
         let mut tape =
-            Self { trace, wanted, last_kind, head, recent, agreed: 0, divergence, failure };
+            Self { trace, wanted, last_kind, head, recent, agreed: 0, is_cut: false, divergence, failure };
         tape.load();
         tape
     }
@@ -62,31 +63,47 @@ impl Tape {
     }
 
     pub fn compare(&mut self, entry: &Entry) {
+        if !(self.wanted)(entry) {
+            return;
+        }
         match &self.head {
-            Some(head) if (self.wanted)(entry) && head.agrees_with(entry) => self.pass(),
-            Some(_) if (self.wanted)(entry) => self.diverge(Instead::Entry(entry.clone())),
-            _ => {}
+            Some(head) if head.agrees_with(entry) => self.pass(),
+            Some(_) => self.diverge(Side::Entry(entry.clone())),
+            None if self.trace.ending() == Some(Ending::Whole) => {
+                self.part(Side::Said("nothing more".into()), Side::Entry(entry.clone()));
+            }
+            None => {}
         }
     }
 
-    pub fn diverge(&mut self, instead: Instead) {
-        let Some(recorded) = self.head.take().map(Rc::unwrap_or_clone) else { return };
-        let before = self.recent.iter().map(|entry| Entry::clone(entry)).collect();
-        self.divergence = Some(Divergence { before, recorded, instead });
+    pub fn diverge(&mut self, instead: Side) {
+        if let Some(head) = self.head.take() {
+            self.part(Side::Entry(Rc::unwrap_or_clone(head)), instead);
+        }
+    }
+
+    /// Compares no more, because the other side was cut off.
+    pub fn cut(&mut self) {
+        (self.head, self.is_cut) = (None, true);
     }
 
     /// Reads the rest too, so that a damaged trace is never called sound.
     pub fn finish(&mut self) -> Result<Comparison, Error> {
-        self.diverge(Instead::Said("the run ends".into()));
+        self.diverge(Side::Said("nothing more".into()));
         if let Some(error) = self.failure.take().or_else(|| self.trace.find_map(Result::err)) {
             return Err(error);
         }
         Ok(Comparison {
             agreed: self.agreed,
             until: self.recent.back().map_or(Time::ZERO, |entry| entry.time),
-            cut_off: self.trace.ending() != Some(Ending::Whole),
+            cut_off: self.is_cut || self.trace.ending() != Some(Ending::Whole),
             divergence: self.divergence.take(),
         })
+    }
+
+    fn part(&mut self, recorded: Side, instead: Side) {
+        let before = || self.recent.iter().map(|entry| Entry::clone(entry)).collect();
+        self.divergence.get_or_insert_with(|| Divergence { before: before(), recorded, instead });
     }
 
     fn load(&mut self) {

@@ -1,0 +1,84 @@
+//! The files that a recorded run leaves.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use egpusim_scenario::Scenario;
+
+use super::Sink;
+use crate::report::Page;
+use crate::{Detail, Entry, Error, Inputs, Outputs, Writer};
+
+const DEFAULT_BUDGET: u64 = 4 << 30;
+
+/// Creates a file and its folder. `--trace a.toml b.toml` is a slip that must not cost a scenario.
+pub fn create_output(path: &Path) -> Result<File, Error> {
+    let created = if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml")) {
+        Err(io::Error::other("that is a scenario's name"))
+    } else {
+        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(path))
+    };
+    created.map_err(|cause| Error::Output { path: path.into(), cause })
+}
+
+#[derive(Default)]
+pub struct Files {
+    trace: Option<(PathBuf, Writer<File>)>,
+    report: Option<(PathBuf, File, Page)>,
+    failure: Option<Error>,
+}
+
+impl Files {
+    pub fn create(scenario: &Scenario, outputs: &Outputs, detail: Detail) -> Result<Self, Error> {
+        let (mut files, inputs) = (Self::default(), Inputs::new(scenario, detail));
+        if outputs.trace == outputs.report {
+            return Err(Error::SameOutput);
+        }
+        if let Some(path) = &outputs.report {
+            files.report = Some((path.clone(), create_output(path)?, Page::new(&inputs, scenario)));
+        }
+        if let Some(path) = &outputs.trace {
+            let budget = outputs.trace_budget.unwrap_or(DEFAULT_BUDGET);
+            let writer = Writer::new(create_output(path)?, &inputs, budget);
+            files.trace = Some((path.clone(), writer.map_err(|error| error.in_output(path))?));
+        }
+        Ok(files)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn flush(&mut self) {
+        self.write(Writer::flush);
+    }
+
+    /// Closes the trace and writes the report, even if the trace has failed.
+    pub fn finish(&mut self) -> Result<(), Error> {
+        self.flush();
+        self.trace = None;
+        if let Some((path, file, page)) = self.report.take() {
+            page.write(file).map_err(|cause| Error::Output { path, cause })?;
+        }
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// The first failure ends the trace, and the run goes on.
+    fn write(&mut self, act: impl FnOnce(&mut Writer<File>) -> Result<(), Error>) {
+        let Some((path, writer)) = &mut self.trace else { return };
+        if let Err(error) = act(writer) {
+            self.failure = Some(error.in_output(path));
+            self.trace = None;
+        }
+    }
+}
+
+impl Sink for Files {
+    fn put(&mut self, entry: &Entry) {
+        self.write(|writer| writer.put(entry));
+        if let Some((.., page)) = &mut self.report {
+            page.add(entry);
+        }
+    }
+}
