@@ -29,7 +29,11 @@ impl<'a> Recording<'a> {
             let name = candidates.find(|name| taken.insert(name.to_lowercase()));
             let is_repeat = names.insert(path.as_path(), name.unwrap_or_default()).is_some();
             if is_repeat && (asked.trace.is_some() || asked.report.is_some()) {
-                return Err(format!("{} is named twice, and would be recorded over itself", path.display()).into());
+                return Err(format!(
+                    "{} is named twice, and would be recorded over itself",
+                    path.display()
+                )
+                .into());
             }
         }
         Ok(Self { asked, names })

@@ -92,9 +92,9 @@ fn show(divergence: &Divergence, agreed: u64, [first, second]: [&str; 2]) -> Res
             Side::Said(text) => print(format_args!("{name:12} {text}"))?,
         }
     }
-    divergence.first_different_byte().map_or(Ok(()), |index| {
-        print(format_args!("\nTheir data first differ at byte {index}."))
-    })
+    divergence
+        .first_different_byte()
+        .map_or(Ok(()), |index| print(format_args!("\nTheir data first differ at byte {index}.")))
 }
 
 fn to_json(divergence: &Divergence, [first, second]: [&str; 2]) -> Value {

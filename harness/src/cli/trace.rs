@@ -109,7 +109,8 @@ fn list(trace: &mut Reader, args: &Show, mut out: impl Write) -> std::result::Re
 }
 
 fn why_nothing_matches(trace: &Reader, filter: &Filter) -> String {
-    let spellings = trace.kinds().flat_map(|it| [it.source.clone(), it.name.clone(), it.to_string()]);
+    let spellings =
+        trace.kinds().flat_map(|it| [it.source.clone(), it.name.clone(), it.to_string()]);
     let known = Vec::from_iter(spellings.collect::<BTreeSet<_>>());
     let unknown = filter.kind.iter().find(|&kind| !known.contains(kind));
     match unknown.and_then(|kind| spelling::nearest(kind, &known)) {

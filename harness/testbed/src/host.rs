@@ -162,6 +162,7 @@ impl Host {
             self.deliver_notices();
             self.changed.notify();
         }
+        self.injector.borrow_mut().record_endings(&self.machine.borrow());
     }
 
     fn deliver_notices(&self) {

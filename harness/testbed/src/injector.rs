@@ -8,6 +8,8 @@ use egpusim_spec::port::PortId;
 
 const APPLIED: Kind = Kind::new("fault", "applied", Level::Notable, &["index"]);
 const FIRED: Kind = Kind::new("fault", "fired", Level::Activity, &["index"]);
+/// A fault has been lifted, used up or cleared by a reset.
+const OVER: Kind = Kind::new("fault", "over", Level::Wire, &["index"]);
 const LIFTED: Kind = Kind::new("fault", "lifted", Level::Notable, &["index"]);
 
 /// What the driver and the hardware were doing when a fault was applied.
@@ -41,6 +43,8 @@ pub struct Injector {
     /// When a fault was last applied, first felt or lifted.
     pub last_change: Time,
     trace: Trace,
+    /// The faults in force, by index. Kept only for a recorder.
+    in_force: Vec<(usize, FaultId)>,
 }
 
 /// A scheduled fault, and what has become of it.
@@ -71,6 +75,7 @@ impl Injector {
             started: vec![false; gpus.into()],
             last_change: Time::ZERO,
             trace: trace.clone(),
+            in_force: Vec::new(),
         }
     }
 
@@ -165,6 +170,14 @@ impl Injector {
         }
     }
 
+    /// Records the end of each fault that is no longer in force.
+    pub fn record_endings(&mut self, machine: &Machine) {
+        for (index, _) in self.in_force.extract_if(.., |(_, id)| !machine.is_active(*id)) {
+            let trace = self.trace.for_unit(self.faults[index].scheduled.gpu);
+            trace.wire(machine.now(), &OVER, &[index as u64], &[]);
+        }
+    }
+
     /// Whether a fault that `matches` accepts is in force on a GPU.
     pub fn any_active(&self, gpu: u8, machine: &Machine, matches: impl Fn(Fault) -> bool) -> bool {
         self.faults.iter().filter(|planned| planned.scheduled.gpu == gpu).any(|planned| {
@@ -212,6 +225,7 @@ impl Injector {
         });
         let id = machine.inject(PortId(gpu), fault);
         planned.id = Some(id);
+        self.in_force.extend(self.trace.wants_wire().then_some((index, id)));
         if let Some(duration) = duration {
             self.agenda.schedule(now + duration, (index, Action::Lift(id)));
         }

@@ -14,8 +14,18 @@ const HEXADECIMAL: [&str; 8] =
     ["address", "offset", "function", "window", "value", "crc", "digest", "unique-id"];
 
 /// What an entry is for, from the most numerous to the gravest. The numbers are stored in files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[derive(clap::ValueEnum, strum::Display, strum::FromRepr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    clap::ValueEnum,
+    strum::Display,
+    strum::FromRepr,
+)]
 #[strum(serialize_all = "kebab-case")]
 #[repr(u8)]
 pub enum Class {

@@ -49,7 +49,7 @@ pub fn write(trace: &mut Reader, mut out: impl Write) -> Result<(), Error> {
 fn interface_name(entry: &Entry) -> String {
     let link = match entry.field("hop") {
         None => "usb4",
-        Some(0) => "pcie-host",
+        Some(0) => "pcie-tunnel",
         Some(_) => "pcie-slot",
     };
     format!("gpu{}-{link}-{}", entry.gpu, entry.kind.name.trim_end_matches("-packet"))
@@ -68,7 +68,12 @@ fn packet(out: &mut impl Write, interface: u32, entry: &Entry) -> io::Result<()>
     // Inbound and outbound, as the host sees them.
     let flags = entry.goes_to_host().map_or(0, |to_host| if to_host { 1 } else { 2 });
     let comment = entry.packet_summary().unwrap_or_else(|| entry.kind.name.clone());
-    block(out, PACKET_BLOCK, body, &[(COMMENT, comment.as_bytes()), (PACKET_FLAGS, &words(&[flags]))])
+    block(
+        out,
+        PACKET_BLOCK,
+        body,
+        &[(COMMENT, comment.as_bytes()), (PACKET_FLAGS, &words(&[flags]))],
+    )
 }
 
 fn block(

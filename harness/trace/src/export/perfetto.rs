@@ -74,14 +74,16 @@ impl Tracks {
     }
 
     fn instant(&mut self, entry: &Entry) {
-        let track = self.under_gpu(entry.gpu, format!("Events: {}", entry.kind.source), EVENTS_RANK);
+        let track =
+            self.under_gpu(entry.gpu, format!("Events: {}", entry.kind.source), EVENTS_RANK);
         let name = match entry.text() {
             text if text.is_empty() => entry.kind.name.clone(),
             text => format!("{}: {text}", entry.kind.name),
         };
         let annotation = |(name, value): (&str, u64)| Annotation { name: name.into(), value };
         let annotations = entry.fields().map(annotation).collect();
-        let event = TrackEvent { name, annotations, ..TrackEvent::new(INSTANT, self.track(track, 0)) };
+        let event =
+            TrackEvent { name, annotations, ..TrackEvent::new(INSTANT, self.track(track, 0)) };
         self.event(entry.time, event);
     }
 
@@ -105,7 +107,10 @@ impl Canvas for Tracks {
         });
         rows[row] = bar.end;
         let track = self.track(track, row);
-        self.event(bar.start, TrackEvent { name: bar.label, ..TrackEvent::new(SLICE_BEGIN, track) });
+        self.event(
+            bar.start,
+            TrackEvent { name: bar.label, ..TrackEvent::new(SLICE_BEGIN, track) },
+        );
         self.event(bar.end, TrackEvent::new(SLICE_END, track));
     }
 

@@ -82,7 +82,8 @@ pub fn diff(
     [first, mut second]: [Reader; 2],
     wanted: impl Fn(&Entry) -> bool + 'static,
 ) -> Result<Comparison, (usize, Error)> {
-    let mut tape = Tape::new(first, move |entry| entry.kind.class != Class::Sample && wanted(entry));
+    let mut tape =
+        Tape::new(first, move |entry| entry.kind.class != Class::Sample && wanted(entry));
     for entry in &mut second {
         tape.compare(&entry.map_err(|error| (1, error))?);
     }

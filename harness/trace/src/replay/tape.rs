@@ -38,8 +38,17 @@ impl Tape {
     ) -> Self {
         let (wanted, recent) = (Box::new(wanted), VecDeque::new());
         let (head, divergence, failure) = (None, None, None);
-        let mut tape =
-            Self { trace, wanted, last_kind, head, recent, agreed: 0, is_cut: false, divergence, failure };
+        let mut tape = Self {
+            trace,
+            wanted,
+            last_kind,
+            head,
+            recent,
+            agreed: 0,
+            is_cut: false,
+            divergence,
+            failure,
+        };
         tape.load();
         tape
     }

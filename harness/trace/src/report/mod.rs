@@ -59,7 +59,8 @@ impl Page {
         match entry.values[..] {
             [digest, passed] if entry.is(&END) => {
                 let (outcome, digest) = (sentence(entry), format!("{digest:016x}"));
-                let verdict = json!({ "outcome": outcome, "digest": digest, "passed": passed != 0 });
+                let verdict =
+                    json!({ "outcome": outcome, "digest": digest, "passed": passed != 0 });
                 self.facts.insert("verdict".into(), verdict);
             }
             [count] if entry.is(&COUNTER) => keep(&mut self.counters, (sentence(entry), count)),

@@ -19,7 +19,8 @@ impl<C: Canvas> Timeline<C> {
             "driver" | "workload" => self.draw_software(entry),
             "gpu" | "testbed" => self.draw_gpu(entry),
             "host" => {
-                if let ("traffic", &[picos, to_gpu, to_host]) = (&*entry.kind.name, &*entry.values) {
+                if let ("traffic", &[picos, to_gpu, to_host]) = (&*entry.kind.name, &*entry.values)
+                {
                     self.traffic(entry.gpu, entry.time, Span::picos(picos), [to_gpu, to_host]);
                 }
             }
@@ -47,7 +48,7 @@ impl<C: Canvas> Timeline<C> {
 
     fn draw_link(&mut self, entry: &Entry) {
         let field = |name| entry.field(name).unwrap_or_default();
-        let pcie = if field("hop") == 0 { "PCIe from host" } else { "PCIe slot" };
+        let pcie = if field("hop") == 0 { "PCIe in tunnel" } else { "PCIe in slot" };
         let (name, label, tone) = match entry.kind.name.as_str() {
             "lanes-up" => {
                 let (lanes, gigabits) = (field("lanes"), field("megabits-per-second") as f64 / 1e3);
@@ -57,9 +58,11 @@ impl<C: Canvas> Timeline<C> {
             "lanes-down" => ("cable", "down".into(), Tone::Off),
             "tunnel-up" => ("tunnel", "up".into(), Tone::Good),
             "tunnel-down" => ("tunnel", "down".into(), Tone::Off),
-            "link-up" => (pcie, "up".into(), Tone::Good),
+            "link-up" if field("hop") == 0 => (pcie, "up".into(), Tone::Good),
+            "link-up" => {
+                (pcie, format!("Gen{} ×{}", field("generation"), field("lanes")), Tone::Good)
+            }
             "link-down" => (pcie, "down".into(), Tone::Off),
-            "link-failed" => (pcie, "failed".into(), Tone::Bad),
             _ => return,
         };
         self.begin((lane(entry, Group::Link, name), 0), entry.time, label, tone);

@@ -123,7 +123,11 @@ impl<C: Canvas> Timeline<C> {
 
     fn throughput(&mut self, gpu: u8, time: Time, rates: [f64; 2]) {
         for (name, rate) in ["to GPU", "to host"].into_iter().zip(rates) {
-            self.canvas.point(Lane { gpu, group: Group::Throughput, name: name.into() }, time, rate);
+            self.canvas.point(
+                Lane { gpu, group: Group::Throughput, name: name.into() },
+                time,
+                rate,
+            );
         }
     }
 }
