@@ -1,6 +1,6 @@
 //! A scenario's machine, from power-on to the verdict.
 
-use std::cell::{Cell, Ref};
+use std::cell::{Cell, Ref, RefMut};
 use std::rc::Rc;
 
 use egpusim_driver::{Platform, State};
@@ -62,6 +62,11 @@ impl Testbed {
 
     pub fn machine(&self) -> Ref<'_, Machine> {
         self.host.machine.borrow()
+    }
+
+    /// For tampering that no fault describes. A trace does not record it.
+    pub fn machine_mut(&self) -> RefMut<'_, Machine> {
+        self.host.machine.borrow_mut()
     }
 
     pub fn now(&self) -> Time {

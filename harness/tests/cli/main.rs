@@ -10,6 +10,8 @@ mod own_kernel;
 
 mod running;
 
+mod traces;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;

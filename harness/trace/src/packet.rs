@@ -36,7 +36,9 @@ fn tlp(frame: &[u8]) -> String {
     };
     let rest = match kind {
         _ if kind.is_config() || kind.is_message() => String::new(),
-        _ if kind.class() == dllp::Class::Completion => format!(" {}, {} bytes", header.status(), header.data_len()),
+        _ if kind.class() == dllp::Class::Completion => {
+            format!(" {}, {} bytes", header.status(), header.data_len())
+        }
         _ => format!(" {}, {} bytes", header.data_address(), header.data_len()),
     };
     format!("#{sequence} {kind}{rest}")

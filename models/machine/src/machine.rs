@@ -7,6 +7,7 @@ use egpusim_pcie::Access;
 use egpusim_sim::{Seed, Time, Trace};
 use egpusim_spec::host::{BusAddr, HostPages, PAGE_BYTES};
 use egpusim_spec::port::{Approval, Bdf, PinLimit, PortId, PortInfo};
+use egpusim_usb4::{FrameKind, Side};
 
 use crate::chain::{Chain, Notices};
 use crate::{Counters, Fault, FaultId, MachineConfig, Notice, PacketKind, Probe, Ticket, WatchId};
@@ -139,6 +140,14 @@ impl Machine {
         self.act(port, |chain, now, _| {
             chain.pcie.count(PacketKind::ControlPacket);
             chain.pcie.change_tunnel(now, |tunnel| tunnel.0.control_send(now, pdf, bytes));
+        });
+    }
+
+    /// Puts any frame into the tunnel, as a protocol exerciser does. With no tunnel it is lost.
+    pub fn forge_frame(&mut self, port: PortId, to_host: bool, kind: FrameKind, bytes: &[u8]) {
+        let from = if to_host { Side::Device } else { Side::Host };
+        self.act(port, |chain, now, _| {
+            chain.pcie.change_tunnel(now, |tunnel| tunnel.0.send(now, from, kind, bytes));
         });
     }
 

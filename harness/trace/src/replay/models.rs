@@ -23,7 +23,7 @@ use crate::mappings::{Mapping, Mappings};
 use crate::{Class, Entry, Error, Reader};
 
 /// Limits on what a trace may ask of this process.
-const LONGEST_READ: usize = 1 << 30;
+const LONGEST_READ: usize = 64 << 20;
 const LONGEST_SILENCE: Span = Span::secs(24 * 3600);
 
 /// Replays on the machine and faults of `scenario`, which is normally the trace's own. An answer
@@ -121,7 +121,7 @@ impl Player {
         let (port, platform) = (PortId(entry.gpu), self.platform.clone());
         match access {
             Access::MmioRead { len, .. } | Access::CpuRead { len, .. } if len > LONGEST_READ => {
-                return Err(Stop::Refused("a read is longer than 1 GiB"));
+                return Err(Stop::Refused("a read is longer than 64 MiB"));
             }
             Access::ConfigRead { ticket, function, offset } => {
                 let word = platform.config_read(port, function, offset);
