@@ -101,7 +101,7 @@ fn simpler_forms(fault: &ScheduledFault) -> Vec<ScheduledFault> {
 
 fn simpler_settings(scenario: &Scenario) -> Vec<Scenario> {
     let (machine, policy) = (MachineConfig::default(), Policy::default());
-    let changes: [&dyn Fn(&mut Scenario); 16] = [
+    let changes: [&dyn Fn(&mut Scenario); 17] = [
         &|s| s.machine = machine.clone(),
         &|s| s.policy = policy,
         &|s| s.workload = Workload::Idle { duration: DRAWN_WORK_TIME },
