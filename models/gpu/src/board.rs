@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use egpusim_pcie::Request;
-use egpusim_ptx::{Chip, Program};
+use egpusim_ptx::{Chip, L2Contents, Program};
 use egpusim_sim::{Seed, Time, Trace};
 use egpusim_spec::nvidia::regs::Interrupts;
 use egpusim_spec::nvidia::sensors::Engine;
@@ -54,6 +54,7 @@ pub struct Board {
     pub engines: Engines,
     /// The instruction cache, by address space and address.
     pub programs: BTreeMap<(u32, u64), Arc<Program>>,
+    pub l2: L2Contents,
     pub agenda: Agenda,
     /// Tasks that are due, and that an ailment keeps from running.
     pub stuck: BTreeSet<TaskId>,
@@ -82,6 +83,7 @@ impl Board {
             channels: Channels::default(),
             engines: Engines::default(),
             programs: BTreeMap::new(),
+            l2: L2Contents::default(),
             agenda: Agenda::default(),
             stuck: BTreeSet::new(),
         }
@@ -94,6 +96,7 @@ impl Board {
         self.vram = Vram::new(self.vram.size());
         self.mmu.invalidate();
         self.programs.clear();
+        self.l2 = L2Contents::default();
         self.last_work = None;
         self.governor.limits.zero();
         self.govern();

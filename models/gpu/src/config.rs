@@ -82,6 +82,8 @@ figures! {
         Specified, "Streaming multiprocessors";
     l2_cache: Bytes in MIB..=GIB, [2.25 * MIB, 6.0 * MIB, 72.0 * MIB, 50.0 * MIB],
         Specified, "The L2 cache";
+    l2_bytes_per_clock: Count in 32.0..=65536.0, [768.0, 1536.0, 2048.0, 3400.0],
+        Guessed, "What the L2 cache supplies in a core cycle; measured only on an H100";
     memory_bus_bits: Count in 32.0..=8192.0, [192.0, 384.0, 384.0, 5120.0],
         Specified, "The width of the memory bus";
     memory_clock: Hertz in 405e6..=30e9, [7501e6, 9751e6, 10501e6, 2619e6],
@@ -172,6 +174,7 @@ impl Config {
         let sized = Chip {
             sm_count: self.sm_count as u32,
             l2_bytes: self.l2_cache as u64,
+            l2_bytes_per_clock: self.l2_bytes_per_clock as u32,
             // Two transfers in each cycle of the clock that nvidia-smi shows.
             dram_bytes_per_clock: self.memory_bus_bits as u32 / 4,
             ..Chip::H100

@@ -17,6 +17,8 @@ pub struct Chip {
     pub l1_bytes_per_sm: u32,
     /// The L2 cache.
     pub l2_bytes: u64,
+    /// What all SMs together can read from L2 in a core cycle.
+    pub l2_bytes_per_clock: u32,
     /// Single-precision width.
     pub fp32_lanes: u32,
     /// Double-precision width.
@@ -41,6 +43,7 @@ impl Chip {
         shared_bytes_per_sm: 228 << 10,
         l1_bytes_per_sm: 256 << 10,
         l2_bytes: 50 << 20,
+        l2_bytes_per_clock: 3400,
         fp32_lanes: 128,
         fp64_lanes: 64,
         int_lanes: 64,

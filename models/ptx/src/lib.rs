@@ -26,4 +26,4 @@ pub use grid::{Grid, Slice, Status};
 pub use launch::{Executor, Launch, LaunchError};
 pub use memory::{Access, HostRequest, Location, Memory, MmuFault, Page};
 pub use program::{Program, assemble};
-pub use timing::{Bound, KernelProfile};
+pub use timing::{Bound, KernelProfile, L2Contents};

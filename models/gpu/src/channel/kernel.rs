@@ -33,7 +33,9 @@ impl Channel {
         let qmd = qmd.ok_or_else(|| self.unsupported("a QMD that is not of version 3".into()))?;
         let mut grid = self.prepare(&qmd).await?;
         let start = self.begin_compute(&grid.profile().kernel).await;
+        self.task.with(|board| grid.find_in_l2(&board.l2));
         self.run_grid(&mut grid).await?;
+        self.task.with(|board| grid.leave_in_l2(&mut board.l2));
         let profile = grid.profile();
         let summary = format!("{} {}", profile.kernel, profile.bound);
         self.end_compute(start, Span::picos(profile.duration_ps), profile.instructions, &summary);

@@ -11,7 +11,7 @@ use egpusim_spec::program::Checks;
 use crate::jit;
 use crate::memory::host::ReadId;
 use crate::memory::tlb::{Global, Tlb};
-use crate::timing::{KernelProfile, Timing, Work};
+use crate::timing::{KernelProfile, L2Contents, Timing, Work};
 use crate::{Chip, Clocks, HostRequest, KernelFault, Launch, LaunchError, Memory, Program};
 use block::{Block, Outcome};
 use setup::{Clock, Setup};
@@ -162,6 +162,16 @@ impl Grid {
         self.workers
             .iter_mut()
             .for_each(|worker| worker.core.tlb = Tlb::new(self.setup.kernel.sites));
+    }
+
+    /// Says what earlier kernels left in L2, before the first slice. Otherwise it is empty.
+    pub fn find_in_l2(&mut self, contents: &L2Contents) {
+        self.timing.find_in_l2(contents);
+    }
+
+    /// Adds what this kernel leaves there.
+    pub fn leave_in_l2(&self, contents: &mut L2Contents) {
+        self.timing.leave_in_l2(contents);
     }
 
     /// The time so far, and what bounded it.

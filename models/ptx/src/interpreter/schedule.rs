@@ -70,11 +70,7 @@ impl Cursor<'_, '_> {
         self.block.retired += length;
         self.block.retired_waiting += if block.waits { length } else { 0 };
         if let Some(trace) = &mut self.block.trace {
-            trace.push(Event::Enter {
-                warp: self.warp.index,
-                block: group.block,
-                mask: group.mask,
-            });
+            trace.push(Event::Enter { warp: self.warp.index, block: group.block });
         }
     }
 

@@ -276,6 +276,8 @@ pub struct Kernel {
     pub sites: u32,
     /// From `.reqntid`.
     pub required_block: Option<[u32; 3]>,
+    /// What its instructions cost, worked out at its first launch.
+    pub plan: std::sync::OnceLock<crate::timing::Plan>,
     /// Whether any instruction [polls](Instr::polls).
     pub polls: bool,
     /// Whether blocks cannot communicate, short of a data race, and so can run in any order.

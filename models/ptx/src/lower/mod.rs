@@ -121,6 +121,7 @@ pub fn lower_kernel(linked: &Linked, id: ItemId) -> Result<Kernel, AssemblyError
         registers: context.registers,
         register_words: context.register_words,
         sites: context.sites,
+        plan: std::sync::OnceLock::new(),
         required_block: syntax.required_block,
         polls: false,
         independent: true,

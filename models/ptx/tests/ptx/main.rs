@@ -3,3 +3,5 @@
 mod differential;
 mod oracle;
 mod rig;
+mod timed_cases;
+mod timing;
