@@ -19,9 +19,10 @@ const INTERFACE_NAME: u16 = 2;
 const TIME_RESOLUTION: u16 = 9;
 const PACKET_FLAGS: u16 = 2;
 
-/// Kinds of packet, in the order of their link types from USER0. Any other kind takes the next.
+/// Kinds of packet, in the order of their link types. Any other kind takes the next.
 const KINDS: [&str; 4] = ["tlp", "dllp", "transport-packet", "control-packet"];
-const USER0: u32 = 147;
+/// USER3. Wireshark reads USER2 as Apple's PKTAP.
+const FIRST_LINK_TYPE: u32 = 150;
 const MOST_INTERFACES: usize = 4096;
 
 pub fn write(trace: &mut Reader, mut out: impl Write) -> Result<(), Error> {
@@ -58,7 +59,7 @@ fn interface_name(entry: &Entry) -> String {
 fn interface(out: &mut impl Write, name: &str, first: &Entry) -> io::Result<()> {
     let kind = KINDS.iter().position(|&kind| kind == first.kind.name).unwrap_or(KINDS.len());
     let options: [(u16, &[u8]); 2] = [(INTERFACE_NAME, name.as_bytes()), (TIME_RESOLUTION, &[9])];
-    block(out, INTERFACE_BLOCK, words(&[USER0 + kind as u32, 0]), &options)
+    block(out, INTERFACE_BLOCK, words(&[FIRST_LINK_TYPE + kind as u32, 0]), &options)
 }
 
 fn packet(out: &mut impl Write, interface: u32, entry: &Entry) -> io::Result<()> {

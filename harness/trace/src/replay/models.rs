@@ -123,6 +123,11 @@ impl Player {
             Access::MmioRead { len, .. } | Access::CpuRead { len, .. } if len > LONGEST_READ => {
                 return Err(Stop::Refused("a read is longer than 64 MiB"));
             }
+            Access::ConfigWrite { offset, data, .. }
+                if data.is_empty() || usize::from(offset % 4) + data.len() > 4 =>
+            {
+                return Err(Stop::Refused("a configuration write does not lie within one word"));
+            }
             Access::ConfigRead { ticket, function, offset } => {
                 let word = platform.config_read(port, function, offset);
                 self.ask(ticket, Box::pin(async { word.await.to_le_bytes().into() }));

@@ -30,7 +30,7 @@ function showEvents({ events, eventsLeftOut, facts }, timeline) {
     const row = Object.assign(element("tr", "", time, tag, element("td", "wide", event.text)), { tabIndex: 0 });
     row.onclick = () => {
       timeline.mark(event.time, Math.min((timeline.to - timeline.from) / 2, 20e6));
-      byId("timeline").scrollIntoView({ block: "nearest", behavior: "smooth" });
+      byId("timeline").scrollIntoView({ block: "center", behavior: "smooth" });
     };
     row.onkeydown = ({ key }) => (key === "Enter" ? row.click() : undefined);
     return row;

@@ -261,7 +261,7 @@ class Timeline {
     lanes.forEach((lane, index) => this.curve(inView[index], lane.colour, y, bottom, isHeat));
     if (isHeat) {
       const limit = this.run.facts.thermalLimit;
-      for (let x = 0; x < this.width - 90; x += 7) this.fill("dim", x, 3, Math.round(y(limit)), 1);
+      for (let x = 52; x < this.width - 90; x += 7) this.fill("dim", x, 3, Math.round(y(limit)), 1);
       this.text("dim", `limit ${limit} °C`, this.width - 84, y(limit) + 1);
     }
     this.text("dim", `${high} ${lanes[0].unit}`, 5, top + 10);

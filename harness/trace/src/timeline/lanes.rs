@@ -53,11 +53,11 @@ impl<C: Canvas> Timeline<C> {
             "lanes-up" => {
                 let (lanes, gigabits) = (field("lanes"), field("megabits-per-second") as f64 / 1e3);
                 let tone = if lanes > 1 { Tone::Good } else { Tone::Warn };
-                ("cable", format!("×{lanes}, {gigabits} Gb/s"), tone)
+                ("USB4 cable", format!("×{lanes}, {gigabits} Gb/s"), tone)
             }
-            "lanes-down" => ("cable", "down".into(), Tone::Off),
-            "tunnel-up" => ("tunnel", "up".into(), Tone::Good),
-            "tunnel-down" => ("tunnel", "down".into(), Tone::Off),
+            "lanes-down" => ("USB4 cable", "down".into(), Tone::Off),
+            "tunnel-up" => ("USB4 tunnel", "up".into(), Tone::Good),
+            "tunnel-down" => ("USB4 tunnel", "down".into(), Tone::Off),
             "link-up" if field("hop") == 0 => (pcie, "up".into(), Tone::Good),
             "link-up" => {
                 (pcie, format!("Gen{} ×{}", field("generation"), field("lanes")), Tone::Good)

@@ -115,7 +115,7 @@ impl<C: Canvas> Timeline<C> {
         match last {
             Some(last) if last < start => self.throughput(gpu, last, [0.0; 2]),
             Some(last) => start = last,
-            None => {}
+            None => self.throughput(gpu, Time::ZERO, [0.0; 2]),
         }
         let nanos = (span.as_picos() as f64 / 1e3).max(1.0);
         self.throughput(gpu, start, bytes.map(|bytes| bytes as f64 / nanos));

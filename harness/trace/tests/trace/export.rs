@@ -38,7 +38,7 @@ fn the_report_draws_the_fault_the_link_the_driver_and_the_curves() {
 
     let [fault] = lane(&data, "link-drop", "bars") else { panic!("one fault is drawn") };
     assert_eq!(number(&fault[1]) - number(&fault[0]), 100e6);
-    assert_eq!(labels("tunnel"), ["up", "down", "up"]);
+    assert_eq!(labels("USB4 tunnel"), ["up", "down", "up"]);
     assert_eq!(*labels("driver").last().unwrap(), "connected");
     for curve in ["channel", "to GPU", "to host", "die"] {
         assert!(

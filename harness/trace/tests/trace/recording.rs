@@ -3,7 +3,10 @@
 use std::fs;
 
 use egpusim_scenario::{Argument, Scenario, Workload};
-use egpusim_trace::{Class, Detail, Ending, Entry, Error, Inputs, Outputs};
+use egpusim_spec::host::HostPages;
+use egpusim_spec::port::PortId;
+use egpusim_testbed::Testbed;
+use egpusim_trace::{Class, Detail, Ending, Entry, Error, Inputs, Outputs, Recorder};
 
 use crate::{UNPLUGGED, entries, open, record, scenario, write};
 
@@ -39,15 +42,24 @@ fn each_level_of_detail_holds_what_it_says() {
 }
 
 #[test]
-fn a_buffer_that_is_uploaded_again_and_again_is_stored_once() {
-    let size = |repeat| {
-        let workload = "[workload]\nkind = 'copy'\nsize = '256 KiB'\ndirection = 'upload'";
-        let (_, trace) =
-            record(&scenario(&format!("{workload}\nrepeat = {repeat}")), Detail::Standard);
-        let stored = entries(&trace).into_iter().filter(|entry| entry.kind.name == "contents");
-        stored.map(|entry| entry.detail.len()).sum::<usize>()
-    };
-    assert_eq!(size(4), size(1));
+fn only_the_pages_that_have_changed_are_stored() {
+    let (scenario, file) = (Scenario::default(), tempfile::NamedTempFile::new().unwrap());
+    let outputs = Outputs { trace: Some(file.path().into()), ..Outputs::default() };
+    let recorder = Recorder::create(&scenario, &outputs).unwrap();
+    let platform = recorder.platform(&Testbed::new(&scenario, recorder.trace()));
+    let pages = HostPages::zeroed(1 << 20);
+    let address = platform.dma_map(PortId(0), &pages, 0..1 << 20).unwrap();
+    for value in [7, 7, 8] {
+        pages.bytes_mut()[0x5001] = value;
+        platform.dma_publish(PortId(0), address, 1 << 20);
+    }
+    drop(recorder);
+
+    let mut stored = entries(&fs::read(file).unwrap());
+    stored.retain(|entry| entry.kind.name == "contents");
+    let stored =
+        Vec::from_iter(stored.iter().map(|it| (it.values[0], it.detail.len(), it.detail[1])));
+    assert_eq!(stored, [(address.0 + 0x5000, 4096, 7), (address.0 + 0x5000, 4096, 8)]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use egpusim_testbed::{Shipped, Testbed};
 use egpusim_trace::replay::{Comparison, Divergence, Side, again, diff, into_driver, into_models};
 use egpusim_trace::{Detail, Entry, Error, Outputs, Recorder};
 
-use crate::{UNPLUGGED, edited, entries, open, record, scenario, unplugged};
+use crate::{UNPLUGGED, edited, entries, open, record, scenario, unplugged, write};
 
 fn every_way(trace: &[u8], scenario: &Scenario) -> [Result<Comparison, Error>; 3] {
     [
@@ -80,6 +80,8 @@ fn the_models_of_another_gpu_give_another_answer() {
 #[test]
 fn a_late_answer_diverges_unless_it_is_tolerated() {
     let (scenario, trace) = unplugged();
+    // Later on, the GPU writes timestamps, which any delay changes.
+    let trace = write(open(&trace).inputs(), &entries(&trace)[..1000]);
     let is_answer = |entry: &Entry| entry.kind.name == "control-receive";
     let hasty = edited(&trace, is_answer, |entry| entry.time = entry.time - Span::nanos(5));
 
@@ -96,12 +98,10 @@ fn the_models_are_held_to_data_that_the_driver_never_read() {
         "policy.enable_data_integrity = false\nworkload = {kind = 'copy', size = '4 KiB'}",
     );
     let (_, trace) = record(&scenario, Detail::Standard);
-    let download = entries(&trace).into_iter().rfind(|entry| entry.text() == "download").unwrap();
+    let is_download = |entry: &Entry| entry.kind.name == "work" && entry.text() == "download";
+    let start = entries(&trace).into_iter().find(is_download).unwrap().time;
     let is_payload = |entry: &Entry| {
-        entry.kind.name == "device-write"
-            && entry.time < download.time + Span::micros(50)
-            && entry.detail.len() >= 128
-            && entry.time > download.time - Span::micros(50)
+        entry.kind.name == "device-write" && entry.time > start && entry.detail.len() >= 128
     };
     let wrong = edited(&trace, is_payload, |entry| entry.detail[5] ^= 1);
 
@@ -129,7 +129,9 @@ fn the_driver_acts_on_the_recorded_answers_and_not_on_any_model() {
 
     let is_nvidia =
         |entry: &Entry| entry.kind.name == "answer" && entry.detail.starts_with(&[0xde, 0x10]);
-    let foreign = edited(&trace, is_nvidia, |entry| entry.detail[0] = 0x02);
+    // The driver reads the vendor twice: to find the function, and to identify it.
+    let disguise = |trace: &[u8]| edited(trace, is_nvidia, |entry| entry.detail[0] = 0x02);
+    let foreign = disguise(&disguise(&trace));
     assert!(
         divergence(into_driver(open(&foreign), &scenario)).time() < first_time(&trace, "started")
     );
@@ -143,7 +145,7 @@ fn an_outside_driver_and_an_injected_fault_replay_into_the_models_only() {
     let testbed = Testbed::new(&scenario, recorder.trace());
     let gpu = Shipped::new(recorder.platform(&testbed), scenario.policy).gpu(0);
     testbed.block_on(async move { gpu.connect().await }).unwrap().unwrap();
-    testbed.inject(0, parse_effect("link-drop", ["for=50ms"]).unwrap());
+    testbed.inject(0, parse_effect("link-drop", &["for=50ms"]).unwrap());
     testbed.settle();
     let report = testbed.conclude(None);
     recorder.finish(&report).unwrap();
