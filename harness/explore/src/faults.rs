@@ -39,9 +39,9 @@ fn figures(draw: &mut Draw<'_>, fault: Fault) -> Fault {
         LinkDrop | LaneLoss | Sleep | ControlTimeout | CreditStall | AuthRefused | IommuFault
         | FanFailure => fault,
         BitErrors { .. } => {
-            BitErrors { rate: *draw.pick(&[1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2]), place }
+            BitErrors { rate: *draw.pick(&[1e-7, 1e-6, 1e-5, 3e-5, 1e-4, 1e-3]), place }
         }
-        BarSpace { .. } => BarSpace { window_bytes: *draw.pick(&[0, 128 << 20, 512 << 20]) },
+        BarSpace { .. } => BarSpace { window_bytes: *draw.pick(&[0, 32 << 20, 128 << 20]) },
         VramPressure { .. } => VramPressure { leave_bytes },
         PinnedPressure { .. } => PinnedPressure { leave_bytes },
         ThermalTrip { .. } => ThermalTrip { celsius: *draw.pick(&[84.0, 92.0, 96.0, 99.0]) },

@@ -13,7 +13,7 @@ const STARTED: Kind = Kind::new("workload", "started", Level::Notable, &["attemp
 const FINISHED: Kind = Kind::new("workload", "finished", Level::Notable, &[]);
 const FAILED: Kind = Kind::new("workload", "failed", Level::Notable, &[]);
 
-/// A workload gives up after failing this many times in a row with no fault starting or ending.
+/// After failing this many times in a row, a workload waits for a fault to start or end.
 const MOST_FUTILE_ATTEMPTS: u32 = 8;
 
 #[derive(Clone, Debug, Default)]
@@ -53,7 +53,7 @@ impl Caller {
 
     pub async fn work(&self, workload: &Workload, seed: Seed) {
         let (mut spent_boot, mut futile_attempts, mut last_change_seen) = (0, 0, Time::ZERO);
-        while futile_attempts < MOST_FUTILE_ATTEMPTS {
+        loop {
             let boot = self.boot_after(spent_boot).await;
             let change_before = self.host.injector.borrow().last_change;
             let result = self.attempt(workload, seed).await;
@@ -64,13 +64,15 @@ impl Caller {
             let faults_changed = last_change != change_before;
             let is_news = std::mem::replace(&mut last_change_seen, last_change) != last_change;
             futile_attempts = if is_news { 0 } else { futile_attempts + 1 };
+            let faults_move_on = || self.host.injector.borrow().last_change != last_change;
             if matches!(result, Err(Setback::Lost(_))) {
                 spent_boot = boot;
-            } else if !faults_changed {
+            }
+            if futile_attempts >= MOST_FUTILE_ATTEMPTS {
+                self.host.changed.until(|| faults_move_on().then_some(())).await;
+            } else if spent_boot != boot && !faults_changed {
                 // The GPU is as it was, so only a change in the hardware could help.
-                let changed = || {
-                    self.host.injector.borrow().last_change != last_change || self.boots() != boot
-                };
+                let changed = || faults_move_on() || self.boots() != boot;
                 self.host.changed.until(|| changed().then_some(())).await;
             }
         }
