@@ -8,14 +8,14 @@ pub const SECTOR_BYTES: u64 = 32;
 pub const LINE_BYTES: u64 = 128;
 const BANKS: usize = 32;
 const BANK_BYTES: u64 = 4;
-/// The most that the load-store unit hands to one lane in a cycle.
-const LANE_BYTES_PER_CYCLE: u64 = 8;
 
 /// The addresses of the active lanes, in ascending order.
 pub struct Pattern {
     addresses: SmallVec<[u64; LANES]>,
     /// For each lane.
     pub bytes: u64,
+    /// Lanes that read the same address as a near neighbour get two words a cycle, not one.
+    is_paired: bool,
 }
 
 /// The part of an access that lies in one cache line.
@@ -33,7 +33,12 @@ impl Pattern {
     pub fn new(lanes: &Lanes, mask: u32, bytes: u32) -> Self {
         let mut addresses: SmallVec<_> = lanes_of(mask).map(|lane| lanes[lane]).collect();
         addresses.sort_unstable();
-        Self { addresses, bytes: bytes.into() }
+        let pairs_with = |distance: usize| {
+            lanes_of(mask).all(|lane| {
+                mask >> (lane ^ distance) & 1 == 0 || lanes[lane] == lanes[lane ^ distance]
+            })
+        };
+        Self { addresses, bytes: bytes.into(), is_paired: pairs_with(1) || pairs_with(2) }
     }
 
     pub fn is_aligned(&self, bytes: u64) -> bool {
@@ -48,7 +53,9 @@ impl Pattern {
     /// The cycles that it would take if no two lanes wanted the same bank.
     pub fn least_passes(&self) -> u32 {
         let words = self.addresses.chunk_by(|a, b| a == b).count() as u64 * self.bytes / BANK_BYTES;
-        words.div_ceil(BANKS as u64).max(self.bytes.div_ceil(LANE_BYTES_PER_CYCLE)) as u32
+        words
+            .div_ceil(BANKS as u64)
+            .max(self.bytes.div_ceil(BANK_BYTES << u32::from(self.is_paired))) as u32
     }
 
     /// The cycles that the busiest bank takes. With `broadcast`, lanes share a word for free.

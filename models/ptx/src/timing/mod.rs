@@ -35,9 +35,9 @@ use crate::{Chip, Clocks};
 const BLOCK_INTERVAL: f64 = 157.0;
 const WARP_INTERVAL: f64 = 5.4;
 /// The cycles for which a block holds its place before its first instruction and after its last.
-const BLOCK_TURNOVER: f64 = 300.0;
-/// What a miss in L2 adds to a load.
-const DRAM_LATENCY_NS: f64 = 220.0;
+const BLOCK_TURNOVER: f64 = 150.0;
+/// What a miss in L2 adds to a load. Queues double it when DRAM is always busy.
+const DRAM_LATENCY_NS: f64 = 210.0;
 /// The share of DRAM's peak bandwidth that kernels get.
 const DRAM_EFFICIENCY: f64 = 0.91;
 /// Bytes a cycle between one SM and L2.
@@ -187,7 +187,8 @@ impl Timing {
         if is_same_crew && self.started == self.shape.blocks {
             let counts = work.counts.iter().map(|&count| count as f64);
             let running = (self.started - self.finished).max(1) as f64;
-            self.straggling += self.block_cycles(counts, &traffic, clocks) / running;
+            self.straggling +=
+                path_cycles(self.summed_lifetimes(counts), &traffic, clocks, 0.0) / running;
         }
         self.finished += work.finished;
 
@@ -233,10 +234,15 @@ impl Timing {
         demand[Bound::Atomics] = traffic.atomic_cycles;
         let (started, warp_starts) = (self.started as f64, WARP_INTERVAL * shape.warps as f64);
         demand[Bound::BlockLaunch] = started * share * BLOCK_INTERVAL.max(warp_starts);
-        let lifetimes = self.block_cycles(self.counts.iter().copied(), traffic, clocks)
-            + started * (BLOCK_TURNOVER + warp_starts);
+        let path = self.summed_lifetimes(self.counts.iter().copied());
         let waves = shape.share.div_ceil(shape.resident) as f64;
-        demand[Bound::Latency] = (lifetimes / shape.blocks as f64 * waves).max(self.straggling);
+        let latency = |dram_load| {
+            let lifetimes = path_cycles(path, traffic, clocks, dram_load)
+                + started * (BLOCK_TURNOVER + warp_starts);
+            (lifetimes / shape.blocks as f64 * waves).max(self.straggling)
+        };
+        demand[Bound::Latency] = latency(0.0);
+        demand[Bound::Latency] = latency(demand[Bound::Dram] / demand.cycles());
         demand
     }
 
@@ -259,12 +265,7 @@ impl Timing {
     }
 
     /// The summed lifetimes of the thread blocks whose warps entered basic blocks so often.
-    fn block_cycles(
-        &self,
-        counts: impl Iterator<Item = f64>,
-        traffic: &Traffic,
-        clocks: Clocks,
-    ) -> f64 {
+    fn summed_lifetimes(&self, counts: impl Iterator<Item = f64>) -> Path {
         let (plan, mut total) = (plan(&self.kernel), Path::default());
         for (block, count) in counts.enumerate().filter(|(_, count)| *count > 0.0) {
             let issued = plan.blocks[block].operations[Bound::Issue].max(1.0);
@@ -273,11 +274,7 @@ impl Timing {
             let (visits, time) = visits.copied().unwrap_or(unobserved);
             total = total.plus(time, count / visits);
         }
-        let dram_latency = DRAM_LATENCY_NS * f64::from(clocks.core_mhz) / 1e3;
-        let each_trip =
-            traffic.dram_share * dram_latency - (1.0 - traffic.l2_share) * site::MISS_LATENCY;
-        let warp_cycles = (total.cycles + total.trips * each_trip).max(0.0);
-        warp_cycles * self.sample.imbalance() / self.shape.warps as f64
+        Path::default().plus(total, self.sample.imbalance() / self.shape.warps as f64)
     }
 
     fn traffic(&self) -> Traffic {
@@ -300,6 +297,14 @@ impl Timing {
         };
         Traffic::new(uses.collect(), &caches)
     }
+}
+
+/// Replays take every miss to end in L2, but some go on to DRAM and some stop at L1 after all.
+fn path_cycles(path: Path, traffic: &Traffic, clocks: Clocks, dram_load: f64) -> f64 {
+    let dram_latency = DRAM_LATENCY_NS * (1.0 + dram_load) * f64::from(clocks.core_mhz) / 1e3;
+    let each_trip =
+        traffic.dram_share * dram_latency - (1.0 - traffic.l2_share) * site::MISS_LATENCY;
+    (path.cycles + path.trips * each_trip).max(0.0)
 }
 
 fn plan(kernel: &Kernel) -> &Plan {

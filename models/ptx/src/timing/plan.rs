@@ -44,8 +44,12 @@ impl Plan {
             registers.fuse(code, costs);
             registers.count_operands(code, costs);
             merge_shared_loads(code, costs);
+            let leads_back = |&next: &u32| {
+                let next = &kernel.blocks[next as usize];
+                next.latch.is_some() && next.successors[..] == [index as u32]
+            };
             plan.blocks[index].is_unrolled =
-                block.successors.contains(&(index as u32)) && unroll(code, costs);
+                block.successors.iter().any(leads_back) && unroll(code, costs);
             plan.blocks[index].falls_through = code.last().is_some_and(|last| last.op == Op::Jump);
         }
         (0..kernel.blocks.len()).for_each(|index| plan.predicate(kernel, index));
@@ -62,7 +66,7 @@ impl Plan {
     /// Every warp issues a predicated body, so the branch takes over its issue slots.
     fn predicate(&mut self, kernel: &Kernel, index: usize) {
         let block = &kernel.blocks[index];
-        let (&[first, second], None) = (&block.successors[..], block.latch) else { return };
+        let &[first, second] = &block.successors[..] else { return };
         for (body, after) in [(first, second), (second, first)] {
             let falls_through = self.blocks[body as usize].falls_through;
             let body = &kernel.blocks[body as usize];

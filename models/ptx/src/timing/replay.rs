@@ -111,6 +111,10 @@ impl Replay {
 impl Warp {
     fn run(&mut self, Machine { kernel, plan, chip }: Machine, block: usize, delays: &[Delay]) {
         let (code, shape) = (&kernel.blocks[block], &plan.blocks[block]);
+        if code.latch.is_some() {
+            // The machine code has no such block: its loop's branch jumps back by itself.
+            return;
+        }
         let costs = &plan.costs[code.code.start as usize..code.code.end as usize];
         // A load cannot pass a store that might be to the same place.
         let mut last_store = [self.fence; 2];

@@ -10,7 +10,7 @@ use crate::ir::Space;
 
 /// A block is observed until it has retired this many instructions.
 const OBSERVED_INSTRUCTIONS: u64 = 1 << 13;
-/// From this block on, each power of 8 is observed.
+/// From this many on, the last of each power of 8 blocks is observed.
 const FIRST_MILESTONE: u64 = 512;
 
 #[derive(Debug)]
@@ -43,10 +43,11 @@ fn weight(shape: &Shape, serial: u64) -> u64 {
 
 /// Beside the first blocks, some later ones show how far the grid's addresses reach.
 pub fn observes(shape: &Shape, serial: u64, retired: u64) -> bool {
+    let count = serial + 1;
     let is_milestone =
-        serial >= FIRST_MILESTONE && serial.is_power_of_two() && serial.ilog2().is_multiple_of(3);
+        count >= FIRST_MILESTONE && count.is_power_of_two() && count.ilog2().is_multiple_of(3);
     let is_early = serial < 2 || serial.wrapping_sub(shape.width) < 2;
-    retired < OBSERVED_INSTRUCTIONS && (is_early || is_milestone || serial + 1 == shape.blocks)
+    retired < OBSERVED_INSTRUCTIONS && (is_early || is_milestone || count == shape.blocks)
 }
 
 impl Sample {

@@ -150,14 +150,16 @@ impl Site {
             }
             Op::Atomic(op, _) => {
                 // The assembler combines a warp's integer updates of one address.
-                let is_uniform = visit.pattern.span().count() as u64 == visit.pattern.bytes;
+                let span = visit.pattern.span();
+                let is_uniform = span.end - span.start == visit.pattern.bytes;
                 let combines = is_uniform && !matches!(op, AtomicOp::Cas | AtomicOp::Exch);
                 let updates = match (is_float(visit.instr.ty), combines) {
-                    (true, _) => f64::from(request.depth) * FLOAT_UPDATE_CYCLES,
-                    (false, true) => INTEGER_UPDATE_CYCLES,
-                    (false, false) => f64::from(request.depth) * INTEGER_UPDATE_CYCLES,
+                    (true, _) => f64::from(request.depth - 1) * FLOAT_UPDATE_CYCLES,
+                    (false, true) => 0.0,
+                    (false, false) => f64::from(request.depth - 1) * INTEGER_UPDATE_CYCLES,
                 };
-                self.atomic_cycles += updates + (sectors - 1.0) * ATOMIC_SECTOR_CYCLES;
+                self.atomic_cycles +=
+                    (updates + sectors * ATOMIC_SECTOR_CYCLES).max(INTEGER_UPDATE_CYCLES);
                 sectors * ATOMIC_SECTOR_BYTES
             }
             _ => {

@@ -5,17 +5,17 @@ use std::sync::{Arc, LazyLock};
 use egpusim_ptx::{
     Chip, Clocks, Executor, Grid, KernelProfile, L2Contents, Launch, Program, Status, assemble,
 };
+use egpusim_spec::program::KernelInfo;
 
 use crate::rig::{CLOCKS, Rig};
 
 const CASES: &str = include_str!("../timing/cases.txt");
 const EMPTY: &str = "empty 1 32";
 
-/// The kernels, and their names.
-static PROGRAM: LazyLock<(Arc<Program>, Vec<(String, u32)>)> = LazyLock::new(|| {
+static PROGRAM: LazyLock<(Arc<Program>, Vec<KernelInfo>)> = LazyLock::new(|| {
     let image = assemble(&[include_str!("../timing/kernels.ptx")]).unwrap();
-    let kernels = image.kernels.iter().map(|it| (it.name.clone(), it.static_shared_bytes));
-    (Program::load(&image.text).unwrap(), kernels.collect())
+
+    (Program::load(&image.text).unwrap(), image.kernels)
 });
 
 pub struct Case {
@@ -97,12 +97,12 @@ impl Bench {
             Some(index) => self.buffers[index].to_le_bytes().to_vec(),
             None => word.parse::<u32>().unwrap().to_le_bytes().to_vec(),
         };
-        let kernel_index = PROGRAM.1.iter().position(|(name, _)| name == words[0]).unwrap();
+        let kernel_index = PROGRAM.1.iter().position(|kernel| kernel.name == words[0]).unwrap();
         Launch {
             kernel_index,
             grid: shape(words[1]),
             block: shape(words[2]),
-            shared_bytes: PROGRAM.1[kernel_index].1,
+            shared_bytes: PROGRAM.1[kernel_index].static_shared_bytes,
             arguments: words[3..].iter().flat_map(argument).collect(),
             executor: self.executor,
             ..Launch::default()
