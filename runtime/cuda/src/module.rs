@@ -116,11 +116,13 @@ impl Context {
     /// As [`Self::load_image`], with all its variables in managed memory, which lasts as long as
     /// the context.
     pub async fn load_image_with_managed_data(&self, image: Rc<ModuleImage>) -> Result<Module> {
-        let data = self.allocate_managed(image.data_bytes as usize).await?;
+        // No variable starts the allocation, so none can be freed.
+        let data =
+            self.allocate_managed(image.data_bytes.saturating_add(ALIGNMENT) as usize).await?;
         let start = self.allocate_as(RegionKind::Module, code_bytes(&image)).await?;
-        let layout = Layout { start, data: data.address };
+        let layout = Layout { start, data: data.address + ALIGNMENT };
         let initial = layout.initial_data(&image);
-        data.pages.bytes_mut()[..initial.len()].copy_from_slice(&initial);
+        data.pages.bytes_mut()[ALIGNMENT as usize..][..initial.len()].copy_from_slice(&initial);
         let code = layout.code(&image);
         self.finish_loading(image, layout, code).await
     }
