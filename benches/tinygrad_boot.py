@@ -1,8 +1,10 @@
 """tinygrad's boot to a first result, against egpusim and against recorded replies.
 
-Run it with a Python that has tinygrad 0.14.0: tinygrad_boot.py EGPUSIM [ROUNDS]
+Run it with a Python that has tinygrad 0.14.0: tinygrad_boot.py EGPUSIM [ROUNDS [FILE.gz]]
+FILE.gz gets the recording: each request and its reply, each after its length as a u32.
 """
 
+import gzip
 import os
 import socket
 import statistics
@@ -45,28 +47,28 @@ def boot_against(egpusim: str, answer: Answer) -> float:
         return boot(egpusim, listener.getsockname()[1])
 
 
-def record(egpusim: str, port: int) -> dict[bytes, list[bytes]]:
-    """The replies that each request got, in order."""
-    replies = defaultdict(list)
+def record(egpusim: str, port: int) -> list[tuple[bytes, bytes]]:
+    """Each request, and the reply that it got."""
+    exchanges = []
     with socket.create_connection(("127.0.0.1", port)) as server, server.makefile("rb") as stream:
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
         def relay(header: bytes, payload: bytes) -> bytes:
             server.sendall(header + payload)
-            if header[0] in POSTED:
-                return b""
-            reply = stream.read(17)
-            if reply[0] or header[0] in WITH_DATA:
+            reply = b"" if header[0] in POSTED else stream.read(17)
+            if reply and (reply[0] or header[0] in WITH_DATA):
                 reply += stream.read(struct.unpack_from("<Q", reply, 1)[0])
-            replies[header].append(reply)
+            exchanges.append((header + payload, reply))
             return reply
 
         boot_against(egpusim, relay)
-    return replies
+    return exchanges
 
 
-def replay(replies: dict[bytes, list[bytes]]) -> Answer:
-    left = {header: answers[::-1] for header, answers in replies.items()}
+def replay(exchanges: list[tuple[bytes, bytes]]) -> Answer:
+    left = defaultdict(list)
+    for request, reply in reversed(exchanges):
+        left[request[:33]].append(reply)
 
     def answer(header: bytes, _payload: bytes) -> bytes:
         if header[0] in POSTED:
@@ -77,7 +79,13 @@ def replay(replies: dict[bytes, list[bytes]]) -> Answer:
     return answer
 
 
-def main(egpusim: str, rounds: str = "5") -> None:
+def save(exchanges: list[tuple[bytes, bytes]], path: str) -> None:
+    parts = (struct.pack("<I", len(part)) + part for exchange in exchanges for part in exchange)
+    with open(path, "wb") as file:
+        file.write(gzip.compress(b"".join(parts), mtime=0))
+
+
+def main(egpusim: str, rounds: str = "5", path: str = "") -> None:
     command = [egpusim, "serve", "--remote-pci", "127.0.0.1:0"]
     with tempfile.TemporaryDirectory() as home:
         environment = {**os.environ, "EGPUSIM_HOME": home}
@@ -85,9 +93,11 @@ def main(egpusim: str, rounds: str = "5") -> None:
             try:
                 assert server.stdout is not None
                 port = int(server.stdout.readline().split(b":")[-1])
-                replies = record(egpusim, port)
+                exchanges = record(egpusim, port)
+                if path:
+                    save(exchanges, path)
                 pairs = [
-                    (boot(egpusim, port), boot_against(egpusim, replay(replies)))
+                    (boot(egpusim, port), boot_against(egpusim, replay(exchanges)))
                     for _ in range(int(rounds))
                 ]
             finally:

@@ -101,6 +101,8 @@ pub fn run(args: &Args) -> Result {
     let Run { report, status, timed_out, counts, .. } = run_once(args, &scenario, &interrupted)?;
     if timed_out {
         tell(format_args!("egpusim: the program was killed at its time-out"));
+    } else if status != 0 {
+        tell(format_args!("egpusim: the program exited with status {status}"));
     } else if counts.rpcs == 0 {
         tell(format_args!("egpusim: the program did not boot the GPU"));
     }

@@ -24,7 +24,7 @@ fn a_wrong_request_gets_its_cause_and_the_connection_goes_on() {
         let error = client.call(command, target, first, second).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
-    assert_eq!(client.read(MMIO_READ, 0, 0, 0), []);
+    assert!(client.read(MMIO_READ, 0, 0, 0).is_empty());
     served.finish();
 }
 

@@ -2,5 +2,6 @@
 
 mod bad_requests;
 mod client;
+mod recorded;
 mod removal;
 mod serving;
