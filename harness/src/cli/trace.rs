@@ -1,11 +1,12 @@
 //! `egpusim trace`: show, compare and export recorded runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use egpusim_scenario::spelling;
+use egpusim_sim::Span;
 use egpusim_trace::{Class, Detail, Ending, Error, Filter, Format, Reader};
 
 use super::output::spare_inputs;
@@ -16,6 +17,8 @@ use super::{Result, print};
 pub enum Command {
     /// Print a trace's entries; the notable ones, unless --level or --kind says otherwise
     Show(Show),
+    /// List each kernel's simulated time, and what bounded it
+    Kernels { trace: PathBuf },
     /// Name the first place where two traces differ
     Diff(Diff),
     /// Write a trace for Perfetto, for Wireshark, or as the HTML report
@@ -66,6 +69,7 @@ pub struct Export {
 pub fn run(command: Command) -> Result {
     match command {
         Command::Show(args) => show(&args).map(|()| ExitCode::SUCCESS),
+        Command::Kernels { trace } => kernels(&trace).map(|()| ExitCode::SUCCESS),
         Command::Diff(args) => diff(args),
         Command::Export(args) => export(&args).map(|()| ExitCode::SUCCESS),
     }
@@ -117,6 +121,32 @@ fn why_nothing_matches(trace: &Reader, filter: &Filter) -> String {
         Some(nearest) => format!("no entry matches; did you mean `--kind {nearest}`?"),
         None => "no entry matches".into(),
     }
+}
+
+/// One line for each kernel and bound, the longest first.
+fn kernels(path: &Path) -> Result<()> {
+    let mut trace = open(path)?;
+    let mut totals = BTreeMap::<String, (u64, u64)>::new();
+    while let Some(entry) = trace.next().transpose().map_err(in_trace(path))? {
+        if let ("kernel", Some(busy)) = (entry.kind.name.as_str(), entry.field("busy")) {
+            let (picos, launches) = totals.entry(entry.text()).or_default();
+            (*picos, *launches) = (picos.saturating_add(busy), *launches + 1);
+        }
+    }
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_by_key(|&(_, total)| std::cmp::Reverse(total));
+    print(format_args!(
+        "{:>8}  {:>12}  {:>12}  {:17}  kernel",
+        "launches", "total", "mean", "bound"
+    ))?;
+    for (sentence, (picos, launches)) in totals {
+        let sentence = sentence.replace(char::is_control, " ");
+        let (name, bound) = sentence.rsplit_once(' ').unwrap_or((&sentence, ""));
+        let (total, mean) = (Span::picos(picos), Span::picos(picos / launches));
+        print(format_args!("{launches:8}  {total:>12}  {mean:>12}  {bound:17}  {name}"))?;
+    }
+    note_cut(&trace);
+    Ok(())
 }
 
 fn diff(args: Diff) -> Result {
