@@ -118,9 +118,9 @@ figures! {
         Guessed, "From the booter's end to the GSP's first message, with no firmware to load";
     rpc_time: Seconds in 1e-7..=10.0, [15e-6; 4],
         Guessed, "The GSP's own work on one RPC";
-    launch_latency: Seconds in 1e-9..=1.0, [3.5e-6; 4],
+    launch_latency: Seconds in 1e-9..=1.0, [4.2e-6; 4],
         Guessed, "From a launch method to the first instruction; fitted to an H100";
-    copy_latency: Seconds in 1e-9..=1.0, [2e-6; 4],
+    copy_latency: Seconds in 1e-9..=1.0, [3e-6; 4],
         Guessed, "From a copy method to its first byte; fitted to an H100";
     bar1_write_delay: Seconds in 0.0..=1.0, [0.0; 4],
         Guessed, "How long a write through BAR1 takes to reach VRAM, unless a read flushes it";
