@@ -2,9 +2,6 @@
 //!
 //! Arguments: groups or kernels to keep to, and a path ending in `.svg` for the plot.
 
-#[allow(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/ptx/rig.rs"]
-mod rig;
 #[path = "../tests/ptx/timed_cases.rs"]
 mod timed_cases;
 

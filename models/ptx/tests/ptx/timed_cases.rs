@@ -3,11 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use egpusim_ptx::{
-    Chip, Clocks, Executor, Grid, KernelProfile, L2Contents, Launch, Program, Status, assemble,
+    Access, Chip, Clocks, Executor, Grid, KernelProfile, L2Contents, Launch, Location, Memory,
+    MmuFault, Page, Program, Status, assemble,
 };
 use egpusim_spec::program::KernelInfo;
 
-use crate::rig::{CLOCKS, Rig};
+pub const H100_CLOCKS: Clocks = Clocks { core_mhz: 1980, memory_mhz: 2619 };
+const BASE: u64 = 1 << 40;
 
 const CASES: &str = include_str!("../timing/cases.txt");
 const EMPTY: &str = "empty 1 32";
@@ -41,9 +43,24 @@ impl Case {
     }
 }
 
+/// Mapped as one page, which keeps big grids quick.
+struct Vram(Vec<u8>);
+
+impl Memory for Vram {
+    fn translate(&mut self, address: u64, _: Access) -> Result<Page, MmuFault> {
+        let page =
+            Page { base: BASE, bytes: self.0.len() as u64, location: Location::Vram { offset: 0 } };
+        (BASE..BASE + page.bytes).contains(&address).then_some(page).ok_or(MmuFault::default())
+    }
+
+    fn vram(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}
+
 /// A GPU with the buffers x, y and z.
 pub struct Bench {
-    rig: Rig,
+    vram: Vram,
     buffers: [u64; 3],
     l2: L2Contents,
     pub chip: Chip,
@@ -55,19 +72,21 @@ impl Bench {
     /// x and y have `floats` elements.
     pub fn new(floats: u32) -> Self {
         let value = |index: u32| (index.wrapping_mul(2_654_435_761) >> 8) as f32 / 16_777_216.0;
-        let contents: Vec<_> = (0..floats).map(|index| value(index).to_le_bytes()).collect();
-        let mut rig = Rig::default();
-        let buffers = [floats, floats, floats.min(1 << 20)]
-            .map(|count| rig.upload(contents[..count as usize].as_flattened()));
+        let words = (0..floats).map(|index| value(index).to_le_bytes());
+        let mut vram = Vec::from_iter(words).into_flattened();
+        let bytes = vram.len();
+        vram.extend_from_within(..bytes);
+        vram.extend_from_within(..bytes.min(4 << 20));
+        let buffers = [0, 1, 2].map(|index| BASE + index * bytes as u64);
         let (chip, l2) = (Chip::H100, L2Contents::default());
-        Self { rig, buffers, l2, chip, clocks: CLOCKS, executor: Executor::Jit }
+        Self { vram: Vram(vram), buffers, l2, chip, clocks: H100_CLOCKS, executor: Executor::Jit }
     }
 
     pub fn run(&mut self, launch: &str) -> KernelProfile {
         let mut grid = Grid::new(&PROGRAM.0, self.parse(launch), &self.chip).unwrap();
         grid.find_in_l2(&self.l2);
         loop {
-            match grid.run(&mut self.rig, self.clocks, 0).status {
+            match grid.run(&mut self.vram, self.clocks, 0).status {
                 Status::Running => {}
                 Status::Finished => break,
                 status => panic!("{launch}: {status:?}"),

@@ -2,8 +2,8 @@
 
 use egpusim_ptx::{Bound, Chip, Clocks};
 
-use crate::rig::{CLOCKS, EXECUTORS};
-use crate::timed_cases::{Bench, cases};
+use crate::rig::EXECUTORS;
+use crate::timed_cases::{Bench, H100_CLOCKS, cases};
 
 const FLOATS: u32 = 1 << 20;
 
@@ -72,8 +72,8 @@ fn each_clock_slows_the_kernels_that_it_bounds() {
         throttled.clocks = clocks;
         throttled.run(launch).duration_ps as f64 / small_gpu().run(launch).duration_ps as f64
     };
-    let slow_core = Clocks { core_mhz: CLOCKS.core_mhz / 2, ..CLOCKS };
-    let slow_memory = Clocks { memory_mhz: CLOCKS.memory_mhz / 2, ..CLOCKS };
+    let slow_core = Clocks { core_mhz: H100_CLOCKS.core_mhz / 2, ..H100_CLOCKS };
+    let slow_memory = Clocks { memory_mhz: H100_CLOCKS.memory_mhz / 2, ..H100_CLOCKS };
     let (arithmetic, copy) = ("horner 32 256 y 512", "copy 512 256 x y");
     assert!(slowdown_at(slow_core, arithmetic) > 1.95);
     assert!(slowdown_at(slow_memory, arithmetic) < 1.05);
