@@ -1,0 +1,13 @@
+//! What the fuzz targets do with their input, shared with their twins in `cargo test`.
+//!
+//! Each target takes any bytes, and panics only if it has found a bug.
+
+mod hardware;
+mod meddler;
+mod packets;
+mod readers;
+mod rig;
+
+pub use hardware::{driver, gpu, link};
+pub use packets::{pcie_packets, usb4_packets};
+pub use readers::{ptx, scenario, trace};
