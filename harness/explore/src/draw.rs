@@ -39,7 +39,12 @@ impl Draw<'_> {
         // Most kinds sit out each run, so that the loud ones do not hide the quiet ones.
         let share = *self.pick(&[0.1, 0.3, 1.0]);
         let mut kinds = applicable(&scenario.machine);
-        let sure = *self.pick(&kinds);
+        let base_faults = self.mix.base.as_ref().map_or(&[][..], |base| &base.faults);
+        let sure = if !base_faults.is_empty() && self.random.random_bool(0.5) {
+            (self.pick(base_faults).effect.kind().blank)()
+        } else {
+            *self.pick(&kinds)
+        };
         kinds.retain(|kind| *kind == sure || self.random.random_bool(share));
         for _ in 0..*self.pick(&[1, 2, 2, 3, 3, 4, MOST_FAULTS]) {
             let kind = *self.pick(&kinds);

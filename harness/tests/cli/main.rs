@@ -2,6 +2,8 @@
 
 mod bad_input;
 
+mod exploring;
+
 mod library;
 
 mod listings;
