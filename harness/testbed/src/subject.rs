@@ -72,7 +72,9 @@ impl Subject for Shipped {
     }
 
     fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Setback>> {
-        let (runtime, workload) = (self.runtime.clone(), workload.clone());
+        // Each attempt is a program of its own. Within one, freeing pinned memory waits for every GPU.
+        let runtime = Runtime::new(self.driver.clone(), egpusim_ptx::assemble);
+        let workload = workload.clone();
         Box::pin(async move { Ok(workload::attempt(&runtime, gpu.into(), &workload, seed).await?) })
     }
 

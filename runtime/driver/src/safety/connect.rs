@@ -110,16 +110,19 @@ impl Supervisor {
         })
     }
 
-    /// Call it only after a reset or on a new tunnel, for it frees the last boot's DMA memory.
     async fn boot(&self, function: GpuFunction) -> Result<(), StartError> {
-        self.release_card();
+        self.retired.borrow_mut().extend(self.card.take());
         self.alerts.iommu_fault.take();
         let GpuFunction { bar0, bar1, .. } = function;
         let card =
             Card::new(self.port.clone(), self.policy.get(), bar0.address, bar1.address, bar1.size);
         self.card.replace(Some(card.clone()));
         card.start().await?;
-        Ok(card.self_test().await?)
+        card.self_test().await?;
+        // A function reset leaves old requests queued in a stalled link. The round trip has now
+        // come through behind them, so their memory can go.
+        self.retired.take().iter().for_each(|card| card.release());
+        Ok(())
     }
 
     pub(super) fn become_connected(&self) {

@@ -44,7 +44,7 @@ impl Supervisor {
             self.link.stop_dma().await;
         }
         self.tunnel_lingers.set(!self.link.close().await);
-        self.release_card();
+        self.release_cards();
     }
 
     /// Fails every call on the current boot.
@@ -54,10 +54,9 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn release_card(&self) {
-        if let Some(card) = self.card.take() {
-            card.release();
-        }
+    /// Frees the DMA memory of every boot. Call it only once the link has been taken down.
+    pub(super) fn release_cards(&self) {
+        self.retired.take().into_iter().chain(self.card.take()).for_each(|card| card.release());
     }
 
     /// What the supervisor does while it has no GPU.

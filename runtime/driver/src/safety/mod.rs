@@ -50,8 +50,10 @@ struct Supervisor {
     enclosure: RefCell<Option<Enclosure>>,
     /// The GPU's function, for as long as the tunnel that it was found on stands.
     function: Cell<Option<GpuFunction>>,
-    /// The latest boot, until the GPU can no longer reach its DMA memory.
+    /// The latest boot.
     card: RefCell<Option<Rc<Card>>>,
+    /// Earlier boots whose requests may still be queued in the link.
+    retired: RefCell<Vec<Rc<Card>>>,
     /// Ladders climbed since the count was last cleared.
     retries: Cell<u32>,
     /// Whether a plug event should start a new connect.
@@ -77,6 +79,7 @@ impl Supervisor {
             enclosure: RefCell::default(),
             function: Cell::default(),
             card: RefCell::default(),
+            retired: RefCell::default(),
             retries: Cell::default(),
             awaits_plug: Cell::default(),
             tunnel_lingers: Cell::default(),

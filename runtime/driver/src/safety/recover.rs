@@ -137,6 +137,7 @@ impl Supervisor {
                 retrained?;
             } else {
                 self.link.hot_reset().await?;
+                self.release_cards();
             }
             self.start_gpu(function).await?;
             self.prove().await
