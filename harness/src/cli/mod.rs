@@ -1,6 +1,7 @@
 //! The command line. Each subcommand has a file, with its `Args` and its `run`.
 
 mod explore;
+mod import;
 mod junit;
 mod list;
 mod output;
@@ -51,6 +52,8 @@ enum Command {
     Explore(explore::Args),
     /// Join the results of the shards of an exploration
     Merge(explore::MergeArgs),
+    /// Print a scenario made from a kernel log or a telemetry file
+    Import(import::Args),
 
     /// Offer the GPU to an outside driver, over tinygrad's remote PCI protocol
     Serve(serve::Args),
@@ -79,6 +82,7 @@ pub fn main() -> ExitCode {
         Command::Trace(command) => trace::run(command),
         Command::Explore(args) => explore::run(&args),
         Command::Merge(args) => explore::merge(&args),
+        Command::Import(args) => import::run(&args),
 
         Command::Serve(args) => serve::run(&args),
         Command::Tinygrad(args) => tinygrad::run(&args),

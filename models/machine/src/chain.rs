@@ -26,6 +26,7 @@ pub(crate) struct Chain {
     pub condition: Condition,
     /// When [`Self::step`] next has work.
     pub deadline: Time,
+    pub trace: Trace,
 }
 
 impl Chain {
@@ -37,10 +38,11 @@ impl Chain {
         let enrolment = usb4.as_ref().map(|usb4| (usb4.drom.unique_id, Approval { key: usb4.key }));
         let tunnel = usb4.map(|usb4| Tunnel(Fabric::new(usb4, seed.child("usb4"), trace.clone())));
         let gpu = Gpu::new(&gpu, seed.child("gpu"), trace.clone());
-        let mut pcie = Hierarchy::new(settings, gpu, tunnel, seed.child("pcie"), trace);
+        let mut pcie = Hierarchy::new(settings, gpu, tunnel, seed.child("pcie"), trace.clone());
         pcie.set_attached(Time::ZERO, enrolment.is_none());
         Self {
             port,
+            trace,
             pcie,
             info,
             enrolment,

@@ -4,11 +4,15 @@ use std::mem::discriminant;
 
 use egpusim_gpu::Ailment;
 use egpusim_pcie::{Damage, Hop, PacketKind, Reset, Side, Trap};
-use egpusim_sim::Time;
+use egpusim_sim::{Kind, Level, Time};
 use egpusim_spec::port::HostEvent;
 
 use crate::chain::{Chain, Notices};
 use crate::{ClearedBy, Direction, Fault, FaultId, Notice, Place, Target};
+
+const SLEEP: Kind = Kind::new("host", "sleep", Level::Activity, &["asleep"]);
+/// What a plain slot's presence pin shows.
+const PRESENCE: Kind = Kind::new("slot", "presence", Level::Activity, &["present"]);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Injection {
@@ -158,11 +162,18 @@ impl Chain {
         if new == old {
             return;
         }
+        if new.is_asleep != old.is_asleep {
+            self.trace.record(now, &SLEEP, &[new.is_asleep.into()]);
+        }
         self.pcie.set_asleep(new.is_asleep);
         if is_tunnelled {
             self.apply_to_cable(now, &old, &new);
         } else {
-            self.pcie.set_attached(now, !new.is_unplugged && !new.is_asleep);
+            let is_present = !new.is_unplugged && !new.is_asleep;
+            if is_present == (old.is_unplugged || old.is_asleep) {
+                self.trace.record(now, &PRESENCE, &[is_present.into()]);
+            }
+            self.pcie.set_attached(now, is_present);
             self.pcie.set_slot_narrowed(now, new.is_lane_lost);
         }
         if new.slot_error_rate != old.slot_error_rate {

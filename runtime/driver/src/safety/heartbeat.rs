@@ -57,6 +57,9 @@ impl Supervisor {
             health.last_heartbeat = self.port.platform.now();
             self.health.set(health);
             self.power_brake.set(sensors.power_brake);
+            if !self.fan_stalled.replace(sensors.fan_stalled) && sensors.fan_stalled {
+                self.port.note(Note::Saw("the GPU's fan has stopped"));
+            }
             return Some(sensors);
         }
         None

@@ -62,6 +62,8 @@ struct Supervisor {
     tunnel_lingers: Cell<bool>,
     /// Whether the supply was holding the clocks down at the last heartbeat.
     power_brake: Cell<bool>,
+    /// Whether the log already says that the fan has stopped.
+    fan_stalled: Cell<bool>,
     alerts: Alerts,
     requests: RefCell<VecDeque<(Request, Reply)>>,
     /// Notified when the status, the alerts, the requests or a reply change.
@@ -84,6 +86,7 @@ impl Supervisor {
             awaits_plug: Cell::default(),
             tunnel_lingers: Cell::default(),
             power_brake: Cell::default(),
+            fan_stalled: Cell::default(),
             alerts: Alerts::default(),
             requests: RefCell::default(),
             changed: Signal::default(),
