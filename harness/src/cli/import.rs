@@ -1,13 +1,19 @@
-//! `egpusim import`: a scenario from a kernel log or a telemetry file.
+//! `egpusim import`: a scenario from a kernel log or a telemetry file. Also `run --kernel-log`.
 
+use std::cell::RefCell;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufWriter, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::rc::Rc;
 
-use egpusim_import::Options;
+use egpusim_import::{KernelLog, Options};
+use egpusim_scenario::Scenario;
+use egpusim_sim::Trace;
 use egpusim_spec::port::Bdf;
+use egpusim_testbed::{Report, Shipped, Testbed};
 
+use super::output::spare_inputs;
 use super::{Result, print};
 
 #[derive(clap::Args)]
@@ -40,10 +46,34 @@ pub fn run(&Args { ref file, explain, boot, incident, device }: &Args) -> Result
         Box::new(io::stdin().lock())
     } else {
         let opened = File::open(file);
-        Box::new(opened.map_err(|error| format!("{name}: {}", egpusim_scenario::explain(file, &error)))?)
+        Box::new(
+            opened
+                .map_err(|error| format!("{name}: {}", egpusim_scenario::explain(file, &error)))?,
+        )
     };
     let import = egpusim_import::import(input, Options { boot, incident, device })
         .map_err(|error| format!("{name}: {error}"))?;
     print(import.to_toml(explain).trim_end())?;
     Ok(ExitCode::SUCCESS)
+}
+
+pub fn check_kernel_log(path: Option<&Path>, scenarios: &[PathBuf]) -> Result<()> {
+    let Some(path) = path else { return Ok(()) };
+    if scenarios.len() > 1 {
+        return Err(format!("--kernel-log takes one scenario, not {}", scenarios.len()).into());
+    }
+    spare_inputs("--kernel-log", path, scenarios)
+}
+
+pub fn run_with_kernel_log(scenario: &Scenario, path: &Path) -> Result<Report> {
+    let unwritable = |error| format!("cannot write {}: {error}", path.display());
+    let file = BufWriter::new(File::create(path).map_err(unwritable)?);
+    let log = Rc::new(RefCell::new(KernelLog::new(&scenario.machine, file)));
+    let trace = Trace::default();
+    trace.attach(log.clone());
+    let testbed = Testbed::new(scenario, trace);
+    let subject = Shipped::new(testbed.platform(), scenario.policy);
+    let report = testbed.run(Rc::new(subject));
+    log.borrow_mut().finish().map_err(unwritable)?;
+    Ok(report)
 }

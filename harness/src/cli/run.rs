@@ -16,7 +16,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::output::RunJson;
 use super::recording::Recording;
-use super::{BAD_INPUT, FAILED, Result, complain, junit, print};
+use super::{BAD_INPUT, FAILED, Result, complain, import, junit, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,6 +38,9 @@ pub struct Args {
     /// Print every scenario's whole timeline and its counters
     #[arg(long, short, conflicts_with = "json")]
     verbose: bool,
+    /// Write one scenario's run as a kernel log, to lay beside a real one
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["trace", "report"])]
+    kernel_log: Option<PathBuf>,
     #[command(flatten)]
     outputs: Outputs,
 }
@@ -53,6 +56,7 @@ pub struct Case<'a> {
 
 pub fn run(args: &Args) -> Result {
     let paths = find_scenarios(&args.paths)?;
+    import::check_kernel_log(args.kernel_log.as_deref(), &paths)?;
     let recording = Recording::plan(&args.outputs, &paths)?;
     let junit = args.junit.as_deref().map(|path| junit::create(path, &paths)).transpose()?;
     let is_alone = paths.len() == 1;
@@ -93,7 +97,10 @@ fn run_case<'a>(path: &'a Path, args: &Args, outputs: &Outputs) -> Case<'a> {
     let result = egpusim_testbed::load(path).map_err(Into::into).and_then(|mut scenario| {
         scenario.seed = args.seed.unwrap_or(scenario.seed);
         description.clone_from(&scenario.description);
-        simulate(&scenario, outputs)
+        match &args.kernel_log {
+            Some(path) => import::run_with_kernel_log(&scenario, path),
+            None => simulate(&scenario, outputs),
+        }
     });
     Case { path, description, result, wall_time: start.elapsed() }
 }

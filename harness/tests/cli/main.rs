@@ -4,6 +4,8 @@ mod bad_input;
 
 mod exploring;
 
+mod importing;
+
 mod library;
 
 mod listings;

@@ -7,6 +7,7 @@ mod pci;
 mod report;
 mod thunderbolt;
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use egpusim_spec::port::{HostEvent, SecurityLevel};
@@ -41,13 +42,14 @@ pub struct Link {
     /// `None` on a plain PCIe port.
     manager: Option<Manager>,
     bus: Bus,
+    lanes_at_start: Cell<u8>,
 }
 
 impl Link {
     pub fn new(port: Port) -> Self {
         let is_thunderbolt = port.platform.port_info(port.id).thunderbolt.is_some();
         let manager = is_thunderbolt.then(|| Manager::new(port.clone()));
-        Self { bus: Bus::new(port.clone()), manager, port }
+        Self { bus: Bus::new(port.clone()), manager, port, lanes_at_start: Cell::default() }
     }
 
     /// Finds out what is plugged in.
@@ -74,7 +76,7 @@ impl Link {
     pub async fn open_tunnel(&self) -> Result<()> {
         self.bounded(limit::OPEN_TUNNEL, "opening the tunnel", async {
             if let Some(manager) = &self.manager {
-                manager.open_tunnel().await?;
+                self.lanes_at_start.set(manager.open_tunnel().await?);
             }
             self.bus.enable().await
         })
@@ -83,7 +85,17 @@ impl Link {
 
     /// Gives out bus numbers and addresses. Anything but an NVIDIA GPU is an incompatible device.
     pub async fn enumerate(&self) -> Result<GpuFunction> {
-        self.bounded(limit::ENUMERATE, "enumerating the bus", self.bus.enumerate()).await
+        let gpu =
+            self.bounded(limit::ENUMERATE, "enumerating the bus", self.bus.enumerate()).await?;
+        if self.manager.is_none() {
+            self.lanes_at_start.set(gpu.pcie_lanes);
+        }
+        Ok(gpu)
+    }
+
+    /// What [`Health::lanes`] was when the link was last set up.
+    pub fn lanes_at_start(&self) -> u8 {
+        self.lanes_at_start.get()
     }
 
     /// Trains every PCIe link on the way to the GPU again.

@@ -67,7 +67,7 @@ impl Supervisor {
 
     /// Grades the link each heartbeat, and looks at it at once when a port has news.
     async fn watch_link(&self, card: &Card) -> Failure {
-        let mut most_lanes = 0;
+        let mut most_lanes = self.link.lanes_at_start();
         loop {
             let mut traffic = Traffic::default();
             let heartbeat = async {

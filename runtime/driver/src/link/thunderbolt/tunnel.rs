@@ -20,7 +20,8 @@ const CREDITS_FOR_EACH_LANE: u32 = 16;
 const CABLE_HOP: u8 = 8;
 
 impl Manager {
-    pub async fn open_tunnel(&self) -> Result<()> {
+    /// Gives the number of lanes that it runs on.
+    pub async fn open_tunnel(&self) -> Result<u8> {
         let (host, device) = (self.host().await?, self.device()?);
         let (host_end, device_end) = (End::of(host)?, End::of(device)?);
         self.may_have_tunnel.set(true);
@@ -42,7 +43,7 @@ impl Manager {
             self.ring.write(end.outward_path(), &outward.encode()).await?;
             self.ring.write(end.switch(), &[pcie_adapter::PATH_ENABLE]).await?;
         }
-        Ok(())
+        Ok(lanes)
     }
 
     /// Succeeds once the host router holds nothing of a tunnel.
@@ -77,7 +78,7 @@ impl Manager {
     }
 
     /// Asks for both lanes, and gives the number that the link then has. One is enough to work.
-    async fn bond(&self, host: Router, device: Router) -> Result<u32> {
+    async fn bond(&self, host: Router, device: Router) -> Result<u8> {
         let [supported] =
             self.ring.read(host.capability(host.lane, lane::SUPPORTED), Patience::USUAL).await?;
         if lane::SUPPORTED_WIDTHS.get(supported) & lane::BONDED == 0 {
@@ -95,7 +96,7 @@ impl Manager {
     }
 
     /// What the router asks for, as far as its lane adapter has buffers.
-    async fn lane_credits(&self, router: Router, lanes: u32) -> Result<u8> {
+    async fn lane_credits(&self, router: Router, lanes: u8) -> Result<u8> {
         let preferred = router.preferred_credits(&self.ring).await?;
         let buffers = router.at(Space::Adapter, router.lane.number, adapter::BUFFERS);
         let [buffers] = self.ring.read(buffers, Patience::USUAL).await?;
@@ -104,7 +105,8 @@ impl Manager {
             let message = format!("{} has no buffers for a tunnel", ring::name(router.route));
             return Err(LinkError::new(Cause::TunnelFailed, message));
         }
-        let wanted = preferred.unwrap_or(CREDITS_FOR_EACH_LANE * lanes).max(FEWEST_CREDITS);
+        let wanted =
+            preferred.unwrap_or(CREDITS_FOR_EACH_LANE * u32::from(lanes)).max(FEWEST_CREDITS);
         Ok(wanted.min(room).min(PathEntry::MAX_CREDITS.into()) as u8)
     }
 }
