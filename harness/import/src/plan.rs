@@ -219,9 +219,7 @@ fn effect(incident: &Incident, is_first: bool) -> Effect {
         }
         Symptom::Corrected(_) => (Fault::CrcError { count, place, direction }, None),
         Symptom::Replays { per_million } => {
-            let rate =
-                format!("{:.0e}", (f64::from(per_million) / 1e6 / BITS_IN_A_TLP).min(1.0)).parse();
-            (Fault::BitErrors { rate: rate.unwrap_or(MILD_BIT_ERROR_RATE), place }, while_seen)
+            (Fault::BitErrors { rate: bit_error_rate(per_million), place }, while_seen)
         }
         Symptom::Uncorrected | Symptom::CompletionTimeout => {
             (Fault::CompletionTimeout { count, direction }, None)
@@ -256,6 +254,18 @@ fn effect(incident: &Incident, is_first: bool) -> Effect {
         }
     };
     Effect::Apply { fault, duration }
+}
+
+/// The rate, to one digit, that makes so many TLPs in a million replay.
+fn bit_error_rate(per_million: u32) -> f64 {
+    /// Measured on the tb4 preset: during a copy, each damaged TLP takes those behind it along.
+    const REPLAYS_FOR_EACH_ERROR: f64 = 14.0;
+    /// A link this bad fails the driver's check, which sends one TLP at a time.
+    const FAILING_SHARE: f64 = 0.1;
+    let share = f64::from(per_million) / 1e6;
+    let damaged = if share > FAILING_SHARE { share } else { share / REPLAYS_FOR_EACH_ERROR };
+    let rate = (damaged / BITS_IN_A_TLP).min(1.0);
+    format!("{rate:.0e}").parse().unwrap_or(rate)
 }
 
 /// The drops at the head of `incidents` as one flap, if they are regular, and how many it takes in.
