@@ -36,6 +36,10 @@ pub enum Milestone {
     Doorbell,
     Rpc,
     Packet(PacketKind),
+    /// The GPU starts a kernel of this name, as written in the source or as mangled.
+    Kernel(String),
+    /// A program makes this call of a C API.
+    Call(String),
 }
 
 /// Other names that people give to milestones.
@@ -66,6 +70,20 @@ impl Milestone {
             .collect()
     }
 
+    /// Whether a fault that waits for this is meant for `reached`.
+    pub fn is_met_by(&self, reached: &Self) -> bool {
+        let (Self::Kernel(name), Self::Kernel(mangled)) = (self, reached) else {
+            return self == reached;
+        };
+        // A mangled name has each part of the path after its length.
+        let parts: String = name.split("::").map(|part| format!("{}{part}", part.len())).collect();
+        let is_whole = |(at, _)| {
+            let before: &str = &mangled[..at];
+            before.starts_with("_Z") && !matches!(before.trim_end_matches(char::is_numeric), "_Z" if at > 2)
+        };
+        name == mangled || mangled.match_indices(&parts).any(is_whole)
+    }
+
     /// What it is, for a listing.
     pub fn about(&self) -> String {
         match self {
@@ -81,6 +99,8 @@ impl Milestone {
             Self::Doorbell => "a doorbell reaches the GPU".into(),
             Self::Rpc => "an RPC reaches the GSP".into(),
             Self::Packet(kind) => format!("a packet is made: {}", packet_about(*kind)),
+            Self::Kernel(_) => "the GPU starts the kernel of that name".into(),
+            Self::Call(_) => "a program under exec makes that call, such as cudaMemcpy".into(),
         }
     }
 }
@@ -117,6 +137,8 @@ impl fmt::Display for Milestone {
             Self::Doorbell => f.pad("doorbell"),
             Self::Rpc => f.pad("rpc"),
             Self::Packet(kind) => kind.fmt(f),
+            Self::Kernel(name) => f.pad(&format!("kernel {name}")),
+            Self::Call(name) => f.pad(&format!("call {name}")),
         }
     }
 }
@@ -132,6 +154,28 @@ impl FromStr for Milestone {
             let names: Vec<_> = Self::all().iter().map(Self::to_string).collect();
             spelling::unknown("moment", text, &names)
         })
+    }
+}
+
+const SEPARATORS: [char; 4] = [' ', ':', '#', '-'];
+
+/// `kernel NAME`, `call NAME`, or a CUDA call's name alone.
+fn named(text: &str) -> Option<Milestone> {
+    let is_identifier = |part: &str| {
+        part.starts_with(|c: char| !c.is_ascii_digit())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "_$".contains(c))
+    };
+    let (kind, name) = text.split_once(SEPARATORS).unwrap_or(("", text));
+    let name = name.trim();
+    let is_cuda = ["cuda", "cu", "nvml"].iter().any(|prefix| {
+        name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(char::is_uppercase))
+    });
+    match kind.to_ascii_lowercase().as_str() {
+        _ if !name.split("::").all(is_identifier) => None,
+        "kernel" | "launch" => Some(Milestone::Kernel(name.into())),
+        "call" | "api" => Some(Milestone::Call(name.into())),
+        "" if is_cuda => Some(Milestone::Call(name.into())),
+        _ => None,
     }
 }
 
@@ -158,8 +202,13 @@ impl FromStr for Moment {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let name = text.trim_end_matches(|c: char| c.is_ascii_digit());
-        let digits = &text[name.len()..];
-        let milestone = name.trim_end_matches([' ', ':', '#', '-']).parse()?;
+        let (name, digits) = (name.trim_end_matches(SEPARATORS), &text[name.len()..]);
+        // A kernel's or a call's own name may end in a digit.
+        let (milestone, digits) = match (named(text), named(name)) {
+            (Some(milestone), _) => (milestone, ""),
+            (None, Some(milestone)) => (milestone, digits),
+            (None, None) => (name.parse()?, digits),
+        };
         let nth = if digits.is_empty() { 1 } else { digits.parse().unwrap_or(0) };
         match (&milestone, nth) {
             (_, 0) => {
@@ -180,6 +229,25 @@ mod tests {
         for text in ["launch 3", "launch:3", "launch#3", "Launch #3", "kernel-3"] {
             assert_eq!(text.parse::<Moment>().unwrap().to_string(), "launch 3");
         }
+    }
+
+    #[test]
+    fn kernels_and_calls_are_named_with_or_without_an_ordinal() {
+        let read = |text: &str| text.parse::<Moment>().unwrap().to_string();
+        assert_eq!(read("kernel:pass2"), "kernel pass2");
+        assert_eq!(read("launch ns::pass2 #3"), "kernel ns::pass2 3");
+        assert_eq!(read("cuMemsetD32"), "call cuMemsetD32");
+        assert_eq!(read("cudaMemcpy:2"), "call cudaMemcpy 2");
+    }
+
+    #[test]
+    fn a_kernel_is_found_by_its_name_in_the_source() {
+        let meets = |name: &str, mangled: &str| {
+            Milestone::Kernel(name.into()).is_met_by(&Milestone::Kernel(mangled.into()))
+        };
+        assert!(meets("add", "add") && meets("add", "_Z3addPii") && meets("add", "_ZN3ns23addEv"));
+        assert!(meets("ns2::add", "_ZN3ns23addEv"));
+        assert!(!meets("add", "add_twice") && !meets("add", "_Z13add_twice_allv"));
     }
 
     #[test]

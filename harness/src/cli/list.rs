@@ -89,7 +89,8 @@ fn workloads() -> String {
 }
 
 fn moments() -> String {
-    let rows = Milestone::all().into_iter().map(|it| [it.to_string(), it.about()]);
+    let named = [Milestone::Kernel("NAME".into()), Milestone::Call("NAME".into())];
+    let rows = Milestone::all().into_iter().chain(named).map(|it| [it.to_string(), it.about()]);
     columns("Moments. A number picks a later one, as in on = \"launch 3\".", rows)
 }
 

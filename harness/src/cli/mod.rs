@@ -1,9 +1,11 @@
 //! The command line. Each subcommand has a file, with its `Args` and its `run`.
 
+mod exec;
 mod explore;
 mod import;
 mod junit;
 mod list;
+mod nvcc;
 mod output;
 
 mod recording;
@@ -61,6 +63,10 @@ enum Command {
     Tinygrad(tinygrad::Args),
     /// Apply a fault to a machine that is running
     Inject(inject::Args),
+    /// Run a program on a simulated GPU of its own
+    Exec(exec::Args),
+    /// Run your nvcc so that the result works under exec
+    Nvcc(nvcc::Args),
 
     /// List the faults, moments, presets, workloads or counters that a scenario can name
     List(list::Args),
@@ -87,6 +93,8 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Tinygrad(args) => tinygrad::run(&args),
         Command::Inject(args) => inject::run(&args),
+        Command::Exec(args) => exec::run(&args),
+        Command::Nvcc(args) => nvcc::run(&args),
 
         Command::List(args) => list::run(&args),
         Command::Faults => list::run(&Topic::Faults.into()),

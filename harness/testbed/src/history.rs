@@ -33,7 +33,7 @@ pub struct History {
     pub violations: Vec<Violation>,
     /// Reached since the injector last looked.
     pub milestones: Vec<(u8, Milestone)>,
-    /// Set while some fault waits for a doorbell or an RPC, to stop the machine at each one.
+    /// Set while some fault waits for a doorbell, an RPC or a kernel, to stop the machine at each one.
     pub pauses: Option<Trace>,
 }
 
@@ -43,6 +43,7 @@ impl History {
         let milestone = match record.kind.name {
             "doorbell" => Milestone::Doorbell,
             "rpc" => Milestone::Rpc,
+            "kernel-start" => Milestone::Kernel(String::from_utf8_lossy(record.detail).into()),
             _ => return,
         };
         self.milestones.push((record.unit, milestone));

@@ -84,7 +84,7 @@ impl Injector {
         self.faults.iter().filter(|planned| planned.awaited > 0).any(|planned| {
             matches!(
                 planned.moment(),
-                Some(Moment { milestone: Milestone::Doorbell | Milestone::Rpc, .. })
+                Some(Moment { milestone: Milestone::Doorbell | Milestone::Rpc | Milestone::Kernel(_), .. })
             )
         })
     }
@@ -113,7 +113,7 @@ impl Injector {
                 Some(Moment { milestone: Milestone::Packet(kind), nth }) if starts_workload => {
                     planned.watch = Some(machine.watch_packet(PortId(gpu), kind, nth.into()));
                 }
-                Some(moment) if moment.milestone == *milestone => planned.awaited -= 1,
+                Some(moment) if moment.milestone.is_met_by(milestone) => planned.awaited -= 1,
                 _ => {}
             }
             if planned.awaited == 0 {

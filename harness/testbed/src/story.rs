@@ -55,6 +55,7 @@ impl Story {
                 self.launches += u64::from(work == Work::Launch);
                 return milestones_of(work);
             }
+            Note::Call(name) => return vec![Milestone::Call(name.into())],
             Note::CopyRepeated => self.copies_repeated += 1,
             _ => {}
         }

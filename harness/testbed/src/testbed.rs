@@ -128,6 +128,36 @@ impl Testbed {
         result.take().ok_or(Stalled)
     }
 
+    /// Whether a call that began at `start` has waited longer than the policy allows on a machine
+    /// that gets nowhere. That breaks the liveness invariant.
+    pub fn check_stall(&self, start: Time) -> bool {
+        let waited = self.now() - self.last_activity().max(start);
+        if waited > self.bounds.settle {
+            violate(&self.host.trace, self.now(), Invariant::Liveness, &Stalled.to_string());
+        }
+        waited > self.bounds.settle || self.host.halted.get()
+    }
+
+    /// Whether a fault is due by the clock, or one has come and the driver is not yet stable.
+    pub fn faults_are_pending(&self) -> bool {
+        let has_come = self.host.injector.borrow().faults.iter().any(|it| it.id.is_some());
+        self.next_fault_time().is_some() || (has_come && !self.is_settled())
+    }
+
+    /// A number that grows whenever [`Self::report`] would have more to say.
+    pub fn news(&self) -> usize {
+        let injector = self.host.injector.borrow();
+        let fired = injector.faults.iter().filter(|planned| planned.fired_at.is_some());
+        fired.count() + self.host.history.borrow().timeline.len()
+    }
+
+    /// The verdict if the run ended now.
+    pub fn report(&self) -> Report {
+        let mut report = Report::take(&self.host, self.scenario.seed);
+        report.judge(&self.scenario.expect);
+        report
+    }
+
     /// Runs the scenario's workload on every GPU, and judges the result.
     pub fn run(self, subject: Rc<dyn Subject>) -> Report {
         let seed = Seed(self.scenario.seed).child("workload");

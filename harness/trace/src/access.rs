@@ -134,6 +134,7 @@ impl<'a> Access<'a> {
             Self::Note(Note::Step(step)) => put!("note-step", "step" = step),
             Self::Note(Note::Rung(rung)) => put!("note-rung", "rung" = rung),
             Self::Note(Note::Work(work)) => put!("note-work", "kind" = work),
+            Self::Note(Note::Call(name)) => put!("note-call"; name.as_bytes()),
             Self::Note(Note::CopyRepeated) => put!("note-copy-repeated"),
             Self::PortInfo(ref info) => put!(
                 "port-info",
@@ -211,6 +212,7 @@ impl<'a> Access<'a> {
             }
             ("mmio-write", &[address]) => Self::MmioWrite { address: BusAddr(address), data },
             ("control-send", &[pdf]) => Self::ControlSend { pdf: narrow(pdf)?, bytes: data },
+            ("note-call", []) => Self::Note(Note::Call(str::from_utf8(data).ok()?)),
             ("answer", &[ticket]) => Self::Answer { ticket, data },
             _ => return None,
         })

@@ -64,7 +64,7 @@ fn begin(turn: &Turn, entry: &'static EntryPoint) -> Result<&'static World> {
         world.machine.lose_determinism("several host threads made calls");
     }
     world.process.admit(entry)?;
-    world.machine.call_started(entry.name);
+    world.machine.call_started(entry);
     Ok(world)
 }
 
@@ -82,7 +82,7 @@ fn end(turn: &mut Turn, entry: &EntryPoint, failure: Option<String>, polls: bool
         world.poll_time.take();
     }
     world.process.runtime().take_output().iter().for_each(output::print);
-    world.machine.call_ended(entry.name, failure.as_deref());
+    world.machine.call_ended(entry, failure.as_deref());
     Ok(())
 }
 
@@ -127,6 +127,7 @@ pub(crate) fn block_on(
             log::once(why, why);
             return Err(Code::Unknown.because(why));
         } else {
+            world.machine.tidy();
             turn.give_way();
             turn_began = Instant::now();
         }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use egpusim_cuda::{Options, Runtime};
 
+use crate::EntryPoint;
+
 /// Powers a machine on and tries to connect its GPUs, or says why there can be no machine.
 pub type Start = fn(Options) -> Result<Box<dyn Machine>, String>;
 
@@ -31,16 +33,16 @@ pub trait Machine {
     fn has_stalled(&self, since: Duration) -> bool;
 
     /// The program is making a call.
-    fn call_started(&self, name: &'static str);
+    fn call_started(&self, entry: &EntryPoint);
 
     /// The call is about to return.
-    fn call_ended(&self, name: &'static str, failure: Option<&str>);
+    fn call_ended(&self, entry: &EntryPoint, failure: Option<&str>);
 
     /// The wall clock or another thread has had a say in the run, so it may not repeat.
     fn lose_determinism(&self, why: &'static str);
 
-    /// The program has made no call for a while.
-    fn idle(&self);
+    /// A chance for chores, in a long call or while the program makes none.
+    fn tidy(&self);
 
     /// Whether it has records to save before a signal ends the process.
     fn keeps_records(&self) -> bool;

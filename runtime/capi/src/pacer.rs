@@ -52,7 +52,7 @@ impl Pacer {
         }
         let Some(turn) = self.shared.turn_within(Duration::ZERO) else { return };
         let Some(world) = turn.running_world() else { return };
-        world.machine.idle();
+        world.machine.tidy();
         let is_asleep = has_future(world) && world.last_caller.get().is_asleep();
         let slept = std::mem::replace(&mut self.was_asleep, is_asleep) && is_asleep;
         if slept {

@@ -16,6 +16,8 @@ pub enum Note<'a> {
     Rung(Rung),
     /// A piece of an application's work is about to start.
     Work(Work),
+    /// An application is making this call of a C API.
+    Call(&'a str),
     /// A transfer's checksums disagreed, and it is about to be repeated.
     CopyRepeated,
     /// What the hardware showed.

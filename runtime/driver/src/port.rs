@@ -31,6 +31,7 @@ impl Port {
             Note::CopyRepeated => tracing::warn!(gpu, "checksums disagree, repeating the copy"),
             Note::Step(step) => tracing::debug!(gpu, "connecting: {step}"),
             Note::Work(work) => tracing::trace!(gpu, "{work}"),
+            Note::Call(name) => tracing::trace!(gpu, "the program calls {name}"),
         }
         self.platform.note(self.id, note);
     }

@@ -1,0 +1,53 @@
+//! Finds our shared library, and offers it under the names that programs look for.
+
+use std::os::unix::fs::symlink;
+use std::path::{self, Path, PathBuf};
+use std::{env, fs, io};
+
+const FILE: &str = "libegpusim_cuda_library.so";
+const OVERRIDE: &str = "EGPUSIM_LIBRARY";
+
+/// Where the library may be, from the folder of the program: in Cargo's build folder (where this
+/// copy is the fresher), beside it, or in an installed tree.
+const PLACES: [&str; 4] = ["deps", "", "../lib/egpusim", "../lib"];
+
+const ALIASES: [&str; 4] = ["libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1", "libnvidia-ml.so"];
+
+/// See build.rs.
+const FRONTS: [(&str, &[u8]); 2] = [
+    ("libcudart.so.12", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.12"))),
+    ("libcudart.so.13", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.13"))),
+];
+
+/// The shared library's path, or how to get one.
+pub(crate) fn library() -> Result<PathBuf, String> {
+    if !cfg!(target_os = "linux") {
+        return Err("CUDA programs can be run only on Linux".into());
+    }
+    if let Some(path) = env::var_os(OVERRIDE).filter(|path| !path.is_empty()) {
+        let found = path::absolute(&path).ok().filter(|path| path.is_file());
+        return found.ok_or(format!("{OVERRIDE} names {}, which is not a file", path.display()));
+    }
+    let program = env::current_exe().map_err(|error| format!("cannot find this program: {error}"))?;
+    let folder = program.parent().unwrap_or(&program);
+    PLACES.iter().map(|place| folder.join(place).join(FILE)).find(|path| path.is_file()).ok_or_else(|| {
+        format!(
+            "{FILE} is not in {}. `cargo install` installs only programs: run \
+             `cargo build --release` in a checkout, then copy target/release/deps/{FILE} there, \
+             or name it in {OVERRIDE}",
+            folder.display()
+        )
+    })
+}
+
+/// Fills a folder for the loader's search path.
+pub(crate) fn offer_to_loader(library: &Path, folder: &Path) -> io::Result<()> {
+    offer_driver(library, folder)?;
+    FRONTS.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?;
+    symlink(FRONTS[1].0, folder.join("libcudart.so"))
+}
+
+/// Offers the libraries that come with NVIDIA's driver rather than with its toolkit.
+pub(crate) fn offer_driver(library: &Path, folder: &Path) -> io::Result<()> {
+    ALIASES.iter().try_for_each(|name| symlink(library, folder.join(name)))
+}

@@ -1,0 +1,192 @@
+//! Runs the user's nvcc so that the result carries PTX and links the runtime as a shared library.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+use crate::install;
+
+/// What `-arch=native` means, and the default: every preset can run it.
+const ARCHITECTURE: &str = "sm_86";
+
+/// Set for nvcc, so that a wrapper that has found only itself can tell.
+const NESTED: &str = "EGPUSIM_IN_NVCC";
+const OVERRIDE: &str = "EGPUSIM_NVCC";
+
+/// With these nvcc makes one form of device code, and refuses to be asked for a second.
+const SINGLE_OUTPUTS: [&str; 6] = ["ptx", "cubin", "optix-ir", "ltoir", "E", "preprocess"];
+
+/// Becomes nvcc. Returns only to say why it cannot.
+pub fn exec(arguments: &[OsString]) -> String {
+    let prepare = || {
+        let nvcc = find()?;
+        let folder = link_folder(&nvcc, install::library().ok().as_deref())
+            .map_err(|error| format!("cannot make a folder of libraries to link with: {error}"))?;
+        Ok((nvcc, folder))
+    };
+    prepare().map_or_else(
+        |why| why,
+        |(nvcc, folder)| {
+            let mut command = Command::new(&nvcc);
+            command.arg("-L").arg(folder).args(rewrite(arguments)).env(NESTED, "1");
+            format!("cannot run {}: {}", nvcc.display(), command.exec())
+        },
+    )
+}
+
+fn find() -> Result<PathBuf, String> {
+    if env::var_os(NESTED).is_some() {
+        return Err(format!("the nvcc that was found runs this again; name NVIDIA's in {OVERRIDE}"));
+    }
+    if let Some(path) = env::var_os(OVERRIDE).filter(|path| !path.is_empty()) {
+        return fs::canonicalize(&path)
+            .map_err(|error| format!("{OVERRIDE} names {}: {error}", path.display()));
+    }
+    let path = env::var_os("PATH").unwrap_or_default();
+    let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).map(PathBuf::from);
+    let homes = homes.chain(wheels(&path)).chain(["/usr/local/cuda".into()]);
+    let ours = env::current_exe().unwrap_or_default();
+    env::split_paths(&path)
+        .chain(homes.map(|home| home.join("bin")))
+        .filter_map(|folder| fs::canonicalize(folder.join("nvcc")).ok())
+        .find(|nvcc| *nvcc != ours && !nvcc.ends_with("egpusim-nvcc"))
+        .ok_or(format!(
+            "nvcc is not on PATH, nor in CUDA_HOME or {OVERRIDE}. It needs no GPU, and this \
+             installs it: pip install 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*'"
+        ))
+}
+
+/// Where NVIDIA's wheels put a toolkit, for each Python environment on the search path.
+fn wheels(search_path: &OsStr) -> Vec<PathBuf> {
+    let ours = env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
+    let pythons = |bin: PathBuf| fs::read_dir(bin.join("../lib")).into_iter().flatten().flatten();
+    let found = ours.into_iter().chain(env::split_paths(search_path)).flat_map(pythons);
+    found
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with("python"))
+        .map(|entry| entry.path().join("site-packages/nvidia/cu13"))
+        .collect()
+}
+
+/// A folder in which each library that a CUDA build names can be linked with. It lasts, because
+/// CMake remembers it and links without nvcc.
+fn link_folder(nvcc: &Path, library: Option<&Path>) -> io::Result<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = cache.or(env::home_dir().map(|home| home.join(".cache")));
+    let cache = cache.ok_or(io::Error::other("HOME is not set"))?.join("egpusim");
+    let files = toolkit_libraries(nvcc);
+    let key = xxhash_rust::xxh3::xxh3_64(format!("{files:?} {library:?}").as_bytes());
+    let folder = cache.join(format!("link-{key:016x}"));
+    if folder.is_dir() {
+        return Ok(folder);
+    }
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&cache)?;
+    let draft = tempfile::tempdir_in(&cache)?;
+    for (name, file) in files {
+        symlink(file, draft.path().join(name))?;
+    }
+    // A linker script, for builds that name the static runtime themselves.
+    fs::write(draft.path().join("libcudart_static.a"), "INPUT(-lcudart)\n")?;
+    library.map_or(Ok(()), |library| install::offer_driver(library, draft.path()))?;
+    // Another compilation may have got there first.
+    fs::rename(draft.path(), &folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })?;
+    Ok(folder)
+}
+
+/// NVIDIA's wheels keep these where nvcc does not look, and lack the name that `-lcudart` wants.
+fn toolkit_libraries(nvcc: &Path) -> Vec<(&'static str, PathBuf)> {
+    let folder = nvcc.ancestors().nth(2).unwrap_or(nvcc).join("lib");
+    let existing = |names: &[&str]| names.iter().map(|name| folder.join(name)).find(|it| it.exists());
+    let runtime = existing(&["libcudart.so.13", "libcudart.so.12"]).map(|it| ("libcudart.so", it));
+    runtime.into_iter().chain(existing(&["libcudadevrt.a"]).map(|it| ("libcudadevrt.a", it))).collect()
+}
+
+fn rewrite(arguments: &[OsString]) -> Vec<OsString> {
+    let (mut kept, mut arguments) = (Vec::<OsString>::new(), arguments.iter());
+    let (mut architecture, mut codes, mut targets) = (None, None, Vec::new());
+    let mut has_single_output = false;
+    while let Some(argument) = arguments.next() {
+        let option = argument.to_str().and_then(|text| text.strip_prefix('-')).unwrap_or_default();
+        let option = option.strip_prefix('-').unwrap_or(option);
+        let (name, joined) = option.split_once('=').map_or((option, None), |(n, v)| (n, Some(v)));
+        let mut value = || joined.map(str::to_owned).or_else(|| Some(arguments.next()?.to_str()?.into()));
+        match name {
+            "cudart" => _ = value(),
+            "arch" | "gpu-architecture" => architecture = value(),
+            "code" | "gpu-code" => codes = value(),
+            "gencode" | "generate-code" => targets.extend(value()),
+            _ => {
+                has_single_output |= SINGLE_OUTPUTS.contains(&name);
+                kept.push(argument.clone());
+                // What follows these is another tool's option.
+                if joined.is_none() && (name.starts_with('X') || name.ends_with("-options")) {
+                    kept.extend(arguments.next().cloned());
+                }
+            }
+        }
+    }
+    let options = device_options(architecture, codes, targets, has_single_output);
+    ["-cudart=shared".to_owned()].into_iter().chain(options).map(OsString::from).chain(kept).collect()
+}
+
+/// The user's own targets, and PTX for each that would have had none.
+fn device_options(
+    mut architecture: Option<String>,
+    codes: Option<String>,
+    targets: Vec<String>,
+    has_single_output: bool,
+) -> Vec<String> {
+    if architecture.as_deref().map_or(targets.is_empty(), |name| name == "native") {
+        architecture = Some(ARCHITECTURE.to_owned());
+    }
+    let virtual_of = |target: &String| {
+        let (_, rest) = target.split_once("arch=compute_")?;
+        Some(format!("compute_{}", rest.split(',').next()?))
+    };
+    let explicit = architecture.clone().filter(|name| codes.is_some() && name.starts_with("compute_"));
+    let mut wanted: BTreeSet<_> = targets.iter().filter_map(virtual_of).chain(explicit).collect();
+    // These have PTX only for the newest architecture.
+    if architecture.as_deref().is_some_and(|name| name.starts_with("all")) {
+        wanted.insert(ARCHITECTURE.replace("sm", "compute"));
+    }
+    let added = wanted.iter().filter(|_| !has_single_output).map(|it| format!("arch={it},code={it}"));
+    let targets = targets.into_iter().chain(added).map(|target| format!("-gencode={target}"));
+    let architecture = architecture.map(|name| format!("-arch={name}"));
+    architecture.into_iter().chain(codes.map(|codes| format!("-code={codes}"))).chain(targets).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rewritten(line: &str) -> String {
+        let arguments: Vec<_> = line.split(' ').map(OsString::from).collect();
+        let line = rewrite(&arguments).join(OsStr::new(" ")).into_string().unwrap();
+        line.strip_prefix("-cudart=shared ").unwrap().to_owned()
+    }
+
+    #[test]
+    fn with_no_gpu_to_ask_native_means_one_that_every_preset_runs() {
+        for line in ["a.cu", "-arch=native a.cu", "--gpu-architecture native --cudart static a.cu"] {
+            assert_eq!(rewritten(line), "-arch=sm_86 a.cu");
+        }
+    }
+
+    #[test]
+    fn a_build_that_asks_only_for_sass_also_gets_ptx() {
+        assert_eq!(
+            rewritten("-gencode arch=compute_80,code=sm_80 a.cu"),
+            "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80 a.cu"
+        );
+        assert!(rewritten("-arch=compute_75 -code=sm_75 a.cu").contains("code=compute_75"));
+        assert!(!rewritten("-cubin -gencode arch=compute_80,code=sm_80 a.cu").contains("code=compute"));
+    }
+
+    #[test]
+    fn other_tools_options_are_left_alone() {
+        assert_eq!(rewritten("-arch=sm_75 -Xptxas -arch=x a.cu"), "-arch=sm_75 -Xptxas -arch=x a.cu");
+    }
+}

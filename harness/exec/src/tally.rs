@@ -1,0 +1,138 @@
+//! Where a program's simulated time went.
+
+use std::iter::Sum;
+
+use egpusim_driver::Work;
+use egpusim_sim::{Level, Observer, Record, Time};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// A process's totals. Times are picoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Tally {
+    /// From power-on.
+    pub elapsed: u64,
+    pub allocations: u64,
+    pub launches: u64,
+    pub kernel_time: u64,
+    /// Memsets count too.
+    pub copied_bytes: u64,
+    pub copy_time: u64,
+    /// When work was queued but no engine got on with it.
+    pub link_time: u64,
+}
+
+/// Keeps a [`Tally`] from the trace. The driver's own self-tests are left out, since they run only
+/// while the program has nothing queued.
+#[derive(Default)]
+pub struct Tallier {
+    tally: Tally,
+    working_since: Option<Time>,
+    working_time: u64,
+    engines: Union,
+    copies: Union,
+}
+
+/// The length of the union of spans that come in the order of their ends.
+#[derive(Default)]
+struct Union {
+    length: u64,
+    end: u64,
+}
+
+impl Union {
+    fn add(&mut self, start: u64, end: u64) {
+        self.length += end.saturating_sub(start.max(self.end));
+        self.end = end;
+    }
+}
+
+impl Tally {
+    /// Whether the GPU was given anything to do.
+    pub fn has_work(&self) -> bool {
+        self.launches > 0 || self.copied_bytes > 0
+    }
+}
+
+impl Sum for Tally {
+    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
+        type Words = [u64; size_of::<Tally>() / 8];
+        let words = tallies.map(|tally| -> Words { zerocopy::transmute!(tally) });
+        let add = |a: Words, b: Words| std::array::from_fn(|i| a[i].saturating_add(b[i]));
+        zerocopy::transmute!(words.fold(Words::default(), add))
+    }
+}
+
+impl Tallier {
+    /// Says whether the program has work queued from `now` on.
+    pub fn set_working(&mut self, is_working: bool, now: Time) {
+        let since = std::mem::replace(&mut self.working_since, is_working.then_some(now));
+        self.working_time += since.map_or(0, |since| (now - since).as_picos());
+    }
+
+    pub fn tally(&self, now: Time) -> Tally {
+        Tally {
+            elapsed: now.as_picos(),
+            copy_time: self.copies.length,
+            link_time: self.working_time.saturating_sub(self.engines.length),
+            ..self.tally
+        }
+    }
+}
+
+impl Observer for Tallier {
+    fn observe(&mut self, record: &Record<'_>) {
+        if record.kind.level != Level::Activity {
+            return;
+        }
+        let index = |name| record.kind.fields.iter().position(|&field| field == name);
+        let value = |name| index(name).map_or(0, |index| record.values[index]);
+        let (end, is_working) = (record.time.as_picos(), self.working_since.is_some());
+        match record.kind.name {
+            "work" => {
+                self.tally.allocations += u64::from(value("kind") == Work::Allocation as u64);
+                self.tally.launches += u64::from(value("kind") == Work::Launch as u64);
+            }
+            "kernel" if is_working => {
+                self.tally.kernel_time += value("busy");
+                self.engines.add(end.saturating_sub(value("busy")), end);
+            }
+            "copy" if is_working => {
+                self.tally.copied_bytes += value("bytes");
+                self.copies.add(value("start"), end);
+                self.engines.add(value("start"), end);
+            }
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use egpusim_sim::Kind;
+
+    use super::*;
+
+    const COPY: Kind = Kind::new("gpu", "copy", Level::Activity, &["start", "bytes"]);
+    const KERNEL: Kind = Kind::new("gpu", "kernel", Level::Activity, &["busy"]);
+
+    #[test]
+    fn overlapping_work_is_counted_once_and_the_rest_is_the_links() {
+        let mut tallier = Tallier::default();
+        let record = |end, kind, values| Record {
+            time: Time::from_picos(end),
+            unit: 0,
+            kind,
+            values,
+            detail: &[],
+        };
+        tallier.observe(&record(5, &COPY, &[0, 999]));
+        tallier.set_working(true, Time::from_picos(10));
+        tallier.observe(&record(40, &COPY, &[20, 100]));
+        tallier.observe(&record(50, &COPY, &[30, 100]));
+        tallier.observe(&record(70, &KERNEL, &[25]));
+        tallier.set_working(false, Time::from_picos(75));
+        let Tally { copied_bytes, copy_time, kernel_time, link_time, .. } = tallier.tally(Time::ZERO);
+        assert_eq!((copied_bytes, copy_time, kernel_time, link_time), (200, 30, 25, 15));
+    }
+}

@@ -1,0 +1,124 @@
+//! `egpusim exec`: a program, on a simulated GPU of its own.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use egpusim_exec::sweep::{self, Target};
+use egpusim_exec::{Program, Settings};
+use egpusim_scenario::{Folder, Scenario, Workload, set_machine, set_policy};
+use egpusim_trace::Outputs;
+
+use super::{FAILED, Result, print};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The link preset, as in `egpusim list presets` [default: tb4]
+    #[arg(long, value_name = "LINK")]
+    link: Option<String>,
+    /// The GPU preset [default: rtx4090]
+    #[arg(long, value_name = "GPU")]
+    gpu: Option<String>,
+    /// How many GPUs there are, each on its own link [default: 1]
+    #[arg(long, value_name = "N")]
+    gpus: Option<String>,
+    /// Set any other key of [machine], such as vram=2GiB
+    #[arg(long, value_name = "KEY=VALUE")]
+    machine: Vec<String>,
+    /// Take the machine, policy, faults and expectations from FILE; the program is the workload
+    #[arg(long, value_name = "FILE")]
+    scenario: Option<PathBuf>,
+    /// Set a key of [policy], such as max_retry_count=1
+    #[arg(long, value_name = "KEY=VALUE")]
+    policy: Vec<String>,
+    /// Use this seed in place of the scenario's own
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// What the program sees when the GPU is reset or reconnected
+    #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
+    recovery: Recovery,
+    /// Fail if the program gives the GPU no work
+    #[arg(long)]
+    require_gpu: bool,
+    /// Run the program once for each allocation or launch, failing that one
+    #[arg(long, value_name = "WHAT", ignore_case = true, conflicts_with_all = ["trace", "report"])]
+    sweep: Option<Target>,
+    /// Print each call that the program makes, with its simulated time and result
+    #[arg(long, short)]
+    verbose: bool,
+    /// Print no summary unless something is wrong
+    #[arg(long, short)]
+    quiet: bool,
+    /// The program, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Recovery {
+    /// A sticky error, as on real hardware
+    #[default]
+    #[value(alias = "none")]
+    Off,
+    /// Only a delay: memory is restored and the lost work is done again
+    Transparent,
+}
+
+pub fn run(args: &Args) -> Result {
+    let settings = Settings {
+        scenario: scenario(args)?,
+        outputs: args.outputs.clone(),
+        recovers: args.recovery == Recovery::Transparent,
+        logs_calls: args.verbose,
+        ..Settings::default()
+    };
+    let program = Program { words: args.command.clone(), ..Program::default() };
+    if let Some(target) = args.sweep {
+        return run_sweep(&program, &settings, target);
+    }
+    let run = program.run(&settings)?;
+    let mut report = run.report();
+    if args.require_gpu && !run.tally().has_work() {
+        report.problems.push("--require-gpu was given, so that is a failure".into());
+    }
+    if !args.quiet || !report.passed() {
+        // With standard error closed, the exit status still tells.
+        _ = writeln!(std::io::stderr(), "{}", run.summary(&report));
+    }
+    Ok(match run.exit_status() {
+        0 if !report.passed() => FAILED.into(),
+        status => (status as u8).into(),
+    })
+}
+
+fn scenario(args: &Args) -> Result<Scenario> {
+    let mut scenario = args.scenario.as_deref().map(Scenario::load).transpose()?.unwrap_or_default();
+    (scenario.workload, scenario.seed) = (Workload::Outside, args.seed.unwrap_or(scenario.seed));
+    let presets = [("link", &args.link), ("gpu", &args.gpu), ("gpus", &args.gpus)];
+    let presets = presets.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.as_ref()?)));
+    for setting in presets.chain(args.machine.iter().cloned()) {
+        set_machine(&mut scenario.machine, &setting)?;
+    }
+    args.policy.iter().try_for_each(|setting| set_policy(&mut scenario.policy, setting))?;
+    // The flags may have left a fault with nothing to apply to, which the reader notices.
+    let here = Folder::on_disk("".as_ref());
+    Scenario::parse(&scenario.to_toml(here.path), here.path, here)
+        .map_err(|error| format!("the scenario does not fit these options: {}", error.message).into())
+}
+
+fn run_sweep(program: &Program, settings: &Settings, target: Target) -> Result {
+    let (mut passed, mut failed) = (0, 0);
+    for trial in sweep::trials(program, settings, target)? {
+        let trial = trial?;
+        print(&trial)?;
+        *if trial.passed { &mut passed } else { &mut failed } += 1;
+    }
+    if passed + failed == 0 {
+        return Err("the program does nothing of that kind, so there is nothing to sweep".into());
+    }
+    print(format_args!("\n{passed} passed, {failed} failed"))?;
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { FAILED.into() })
+}
