@@ -7,7 +7,7 @@ mod embedded;
 mod progress;
 
 // Naming a crate is what links its entry points in.
-use egpusim_cudadrv as _;
+use {egpusim_cudadrv as _, egpusim_cudart as _};
 
 /// The loader runs this before any of the program's own constructors.
 #[allow(unsafe_code, reason = "the section holds pointers to functions of just this type")]

@@ -1,5 +1,5 @@
 // What the CUDA driver answers at its edges. driver_edges.expected is this program's output on an
-// H100 with driver 580. Each probe runs in a process of its own, and prints one line.
+// H200 with driver 580. Each probe runs in a process of its own, and prints one line.
 #include <cuda.h>
 #include <cuda_runtime.h>
 #include <initializer_list>

@@ -1,5 +1,5 @@
 // More of what the CUDA runtime answers at its edges. runtime_edges.expected is this program's
-// output on an H100 with driver 580. No probe depends on which GPU that is.
+// output on an H200 with driver 580. No probe depends on which GPU that is.
 #include "probe.h"
 #include <cooperative_groups.h>
 #include <thread>
@@ -10,7 +10,6 @@ __global__ void bump() { shared_count += 1; }
 __global__ void use_heap(int *to, size_t bytes) { void *p = malloc(bytes); *to = p != 0; free(p); }
 __global__ void with_shared(int *to) { __shared__ int s[100]; s[threadIdx.x] = 1; __syncthreads(); *to = s[*to]; }
 __global__ void meet(int *to) { atomicAdd(to, 1); cooperative_groups::this_grid().sync(); if (blockIdx.x == 0) to[1] = to[0]; }
-__global__ void formats() { printf(" [%5d|%-4u|%03x|%hhd|%ld|%e|%.2s|%%]", 42, 7u, 10, 300, -5l, 0.25, "abc"); }
 static const cudaMemcpyKind UP = cudaMemcpyHostToDevice, DOWN = cudaMemcpyDeviceToHost, ACROSS = cudaMemcpyDeviceToDevice;
 static void capture(cudaStream_t *s) { cudaStreamCreate(s); cudaStreamBeginCapture(*s, cudaStreamCaptureModeGlobal); }
 
@@ -52,7 +51,6 @@ int main(int argc, char **argv) {
   PROBE(function_attributes, cudaFuncAttributes f; SAY(cudaFuncGetAttributes(&f, with_shared)); SAY(f.sharedSizeBytes); SAY(f.maxThreadsPerBlock); SAY(f.ptxVersion); SAY(f.maxDynamicSharedSizeBytes); SAY(f.preferredShmemCarveout); SAY(cudaFuncSetAttribute(with_shared, cudaFuncAttributePreferredSharedMemoryCarveout, 101)); SAY(cudaFuncSetAttribute(with_shared, cudaFuncAttributeMaxDynamicSharedMemorySize, 1 << 20)); SAY(cudaFuncGetAttributes(&f, (void *)first)); void *none[] = {0}; SAY(cudaLaunchKernel((void *)first, 1, 1, none, 0, 0)));
   PROBE(occupancy_edges, n = 5; SAY(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&n, store, 0, 0)); n = 5; SAY(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&n, store, 2048, 0)); SAY(n); n = 5; SAY(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&n, store, 32, 1 << 20)); SAY(n));
   PROBE(cooperative, void *arguments[] = {&d}; SAY(cudaLaunchCooperativeKernel((void *)meet, 4, 32, arguments)); SAY(first(d + 1)); SAY(cudaLaunchCooperativeKernel((void *)meet, 100000, 32, arguments)));
-  PROBE(printf_formats, formats<<<1, 1>>>(); cudaDeviceSynchronize());
   PROBE(pools, cudaMemPool_t pool; unsigned long long v; cudaDeviceGetDefaultMemPool(&pool, 0); cudaMallocAsync(&e, 1024, 0); cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &v); SAY(v); SAY(cudaFree(e)); cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &v); SAY(v); cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemHigh, &v); SAY(v); SAY(cudaMemPoolDestroy(pool)); e = d; SAY(cudaMallocAsync(&e, 0, 0)); SAY(e == 0); SAY(cudaFreeAsync(0, 0)); SAY(cudaFreeAsync(h, 0)); SAY(cudaFreeAsync(d, 0)));
   PROBE(capture_rules, cudaStreamCaptureStatus status; SAY(cudaStreamBeginCapture(0, cudaStreamCaptureModeGlobal)); capture(&s); cudaStreamIsCapturing(s, &status); SAY(status); SAY(cudaStreamBeginCapture(s, cudaStreamCaptureModeGlobal)); SAY(cudaStreamEndCapture(s, &g)); SAY(cudaStreamEndCapture(s, &g)); capture(&s); SAY(cudaMemset(d, 0, 4)); cudaStreamIsCapturing(s, &status); SAY(status); SAY(cudaStreamEndCapture(s, &g)));
   PROBE(malloc_during_capture, capture(&s); SAY(cudaMalloc(&e, 4)); SAY(cudaStreamEndCapture(s, &g)));

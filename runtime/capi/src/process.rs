@@ -129,12 +129,16 @@ impl Process {
 
     /// Refuses a CUDA call that comes before `cuInit`, or on a machine that has never had a GPU.
     pub(crate) fn admit(&self, entry: &EntryPoint) -> Result<()> {
-        if self.initialised.get() || entry.library == Library::Management {
-            return Ok(());
+        match entry.library {
+            _ if self.initialised.get() || entry.name == "cuInit" => Ok(()),
+            Library::Runtime => self.initialise(),
+            Library::Driver => Err(Code::InitializationError.into()),
+            Library::Management => Ok(()),
         }
-        if entry.library == Library::Driver && entry.name != "cuInit" {
-            return Err(Code::InitializationError.into());
-        }
+    }
+
+    /// Opens the CUDA APIs, unless there has never been a GPU.
+    pub fn initialise(&self) -> Result<()> {
         if self.visible.iter().all(|&device| self.info(device).is_err()) {
             let failure = self.visible.first().and_then(|&device| self.info(device).err());
             let cause = failure.and_then(|error| error.cause);

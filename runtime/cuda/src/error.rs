@@ -29,6 +29,8 @@ pub enum Code {
     InvalidSymbol = 13,
     /// invalid copy direction for memcpy
     InvalidMemcpyDirection = 21,
+    /// CUDA driver version is insufficient for CUDA runtime version
+    InsufficientDriver = 35,
     /// CUDA-capable device(s) is/are busy or unavailable
     DevicesUnavailable = 46,
     /// __global__ function call is not configured

@@ -165,6 +165,13 @@ impl Module {
         found.ok_or_else(|| Code::SymbolNotFound.because(format!("no kernel is named {name}")))
     }
 
+    /// The architecture that its PTX was written for, such as 86.
+    pub fn target(&self) -> Option<u32> {
+        let (_, rest) = self.0.image.text.split_once(".target")?;
+        let digits = rest.trim_start().strip_prefix("sm_")?;
+        digits.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    }
+
     /// Every kernel.
     pub fn functions(&self) -> impl Iterator<Item = Function> {
         (0..self.0.image.kernels.len()).map(|index| Function { module: self.clone(), index })

@@ -1,6 +1,6 @@
 //! Copies. Every form becomes a [`Copy`]; under unified addressing the pointers say which way it goes.
 
-use egpusim_capi::{Address, Handle, Process, entry};
+use egpusim_capi::{Address, Handle, Process};
 use egpusim_cuda::{Code, Context, Extent, Memory, Op, Result, Rows};
 use egpusim_spec::host::HostPages;
 
@@ -8,6 +8,9 @@ use egpusim_spec::host::HostPages;
 /// bytes. A larger one waits, as it does when a real driver's staging buffers are full.
 const MOST_STAGED_BYTES: u64 = 4 << 20;
 
+pub(crate) const UPLOAD: u32 = 1;
+pub(crate) const DOWNLOAD: u32 = 2;
+pub(crate) const WITHIN_DEVICE: u32 = 3;
 const LAST_KIND: u32 = 4;
 
 /// A copy of up to three dimensions.
@@ -47,7 +50,7 @@ pub fn check_kind(kind: u32) -> Result<()> {
 }
 
 impl Side {
-    fn flat(start: Address, pitch: u64) -> Self {
+    pub(crate) fn flat(start: Address, pitch: u64) -> Self {
         Self { start, pitch, slice_pitch: 0 }
     }
 
@@ -68,6 +71,33 @@ impl Copy {
         Self { to, from, extent: Extent::line(bytes), depth: 1 }
     }
 
+    /// Refuses a `cudaMemcpyKind` that says "device" of memory that the device cannot reach.
+    pub fn of_kind(self, process: &Process, kind: u32) -> Result<Self> {
+        if self.is_empty() {
+            return Ok(self);
+        }
+        check_kind(kind)?;
+        let is_reached =
+            |side: Side| side.start.is_cuda() || process.alias_of(side.start, 0).is_some();
+        let fits = match kind {
+            UPLOAD => is_reached(self.to),
+            DOWNLOAD => is_reached(self.from),
+            WITHIN_DEVICE => is_reached(self.to) && is_reached(self.from),
+            _ => true,
+        };
+        if !fits {
+            return Err(Code::InvalidValue.because("the copy's kind does not fit its pointers"));
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn rows(to: Side, from: Side, width: u64, rows: u64) -> Result<Self> {
+        if width > to.pitch.min(from.pitch) && rows > 0 {
+            return Err(if rows == 1 { Code::InvalidValue } else { Code::InvalidPitchValue }.into());
+        }
+        Ok(Self { to, from, extent: Extent { width, rows }, depth: 1 })
+    }
+
     /// The work for a graph, which reads and writes the caller's memory each time that it runs.
     pub fn op(&self, process: &Process, context: &Context) -> Result<Op> {
         let (extent, slices) = self.slices(process)?;
@@ -86,6 +116,9 @@ impl Copy {
 
     async fn start(&self, process: &Process, mode: Mode) -> Result<()> {
         let (context, stream) = process.stream(mode.stream()).await?;
+        if self.is_empty() {
+            return Ok(());
+        }
         context.status()?;
         let (extent, mut slices) = self.slices(process)?;
         let is_on_host = |rows: &Rows| match rows.start {
@@ -108,11 +141,15 @@ impl Copy {
         if waits { context.wait(&done).await } else { Ok(()) }
     }
 
+    fn is_empty(&self) -> bool {
+        self.extent.is_empty() || self.depth == 0
+    }
+
     /// Both ends of each slice. Slices that follow on from each other count as one.
     fn slices(&self, process: &Process) -> Result<(Extent, Vec<(Rows, Rows)>)> {
         let Self { to, from, mut extent, mut depth } = *self;
         let is_dense = |side: Side| side.pitch.checked_mul(extent.rows) == Some(side.slice_pitch);
-        if extent.is_empty() || depth == 0 {
+        if self.is_empty() {
             depth = 0;
         } else if is_dense(to) && is_dense(from) {
             (extent.rows, depth) = (extent.rows.checked_mul(depth).ok_or(Code::InvalidValue)?, 1);
@@ -148,183 +185,4 @@ fn is_lent(rows: &mut Rows, may_stage: bool) -> bool {
         }
         Memory::Pageable(..) => false,
     }
-}
-
-#[entry(
-    cuMemcpy,
-    cuMemcpy_ptds,
-    cuMemcpyHtoD_v2,
-    cuMemcpyHtoD_v2_ptds,
-    cuMemcpyDtoH_v2,
-    cuMemcpyDtoH_v2_ptds,
-    cuMemcpyDtoD_v2,
-    cuMemcpyDtoD_v2_ptds
-)]
-async fn copy(process: &Process, to: Address, from: Address, bytes: u64) -> Result<()> {
-    Copy::line(to, from, bytes).run(process).await
-}
-
-#[entry(
-    cuMemcpyAsync,
-    cuMemcpyAsync_ptsz,
-    cuMemcpyHtoDAsync_v2,
-    cuMemcpyHtoDAsync_v2_ptsz,
-    cuMemcpyDtoHAsync_v2,
-    cuMemcpyDtoHAsync_v2_ptsz,
-    cuMemcpyDtoDAsync_v2,
-    cuMemcpyDtoDAsync_v2_ptsz
-)]
-async fn copy_on(
-    process: &Process,
-    to: Address,
-    from: Address,
-    bytes: u64,
-    stream: Handle,
-) -> Result<()> {
-    Copy::line(to, from, bytes).run_on(process, stream).await
-}
-
-#[entry(cudaMemcpy, cudaMemcpy_ptds)]
-async fn copy_of_kind(
-    process: &Process,
-    to: Address,
-    from: Address,
-    bytes: u64,
-    kind: u32,
-) -> Result<()> {
-    Copy::line(to, from, bytes).of_kind(process, kind)?.run(process).await
-}
-
-#[entry(cudaMemcpyAsync, cudaMemcpyAsync_ptsz)]
-async fn copy_of_kind_on(
-    process: &Process,
-    to: Address,
-    from: Address,
-    bytes: u64,
-    kind: u32,
-    stream: Handle,
-) -> Result<()> {
-    Copy::line(to, from, bytes).of_kind(process, kind)?.run_on(process, stream).await
-}
-
-impl Copy {
-    /// Refuses a `cudaMemcpyKind` that says "device" of memory that the device cannot reach.
-    pub fn of_kind(self, process: &Process, kind: u32) -> Result<Self> {
-        check_kind(kind)?;
-        let is_reached =
-            |side: Side| side.start.is_cuda() || process.alias_of(side.start, 0).is_some();
-        let fits = match kind {
-            1 => is_reached(self.to),
-            2 => is_reached(self.from),
-            3 => is_reached(self.to) && is_reached(self.from),
-            _ => true,
-        };
-        if !fits && !self.extent.is_empty() {
-            return Err(Code::InvalidValue.because("the copy's kind does not fit its pointers"));
-        }
-        Ok(self)
-    }
-
-    fn rows(to: Side, from: Side, width: u64, rows: u64) -> Result<Self> {
-        if width > to.pitch.min(from.pitch) && rows > 0 {
-            return Err(Code::InvalidPitchValue.into());
-        }
-        Ok(Self { to, from, extent: Extent { width, rows }, depth: 1 })
-    }
-}
-
-#[entry(cudaMemcpy2D, cudaMemcpy2D_ptds)]
-async fn copy_rows(
-    process: &Process,
-    to: Address,
-    to_pitch: u64,
-    from: Address,
-    from_pitch: u64,
-    width: u64,
-    rows: u64,
-    kind: u32,
-) -> Result<()> {
-    let copy = Copy::rows(Side::flat(to, to_pitch), Side::flat(from, from_pitch), width, rows)?;
-    copy.of_kind(process, kind)?.run(process).await
-}
-
-#[entry(cudaMemcpy2DAsync, cudaMemcpy2DAsync_ptsz)]
-async fn copy_rows_on(
-    process: &Process,
-    to: Address,
-    to_pitch: u64,
-    from: Address,
-    from_pitch: u64,
-    width: u64,
-    rows: u64,
-    kind: u32,
-    stream: Handle,
-) -> Result<()> {
-    let copy = Copy::rows(Side::flat(to, to_pitch), Side::flat(from, from_pitch), width, rows)?;
-    copy.of_kind(process, kind)?.run_on(process, stream).await
-}
-
-#[entry(cudaMemcpyPeer)]
-async fn copy_between_devices(
-    process: &Process,
-    to: Address,
-    to_device: i32,
-    from: Address,
-    from_device: i32,
-    bytes: u64,
-) -> Result<()> {
-    let (source, target) = (process.ordinal(from_device)?, process.ordinal(to_device)?);
-    let contexts = [process.primary_context(source).await?, process.primary_context(target).await?];
-    copy_between(process, contexts, Copy::line(to, from, bytes)).await
-}
-
-#[entry(cuMemcpyPeer, cuMemcpyPeer_ptds)]
-async fn copy_between_contexts(
-    process: &Process,
-    to: Address,
-    target: Handle,
-    from: Address,
-    source: Handle,
-    bytes: u64,
-) -> Result<()> {
-    let live = |handle| process.slot(handle)?.core().ok_or(Code::ContextIsDestroyed.because(""));
-    copy_between(process, [live(source)?, live(target)?], Copy::line(to, from, bytes)).await
-}
-
-/// A blocking peer copy is ordered with the work of both contexts.
-async fn copy_between(process: &Process, contexts: [Context; 2], copy: Copy) -> Result<()> {
-    for context in contexts {
-        context.synchronize().await?;
-    }
-    copy.run(process).await?;
-    let (context, stream) = process.stream(Handle::NULL).await?;
-    context.wait(&stream.tail()).await
-}
-
-#[entry(cudaMemcpyPeerAsync)]
-async fn copy_between_devices_on(
-    process: &Process,
-    to: Address,
-    to_device: i32,
-    from: Address,
-    from_device: i32,
-    bytes: u64,
-    stream: Handle,
-) -> Result<()> {
-    process.ordinal(to_device).and(process.ordinal(from_device))?;
-    copy_on(process, to, from, bytes, stream).await
-}
-
-#[entry(cuMemcpyPeerAsync, cuMemcpyPeerAsync_ptsz)]
-async fn copy_between_contexts_on(
-    process: &Process,
-    to: Address,
-    target: Handle,
-    from: Address,
-    source: Handle,
-    bytes: u64,
-    stream: Handle,
-) -> Result<()> {
-    process.slot(target).and(process.slot(source))?;
-    copy_on(process, to, from, bytes, stream).await
 }

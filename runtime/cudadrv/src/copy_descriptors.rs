@@ -94,6 +94,8 @@ fn no_arrays() -> Error {
 
 /// The side that starts at `at` in a volume with this pitch and this many rows in a slice.
 fn side(origin: Address, at: Triple, pitch: u64, rows: u64, size: Triple) -> Result<Side> {
+    // The Driver API takes no pitch to mean rows with no gaps.
+    let pitch = if pitch == 0 { at.x.saturating_add(size.x) } else { pitch };
     let is_one_row = size.y <= 1 && size.z <= 1 && at.y == 0 && at.z == 0;
     require(is_one_row || at.x.saturating_add(size.x) <= pitch)?;
     require((size.z <= 1 && at.z == 0) || at.y.saturating_add(size.y) <= rows)?;
@@ -143,7 +145,8 @@ impl RuntimeSide {
         if array != Handle::NULL {
             return Err(no_arrays());
         }
-        if size.x > memory.pitch && (size.y > 1 || size.z > 1) {
+        let is_too_tall = size.z > 1 && size.y > memory.rows;
+        if is_too_tall || (size.x > memory.pitch && (size.y > 1 || size.z > 1)) {
             return Err(Code::InvalidPitchValue.into());
         }
         side(memory.start, at, memory.pitch, memory.rows, size)

@@ -6,6 +6,7 @@ use egpusim_cuda::{Code, Result};
 use crate::context::CONTEXT_FLAGS;
 use crate::{attribute, check_flags, require};
 
+const WAYS_TO_WAIT: u32 = 7;
 const MAP_HOST_FLAG: u32 = 8;
 const FLAGS_ARE_VALID: u32 = 1;
 
@@ -57,6 +58,7 @@ async fn get_bus_id(process: &Process, id: Out<u8>, capacity: i32, device: i32) 
 
 #[entry(cuDeviceGetByPCIBusId, cudaDeviceGetByPCIBusId)]
 async fn find_by_bus_id(process: &Process, device: Out<i32>, id: Text) -> Result<()> {
+    require(id.get()?.contains(':'))?;
     let found = process.device_at(&id.get()?).ok_or(Code::InvalidDevice)?;
     let ordinal = process.ordinal_of(found);
     process.ordinal(ordinal)?;
@@ -89,6 +91,7 @@ async fn current(process: &Process, device: Out<i32>) -> Result<()> {
 #[entry(cudaSetDeviceFlags)]
 async fn set_flags(process: &Process, flags: u32) -> Result<()> {
     check_flags(flags, CONTEXT_FLAGS)?;
+    require((flags & WAYS_TO_WAIT).count_ones() <= 1)?;
     process.slot(process.primary(process.device()?))?.flags.set(flags);
     Ok(())
 }
@@ -126,14 +129,16 @@ async fn peer_attribute(
     from: i32,
     to: i32,
 ) -> Result<()> {
-    other_device(process, process.ordinal(from)?, to)?;
+    if process.ordinal(from)? == process.ordinal(to)? {
+        return Err(Code::InvalidDevice.into());
+    }
     require((1..=5).contains(&which))?;
     value.set(0)
 }
 
 #[entry(cudaDeviceEnablePeerAccess)]
 async fn enable_peer_device(process: &Process, peer: i32, flags: u32) -> Result<()> {
-    other_device(process, process.device()?, peer)?;
+    process.ordinal(peer)?;
     check_flags(flags, 0)?;
     Err(Code::PeerAccessUnsupported.into())
 }
@@ -155,8 +160,4 @@ async fn enable_peer_context(process: &Process, peer: Handle, flags: u32) -> Res
 async fn disable_peer_context(process: &Process, peer: Handle) -> Result<()> {
     process.slot(peer)?;
     Err(Code::PeerAccessNotEnabled.into())
-}
-
-fn other_device(process: &Process, device: usize, peer: i32) -> Result<()> {
-    if process.ordinal(peer)? == device { Err(Code::InvalidDevice.into()) } else { Ok(()) }
 }

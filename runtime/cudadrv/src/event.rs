@@ -1,7 +1,7 @@
 //! Events, timed on the simulated GPU's clock.
 
 use egpusim_capi::{EventObject, Handle, Out, Process, entry};
-use egpusim_cuda::{Code, Event, Result};
+use egpusim_cuda::{Code, Event, Result, Stream};
 
 use crate::{check_flags, require};
 
@@ -53,7 +53,7 @@ async fn record_with_flags(
     stream: Handle,
     flags: u32,
 ) -> Result<()> {
-    refuse_external(flags)?;
+    refuse_external(flags, &process.stream(stream).await?.1)?;
     record(process, event, stream).await
 }
 
@@ -66,12 +66,15 @@ async fn wait_in_stream(
 ) -> Result<()> {
     let object = process.handles.get::<EventObject>(event)?;
     let (context, stream) = process.stream(stream).await?;
-    refuse_external(flags)?;
+    refuse_external(flags, &stream)?;
     context.wait_event(&stream, &object.event).await
 }
 
-fn refuse_external(flags: u32) -> Result<()> {
+fn refuse_external(flags: u32, stream: &Stream) -> Result<()> {
     check_flags(flags, EXTERNAL)?;
+    if flags == EXTERNAL && !stream.is_capturing() {
+        return Err(Code::IllegalState.into());
+    }
     if flags == EXTERNAL {
         return Err(Code::NotSupported.because("an event cannot be captured as an external one"));
     }

@@ -35,7 +35,8 @@ pub fn function_attribute(context: &Context, function: &Function, which: i32) ->
         1 => info.static_shared_bytes,
         3 => info.local_bytes,
         4 => function.registers(),
-        5 | 6 => major * 10 + minor, // the architectures of its PTX and its code
+        5 => function.module().target().unwrap_or(major * 10 + minor),
+        6 => major * 10 + minor,
         MOST_DYNAMIC_SHARED_BYTES => function.shared_limit(),
         CARVEOUT => return Ok(-1),
         2 | 7 | 10..=15 => 0, // constant memory, cache mode and clusters

@@ -57,7 +57,12 @@ pub fn pack_arguments(
             _ => return Err(Code::InvalidValue.into()),
         }
     }
-    Ok(buffer.bytes(function.argument_bytes().min(len))?.to_vec())
+    if len > function.argument_bytes() {
+        return Err(Code::LaunchOutOfResources.because("there are more arguments than parameters"));
+    }
+    let mut arguments = buffer.bytes(len)?.to_vec();
+    arguments.resize(function.argument_bytes(), 0);
+    Ok(arguments)
 }
 
 /// Whether a launch's attributes make it cooperative. Those that cannot be honoured are refused.

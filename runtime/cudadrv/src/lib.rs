@@ -8,6 +8,7 @@ mod attributes;
 mod capture_mode;
 mod context;
 mod copy;
+mod copy_calls;
 mod copy_descriptors;
 mod device;
 mod errors;

@@ -35,10 +35,10 @@ const INTRODUCED: &[(&str, i32)] = &[
     ("cuStreamUpdateCaptureDependencies_v2", 12_030),
 ];
 
-/// The machine has started by the time that this runs.
 #[entry(cuInit)]
-async fn initialise(_: &Process, flags: u32) -> Result<()> {
-    check_flags(flags, 0)
+async fn initialise(process: &Process, flags: u32) -> Result<()> {
+    check_flags(flags, 0)?;
+    process.initialise()
 }
 
 #[entry(cuDriverGetVersion, cudaDriverGetVersion)]
@@ -99,7 +99,7 @@ fn find_for_cuda_12(name: Text, address: Out<*const ()>, flags: u64, how: Out<u3
 
 /// The newest signature of `name` that a program written for `version` knows.
 fn look_up(name: &str, version: i32, flags: u64) -> Result<Option<*const ()>> {
-    require(flags <= PER_THREAD_STREAM_FLAG)?;
+    require(flags <= PER_THREAD_STREAM_FLAG && version / 1000 <= CUDA_VERSION / 1000)?;
     let per_thread = flags == PER_THREAD_STREAM_FLAG;
     let is_known = |entry: &EntryPoint| {
         INTRODUCED.iter().all(|&(newer, since)| !entry.name.starts_with(newer) || since <= version)

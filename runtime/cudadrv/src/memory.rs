@@ -50,6 +50,7 @@ async fn allocate(process: &Process, address: Out<u64>, bytes: u64) -> Result<()
     let (context, address) = (process.context().await?, address.required()?);
     check_size(process, bytes)?;
     crate::capture_mode::check_may_allocate(&context)?;
+    address.set(0)?;
     address.set(context.allocate(bytes).await?.0)
 }
 
@@ -98,6 +99,9 @@ async fn allocate_volume(process: &Process, volume: Out<Pitched<u64>>, size: Tri
 
 #[entry(cuMemFree_v2, cudaFree)]
 async fn free(process: &Process, address: Address) -> Result<()> {
+    if address.is_null() && process.library() == Library::Driver {
+        return Ok(());
+    }
     process.context().await?.free(address.on_device()).await?;
     pool::forget(process, address.on_device());
     Ok(())

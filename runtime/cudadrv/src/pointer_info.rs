@@ -123,7 +123,6 @@ fn write(
 ) -> Result<()> {
     let wide = |read: &dyn Fn(&Known) -> u64| out.output().set(known.map_or(0, read));
     let narrow = |read: &dyn Fn(&Known) -> u32| out.output().set(known.map_or(0, read));
-    let flag = |read: &dyn Fn(&Known) -> bool| out.output().set(known.is_some_and(read));
     let owner = |known: &Known| known.region.context().map(|context| process.handle_of(&context));
     let ordinal = |known: &Known| process.ordinal_of(known.region.device);
     match which {
@@ -131,11 +130,11 @@ fn write(
         2 => narrow(&|known| known.kind().min(DEVICE)),
         3 => wide(&|known| known.on_device.0),
         4 => wide(&|known| known.on_host.unwrap_or(0)),
-        SYNC_MEMOPS | 13 => flag(&|_| true), // also whether it is mapped
+        13 => narrow(&|_| 1), // it is mapped
         7 | 20 => wide(&|known| known.region.address.0), // ids of its buffer and block
         8 => narrow(&|known| (known.kind() == MANAGED).into()),
         9 => out.output().set(known.map_or(NO_DEVICE, ordinal)),
-        10 | 15 | 21 => flag(&|_| false), // it cannot be shared, nor decompressed into
+        SYNC_MEMOPS | 10 | 15 | 21 => narrow(&|_| 0), // it cannot be shared, nor decompressed into
         11 | 19 => wide(&|known| known.start(address)),
         12 | 18 => wide(&|known| known.region.bytes),
         14 => wide(&|_| 0),   // no handle can be exported
