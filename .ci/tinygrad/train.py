@@ -1,5 +1,7 @@
 """Trains a two-layer network on XOR under TinyJit, and checks that it learns."""
 
+import sys
+
 from tinygrad import Context, Tensor, TinyJit, nn
 
 Tensor.manual_seed(1)
@@ -19,4 +21,4 @@ def step():
 with Context(TRAINING=1):
     losses = [step().item() for _ in range(150)]
 print(f"loss {losses[0]:.4f} -> {losses[-1]:.4f} on {inputs.device}")
-assert inputs.device == "NV" and losses[-1] < 0.01 < losses[0]
+assert inputs.device == (sys.argv[1:] or ["NV"])[0] and losses[-1] < 0.01 < losses[0]

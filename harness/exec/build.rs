@@ -1,17 +1,20 @@
-//! Makes `libcudart.so.12` and `.13`: libraries with no code that depend on ours.
+//! Makes the files that bear NVIDIA's library names: libraries with no code that depend on ours.
 //!
-//! A program asks the loader for each function at the symbol version `libcudart.so.N`, and is
-//! warned unless the file of that name declares it. Rust's own linking cannot declare versions.
+//! A program asks the loader for each Runtime API function at the symbol version `libcudart.so.N`,
+//! and is warned unless the file of that name declares it. Rust's own linking declares none.
 
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
+const OURS: &str = "libegpusim_cuda_library.so";
+
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
     let is_linux = env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux");
-    let write = |name: &str, text: &str| fs::write(out.join(name), text).expect("OUT_DIR is writable");
+    let write =
+        |name: &str, text: &str| fs::write(out.join(name), text).expect("OUT_DIR is writable");
     let link = |name: &str, options: &[&str]| {
         if !is_linux {
             return write(name, "");
@@ -24,9 +27,9 @@ fn main() {
         assert!(status.is_ok_and(|status| status.success()), "the C compiler cannot link {name}");
     };
     write("front.c", "const char egpusim_front = 0;\n");
-    link("libcuda.so.1", &[]);
-    for name in ["libcudart.so.12", "libcudart.so.13"] {
+    link(OURS, &[]);
+    for name in ["libcuda.so.1", "libnvidia-ml.so.1", "libcudart.so.12", "libcudart.so.13"] {
         write("versions", &format!("{name} {{ global: egpusim_front; }};\n"));
-        link(name, &["-Wl,--version-script=versions,--no-as-needed,-rpath,$ORIGIN", "libcuda.so.1"]);
+        link(name, &["-Wl,--version-script=versions,--no-as-needed,-rpath,$ORIGIN", OURS]);
     }
 }

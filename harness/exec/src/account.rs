@@ -102,7 +102,11 @@ impl Account {
             digest: Digest(self.digest),
             states: self.states.iter().filter_map(known).collect(),
             rung: self.rung.as_ref().and_then(known),
-            counters: self.counters.iter().filter_map(|(name, n)| Some((known(name)?, *n))).collect(),
+            counters: self
+                .counters
+                .iter()
+                .filter_map(|(name, n)| Some((known(name)?, *n)))
+                .collect(),
             fired: Vec::new(),
             violations: self.violations.iter().filter_map(violation).collect(),
             problems: self.problems.clone(),

@@ -36,7 +36,8 @@ impl Watched {
 
     /// The exit status, or none if the program had to be stopped at `limit`.
     pub fn wait(mut self, limit: Option<Duration>) -> io::Result<Option<ExitStatus>> {
-        let is_in_time = limit.is_none_or(|limit| within(limit, || !matches!(self.0.try_wait(), Ok(None))));
+        let is_in_time =
+            limit.is_none_or(|limit| within(limit, || !matches!(self.0.try_wait(), Ok(None))));
         if !is_in_time {
             stop_descendants(Signal::SIGTERM);
         }
@@ -79,7 +80,8 @@ fn watch_signals() {
                 obey_interruption();
             }
             // One Ctrl-C is the program's own affair: a debugger or a shell carries on after it.
-            let is_first = last_interrupt.replace(Instant::now()).is_none_or(|at| at.elapsed() > GRACE);
+            let is_first =
+                last_interrupt.replace(Instant::now()).is_none_or(|at| at.elapsed() > GRACE);
             match Signal::try_from(info.si_signo) {
                 Ok(Signal::SIGINT) if info.si_code == FROM_TERMINAL && is_first => {}
                 signal => stop_descendants(signal.unwrap_or(Signal::SIGTERM)),

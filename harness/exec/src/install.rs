@@ -11,12 +11,18 @@ const OVERRIDE: &str = "EGPUSIM_LIBRARY";
 /// copy is the fresher), beside it, or in an installed tree.
 const PLACES: [&str; 4] = ["deps", "", "../lib/egpusim", "../lib"];
 
-const ALIASES: [&str; 4] = ["libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1", "libnvidia-ml.so"];
+macro_rules! front {
+    ($name:literal) => {
+        ($name, include_bytes!(concat!(env!("OUT_DIR"), "/", $name)))
+    };
+}
 
-/// See build.rs.
-const FRONTS: [(&str, &[u8]); 2] = [
-    ("libcudart.so.12", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.12"))),
-    ("libcudart.so.13", include_bytes!(concat!(env!("OUT_DIR"), "/libcudart.so.13"))),
+/// Made by build.rs.
+const FRONTS: [(&str, &[u8]); 4] = [
+    front!("libcuda.so.1"),
+    front!("libnvidia-ml.so.1"),
+    front!("libcudart.so.12"),
+    front!("libcudart.so.13"),
 ];
 
 /// The shared library's path, or how to get one.
@@ -28,26 +34,35 @@ pub(crate) fn library() -> Result<PathBuf, String> {
         let found = path::absolute(&path).ok().filter(|path| path.is_file());
         return found.ok_or(format!("{OVERRIDE} names {}, which is not a file", path.display()));
     }
-    let program = env::current_exe().map_err(|error| format!("cannot find this program: {error}"))?;
+    let program =
+        env::current_exe().map_err(|error| format!("cannot find this program: {error}"))?;
     let folder = program.parent().unwrap_or(&program);
-    PLACES.iter().map(|place| folder.join(place).join(FILE)).find(|path| path.is_file()).ok_or_else(|| {
-        format!(
-            "{FILE} is not in {}. `cargo install` installs only programs: run \
+    PLACES.iter().map(|place| folder.join(place).join(FILE)).find(|path| path.is_file()).ok_or_else(
+        || {
+            format!(
+                "{FILE} is not in {}. `cargo install` installs only programs: run \
              `cargo build --release` in a checkout, then copy target/release/deps/{FILE} there, \
              or name it in {OVERRIDE}",
-            folder.display()
-        )
-    })
+                folder.display()
+            )
+        },
+    )
 }
 
 /// Fills a folder for the loader's search path.
 pub(crate) fn offer_to_loader(library: &Path, folder: &Path) -> io::Result<()> {
-    offer_driver(library, folder)?;
+    symlink(library, folder.join(FILE))?;
     FRONTS.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?;
-    symlink(FRONTS[1].0, folder.join("libcudart.so"))
+    [("libcuda.so", 1), ("libnvidia-ml.so", 1), ("libcudart.so", 13)]
+        .iter()
+        .try_for_each(|(name, version)| symlink(format!("{name}.{version}"), folder.join(name)))
 }
 
-/// Offers the libraries that come with NVIDIA's driver rather than with its toolkit.
-pub(crate) fn offer_driver(library: &Path, folder: &Path) -> io::Result<()> {
-    ALIASES.iter().try_for_each(|name| symlink(library, folder.join(name)))
+/// Lets `-lcuda` and `-lnvidia-ml` link, which without NVIDIA's driver they cannot. A program so
+/// linked asks for the usual names, and runs on a real GPU too.
+pub(crate) fn offer_to_linker(library: &Path, folder: &Path) -> io::Result<()> {
+    ["libcuda.so", "libnvidia-ml.so"].iter().try_for_each(|name| {
+        symlink(library, folder.join(format!("{name}.1")))?;
+        fs::write(folder.join(name), format!("INPUT(-l:{name}.1)\n"))
+    })
 }

@@ -40,7 +40,9 @@ pub fn exec(arguments: &[OsString]) -> String {
 
 fn find() -> Result<PathBuf, String> {
     if env::var_os(NESTED).is_some() {
-        return Err(format!("the nvcc that was found runs this again; name NVIDIA's in {OVERRIDE}"));
+        return Err(format!(
+            "the nvcc that was found runs this again; name NVIDIA's in {OVERRIDE}"
+        ));
     }
     if let Some(path) = env::var_os(OVERRIDE).filter(|path| !path.is_empty()) {
         return fs::canonicalize(&path)
@@ -56,7 +58,8 @@ fn find() -> Result<PathBuf, String> {
         .find(|nvcc| *nvcc != ours && !nvcc.ends_with("egpusim-nvcc"))
         .ok_or(format!(
             "nvcc is not on PATH, nor in CUDA_HOME or {OVERRIDE}. It needs no GPU, and this \
-             installs it: pip install 'cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==13.0.*'"
+             installs it: pip install nvidia-cuda-{{nvcc,runtime,crt,cccl}}'==13.0.*' \
+             'nvidia-nvvm==13.0.*'"
         ))
 }
 
@@ -78,30 +81,48 @@ fn link_folder(nvcc: &Path, library: Option<&Path>) -> io::Result<PathBuf> {
     let cache = cache.or(env::home_dir().map(|home| home.join(".cache")));
     let cache = cache.ok_or(io::Error::other("HOME is not set"))?.join("egpusim");
     let files = toolkit_libraries(nvcc);
-    let key = xxhash_rust::xxh3::xxh3_64(format!("{files:?} {library:?}").as_bytes());
+    let key = xxhash_rust::xxh3::xxh3_64(format!("{nvcc:?} {library:?} {}", env!("CARGO_PKG_VERSION")).as_bytes());
     let folder = cache.join(format!("link-{key:016x}"));
     if folder.is_dir() {
         return Ok(folder);
     }
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&cache)?;
     let draft = tempfile::tempdir_in(&cache)?;
-    for (name, file) in files {
-        symlink(file, draft.path().join(name))?;
-    }
-    // A linker script, for builds that name the static runtime themselves.
-    fs::write(draft.path().join("libcudart_static.a"), "INPUT(-lcudart)\n")?;
-    library.map_or(Ok(()), |library| install::offer_driver(library, draft.path()))?;
+    files.iter().try_for_each(|(name, file)| symlink(file, draft.path().join(name)))?;
+    fs::write(draft.path().join("libcudart_static.a"), static_runtime(nvcc, library))?;
+    library.map_or(Ok(()), |library| install::offer_to_linker(library, draft.path()))?;
     // Another compilation may have got there first.
-    fs::rename(draft.path(), &folder).or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })?;
+    fs::rename(draft.path(), &folder)
+        .or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })?;
     Ok(folder)
+}
+
+/// A linker script for builds that name the static runtime themselves, and so expect a program that
+/// runs with no search path. CMake finds the native architecture with one. Our library takes itself
+/// for CUDA 13's unless it is loaded under 12's name.
+fn static_runtime(nvcc: &Path, library: Option<&Path>) -> String {
+    let mut folders = ["lib", "lib64"].into_iter().map(|name| toolkit(nvcc).join(name));
+    let is_13 = folders.any(|folder| folder.join("libcudart.so.13").exists());
+    match library.and_then(Path::to_str).filter(|path| is_13 && !path.contains('"')) {
+        Some(path) => format!("INPUT(\"{path}\")\n"),
+        None => "INPUT(-lcudart)\n".into(),
+    }
+}
+
+fn toolkit(nvcc: &Path) -> &Path {
+    nvcc.ancestors().nth(2).unwrap_or(nvcc)
 }
 
 /// NVIDIA's wheels keep these where nvcc does not look, and lack the name that `-lcudart` wants.
 fn toolkit_libraries(nvcc: &Path) -> Vec<(&'static str, PathBuf)> {
-    let folder = nvcc.ancestors().nth(2).unwrap_or(nvcc).join("lib");
-    let existing = |names: &[&str]| names.iter().map(|name| folder.join(name)).find(|it| it.exists());
+    let folder = toolkit(nvcc).join("lib");
+    let existing =
+        |names: &[&str]| names.iter().map(|name| folder.join(name)).find(|it| it.exists());
     let runtime = existing(&["libcudart.so.13", "libcudart.so.12"]).map(|it| ("libcudart.so", it));
-    runtime.into_iter().chain(existing(&["libcudadevrt.a"]).map(|it| ("libcudadevrt.a", it))).collect()
+    runtime
+        .into_iter()
+        .chain(existing(&["libcudadevrt.a"]).map(|it| ("libcudadevrt.a", it)))
+        .collect()
 }
 
 fn rewrite(arguments: &[OsString]) -> Vec<OsString> {
@@ -112,7 +133,8 @@ fn rewrite(arguments: &[OsString]) -> Vec<OsString> {
         let option = argument.to_str().and_then(|text| text.strip_prefix('-')).unwrap_or_default();
         let option = option.strip_prefix('-').unwrap_or(option);
         let (name, joined) = option.split_once('=').map_or((option, None), |(n, v)| (n, Some(v)));
-        let mut value = || joined.map(str::to_owned).or_else(|| Some(arguments.next()?.to_str()?.into()));
+        let mut value =
+            || joined.map(str::to_owned).or_else(|| Some(arguments.next()?.to_str()?.into()));
         match name {
             "cudart" => _ = value(),
             "arch" | "gpu-architecture" => architecture = value(),
@@ -129,7 +151,12 @@ fn rewrite(arguments: &[OsString]) -> Vec<OsString> {
         }
     }
     let options = device_options(architecture, codes, targets, has_single_output);
-    ["-cudart=shared".to_owned()].into_iter().chain(options).map(OsString::from).chain(kept).collect()
+    ["-cudart=shared".to_owned()]
+        .into_iter()
+        .chain(options)
+        .map(OsString::from)
+        .chain(kept)
+        .collect()
 }
 
 /// The user's own targets, and PTX for each that would have had none.
@@ -146,16 +173,22 @@ fn device_options(
         let (_, rest) = target.split_once("arch=compute_")?;
         Some(format!("compute_{}", rest.split(',').next()?))
     };
-    let explicit = architecture.clone().filter(|name| codes.is_some() && name.starts_with("compute_"));
+    let explicit =
+        architecture.clone().filter(|name| codes.is_some() && name.starts_with("compute_"));
     let mut wanted: BTreeSet<_> = targets.iter().filter_map(virtual_of).chain(explicit).collect();
     // These have PTX only for the newest architecture.
     if architecture.as_deref().is_some_and(|name| name.starts_with("all")) {
         wanted.insert(ARCHITECTURE.replace("sm", "compute"));
     }
-    let added = wanted.iter().filter(|_| !has_single_output).map(|it| format!("arch={it},code={it}"));
+    let added =
+        wanted.iter().filter(|_| !has_single_output).map(|it| format!("arch={it},code={it}"));
     let targets = targets.into_iter().chain(added).map(|target| format!("-gencode={target}"));
     let architecture = architecture.map(|name| format!("-arch={name}"));
-    architecture.into_iter().chain(codes.map(|codes| format!("-code={codes}"))).chain(targets).collect()
+    architecture
+        .into_iter()
+        .chain(codes.map(|codes| format!("-code={codes}")))
+        .chain(targets)
+        .collect()
 }
 
 #[cfg(test)]
@@ -170,7 +203,8 @@ mod tests {
 
     #[test]
     fn with_no_gpu_to_ask_native_means_one_that_every_preset_runs() {
-        for line in ["a.cu", "-arch=native a.cu", "--gpu-architecture native --cudart static a.cu"] {
+        for line in ["a.cu", "-arch=native a.cu", "--gpu-architecture native --cudart static a.cu"]
+        {
             assert_eq!(rewritten(line), "-arch=sm_86 a.cu");
         }
     }
@@ -182,11 +216,16 @@ mod tests {
             "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80 a.cu"
         );
         assert!(rewritten("-arch=compute_75 -code=sm_75 a.cu").contains("code=compute_75"));
-        assert!(!rewritten("-cubin -gencode arch=compute_80,code=sm_80 a.cu").contains("code=compute"));
+        assert!(
+            !rewritten("-cubin -gencode arch=compute_80,code=sm_80 a.cu").contains("code=compute")
+        );
     }
 
     #[test]
     fn other_tools_options_are_left_alone() {
-        assert_eq!(rewritten("-arch=sm_75 -Xptxas -arch=x a.cu"), "-arch=sm_75 -Xptxas -arch=x a.cu");
+        assert_eq!(
+            rewritten("-arch=sm_75 -Xptxas -arch=x a.cu"),
+            "-arch=sm_75 -Xptxas -arch=x a.cu"
+        );
     }
 }

@@ -91,7 +91,8 @@ impl Program {
         let library = install::library()?;
         // A path that cannot be written is known now, and a program that starts no machine still
         // replaces an older run's files.
-        Recorder::create(&settings.scenario, &settings.outputs).map_err(|error| error.to_string())?;
+        Recorder::create(&settings.scenario, &settings.outputs)
+            .map_err(|error| error.to_string())?;
         let session = tempfile::tempdir().and_then(|folder| {
             settings.write(folder.path())?;
             install::offer_to_loader(&library, folder.path())?;
@@ -102,7 +103,8 @@ impl Program {
             }
             Ok(folder)
         });
-        let session = session.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
+        let session =
+            session.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
         let folder = session.path();
         let name = self.words.first().ok_or("there is no program to run")?;
         let watches_output = settings.scenario.expect.output.is_some();
@@ -114,11 +116,17 @@ impl Program {
             _ = file.and_then(|file| file.take(MOST_OUTPUT_BYTES).read_to_end(&mut bytes));
             bytes
         };
-        let (output, errors, processes) = (read("output"), read("errors"), session::remains(folder));
+        let (output, errors, processes) =
+            (read("output"), read("errors"), session::remains(folder));
         Ok(Run { settings: settings.clone(), status, output, errors, processes })
     }
 
-    fn execute(&self, name: &OsStr, session: &Path, watches_output: bool) -> io::Result<Option<ExitStatus>> {
+    fn execute(
+        &self,
+        name: &OsStr,
+        session: &Path,
+        watches_output: bool,
+    ) -> io::Result<Option<ExitStatus>> {
         let mut command = Command::new(name);
         command.args(&self.words[1..]).env(session::VARIABLE, session);
         for variable in ["LD_LIBRARY_PATH", "PATH"] {
@@ -157,7 +165,8 @@ fn pass_on(mut pipe: ChildStdout) -> Vec<u8> {
 impl Run {
     /// The program's exit status as a shell gives it: 128 more than the signal that ended it.
     pub fn exit_status(&self) -> i32 {
-        let signal = self.status.and_then(|status| status.signal()).unwrap_or(Signal::SIGTERM as i32);
+        let signal =
+            self.status.and_then(|status| status.signal()).unwrap_or(Signal::SIGTERM as i32);
         self.status.and_then(|status| status.code()).unwrap_or(128 + signal)
     }
 
@@ -186,14 +195,16 @@ impl Run {
         let highest = self.processes.iter().map(rank).max().flatten();
         let (mut chosen, mut problems) = (None::<Report>, Vec::new());
         for process in &self.processes {
-            let mut own = Vec::from_iter(process.failure.iter().map(|why| format!("simulator error: {why}")));
+            let mut own =
+                Vec::from_iter(process.failure.iter().map(|why| format!("simulator error: {why}")));
             if let Some(report) = process.account.as_ref().map(|account| account.report()) {
                 if rank(process) == highest {
                     own.extend(report.problems.clone());
                     chosen = chosen.filter(|old| !old.passed() || report.passed()).or(Some(report));
                 } else {
                     let expected = &self.settings.scenario.expect.violations;
-                    let broken = report.violations.iter().filter(|it| !expected.contains(&it.invariant));
+                    let broken =
+                        report.violations.iter().filter(|it| !expected.contains(&it.invariant));
                     own.extend(broken.map(|it| {
                         format!("the {} invariant does not hold: {}", it.invariant, it.detail)
                     }));
@@ -228,9 +239,10 @@ impl Run {
 
     fn problems_of_program(&self) -> Vec<String> {
         let expect = &self.settings.scenario.expect;
-        let status = expect.exit_status.filter(|&status| status != self.exit_status()).map(|status| {
-            format!("expected the program to exit with {status}, but it {}", self.ending())
-        });
+        let status =
+            expect.exit_status.filter(|&status| status != self.exit_status()).map(|status| {
+                format!("expected the program to exit with {status}, but it {}", self.ending())
+            });
         let output = String::from_utf8_lossy(&self.output);
         let text = expect.output.as_ref().filter(|text| !output.contains(*text));
         let text = text.map(|text| format!("expected the program's output to contain {text:?}"));

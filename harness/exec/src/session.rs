@@ -30,10 +30,9 @@ pub struct Settings {
     /// Its workload is not read.
     pub scenario: Scenario,
     pub outputs: Outputs,
-    /// Whether recovery is transparent.
-    pub recovers: bool,
     pub logs_calls: bool,
-    /// Whether a shortage of VRAM must fail the very next allocation.
+    /// Whether a shortage of VRAM must fail the very next allocation, and the scenario's last
+    /// fault end with the first call that fails.
     pub sweeps_allocations: bool,
 }
 
@@ -45,7 +44,6 @@ struct Stored {
     report: Option<PathBuf>,
     trace_detail: Detail,
     trace_budget: Option<u64>,
-    recovers: bool,
     logs_calls: bool,
     sweeps_allocations: bool,
 }
@@ -61,7 +59,6 @@ impl Settings {
             report: absolute(&self.outputs.report)?,
             trace_detail: self.outputs.trace_detail,
             trace_budget: self.outputs.trace_budget,
-            recovers: self.recovers,
             logs_calls: self.logs_calls,
             sweeps_allocations: self.sweeps_allocations,
         };
@@ -74,16 +71,19 @@ impl Settings {
             return Ok(Self::default());
         };
         let path = folder.join(SETTINGS);
-        let bytes = fs::read(&path)
-            .map_err(|error| format!("`egpusim exec` has ended, or hides {}: {error}", path.display()))?;
-        let stored = serde_json::from_slice(&bytes).ok().filter(|it: &Stored| it.release == RELEASE);
-        let stored = stored.ok_or(format!("the library is release {RELEASE}, and `egpusim` is not"))?;
+        let bytes = fs::read(&path).map_err(|error| {
+            format!("`egpusim exec` has ended, or hides {}: {error}", path.display())
+        })?;
+        let stored =
+            serde_json::from_slice(&bytes).ok().filter(|it: &Stored| it.release == RELEASE);
+        let stored =
+            stored.ok_or(format!("the library is release {RELEASE}, and `egpusim` is not"))?;
         let Stored { trace, report, trace_detail, trace_budget, .. } = stored;
-        let Stored { scenario, recovers, logs_calls, sweeps_allocations, .. } = stored;
+        let Stored { scenario, logs_calls, sweeps_allocations, .. } = stored;
         let scenario = Scenario::parse(&scenario, &path, Folder::on_disk(&folder));
         let outputs = Outputs { trace, report, trace_detail, trace_budget };
         let scenario = scenario.map_err(|error| error.to_string())?;
-        Ok(Self { scenario, outputs, recovers, logs_calls, sweeps_allocations })
+        Ok(Self { scenario, outputs, logs_calls, sweeps_allocations })
     }
 }
 
@@ -117,7 +117,8 @@ impl Ledger {
 
     /// Replaces the report.
     pub fn file(&self, report: &Report, unrepeatable: Option<&str>) -> Result<(), String> {
-        let (account, draft) = (Account::new(&self.program, report, unrepeatable), self.named("draft"));
+        let (account, draft) =
+            (Account::new(&self.program, report, unrepeatable), self.named("draft"));
         serde_json::to_vec(&account)
             .map_err(io::Error::from)
             .and_then(|bytes| fs::write(&draft, bytes))

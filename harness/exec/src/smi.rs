@@ -72,7 +72,9 @@ const FIELDS: &[Field] = &[
     (&["display_active"], "", |_| "Disabled".into()),
     (&["mig.mode.current"], "", |_| "[N/A]".into()),
     (&["pci.bus_id", "gpu_bus_id"], "", Reading::bus_id),
-    (&["pci.device_id"], "", |it| format!("0x{:04X}{:04X}", it.function.device_id, it.function.vendor_id)),
+    (&["pci.device_id"], "", |it| {
+        format!("0x{:04X}{:04X}", it.function.device_id, it.function.vendor_id)
+    }),
     (&["pcie.link.gen.current"], "", |it| it.function.pcie_generation.to_string()),
     (&["pcie.link.gen.max"], "", |it| it.function.pcie_generation.to_string()),
     (&["pcie.link.width.current"], "", |it| it.function.pcie_lanes.to_string()),
@@ -125,7 +127,9 @@ fn answer(args: &Args) -> Result<Vec<String>, (u8, String)> {
         return Err((NOT_FOUND, "No devices were found".into()));
     }
     if args.list_gpus {
-        let line = |it: &Reading| format!("GPU {}: {} (UUID: {})", it.index, it.info.name, it.info.uuid_text());
+        let line = |it: &Reading| {
+            format!("GPU {}: {} (UUID: {})", it.index, it.info.name, it.info.uuid_text())
+        };
         return Ok(readings.iter().map(line).collect());
     }
     if !args.query_gpu.is_empty() {
@@ -161,7 +165,8 @@ fn table<'a>(
         };
         Vec::from_iter(fields.iter().map(cell)).join(", ")
     };
-    let header = (!wants("noheader")).then(|| Vec::from_iter(fields.iter().map(heading)).join(", "));
+    let header =
+        (!wants("noheader")).then(|| Vec::from_iter(fields.iter().map(heading)).join(", "));
     Ok(header.into_iter().chain(readings.iter().map(row)).collect())
 }
 
@@ -170,7 +175,8 @@ fn read_all(settings: &Settings) -> Vec<Reading> {
     let software = Shipped::new(testbed.platform(), settings.scenario.policy);
     connect_all(&testbed, &software);
     let count = software.driver.gpu_count();
-    let read = |index: usize| testbed.block_on(Reading::take(software.gpu(index as u8), index, count));
+    let read =
+        |index: usize| testbed.block_on(Reading::take(software.gpu(index as u8), index, count));
     (0..count).flat_map(read).flatten().collect()
 }
 
@@ -187,7 +193,8 @@ impl Reading {
 
     fn is_named(&self, id: &str) -> bool {
         let bus_id = self.bus_id();
-        let names: [&str; 4] = [&self.index.to_string(), &self.info.uuid_text(), &bus_id, &bus_id[4..]];
+        let names: [&str; 4] =
+            [&self.index.to_string(), &self.info.uuid_text(), &bus_id, &bus_id[4..]];
         names.iter().any(|name| name.eq_ignore_ascii_case(id))
     }
 }

@@ -17,7 +17,8 @@ impl Run {
         let scenario = &self.settings.scenario;
         let mut lines = vec![self.work()];
         let accounts = self.processes.iter().flat_map(|process| &process.account);
-        let reasons: BTreeSet<_> = accounts.flat_map(|account| account.unrepeatable.as_deref()).collect();
+        let reasons: BTreeSet<_> =
+            accounts.flat_map(|account| account.unrepeatable.as_deref()).collect();
         lines.extend(reasons.iter().map(|why| format!("this run may not repeat exactly: {why}")));
         match self.status.and_then(|status| status.signal()) {
             Some(signal) if signal == Signal::SIGKILL as i32 => lines.push(format!(
@@ -28,9 +29,14 @@ impl Run {
             None => {}
         }
         let outputs = &self.settings.outputs;
-        for path in outputs.trace.iter().chain(&outputs.report).filter(|_| self.processes.len() > 1) {
+        for path in outputs.trace.iter().chain(&outputs.report).filter(|_| self.processes.len() > 1)
+        {
             let last = numbered(path, self.processes.len());
-            lines.push(format!("each process has its own file, from {} to {}", path.display(), last.display()));
+            lines.push(format!(
+                "each process has its own file, from {} to {}",
+                path.display(),
+                last.display()
+            ));
         }
         let is_eventful = !scenario.faults.is_empty() || report.outcome != Outcome::Unaffected;
         let has_story = is_eventful && !report.timeline.is_empty();
@@ -47,7 +53,8 @@ impl Run {
             return "no GPU work ran".into();
         }
         let Tally { launches, copied_bytes, .. } = tally;
-        let [copies, kernels, link] = [tally.copy_time, tally.kernel_time, tally.link_time].map(Span::picos);
+        let [copies, kernels, link] =
+            [tally.copy_time, tally.kernel_time, tally.link_time].map(Span::picos);
         let machine = &self.settings.scenario.machine;
         let processes = match self.processes.len() {
             1 => String::new(),

@@ -12,9 +12,6 @@ use crate::{Output, Program, Run, Settings, children};
 /// A run with a fault is taken to hang after this, and ten times as long as the clean run took.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// Long enough for the driver's one read of free VRAM to get there, and over before its answer is back.
-const SHORTAGE: Span = Span::micros(2);
-
 /// What a sweep fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Target {
@@ -36,15 +33,13 @@ pub struct Trial {
 
 impl Target {
     fn fault(self, nth: u32) -> (Moment, ScheduledFault) {
-        let (milestone, fault, duration) = match self {
-            Self::Allocation => {
-                (Milestone::Allocation, Fault::VramPressure { leave_bytes: 0 }, Some(SHORTAGE))
-            }
-            Self::Launch => (Milestone::Launch, Fault::MmuFault(ClearedBy::SoftReset), None),
+        let (milestone, fault) = match self {
+            Self::Allocation => (Milestone::Allocation, Fault::VramPressure { leave_bytes: 0 }),
+            Self::Launch => (Milestone::Launch, Fault::MmuFault(ClearedBy::SoftReset)),
         };
         let moment = Moment { milestone, nth };
         let trigger = Trigger { moment: Some(moment.clone()), delay: Span::ZERO };
-        (moment, ScheduledFault { gpu: 0, trigger, effect: Effect::Apply { fault, duration } })
+        (moment, ScheduledFault { gpu: 0, trigger, effect: Effect::Apply { fault, duration: None } })
     }
 }
 
@@ -55,13 +50,16 @@ pub fn trials(
     target: Target,
 ) -> Result<impl Iterator<Item = Result<Trial, String>>, String> {
     let mut program = Program { output: Output::Captured, ..program.clone() };
-    let settings = Settings { sweeps_allocations: target == Target::Allocation, ..settings.clone() };
+    let settings =
+        Settings { sweeps_allocations: target == Target::Allocation, ..settings.clone() };
     let start = Instant::now();
     let clean = program.run(&settings)?;
     children::obey_interruption();
     if clean.exit_status() != 0 {
         let errors = String::from_utf8_lossy(&clean.errors);
-        return Err(format!("with no fault, the program {}\n{errors}", clean.ending()).trim().into());
+        return Err(format!("with no fault, the program {}\n{errors}", clean.ending())
+            .trim()
+            .into());
     }
     program.time_limit = Some(PATIENCE + start.elapsed() * 10);
     let counts = clean.processes.iter().map(|process| match target {
@@ -94,6 +92,10 @@ impl Trial {
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { moment: Moment { milestone, nth }, ending, passed } = self;
-        write!(f, "{} {milestone} {nth}: the program {ending}", if *passed { "PASS" } else { "FAIL" })
+        write!(
+            f,
+            "{} {milestone} {nth}: the program {ending}",
+            if *passed { "PASS" } else { "FAIL" }
+        )
     }
 }

@@ -132,7 +132,8 @@ mod tests {
         tallier.observe(&record(50, &COPY, &[30, 100]));
         tallier.observe(&record(70, &KERNEL, &[25]));
         tallier.set_working(false, Time::from_picos(75));
-        let Tally { copied_bytes, copy_time, kernel_time, link_time, .. } = tallier.tally(Time::ZERO);
+        let Tally { copied_bytes, copy_time, kernel_time, link_time, .. } =
+            tallier.tally(Time::ZERO);
         assert_eq!((copied_bytes, copy_time, kernel_time, link_time), (200, 30, 25, 15));
     }
 }

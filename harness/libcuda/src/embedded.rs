@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use egpusim_capi::{Ending, EntryPoint, Machine, fatal, log};
-use egpusim_cuda::{Options, Recovery, Runtime};
+use egpusim_cuda::{Options, Runtime};
 use egpusim_driver::{Driver, Note};
 use egpusim_exec::{Ledger, Settings, Tallier};
 use egpusim_scenario::{Milestone, Scenario};
@@ -31,6 +31,8 @@ struct Embedded {
     progress: Rc<RefCell<Progress>>,
     logs_calls: bool,
     awaits_calls: bool,
+    /// The fault that lasts only until a call has failed.
+    swept_fault: Option<usize>,
     unrepeatable: Cell<Option<&'static str>>,
     news_told: Cell<usize>,
     flushed_at: Cell<Instant>,
@@ -42,7 +44,6 @@ pub fn start(mut options: Options) -> Result<Box<dyn Machine>, String> {
         None => (Settings::default(), None),
     };
     let Settings { scenario, outputs, logs_calls, .. } = settings;
-    options.recovery = if settings.recovers { Recovery::Transparent } else { Recovery::Off };
     options.always_needs_free_vram = settings.sweeps_allocations;
 
     let recorder = Recorder::create(&scenario, &outputs).map_err(|error| error.to_string())?;
@@ -59,6 +60,7 @@ pub fn start(mut options: Options) -> Result<Box<dyn Machine>, String> {
     let mut moments = scenario.faults.iter().flat_map(|fault| &fault.trigger.moment);
     let machine = Embedded {
         awaits_calls: moments.any(|moment| matches!(moment.milestone, Milestone::Call(_))),
+        swept_fault: scenario.faults.len().checked_sub(1).filter(|_| settings.sweeps_allocations),
         scenario,
         parts: RefCell::new(Some((testbed, recorder))),
         software,
@@ -169,6 +171,9 @@ impl Machine for Embedded {
     }
 
     fn call_ended(&self, entry: &EntryPoint, failure: Option<&str>) {
+        if let Some(index) = self.swept_fault.filter(|_| failure.is_some()) {
+            self.testbed().lift(index);
+        }
         if self.logs_calls {
             let (seconds, result) = (self.now().as_secs_f64(), failure.unwrap_or("done"));
             log::always(&format!("{seconds:12.6} s  {}: {result}", entry.name));

@@ -79,7 +79,8 @@ impl Milestone {
         let parts: String = name.split("::").map(|part| format!("{}{part}", part.len())).collect();
         let is_whole = |(at, _)| {
             let before: &str = &mangled[..at];
-            before.starts_with("_Z") && !matches!(before.trim_end_matches(char::is_numeric), "_Z" if at > 2)
+            before.starts_with("_Z")
+                && !matches!(before.trim_end_matches(char::is_numeric), "_Z" if at > 2)
         };
         name == mangled || mangled.match_indices(&parts).any(is_whole)
     }

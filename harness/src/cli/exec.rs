@@ -2,42 +2,29 @@
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use egpusim_exec::sweep::{self, Target};
 use egpusim_exec::{Program, Settings};
-use egpusim_scenario::{Folder, Scenario, Workload, set_machine, set_policy};
+use egpusim_scenario::{Folder, Scenario, set_machine, set_policy};
 use egpusim_trace::Outputs;
 
+use super::serve::Setup;
 use super::{FAILED, Result, print};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The link preset, as in `egpusim list presets` [default: tb4]
-    #[arg(long, value_name = "LINK")]
-    link: Option<String>,
-    /// The GPU preset [default: rtx4090]
-    #[arg(long, value_name = "GPU")]
-    gpu: Option<String>,
+    #[command(flatten)]
+    setup: Setup,
     /// How many GPUs there are, each on its own link [default: 1]
     #[arg(long, value_name = "N")]
     gpus: Option<String>,
-    /// Set any other key of [machine], such as vram=2GiB
-    #[arg(long, value_name = "KEY=VALUE")]
-    machine: Vec<String>,
-    /// Take the machine, policy, faults and expectations from FILE; the program is the workload
-    #[arg(long, value_name = "FILE")]
-    scenario: Option<PathBuf>,
     /// Set a key of [policy], such as max_retry_count=1
     #[arg(long, value_name = "KEY=VALUE")]
     policy: Vec<String>,
-    /// Use this seed in place of the scenario's own
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-    /// What the program sees when the GPU is reset or reconnected
-    #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
-    recovery: Recovery,
+    /// What the program sees when the GPU is reset or reconnected [default: off]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    recovery: Option<Recovery>,
     /// Fail if the program gives the GPU no work
     #[arg(long)]
     require_gpu: bool,
@@ -57,10 +44,9 @@ pub struct Args {
     outputs: Outputs,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Recovery {
     /// A sticky error, as on real hardware
-    #[default]
     #[value(alias = "none")]
     Off,
     /// Only a delay: memory is restored and the lost work is done again
@@ -71,7 +57,6 @@ pub fn run(args: &Args) -> Result {
     let settings = Settings {
         scenario: scenario(args)?,
         outputs: args.outputs.clone(),
-        recovers: args.recovery == Recovery::Transparent,
         logs_calls: args.verbose,
         ..Settings::default()
     };
@@ -95,18 +80,19 @@ pub fn run(args: &Args) -> Result {
 }
 
 fn scenario(args: &Args) -> Result<Scenario> {
-    let mut scenario = args.scenario.as_deref().map(Scenario::load).transpose()?.unwrap_or_default();
-    (scenario.workload, scenario.seed) = (Workload::Outside, args.seed.unwrap_or(scenario.seed));
-    let presets = [("link", &args.link), ("gpu", &args.gpu), ("gpus", &args.gpus)];
-    let presets = presets.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.as_ref()?)));
-    for setting in presets.chain(args.machine.iter().cloned()) {
-        set_machine(&mut scenario.machine, &setting)?;
+    let mut scenario = args.setup.scenario()?;
+    if let Some(count) = &args.gpus {
+        set_machine(&mut scenario.machine, &format!("gpus={count}"))?;
+    }
+    if let Some(recovery) = args.recovery {
+        scenario.policy.enable_transparent_recovery = recovery == Recovery::Transparent;
     }
     args.policy.iter().try_for_each(|setting| set_policy(&mut scenario.policy, setting))?;
     // The flags may have left a fault with nothing to apply to, which the reader notices.
     let here = Folder::on_disk("".as_ref());
-    Scenario::parse(&scenario.to_toml(here.path), here.path, here)
-        .map_err(|error| format!("the scenario does not fit these options: {}", error.message).into())
+    Scenario::parse(&scenario.to_toml(here.path), here.path, here).map_err(|error| {
+        format!("the scenario does not fit these options: {}", error.message).into()
+    })
 }
 
 fn run_sweep(program: &Program, settings: &Settings, target: Target) -> Result {

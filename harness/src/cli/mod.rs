@@ -82,6 +82,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    let called_as = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
+    if called_as.ends_with(egpusim_exec::smi::NAME) {
+        return egpusim_exec::smi::main();
+    }
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
         Command::Replay(args) => replay::run(&args),

@@ -9,7 +9,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use egpusim_scenario::Scenario;
+use egpusim_scenario::{Scenario, Workload};
 use egpusim_testbed::Report;
 use egpusim_trace::Outputs;
 use walkdir::{DirEntry, WalkDir};
@@ -106,7 +106,10 @@ fn run_case<'a>(path: &'a Path, args: &Args, outputs: &Outputs) -> Case<'a> {
 }
 
 fn simulate(scenario: &Scenario, outputs: &Outputs) -> Result<Report> {
-    Ok(egpusim_trace::run(scenario, outputs)?)
+    match &scenario.workload {
+        Workload::Command(command) => Ok(egpusim_exec::run_command(scenario, command, outputs)?),
+        _ => Ok(egpusim_trace::run(scenario, outputs)?),
+    }
 }
 
 fn show(case: &Case<'_>, args: &Args, is_alone: bool) -> Result<()> {

@@ -84,7 +84,10 @@ impl Injector {
         self.faults.iter().filter(|planned| planned.awaited > 0).any(|planned| {
             matches!(
                 planned.moment(),
-                Some(Moment { milestone: Milestone::Doorbell | Milestone::Rpc | Milestone::Kernel(_), .. })
+                Some(Moment {
+                    milestone: Milestone::Doorbell | Milestone::Rpc | Milestone::Kernel(_),
+                    ..
+                })
             )
         })
     }

@@ -94,6 +94,15 @@ impl Testbed {
         self.host.changed.notify();
     }
 
+    /// Ends the scenario's fault of this index now, if it is in force.
+    pub fn lift(&self, index: usize) {
+        let id = self.host.injector.borrow().faults.get(index).and_then(|planned| planned.id);
+        let mut machine = self.host.machine.borrow_mut();
+        if let Some(id) = id.filter(|&id| machine.is_active(id)) {
+            machine.heal(id);
+        }
+    }
+
     /// Runs the tasks that are ready, without moving time.
     pub fn run_tasks(&self) {
         self.host.run_tasks();

@@ -32,7 +32,8 @@ fn section(library: Library) -> String {
 
 #[test]
 fn the_coverage_page_lists_what_the_library_exports() {
-    let page = HEAD.to_owned() + &[Library::Runtime, Library::Driver, Library::Management].map(section).concat();
+    let page = HEAD.to_owned()
+        + &[Library::Runtime, Library::Driver, Library::Management].map(section).concat();
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(repository().join(PAGE), &page).unwrap();
     }

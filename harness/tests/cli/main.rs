@@ -3,6 +3,7 @@
 mod bad_input;
 
 mod exploring;
+mod coverage;
 
 mod importing;
 
@@ -11,6 +12,8 @@ mod library;
 mod listings;
 
 mod own_kernel;
+
+mod programs;
 
 mod running;
 

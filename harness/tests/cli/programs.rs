@@ -164,7 +164,10 @@ fn a_command_workload_runs_under_run() {
     desk.write("a.toml", format!("{workload}{PULL}[expect]\nexit_status = 3\n"));
     desk.write("b.toml", format!("{workload}{PULL}"));
     let results = desk.egpusim(&["run", "--json", "."]).json();
-    assert_eq!((&results[0]["passed"], &results[0]["outcome"]), (&true.into(), &"recovered".into()));
+    assert_eq!(
+        (&results[0]["passed"], &results[0]["outcome"]),
+        (&true.into(), &"recovered".into())
+    );
     assert_in_order(results[1]["problems"][0].as_str().unwrap(), &["exit with 0", "exited with 3"]);
 }
 
@@ -179,8 +182,16 @@ fn a_program_linked_with_either_runtime_loads_without_a_warning() {
     for major in [12, 13] {
         let name = format!("libcudart.so.{major}");
         desk.write("versions", format!("{name} {{ global: *; }};"));
-        let cc = |arguments: &[&str]| compile(Command::new("cc").args(arguments).current_dir(desk.path("")));
-        cc(&["-shared", "stub.c", "-o", &name, &format!("-Wl,-soname,{name},--version-script=versions")]);
+        let cc = |arguments: &[&str]| {
+            compile(Command::new("cc").args(arguments).current_dir(desk.path("")))
+        };
+        cc(&[
+            "-shared",
+            "stub.c",
+            "-o",
+            &name,
+            &format!("-Wl,-soname,{name},--version-script=versions"),
+        ]);
         cc(&["main.c", &name]);
         let ran = desk.egpusim(&["exec", "--quiet", "./a.out"]);
         assert_eq!((ran.status, ran.stderr.as_str()), (major, ""));
@@ -216,7 +227,7 @@ fn mistakes_are_refused_before_the_program_runs() {
     let desk = Desk::new();
     desk.act(&["--link", "tb44"], "count").assert_refused(&["tb44", "tb4"]);
     desk.act(&["--policy", "max_retry=1"], "count").assert_refused(&["max_retry"]);
-    desk.act(&["--trace", "no/such/folder"], "count").assert_refused(&["no/such/folder"]);
+    desk.act(&["--trace", "/dev/null/t"], "count").assert_refused(&["/dev/null/t"]);
     desk.egpusim(&["exec", "--", "./missing"]).assert_refused(&["cannot run ./missing"]);
     let ran = desk.act_under("[[fault]]\nkind = 'auth-refused'\n", &["--link", "oculink"], "count");
     ran.assert_refused(&["does not fit these options"]);

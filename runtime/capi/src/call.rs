@@ -12,7 +12,7 @@ use egpusim_cuda::{Code, Error, Result};
 
 use crate::thread::{self, Identity};
 use crate::world::{Shared, Turn, World};
-use crate::{Answer, Ending, EntryPoint, Process, ending, log, output};
+use crate::{Answer, Ending, EntryPoint, Library, Process, ending, log, output};
 
 /// How long a thread keeps the machine while others wait for it.
 const TURN_LENGTH: Duration = Duration::from_micros(500);
@@ -101,6 +101,8 @@ pub(crate) fn block_on(
 ) -> Result<()> {
     let world = turn.world();
     let woken = Arc::new(Woken(AtomicBool::new(true)));
+    // NVML waits only for as long as it is asked to.
+    let waits_for_gpu = thread::library() != Library::Management;
     let waker = Waker::from(woken.clone());
     let (mut waiting_since, mut turn_began) = (world.machine.now(), Instant::now());
     loop {
@@ -122,7 +124,7 @@ pub(crate) fn block_on(
             }
         } else if turn_began.elapsed() < TURN_LENGTH {
             world.step(Duration::MAX);
-        } else if world.machine.has_stalled(waiting_since) {
+        } else if waits_for_gpu && world.machine.has_stalled(waiting_since) {
             let why = "a call made no progress for longer than the policy allows";
             log::once(why, why);
             return Err(Code::Unknown.because(why));

@@ -139,7 +139,8 @@ impl Process {
     pub async fn unregister(&self, address: Address) -> Result<()> {
         let context = self.context().await?;
         let found = self.registered().get(&address).copied();
-        let is_inside = address.is_null() || address.is_cuda() || self.alias_of(address, 0).is_some();
+        let is_inside =
+            address.is_null() || address.is_cuda() || self.alias_of(address, 0).is_some();
         let unknown = if is_inside { Code::InvalidValue } else { Code::HostMemoryNotRegistered };
         context.unregister(found.ok_or(unknown)?.1).await?;
         self.registered.borrow_mut().remove(&address);

@@ -42,3 +42,8 @@ pub use pinned::Pinned;
 pub use recovery::RecoveryCounters;
 pub use runtime::{HostAllocator, HostCall, Options, Runtime};
 pub use stream::{Point, Stream};
+
+/// The CUDA release whose behaviour this follows, as `cuDriverGetVersion` gives it.
+pub const CUDA_VERSION: i32 = 13_000;
+/// The branch of NVIDIA's driver that goes with that release.
+pub const DRIVER_VERSION: &str = "580.00";

@@ -78,12 +78,23 @@ impl Log {
     }
 }
 
-pub(crate) fn assemble(process: &Process, sources: &[String]) -> Result<Rc<ModuleImage>> {
+fn assemble(process: &Process, sources: &[String]) -> Result<Rc<ModuleImage>> {
     let sources: Vec<_> = sources.iter().flat_map(|source| source.split(SEPARATOR)).collect();
     if sources.iter().any(|source| !source.contains(".version")) {
         return Err(Code::InvalidKernelImage.because("this is neither PTX nor a fatbin"));
     }
     process.runtime().assemble(&sources)
+}
+
+/// As [`assemble`], for code that is complete. A kernel that cannot run fails only when it is
+/// launched, unless there is no other.
+pub(crate) fn assemble_whole(process: &Process, sources: &[String]) -> Result<Rc<ModuleImage>> {
+    let image = assemble(process, sources)?;
+    let reasons: Option<Vec<_>> = image.kernels.iter().map(|it| it.unsupported.clone()).collect();
+    match reasons.unwrap_or_default().first() {
+        Some(reason) => Err(Code::InvalidPtx.because(reason.to_string())),
+        None => Ok(image),
+    }
 }
 
 pub(crate) fn sources_in_file(path: Text) -> Result<Vec<String>> {
@@ -127,7 +138,8 @@ async fn add_file(process: &Process, linker: Handle, _kind: u32, path: Text) -> 
 
 fn add(process: &Process, linker: Handle, sources: Result<Vec<String>>) -> Result<()> {
     let linker = process.handles.get::<Linker>(linker)?;
-    linker.sources.borrow_mut().extend(linker.logs.keep(sources)?);
+    let checked = sources.and_then(|sources| assemble(process, &sources).and(Ok(sources)));
+    linker.sources.borrow_mut().extend(linker.logs.keep(checked)?);
     Ok(())
 }
 
@@ -140,7 +152,7 @@ async fn complete(
 ) -> Result<()> {
     let linker = process.handles.get::<Linker>(linker)?;
     let (sources, mut output) = (linker.sources.borrow(), linker.output.borrow_mut());
-    linker.logs.keep(assemble(process, &sources))?;
+    linker.logs.keep(assemble_whole(process, &sources))?;
     *output = (sources.join(SEPARATOR) + "\0").into_bytes();
     len.set_if_wanted(output.len());
     image.set(output.as_ptr())

@@ -39,9 +39,6 @@ pub use stream::HostFunction;
 
 use egpusim_cuda::{Code, Result};
 
-/// The CUDA release whose interfaces these are, as `cuDriverGetVersion` gives it.
-pub const CUDA_VERSION: i32 = 13_000;
-
 /// Refuses flags outside `known`.
 fn check_flags(flags: u32, known: u32) -> Result<()> {
     require(flags & !known == 0)

@@ -47,7 +47,7 @@ async fn module_of(process: &Process, library: Handle) -> Result<Handle> {
 }
 
 fn create(process: &Process, logs: Logs, sources: Result<Vec<String>>) -> Result<Handle> {
-    let image = logs.keep(sources.and_then(|sources| jit::assemble(process, &sources)))?;
+    let image = logs.keep(sources.and_then(|sources| jit::assemble_whole(process, &sources)))?;
     let (kernels, modules, loading) = Default::default();
     let library =
         process.handles.insert(Library { image: image.clone(), kernels, modules, loading });

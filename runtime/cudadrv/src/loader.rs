@@ -1,9 +1,9 @@
 //! Starting up, versions, and finding entry points by name.
 
 use egpusim_capi::{Address, EntryPoint, Library, Out, Process, Text, entry, runtime_major};
-use egpusim_cuda::{Code, Result};
+use egpusim_cuda::{CUDA_VERSION, Code, Result};
 
-use crate::{CUDA_VERSION, check_flags, require};
+use crate::{check_flags, require};
 
 const PER_THREAD_STREAM_FLAG: u64 = 2;
 const FOUND: u32 = 0;

@@ -70,7 +70,7 @@ async fn load_logged(
 ) -> Result<()> {
     let module = module.required()?;
     process.context().await?.status()?;
-    let image = logs.keep(sources().and_then(|sources| jit::assemble(process, &sources)))?;
+    let image = logs.keep(sources().and_then(|sources| jit::assemble_whole(process, &sources)))?;
     module.set(ModuleObject::load(process, image).await?)
 }
 

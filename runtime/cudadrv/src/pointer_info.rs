@@ -1,6 +1,6 @@
 //! What a pointer points at.
 
-use egpusim_capi::{Address, Handle, In, Out, Process, entry, runtime_major};
+use egpusim_capi::{Address, Handle, In, Out, Process, entry};
 use egpusim_cuda::{Code, DevicePtr, Region, RegionKind, Result};
 
 use crate::{pool, require};
@@ -54,9 +54,9 @@ impl Known {
 }
 
 #[entry(cudaPointerGetAttributes)]
-async fn describe(process: &Process, out: Address, address: Address) -> Result<()> {
+async fn describe(process: &Process, out: Out<Attributes>, address: Address) -> Result<()> {
     process.context().await?;
-    out.output().set(match Known::find(process, address) {
+    out.set(match Known::find(process, address) {
         Some(known) => Attributes {
             kind: known.kind(),
             device: process.ordinal_of(known.region.device),
@@ -64,11 +64,7 @@ async fn describe(process: &Process, out: Address, address: Address) -> Result<(
             on_host: known.on_host.unwrap_or(0),
         },
         None => Attributes { kind: 0, device: NO_DEVICE, on_device: 0, on_host: address.value() },
-    })?;
-    if runtime_major() >= 13 {
-        (out + size_of::<Attributes>() as u64).output().set([0_u64; 8])?;
-    }
-    Ok(())
+    })
 }
 
 #[entry(cuMemGetAddressRange_v2)]
@@ -130,7 +126,7 @@ fn write(
         2 => narrow(&|known| known.kind().min(DEVICE)),
         3 => wide(&|known| known.on_device.0),
         4 => wide(&|known| known.on_host.unwrap_or(0)),
-        13 => narrow(&|_| 1), // it is mapped
+        13 => narrow(&|_| 1),                            // it is mapped
         7 | 20 => wide(&|known| known.region.address.0), // ids of its buffer and block
         8 => narrow(&|known| (known.kind() == MANAGED).into()),
         9 => out.output().set(known.map_or(NO_DEVICE, ordinal)),

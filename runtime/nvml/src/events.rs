@@ -45,7 +45,12 @@ impl Watch {
             return self.next(process);
         };
         self.given += 1;
-        Some(Event { device: self.device, kind: XID_EVENTS, xid: xid.into(), instances: [u32::MAX; 2] })
+        Some(Event {
+            device: self.device,
+            kind: XID_EVENTS,
+            xid: xid.into(),
+            instances: [u32::MAX; 2],
+        })
     }
 }
 
@@ -74,7 +79,8 @@ async fn register(process: &Process, device: Handle, kinds: u64, set: Handle) ->
     if kinds & XID_EVENTS == 0 {
         return Err(Error::NotSupported);
     }
-    let (index, given, mut watches) = (index_of(process, device)?, card.xids().len(), set.0.borrow_mut());
+    let (index, given, mut watches) =
+        (index_of(process, device)?, card.xids().len(), set.0.borrow_mut());
     if watches.iter().all(|watch| watch.device != device) {
         watches.push(Watch { device, index, card, given });
     }

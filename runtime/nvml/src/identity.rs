@@ -59,7 +59,12 @@ async fn architecture(process: &Process, device: Handle, out: Out<u32>) -> Resul
 }
 
 #[entry(nvmlDeviceGetCudaComputeCapability)]
-async fn capability(process: &Process, device: Handle, major: Out<u32>, minor: Out<u32>) -> Result<()> {
+async fn capability(
+    process: &Process,
+    device: Handle,
+    major: Out<u32>,
+    minor: Out<u32>,
+) -> Result<()> {
     give(process, device, major, |info| info.capability.0)?;
     give(process, device, minor, |info| info.capability.1)
 }
@@ -143,7 +148,12 @@ async fn default_power_limit(process: &Process, device: Handle, out: Out<u32>) -
 }
 
 #[entry(nvmlDeviceGetPowerManagementLimitConstraints)]
-async fn power_limits(process: &Process, device: Handle, least: Out<u32>, most: Out<u32>) -> Result<()> {
+async fn power_limits(
+    process: &Process,
+    device: Handle,
+    least: Out<u32>,
+    most: Out<u32>,
+) -> Result<()> {
     give(process, device, least, |info| info.min_power_limit_milliwatts)?;
     give(process, device, most, |info| info.max_power_limit_milliwatts)
 }

@@ -8,4 +8,5 @@ mod identity;
 mod readings;
 mod system;
 
-use error::{Error, Result};
+pub use error::Error;
+use error::Result;

@@ -28,7 +28,12 @@ async fn sensors(process: &Process, device: Handle) -> Result<Sensors> {
 }
 
 /// Gives one figure of a fresh reading.
-async fn give<T>(process: &Process, device: Handle, out: Out<T>, of: fn(Sensors) -> T) -> Result<()> {
+async fn give<T>(
+    process: &Process,
+    device: Handle,
+    out: Out<T>,
+    of: fn(Sensors) -> T,
+) -> Result<()> {
     Ok(out.set(of(sensors(process, device).await?))?)
 }
 
@@ -125,7 +130,13 @@ async fn clock(process: &Process, device: Handle, clock: u32, mhz: Out<u32>) -> 
 
 /// GeForce cards have no application clocks, only present ones.
 #[entry(nvmlDeviceGetClock)]
-async fn clock_of(process: &Process, device: Handle, which: u32, id: u32, mhz: Out<u32>) -> Result<()> {
+async fn clock_of(
+    process: &Process,
+    device: Handle,
+    which: u32,
+    id: u32,
+    mhz: Out<u32>,
+) -> Result<()> {
     if id == 0 { clock(process, device, which, mhz).await } else { Err(Error::NotSupported) }
 }
 
@@ -148,7 +159,13 @@ async fn replays(process: &Process, device: Handle, count: Out<u32>) -> Result<(
 
 /// VRAM corrects nothing, so only the second kind of error is ever counted.
 #[entry(nvmlDeviceGetTotalEccErrors)]
-async fn memory_errors(process: &Process, device: Handle, kind: u32, _since: u32, out: Out<u64>) -> Result<()> {
+async fn memory_errors(
+    process: &Process,
+    device: Handle,
+    kind: u32,
+    _since: u32,
+    out: Out<u64>,
+) -> Result<()> {
     let uncorrected = sensors(process, device).await?.ecc_errors;
     Ok(out.set(if kind == 1 { uncorrected.into() } else { 0 })?)
 }
@@ -171,7 +188,8 @@ async fn users(process: &Process, device: Handle, count: Out<u32>, list: Out<Use
         (false, _) => Ok(()),
         (true, 0) => Err(Error::InsufficientSize),
         (true, _) => {
-            let used_bytes = (usage.total_bytes - usage.free_bytes).saturating_sub(tenants.tenant_bytes);
+            let used_bytes =
+                (usage.total_bytes - usage.free_bytes).saturating_sub(tenants.tenant_bytes);
             Ok(list.set(User { pid: std::process::id(), used_bytes, instances: [u32::MAX; 2] })?)
         }
     }

@@ -41,6 +41,15 @@ impl Info {
     pub const MAX_SHARED_BYTES_PER_BLOCK: u32 =
         Self::SHARED_BYTES_PER_MULTIPROCESSOR - Self::RESERVED_SHARED_BYTES_PER_BLOCK;
 
+    /// The UUID as NVIDIA's tools write it.
+    pub fn uuid_text(&self) -> String {
+        let hex = format!("{:032x}", u128::from_be_bytes(self.uuid));
+        format!(
+            "GPU-{}",
+            [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+        )
+    }
+
     pub(super) fn new(chip: Architecture, vram_bytes: u64, card: &control::Properties) -> Self {
         Self {
             name: text_of(&card.name),
@@ -91,6 +100,13 @@ pub struct Sensors {
     pub busy: bool,
     /// Moves whenever an engine gets anything done.
     pub progress: u64,
+}
+
+impl Sensors {
+    /// NVIDIA's P-state: 0 under load, and 8 at rest.
+    pub fn performance_state(&self) -> u32 {
+        if self.throttle.contains(Throttle::IDLE) { 8 } else { 0 }
+    }
 }
 
 /// The sensor block, unless the bytes are those of a read that failed.

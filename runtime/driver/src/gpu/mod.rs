@@ -26,6 +26,7 @@ pub use card::{Card, Counters};
 pub use channel::{Channel, Fence};
 pub use command::{Area, Command, Extent, Launch};
 pub use egpusim_spec::host::PAGE_BYTES;
+pub use egpusim_spec::nvidia::sensors::Throttle;
 pub(crate) use error::StartError;
 pub use error::{Error, Failure, Fault, FaultKind};
 pub use info::{Info, Limits, Sensors};
