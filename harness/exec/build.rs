@@ -28,8 +28,12 @@ fn main() {
     };
     write("front.c", "const char egpusim_front = 0;\n");
     link(OURS, &[]);
-    for name in ["libcuda.so.1", "libnvidia-ml.so.1", "libcudart.so.12", "libcudart.so.13"] {
+    let depend = "-Wl,--no-as-needed,-rpath,$ORIGIN";
+    for name in ["libcuda.so.1", "libnvidia-ml.so.1"] {
+        link(name, &[depend, OURS]);
+    }
+    for name in ["libcudart.so.12", "libcudart.so.13"] {
         write("versions", &format!("{name} {{ global: egpusim_front; }};\n"));
-        link(name, &["-Wl,--version-script=versions,--no-as-needed,-rpath,$ORIGIN", OURS]);
+        link(name, &["-Wl,--version-script=versions", depend, OURS]);
     }
 }

@@ -81,7 +81,9 @@ fn link_folder(nvcc: &Path, library: Option<&Path>) -> io::Result<PathBuf> {
     let cache = cache.or(env::home_dir().map(|home| home.join(".cache")));
     let cache = cache.ok_or(io::Error::other("HOME is not set"))?.join("egpusim");
     let files = toolkit_libraries(nvcc);
-    let key = xxhash_rust::xxh3::xxh3_64(format!("{nvcc:?} {library:?} {}", env!("CARGO_PKG_VERSION")).as_bytes());
+    let key = xxhash_rust::xxh3::xxh3_64(
+        format!("{nvcc:?} {library:?} {}", env!("CARGO_PKG_VERSION")).as_bytes(),
+    );
     let folder = cache.join(format!("link-{key:016x}"));
     if folder.is_dir() {
         return Ok(folder);

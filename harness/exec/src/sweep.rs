@@ -39,7 +39,10 @@ impl Target {
         };
         let moment = Moment { milestone, nth };
         let trigger = Trigger { moment: Some(moment.clone()), delay: Span::ZERO };
-        (moment, ScheduledFault { gpu: 0, trigger, effect: Effect::Apply { fault, duration: None } })
+        (
+            moment,
+            ScheduledFault { gpu: 0, trigger, effect: Effect::Apply { fault, duration: None } },
+        )
     }
 }
 

@@ -229,6 +229,10 @@ fn mistakes_are_refused_before_the_program_runs() {
     desk.act(&["--policy", "max_retry=1"], "count").assert_refused(&["max_retry"]);
     desk.act(&["--trace", "/dev/null/t"], "count").assert_refused(&["/dev/null/t"]);
     desk.egpusim(&["exec", "--", "./missing"]).assert_refused(&["cannot run ./missing"]);
-    let ran = desk.act_under("[[fault]]\nkind = 'auth-refused'\n", &["--link", "oculink"], "count");
+    let ran = desk.act_under(
+        "[[fault]]\nkind = 'auth-refused'\nat = '1 ms'\n",
+        &["--link", "oculink"],
+        "count",
+    );
     ran.assert_refused(&["does not fit these options"]);
 }
