@@ -1,11 +1,19 @@
 //! The command line. Each subcommand has a file, with its `Args` and its `run`.
 
+<<<<<<< HEAD
 mod exec;
+=======
+mod decode;
+>>>>>>> 2ecb342 (Fit the link presets, and add decode, lspci, link tests and benchmarks)
 mod explore;
 mod import;
 mod junit;
 mod list;
+<<<<<<< HEAD
 mod nvcc;
+=======
+mod lspci;
+>>>>>>> 2ecb342 (Fit the link presets, and add decode, lspci, link tests and benchmarks)
 mod output;
 
 mod recording;
@@ -77,6 +85,11 @@ enum Command {
     /// The same as `list presets`
     Presets,
 
+    /// Decode PCIe packets from hex, or from a kernel log's "TLP Header:" lines
+    Decode(decode::Args),
+    /// Print a connected machine's configuration space, as `lspci -xxxx` does
+    Lspci(lspci::Args),
+
     /// Print the JSON Schema of a scenario file, for editors
     Schema,
 }
@@ -104,6 +117,9 @@ pub fn main() -> ExitCode {
         Command::Faults => list::run(&Topic::Faults.into()),
         Command::Moments => list::run(&Topic::Moments.into()),
         Command::Presets => list::run(&Topic::Presets.into()),
+
+        Command::Decode(args) => decode::run(&args),
+        Command::Lspci(args) => lspci::run(&args),
 
         Command::Schema => {
             print(format_args!("{:#}", egpusim_scenario::schema())).map(|()| ExitCode::SUCCESS)

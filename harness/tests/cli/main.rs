@@ -13,7 +13,11 @@ mod listings;
 
 mod own_kernel;
 
+<<<<<<< HEAD
 mod programs;
+=======
+mod packets;
+>>>>>>> 2ecb342 (Fit the link presets, and add decode, lspci, link tests and benchmarks)
 
 mod running;
 

@@ -102,10 +102,10 @@ figures! {
         [128, 64, 128, 128, 128, 128, 128];
     tags: Count, 1.0..=256.0, Guessed,
         "reads that the GPU keeps outstanding, fitted where they limit uploads",
-        [32, 32, 32, 32, 32, 72, 72];
+        [32, 32, 32, 20, 32, 64, 64];
     posted_credits: Count, 1.0..=127.0, Guessed,
         "writes that a receiver has room for, fitted where they limit downloads",
-        [64, 64, 64, 64, 64, 96, 120];
+        [64, 64, 64, 51, 64, 55, 102];
     non_posted_credits: Count, 1.0..=96.0, Guessed,
         "read requests that a receiver has room for",
         [32, 32, 32, 32, 32, 96, 96];

@@ -71,11 +71,6 @@ impl<T> Frames<T> {
         self.entries.len()
     }
 
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
-    }
-
     /// The bytes of all the packets.
     #[inline]
     pub fn size(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::cell::{Ref, RefCell, RefMut};
 use std::fmt;
-use std::ops::{Add, DerefMut};
+use std::ops::{Add, Deref, DerefMut, Range};
 use std::rc::Rc;
 
 /// The IOMMU's granule.
@@ -40,7 +40,9 @@ impl HostPages {
 
     /// Fresh pages, backed when first touched.
     pub fn zeroed(len: usize) -> Self {
-        Self::new(vec![0; len])
+        let bytes = vec![0; len + PAGE_BYTES as usize];
+        let start = bytes.as_ptr().addr().wrapping_neg() % PAGE_BYTES as usize;
+        Self::new(Aligned { bytes, range: start..start + len })
     }
 
     /// The length in bytes.
@@ -61,6 +63,27 @@ impl HostPages {
     /// Borrows the bytes to write.
     pub fn bytes_mut(&self) -> RefMut<'_, [u8]> {
         RefMut::map(self.0.borrow_mut(), |owner| &mut **owner)
+    }
+}
+
+/// Bytes that start on a page, as VRAM's do. AMD processors copy three times more slowly to an
+/// address that is a few bytes further into its page than the source, as a vector's is.
+struct Aligned {
+    bytes: Vec<u8>,
+    range: Range<usize>,
+}
+
+impl Deref for Aligned {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.range.clone()]
+    }
+}
+
+impl DerefMut for Aligned {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.range.clone()]
     }
 }
 

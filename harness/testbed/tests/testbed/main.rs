@@ -2,6 +2,7 @@
 
 mod cuda;
 mod invariants;
+mod links;
 mod rig;
 mod safety;
 mod several_gpus;

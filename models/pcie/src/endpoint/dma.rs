@@ -167,8 +167,20 @@ impl Dma {
         self.requeue(slot, request_size(way, space));
     }
 
-    /// Sends requests one way while the link has room and, for reads, tags are free.
-    #[inline]
+    /// Whether there is a request to send, the link has room and, for a read, a tag is free.
+    #[inline(always)]
+    pub fn can_issue(&self, way: Way, space: &Space, out: &Outlet<'_>) -> bool {
+        self.flows[way as usize].has_work()
+            && match way {
+                Way::Read => {
+                    out.has_room(Class::NonPosted)
+                        && self.tags.outstanding() < self.read_limit(space)
+                }
+                Way::Write => out.has_room(Class::Posted),
+            }
+    }
+
+    /// Sends all the requests that it can one way.
     pub fn issue(
         &mut self,
         way: Way,
@@ -177,12 +189,8 @@ impl Dma {
         out: &mut Outlet<'_>,
     ) {
         let unit = request_size(way, space);
-        while match way {
-            Way::Read => {
-                out.has_room(Class::NonPosted) && self.tags.outstanding() < self.read_limit(space)
-            }
-            Way::Write => out.has_room(Class::Posted),
-        } && let Some(slot) = self.flows[way as usize].next()
+        while self.can_issue(way, space, out)
+            && let Some(slot) = self.flows[way as usize].next()
         {
             let job = self.jobs[slot].as_mut().expect("a queued slot has a job");
             let len = first_piece(job.next_address(), job.unissued(), unit);

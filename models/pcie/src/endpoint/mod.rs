@@ -68,8 +68,11 @@ impl<F: Function> Endpoint<F> {
     /// Sends the DMA requests that the link has room for. True if that ended a transfer.
     #[inline]
     pub fn issue(&mut self, out: &mut Outlet<'_>) -> bool {
-        self.dma.issue(Way::Read, &self.space, &mut self.function, out);
-        self.dma.issue(Way::Write, &self.space, &mut self.function, out);
+        for way in [Way::Read, Way::Write] {
+            if self.dma.can_issue(way, &self.space, out) {
+                self.dma.issue(way, &self.space, &mut self.function, out);
+            }
+        }
         let has_ended = !self.dma.ended.is_empty();
         if has_ended {
             self.serve_function(out);

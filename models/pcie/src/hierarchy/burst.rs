@@ -20,8 +20,9 @@ use crate::{Function, Medium, PacketKind, Side};
 const MOST_BYTES: u64 = 256 << 10;
 /// With less room than this before a fault or a watched packet, this many bytes go as packets.
 const LEAST_BYTES: u64 = 8 << 10;
-/// The start and end of a transfer may be out by one round trip, so it must last many.
-const LEAST_ROUND_TRIPS: u64 = 32;
+/// A transfer's time may be out by the idle part of one round trip, so it must last many of those.
+const LEAST_IDLE_SPELLS: f64 = 50.0;
+const LEAST_IDLE_SHARE: f64 = 0.25;
 /// A measurement covers at least these bytes, and this many times what can be in flight.
 const LEAST_WINDOW_BYTES: u64 = 256 << 10;
 const WINDOW_ROUNDS: u64 = 12;
@@ -219,9 +220,8 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         }
         let rate = self.bursts.paces[way as usize].rates[usize::from(self.bursts.is_duplex)];
         let (Some(rate), Some(&job)) = (rate, self.endpoint.dma.first_long(way)) else { return };
-        let lasts = Span::picos((job.transfer.len as f64 * rate) as u64);
         let len = self.room(way, &job, MOST_BYTES);
-        if len < LEAST_BYTES || lasts < self.transit(Way::Read, &job) * LEAST_ROUND_TRIPS {
+        if len < LEAST_BYTES || !self.lasts_long_enough(way, &job, rate) {
             self.bursts.paces[way as usize].retry_at = packet_bytes + LEAST_BYTES;
             return;
         }
@@ -238,6 +238,17 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         };
         self.bursts.paces[way as usize].burst = Some(burst);
         self.endpoint.dma.flows[way as usize].is_long_paused = true;
+    }
+
+    /// Where credits or tags limit the rate, packets come in bunches, and a burst does not.
+    fn lasts_long_enough(&self, way: Way, job: &Job, rate: f64) -> bool {
+        let on_wire = |stream: Stream| {
+            self.slot.medium.frame_time(stream.frame_len()).as_picos() as f64 / stream.bytes as f64
+        };
+        let idle_share = 1.0 - self.streams(way, job).map(on_wire).fold(0.0, f64::max) / rate;
+        let idle =
+            self.transit(Way::Read, job).as_picos() as f64 * idle_share.max(LEAST_IDLE_SHARE);
+        job.transfer.len as f64 * rate >= LEAST_IDLE_SPELLS * idle
     }
 
     /// Starts a planned burst once the packets before it have landed. It is dated back by their

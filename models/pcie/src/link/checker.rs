@@ -145,3 +145,79 @@ impl Books {
 fn lcrc(frame: &[u8]) -> Option<u32> {
     frame.last_chunk().copied().map(u32::from_le_bytes)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::rc::Rc;
+
+    use egpusim_sim::{Observer, Record};
+    use egpusim_spec::host::BusAddr;
+    use egpusim_spec::pcie::dllp;
+    use egpusim_spec::port::Bdf;
+
+    use super::*;
+
+    impl Observer for Reports {
+        fn observe(&mut self, record: &Record<'_>) {
+            self.0.push_str(&String::from_utf8_lossy(record.detail));
+        }
+    }
+
+    struct Reports(String);
+
+    /// What the checker says of a device that `acts` so, given a read's header.
+    fn verdict(acts: impl FnOnce(&mut Checker, &Header)) -> String {
+        let (trace, reports) = (Trace::default(), Rc::new(RefCell::new(Reports(String::new()))));
+        trace.attach(reports.clone());
+        acts(
+            &mut Checker::new(Hop::Slot, Span::millis(20), trace),
+            &Header::memory_read(Bdf(0), BusAddr(0), 4),
+        );
+        reports.borrow().0.clone()
+    }
+
+    fn send(checker: &mut Checker, sequence: u16, header: &Header) {
+        let (mut tlp, mut frame) = (Vec::new(), Vec::new());
+        header.encode(&[], &mut tlp);
+        dllp::frame(sequence, &tlp, &mut frame);
+        checker.queued(Side::Lower, header.class());
+        checker.sent(Time::ZERO, Side::Lower, &frame);
+    }
+
+    #[test]
+    fn a_device_that_keeps_the_rules_passes() {
+        assert_eq!(
+            verdict(|checker, read| (0..5000).for_each(|sequence| send(checker, sequence, read))),
+            ""
+        );
+    }
+
+    #[test]
+    fn a_device_that_skips_a_sequence_number_is_caught() {
+        assert!(
+            verdict(|checker, read| send(checker, 1, read)).ends_with("skips a sequence number")
+        );
+    }
+
+    #[test]
+    fn a_device_whose_read_overtakes_its_write_is_caught() {
+        let verdict = verdict(|checker, read| {
+            checker.queued(Side::Lower, Class::Posted);
+            send(checker, 0, read);
+        });
+        assert!(verdict.ends_with("passes a posted request"));
+    }
+
+    #[test]
+    fn a_device_may_use_a_tag_again_only_after_its_time_out() {
+        let twice = |apart| {
+            verdict(|checker, read| {
+                checker.requested(Time::ZERO, Side::Lower, read);
+                checker.requested(Time::ZERO + apart, Side::Lower, read);
+            })
+        };
+        assert!(twice(Span::millis(19)).ends_with("still outstanding"));
+        assert_eq!(twice(Span::millis(20)), "");
+    }
+}

@@ -155,7 +155,7 @@ impl<M: Medium> Link<M> {
         let end = &mut self.layer.ends[at];
         if end.tx.acknowledge(sequence).is_some_and(|count| count > 0) {
             end.replay_at =
-                if end.tx.awaits_ack() { now + self.replay_timeout } else { Time::NEVER };
+                if end.tx.unacknowledged() > 0 { now + self.replay_timeout } else { Time::NEVER };
             end.fruitless_replays = 0;
             self.failing_since = Time::NEVER;
         }
@@ -165,7 +165,7 @@ impl<M: Medium> Link<M> {
     fn replay(&mut self, now: Time, from: Side) {
         let end = &mut self.layer.ends[from];
         end.replay_at = Time::NEVER;
-        if !end.tx.awaits_ack() {
+        if end.tx.unacknowledged() == 0 {
             return;
         }
         end.tx.start_replay();

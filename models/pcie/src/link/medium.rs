@@ -53,7 +53,10 @@ pub(crate) struct Wire {
     latency: Span,
     /// By the side that sends.
     ways: [Way; 2],
-    error_rate: f64,
+    /// By the side that receives. It is asked for at every event, so it is kept at hand.
+    next_arrivals: [Time; 2],
+    /// The logarithm of the chance that a bit is right.
+    log_intact: f64,
     random: Stream,
     pub flipped_bits: u64,
 }
@@ -69,8 +72,16 @@ struct Way {
 impl Wire {
     pub fn new(speed: Speed, latency: Span, random: Stream) -> Self {
         let ways = Default::default();
-        let mut wire =
-            Self { speed, byte_time: 0, latency, ways, error_rate: 0.0, random, flipped_bits: 0 };
+        let mut wire = Self {
+            speed,
+            byte_time: 0,
+            latency,
+            ways,
+            next_arrivals: [Time::NEVER; 2],
+            log_intact: 0.0,
+            random,
+            flipped_bits: 0,
+        };
         wire.set_speed(speed);
         wire.set_error_rate(0.0);
         wire
@@ -86,17 +97,17 @@ impl Wire {
     }
 
     pub fn set_error_rate(&mut self, rate: f64) {
-        self.error_rate = rate.clamp(0.0, 1.0);
+        self.log_intact = (-rate.clamp(0.0, 1.0)).ln_1p();
         self.ways[0].gap = self.draw_gap();
         self.ways[1].gap = self.draw_gap();
     }
 
     /// The gaps between independent errors are geometrically distributed.
     fn draw_gap(&mut self) -> u64 {
-        if self.error_rate == 0.0 {
+        if self.log_intact == 0.0 {
             return u64::MAX;
         }
-        ((1.0 - self.random.random::<f64>()).ln() / (-self.error_rate).ln_1p()) as u64
+        ((1.0 - self.random.random::<f64>()).ln() / self.log_intact) as u64
     }
 
     #[inline]
@@ -119,6 +130,8 @@ impl Medium for Wire {
         let way = &mut self.ways[from];
         way.free_at = sent;
         way.in_flight.push((sent + self.latency, kind), |out| out.extend_from_slice(bytes));
+        let next = &mut self.next_arrivals[from.other()];
+        *next = (*next).min(sent + self.latency);
     }
 
     #[inline]
@@ -128,7 +141,7 @@ impl Medium for Wire {
 
     #[inline]
     fn next_arrival(&self, at: Side) -> Time {
-        self.ways[at.other()].in_flight.first_label().map_or(Time::NEVER, |&(time, _)| time)
+        self.next_arrivals[at]
     }
 
     #[inline]
@@ -137,6 +150,7 @@ impl Medium for Wire {
         let (&(_, kind), bytes) = in_flight.get(0).filter(|&(&(time, _), _)| time <= now)?;
         frame.extend_from_slice(bytes);
         in_flight.discard(1);
+        self.next_arrivals[at] = in_flight.first_label().map_or(Time::NEVER, |&(time, _)| time);
         self.add_errors(at.other(), frame);
         Some(kind)
     }

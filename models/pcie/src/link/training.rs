@@ -13,6 +13,7 @@ const FAILED: Kind = Kind::new("pcie", "link-failed", Level::Notable, &["hop"]);
 pub(super) const REPEAT_CREDITS: Span = Span::micros(30);
 /// Repeats that nobody hears slow down to this, so that a dead link costs little to simulate.
 const SLOWEST_REPEAT: Span = Span::millis(10);
+const SLOWEST_RETRY: Span = Span::millis(2);
 /// Guessed, after the 24 ms that the specification gives most steps of training.
 const GIVE_UP_AFTER: Span = Span::millis(24);
 
@@ -46,9 +47,17 @@ impl<M: Medium> Link<M> {
 
     /// What a link does when four replays have got nothing through.
     pub(super) fn recover(&mut self, now: Time) {
+        let is_first_try = self.failing_since == Time::NEVER;
         self.failing_since = self.failing_since.min(now);
         if now - self.failing_since < GIVE_UP_AFTER {
-            return self.retrain(now);
+            self.retrain(now);
+            if !is_first_try {
+                // The more there is to replay, the rarer the tries, which bounds a hopeless link's cost.
+                let kept: usize = self.layer.ends.iter().map(|end| end.tx.unacknowledged()).sum();
+                let wait = (self.settings.retraining_time * kept as u64).min(SLOWEST_RETRY);
+                self.state_due = self.state_due.max(now + wait);
+            }
+            return;
         }
         let text = format!("nothing has crossed the {} link for {GIVE_UP_AFTER}", self.hop);
         self.trace.describe(now, &FAILED, &[self.hop as u64], &text);

@@ -63,8 +63,8 @@ impl Transmitter {
     }
 
     #[inline]
-    pub fn awaits_ack(&self) -> bool {
-        !self.unacknowledged.is_empty()
+    pub fn unacknowledged(&self) -> usize {
+        self.unacknowledged.len()
     }
 
     /// The class of the oldest TLP that may go. Nothing passes a posted request; anything else
