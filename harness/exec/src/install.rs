@@ -63,6 +63,7 @@ pub(crate) fn offer_to_loader(library: &Path, folder: &Path) -> io::Result<()> {
 pub(crate) fn offer_to_linker(library: &Path, folder: &Path) -> io::Result<()> {
     ["libcuda.so", "libnvidia-ml.so"].iter().try_for_each(|name| {
         symlink(library, folder.join(format!("{name}.1")))?;
-        fs::write(folder.join(name), format!("INPUT(-l:{name}.1)\n"))
+        // The runtime comes first, or its calls would be bound to this name too.
+        fs::write(folder.join(name), format!("INPUT(-lcudart -l:{name}.1)\n"))
     })
 }
