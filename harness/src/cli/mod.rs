@@ -1,19 +1,13 @@
 //! The command line. Each subcommand has a file, with its `Args` and its `run`.
 
-<<<<<<< HEAD
-mod exec;
-=======
 mod decode;
->>>>>>> 2ecb342 (Fit the link presets, and add decode, lspci, link tests and benchmarks)
+mod exec;
 mod explore;
 mod import;
 mod junit;
 mod list;
-<<<<<<< HEAD
-mod nvcc;
-=======
 mod lspci;
->>>>>>> 2ecb342 (Fit the link presets, and add decode, lspci, link tests and benchmarks)
+mod nvcc;
 mod output;
 
 mod recording;

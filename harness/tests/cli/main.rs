@@ -2,8 +2,8 @@
 
 mod bad_input;
 
-mod exploring;
 mod coverage;
+mod exploring;
 
 mod importing;
 
@@ -13,11 +13,8 @@ mod listings;
 
 mod own_kernel;
 
-<<<<<<< HEAD
-mod programs;
-=======
 mod packets;
->>>>>>> 2ecb342 (Fit the link presets, and add decode, lspci, link tests and benchmarks)
+mod programs;
 
 mod running;
 
