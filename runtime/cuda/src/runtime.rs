@@ -141,8 +141,10 @@ impl Runtime {
     }
 }
 
+/// They start on a page, as real pinned memory does. A copy from VRAM is much faster so.
 struct HeapPages {
     bytes: Vec<u8>,
+    start: usize,
     _lease: Lease,
 }
 
@@ -150,18 +152,22 @@ impl Deref for HeapPages {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.bytes
+        &self.bytes[self.start..]
     }
 }
 
 impl DerefMut for HeapPages {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes
+        &mut self.bytes[self.start..]
     }
 }
 
 fn allocate_on_heap(lease: Lease, bytes: usize) -> Option<HostPages> {
-    Some(HostPages::new(HeapPages { bytes: zeroed(bytes).ok()?, _lease: lease }))
+    let page = egpusim_spec::host::PAGE_BYTES as usize;
+    let mut padded = zeroed(bytes.checked_add(page)?).ok()?;
+    let start = padded.as_ptr().addr().wrapping_neg() % page;
+    padded.truncate(start + bytes);
+    Some(HostPages::new(HeapPages { bytes: padded, start, _lease: lease }))
 }
 
 /// Zeros that are backed when first touched, or an error where `vec!` would abort.
