@@ -48,8 +48,12 @@ def main(work: Path) -> None:
     design.write_text("module top; wire unused = 0; endmodule\n")
     rate.unlink(missing_ok=True)
     runner = get_runner("icarus")
-    runner.build(sources=[design], hdl_toplevel="top", build_dir=work, timescale=("1ns", "1ps"))
-    runner.test(test_module="dma_writes", hdl_toplevel="top", extra_env={"RATE_FILE": str(rate)})
+    runner.build(
+        sources=[design], hdl_toplevel="top", build_dir=work, timescale=("1ns", "1ps")
+    )
+    runner.test(
+        test_module="dma_writes", hdl_toplevel="top", extra_env={"RATE_FILE": str(rate)}
+    )
     print(rate.read_text())
 
 
