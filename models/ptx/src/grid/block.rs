@@ -5,9 +5,9 @@ use egpusim_spec::program::Checks;
 use super::setup::Setup;
 use super::worker::Core;
 use crate::HostRequest;
-use crate::interpreter::{Cursor, LaneFault, Registers, Row, TurnEnd, Wait, Warp};
+use crate::interpreter::{Cursor, Group, LaneFault, Registers, Row, TurnEnd, Wait, Warp};
 use crate::ir::{BarrierOp, LANES, Op, lanes_of};
-use crate::jit::Frame;
+use crate::jit::{Convoy, Frame};
 use crate::memory::sanitizer::SharedShadow;
 use crate::memory::tlb::Global;
 use crate::timing::Event;
@@ -98,29 +98,28 @@ impl Block {
         let shadowed = setup.checks.intersects(Checks::RACES | Checks::UNWRITTEN);
         common.shadow =
             shadowed.then(|| Box::new(SharedShadow::new(setup.checks, common.shared.len())));
-        self.barriers = Default::default();
+        lanes_of(self.barriers_in_use).for_each(|id| self.barriers[id] = Barrier::default());
         (self.barriers_in_use, self.live_warps) = (0, setup.warps as u32);
         let compact = setup.code.as_ref().is_some_and(|code| code.starts(kernel));
         let rows = kernel.register_words as usize / LANES;
         self.registers.resize(rows * setup.warps, Row::default());
         self.warps.resize_with(setup.warps, Warp::default);
+        let block = kernel.body().blocks.start;
+        let pc = kernel.blocks[block as usize].code.start;
         for (index, warp) in self.warps.iter_mut().enumerate() {
             (warp.index, warp.barrier, warp.last_clock, warp.compact) = (index, None, 0, compact);
             warp.groups.clear();
-            warp.send(kernel, kernel.body().blocks.start, setup.lanes_in(index), Wait::Ready);
-            warp.stack.reset(kernel);
-            // Registers that may be read before they are written must not show the last block's.
-            for &reg in kernel
-                .functions
-                .iter()
-                .flat_map(|f| &kernel.blocks[f.blocks.start as usize].live_in)
-            {
-                Registers(&mut self.registers[index * rows..]).write(
-                    reg,
-                    reg.class.ty(),
-                    u32::MAX,
-                    &[0; LANES],
-                );
+            warp.groups.push(Group { block, pc, mask: setup.lanes_in(index), wait: Wait::Ready });
+        }
+        if kernel.info.local_bytes > 0 || !kernel.calls.is_empty() {
+            self.warps.iter_mut().for_each(|warp| warp.stack.reset(kernel));
+        }
+        // Registers that may be read before they are written must not show the last block's.
+        for &reg in
+            kernel.functions.iter().flat_map(|f| &kernel.blocks[f.blocks.start as usize].live_in)
+        {
+            for file in self.registers.chunks_mut(rows) {
+                Registers(file).write(reg, reg.class.ty(), u32::MAX, &[0; LANES]);
             }
         }
     }
@@ -145,6 +144,14 @@ impl Block {
         }
     }
 
+    /// Puts every warp's registers into the interpreter's form.
+    pub fn leave_code(&mut self, setup: &Setup, global: &Global, core: &mut Core) {
+        if let Some(code) = &setup.code {
+            (0..setup.warps)
+                .for_each(|warp| code.hand_back(&mut self.cursor(warp, setup, global, core)));
+        }
+    }
+
     /// Runs rounds of warp turns until the block stops, or has retired `quantum` instructions.
     pub fn turn(
         &mut self,
@@ -154,20 +161,18 @@ impl Block {
         quantum: u64,
     ) -> Outcome {
         self.warps.iter_mut().for_each(|warp| (warp.retired, warp.slept_ns) = (0, 0));
-        let mut frame = match &setup.code {
-            Some(code) if self.common.trace.is_some() => {
-                (0..setup.warps)
-                    .for_each(|warp| code.hand_back(&mut self.cursor(warp, setup, global, core)));
-                None
-            }
-            code => code.as_ref().map(|code| Frame::new(code, self, setup, global, core)),
-        };
+        let observed = self.common.trace.is_some();
+        if observed {
+            self.leave_code(setup, global, core);
+        }
+        let code = setup.code.as_ref().filter(|_| !observed);
+        let mut frame = code.map(|code| Frame::new(code, self, setup, global, core));
         let (limit, mut yielding_rounds) = (self.common.retired + quantum, 0);
         loop {
             let worked_before = self.common.retired - self.common.retired_waiting;
-            let round = match self.round(setup, global, core, &mut frame) {
+            let round = match self.round(setup, global, core, &mut frame, limit) {
                 Ok(round) => round,
-                Err(fault) => return fault,
+                Err(outcome) => return outcome,
             };
             if self.live_warps == 0 {
                 return Outcome::Finished;
@@ -185,7 +190,8 @@ impl Block {
         }
     }
 
-    /// Gives each warp that can run one turn, then opens the barriers that are complete.
+    /// Gives each warp that can run one turn, then opens the barriers that are complete. Compiled
+    /// code may do many such rounds, up to `limit`. An error ends the block's turn.
     #[inline]
     fn round(
         &mut self,
@@ -193,35 +199,40 @@ impl Block {
         global: &Global,
         core: &mut Core,
         frame: &mut Option<Frame>,
+        limit: u64,
     ) -> Result<Round, Outcome> {
-        let mut round = Round::default();
-        for warp in 0..self.warps.len() {
+        let (mut round, mut first, mut begun) = (Round::default(), 0, None);
+        if let Some(frame) = frame.as_mut().filter(|_| self.barriers_in_use == 0) {
+            match frame.run_convoy(self, core, limit) {
+                None => {}
+                Some(Convoy::Finished) => return Err(Outcome::Finished),
+                Some(Convoy::Paused) => return Err(Outcome::Paused),
+                Some(Convoy::Broken { warp, exit }) => {
+                    for leader in 0..warp {
+                        let end = frame.settle_leader(self, core, leader);
+                        self.end_turn(leader, end, &mut round, (setup, global, core))?;
+                    }
+                    (first, begun) = (warp, Some(frame.settle_straggler(self, core, exit)));
+                }
+            }
+        }
+        for warp in first..self.warps.len() {
             let state = &self.warps[warp];
-            if state.barrier.is_some() || state.groups.is_empty() || state.reads.is_waiting() {
+            if begun.is_none()
+                && (state.barrier.is_some() || state.groups.is_empty() || state.reads.is_waiting())
+            {
                 continue;
             }
-            let mut used = 0;
+            let (mut end, mut used) = begun.take().unwrap_or((None, 0));
             let end = loop {
-                let compiled =
-                    frame.as_mut().and_then(|frame| frame.run(self, core, warp, &mut used));
-                if let Some(end) =
-                    compiled.or_else(|| self.cursor(warp, setup, global, core).step(&mut used))
-                {
+                if let Some(end) = end {
                     break end;
                 }
+                let compiled =
+                    frame.as_mut().and_then(|frame| frame.run(self, core, warp, &mut used));
+                end = compiled.or_else(|| self.cursor(warp, setup, global, core).step(&mut used));
             };
-            match end {
-                TurnEnd::Exited => self.live_warps -= 1,
-                TurnEnd::Parked => {}
-                TurnEnd::Paused => round.paused = true,
-                TurnEnd::Yielded => round.yielded = true,
-                TurnEnd::AtBarrier => round.released |= self.arrive(warp, setup, global, core),
-                TurnEnd::Synchronising(id) => {
-                    self.count_in(id, 0, (0, self.warps[warp].groups[0].mask.count_ones()));
-                    self.warps[warp].barrier = Some(id);
-                }
-                TurnEnd::Faulted(pc, fault) => return Err(Outcome::Faulted { warp, pc, fault }),
-            }
+            self.end_turn(warp, end, &mut round, (setup, global, core))?;
         }
         for id in lanes_of(self.barriers_in_use) {
             if self.barriers[id].expected == 0 && self.barriers[id].warps >= self.live_warps {
@@ -230,6 +241,29 @@ impl Block {
             }
         }
         Ok(round)
+    }
+
+    #[inline]
+    fn end_turn(
+        &mut self,
+        warp: usize,
+        end: TurnEnd,
+        round: &mut Round,
+        (setup, global, core): (&Setup, &Global, &mut Core),
+    ) -> Result<(), Outcome> {
+        match end {
+            TurnEnd::Exited => self.live_warps -= 1,
+            TurnEnd::Parked => {}
+            TurnEnd::Paused => round.paused = true,
+            TurnEnd::Yielded => round.yielded = true,
+            TurnEnd::AtBarrier => round.released |= self.arrive(warp, setup, global, core),
+            TurnEnd::Synchronising(id) => {
+                self.count_in(id, 0, (0, self.warps[warp].groups[0].mask.count_ones()));
+                self.warps[warp].barrier = Some(id);
+            }
+            TurnEnd::Faulted(pc, fault) => return Err(Outcome::Faulted { warp, pc, fault }),
+        }
+        Ok(())
     }
 
     #[inline]

@@ -189,18 +189,26 @@ impl Grid {
         if self.resident.is_empty() {
             self.workers[0].core.atomics.clear();
         }
-        if self.setup.code.is_none() {
-            let unstarted = self.setup.blocks - self.started;
-            self.setup.code = jit::code_for(
-                &self.setup,
-                unstarted.saturating_mul(self.turn_instructions.unwrap_or(0)),
-            );
-        }
+        self.choose_code(global);
         let before = self.setup.clock;
         let cycles = u128::from(now_ps.saturating_sub(before.now_ps)) * u128::from(clocks.core_mhz)
             / 1_000_000;
         self.setup.clock =
             Clock { now_ps, cycles: before.cycles + cycles as u64, core_mhz: clocks.core_mhz };
+    }
+
+    fn choose_code(&mut self, global: &Global) {
+        let unstarted = self.setup.blocks - self.started;
+        let code = jit::code_for(
+            &self.setup,
+            unstarted.saturating_mul(self.turn_instructions.unwrap_or(0)),
+        );
+        if code.as_ref().map(Arc::as_ptr) != self.setup.code.as_ref().map(Arc::as_ptr) {
+            self.resident
+                .iter_mut()
+                .for_each(|block| block.leave_code(&self.setup, global, &mut self.workers[0].core));
+            self.setup.code = code;
+        }
     }
 
     fn count_resident(&self, wanted: fn(&Outcome) -> bool) -> u64 {

@@ -44,7 +44,7 @@ pub struct Setup {
     pub checks: Checks,
     pub allocations: Allocations,
     pub clock: Clock,
-    /// Once a grid has compiled code, it keeps it.
+    /// What runs the blocks that are not observed, if not the interpreter.
     pub code: Option<Arc<Compiled>>,
 }
 

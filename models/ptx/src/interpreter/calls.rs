@@ -35,9 +35,6 @@ pub struct Stack(Vec<LaneStack>);
 impl Stack {
     pub fn reset(&mut self, kernel: &Kernel) {
         let frame_bytes = kernel.body().frame_bytes as usize;
-        if frame_bytes == 0 && kernel.calls.is_empty() {
-            return;
-        }
         self.0.resize_with(LANES, LaneStack::default);
         for lane in &mut self.0 {
             lane.local.clear();

@@ -17,7 +17,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use super::emitter::{Emitter, TRUSTED};
 use super::plan::{Method, Plan};
 use super::runtime::{Exit, Frame};
-use crate::interpreter::WARP_FUEL;
+use crate::interpreter::{Row, WARP_FUEL};
 use crate::ir::{BarrierOp, Instr, Kernel, Op};
 
 struct Skeleton<'a> {
@@ -29,6 +29,8 @@ struct Skeleton<'a> {
     counts: Value,
     /// Takes a packed [`Exit`].
     exit: Block,
+    /// The same, for a turn that ends at a barrier or with the warp.
+    turn_over: Block,
     callback: usize,
 }
 
@@ -39,16 +41,17 @@ pub fn build_function(
     plan: &Plan,
     callback: usize,
 ) {
-    function.signature.params = [I64, I64, I32, I32].map(AbiParam::new).into();
+    function.signature.params = [I64, I64, I32].map(AbiParam::new).into();
     function.signature.returns = vec![AbiParam::new(I64)];
     let mut context = FunctionBuilderContext::new();
     let mut builder = FunctionBuilder::new(function, &mut context);
-    let (entry, exit) = (builder.create_block(), builder.create_block());
+    let [entry, turn, turn_over, exit] = [(); 4].map(|()| builder.create_block());
     builder.append_block_params_for_function_params(entry);
-    builder.append_block_param(exit, I64);
+    let [registers, ..] =
+        [turn, turn_over, exit].map(|block| builder.append_block_param(block, I64));
     builder.switch_to_block(entry);
-    let &[frame, registers, start, mask] = builder.block_params(entry) else {
-        unreachable!("four parameters")
+    let &[frame, first_registers, mask] = builder.block_params(entry) else {
+        unreachable!("three parameters")
     };
     let starts =
         kernel.body().blocks.clone().map(|block| (block, builder.create_block())).collect();
@@ -58,8 +61,10 @@ pub fn build_function(
     }
     let mut emitter = Emitter::new(builder, kernel, plan, [frame, registers, mask]);
     let counts = emitter.field(I64, offset_of!(Frame, counts));
-    let mut skeleton = Skeleton { emitter, starts, probes, counts, exit, callback };
-    skeleton.dispatch(start);
+    let mut skeleton = Skeleton { emitter, starts, probes, counts, exit, turn_over, callback };
+    skeleton.emitter.ins().jump(turn, &[first_registers.into()]);
+    skeleton.emitter.builder.switch_to_block(turn);
+    skeleton.dispatch();
     let mut segments = (0..plan.segments.len()).peekable();
     for block in kernel.body().blocks.clone() {
         skeleton.probe(block);
@@ -67,13 +72,14 @@ pub fn build_function(
             std::iter::from_fn(|| segments.next_if(|&index| plan.segments[index].block == block));
         skeleton.block(block, own);
     }
+    skeleton.next_warp(turn);
     skeleton.epilogue();
     skeleton.emitter.builder.seal_all_blocks();
     skeleton.emitter.builder.finalize(target);
 }
 
 impl Skeleton<'_> {
-    fn dispatch(&mut self, start: Value) {
+    fn dispatch(&mut self) {
         let e = &mut self.emitter;
         let first = self.starts[&e.kernel.body().blocks.start];
         let last_entry = e.plan.entries.iter().rposition(|&entry| entry).unwrap_or(0) as u32;
@@ -88,7 +94,43 @@ impl Skeleton<'_> {
             .collect();
         let default = e.builder.func.dfg.block_call(first, &[]);
         let table = e.builder.create_jump_table(JumpTableData::new(default, &calls));
+        let start = e.field(I32, offset_of!(Frame, start));
         e.ins().br_table(start, table);
+    }
+
+    /// In a convoy, goes on to the next warp if this one ended as the first did, with all its lanes.
+    fn next_warp(&mut self, turn: Block) {
+        let e = &mut self.emitter;
+        e.builder.switch_to_block(self.turn_over);
+        let code = e.builder.block_params(self.turn_over)[0];
+        let stop_if = |e: &mut Emitter, condition: IntCC, a, b| {
+            let (stop, next) = (e.ins().icmp(condition, a, b), e.builder.create_block());
+            e.ins().brif(stop, self.exit, &[code.into()], next, &[]);
+            e.builder.switch_to_block(next);
+        };
+        let [warp, warps] =
+            [offset_of!(Frame, warp), offset_of!(Frame, convoy)].map(|field| e.field(I32, field));
+        stop_if(e, IntCC::UnsignedGreaterThanOrEqual, warp, warps);
+        let (mask, full) = (e.mask(), e.constant(I32, u64::MAX));
+        stop_if(e, IntCC::NotEqual, mask, full);
+        let first = e.field(I64, offset_of!(Frame, convoy_exit));
+        let first = e.ins().select(warp, first, code);
+        stop_if(e, IntCC::NotEqual, code, first);
+        e.set_field(code, offset_of!(Frame, convoy_exit));
+        let (used, earlier) =
+            (e.builder.use_var(e.used), e.field(I64, offset_of!(Frame, correction)));
+        let (earlier, unused) = (e.ins().iadd(earlier, used), e.constant(I64, 0));
+        e.set_field(earlier, offset_of!(Frame, correction));
+        e.builder.def_var(e.used, unused);
+        let warp = e.ins().iadd_imm_u(warp, 1);
+        e.set_field(warp, offset_of!(Frame, warp));
+        stop_if(e, IntCC::Equal, warp, warps);
+        let rows = e.field(I64, offset_of!(Frame, thread_rows));
+        let rows = e.ins().iadd_imm_u(rows, size_of::<[Row; 3]>() as i64);
+        e.set_field(rows, offset_of!(Frame, thread_rows));
+        let registers =
+            e.builder.ins().iadd_imm_u(e.registers, 4 * i64::from(e.kernel.register_words));
+        e.ins().jump(turn, &[registers.into()]);
     }
 
     fn epilogue(&mut self) {
@@ -103,7 +145,13 @@ impl Skeleton<'_> {
 
     fn leave(&mut self, exit: Exit, block: u32, detail: u32) {
         let code = self.emitter.ins().iconst(I64, exit.pack(block, detail) as i64);
-        self.emitter.ins().jump(self.exit, &[code.into()]);
+        if exit == Exit::Done {
+            let all = self.emitter.constant(I32, u64::MAX);
+            self.emitter.set_mask(all);
+        }
+        let target =
+            if matches!(exit, Exit::Done | Exit::Barrier) { self.turn_over } else { self.exit };
+        self.emitter.ins().jump(target, &[code.into()]);
     }
 
     /// Leaves if `condition` is not zero, which is rare.
@@ -242,9 +290,9 @@ impl Skeleton<'_> {
         self.leave_if(spent, Exit::Within, block, pc);
         if toll > 0 {
             let e = &mut self.emitter;
-            let tolls = e.field(I64, offset_of!(Frame, tolls));
-            let tolls = e.ins().iadd_imm_u(tolls, toll as i64);
-            e.set_field(tolls, offset_of!(Frame, tolls));
+            let correction = e.field(I64, offset_of!(Frame, correction));
+            let correction = e.ins().iadd_imm_s(correction, -(toll as i64));
+            e.set_field(correction, offset_of!(Frame, correction));
             e.spend(toll);
         }
     }

@@ -19,6 +19,7 @@ pub fn is_compiled(op: IntOp, instr: &Instr, shapes: &Shapes) -> bool {
         IntOp::Min | IntOp::Max | IntOp::Compare(_) => alike && sources[0].ty != Ty::Pred,
         IntOp::Select => !scalar || shapes.of(sources[2]) == Some(Affine::UNIFORM),
         IntOp::MulHigh => sources[0].ty.bits() <= 32,
+        IntOp::Div | IntOp::Rem => scalar,
         IntOp::ShiftLeft | IntOp::ShiftRight => {
             shapes.constant(sources[1]).is_some()
                 || shapes.of(sources[1]).is_some_and(|amount| amount.stride == 0)
@@ -69,10 +70,38 @@ impl Emitter<'_> {
             let values: SmallVec<[Value; 3]> =
                 operands.iter().map(|operand| operand.base(span)).collect();
             let result = self.integer(op, instr, &values);
+            if operands[0].stride != 0
+                && matches!(op, IntOp::And | IntOp::ShiftRight | IntOp::Div | IntOp::Rem)
+            {
+                self.check_guess(
+                    op,
+                    instr,
+                    [values[0], values[1], result],
+                    [operands[0].stride, stride],
+                );
+            }
             self.resize(result, instr.ty, reg.class == Class::Wide)
         };
         let spans = operands.iter().map(|operand| operand.bases.len()).max()?;
         Some(Input::Scalar(Scalar { bases: (0..spans).map(base).collect(), stride }))
+    }
+
+    /// Each guess holds for a whole span if it holds at both ends.
+    fn check_guess(
+        &mut self,
+        op: IntOp,
+        instr: &Instr,
+        [a, b, result]: [Value; 3],
+        strides: [i64; 2],
+    ) {
+        let steps = self.plan.shapes.span() as i64 - 1;
+        let [last, expected] = [(a, strides[0]), (result, strides[1])].map(|(first, stride)| {
+            let distance = self.constant(self.type_of(first), (stride * steps) as u64);
+            self.ins().iadd(first, distance)
+        });
+        let actual = self.integer(op, instr, &[last, b]);
+        let wrong = self.ins().bxor(actual, expected);
+        self.guard(wrong);
     }
 
     fn scalar_predicate(&mut self, op: IntOp, instr: &Instr, inputs: &[Input]) -> Option<Value> {
@@ -206,6 +235,15 @@ impl Emitter<'_> {
             IntOp::MulHigh => {
                 let product = self.ins().imul(a, b);
                 self.ins().ushr_imm_u(product, i64::from(from.bits()))
+            }
+            IntOp::Div | IntOp::Rem => {
+                // Zero, and anything with its top bit set, is left to the interpreter.
+                let (either, zero) =
+                    (self.ins().bor(a, b), self.ins().icmp_imm_u(IntCC::Equal, b, 0));
+                let negative = self.ins().icmp_imm_s(IntCC::SignedLessThan, either, 0);
+                self.guard(negative);
+                self.guard(zero);
+                if op == IntOp::Div { self.ins().udiv(a, b) } else { self.ins().urem(a, b) }
             }
             IntOp::Abs => self.ins().iabs(a),
             IntOp::And => self.ins().band(a, b),

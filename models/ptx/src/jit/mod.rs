@@ -20,22 +20,27 @@ mod shuffle;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-pub use runtime::{Compiled, Frame};
+pub use runtime::{Compiled, Convoy, Frame};
 
 use crate::Executor;
 use crate::grid::setup::Setup;
 use plan::Plan;
+use shapes::Variant;
 
 /// Compiling one instruction takes about as long as interpreting this many.
 const COMPILE_COST: u64 = 2000;
 /// What any compilation costs, in instructions of the kernel.
 const COMPILE_OVERHEAD: u64 = 20;
+/// Guesses are given up once they have failed this often, and more often than once in so many
+/// instructions.
+const MISFIT_LIMIT: (u64, u64) = (16, 100_000);
 
 /// A kernel's compiled forms, which live as long as its [`Program`](crate::Program).
 #[derive(Debug, Default)]
 pub struct Cache {
-    /// One for each span of 4 to 32 lanes, and one for none. It is empty if it cannot be compiled.
-    forms: [OnceLock<Option<Arc<Compiled>>>; 5],
+    /// For no span and for those of 4 to 32 lanes, without and with guesses. A form is `None` if it
+    /// could not be compiled.
+    forms: [[OnceLock<Option<Arc<Compiled>>>; 2]; 5],
     /// Warp instructions retired in all launches so far.
     retired: AtomicU64,
 }
@@ -46,22 +51,31 @@ impl Cache {
     }
 }
 
-/// The code for a grid that is expected to retire `remaining` more instructions, if it should use any.
+/// The code for a grid that is expected to retire `remaining` more instructions, if it is worth having.
 pub fn code_for(setup: &Setup, remaining: u64) -> Option<Arc<Compiled>> {
     let (kernel, rows_of) = (&setup.kernel, shapes::rows_of(setup.launch.block));
-    let form = &kernel.compiled.forms[rows_of.map_or(0, |span| span.ilog2() as usize - 1)];
-    let work = kernel.compiled.retired.load(Ordering::Relaxed).saturating_add(remaining);
+    let [cautious, bold] =
+        &kernel.compiled.forms[rows_of.map_or(0, |span| span.ilog2() as usize - 1)];
+    let retired = kernel.compiled.retired.load(Ordering::Relaxed);
+    let pays = retired.saturating_add(remaining) / COMPILE_COST
+        > kernel.code.len() as u64 + COMPILE_OVERHEAD;
     let wanted = match setup.launch.executor {
         Executor::Interpreter => false,
         Executor::Jit => true,
-        Executor::Auto => {
-            form.get().is_some()
-                || work / COMPILE_COST > kernel.code.len() as u64 + COMPILE_OVERHEAD
-        }
+        Executor::Auto => pays || bold.get().is_some(),
     };
     // The sanitizer needs to see every access.
     if !wanted || !setup.checks.is_empty() {
         return None;
     }
-    form.get_or_init(|| Compiled::new(kernel, Plan::new(kernel, rows_of)?).map(Arc::new)).clone()
+    let compile = |guesses| {
+        Compiled::new(kernel, Plan::new(kernel, Variant { rows_of, guesses })?).map(Arc::new)
+    };
+    let code = bold.get_or_init(|| compile(true)).as_ref()?;
+    if cautious.get().is_some()
+        || code.misfits.load(Ordering::Relaxed) > MISFIT_LIMIT.0.max(retired / MISFIT_LIMIT.1)
+    {
+        return cautious.get_or_init(|| compile(false)).clone();
+    }
+    Some(code.clone())
 }

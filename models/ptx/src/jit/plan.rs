@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::shapes::Shapes;
+use super::shapes::{Shapes, Variant};
 use super::{access, float, integer, shuffle};
 use crate::ir::{Instr, Kernel, Op, Reg};
 
@@ -42,14 +42,14 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(kernel: &Kernel, rows_of: Option<usize>) -> Option<Self> {
+    pub fn new(kernel: &Kernel, variant: Variant) -> Option<Self> {
         // Only the interpreter keeps the count of instructions that the clocks are read from.
         if kernel.code.iter().any(|instr| matches!(instr.op, Op::Clock { .. } | Op::Sleep)) {
             return None;
         }
         let entries = vec![false; kernel.blocks.len()];
         let mut plan =
-            Self { shapes: Shapes::new(kernel, rows_of)?, segments: Vec::new(), entries };
+            Self { shapes: Shapes::new(kernel, variant)?, segments: Vec::new(), entries };
         plan.entries[kernel.body().blocks.start as usize] = true;
         for index in kernel.body().blocks.clone() {
             let block = &kernel.blocks[index as usize];

@@ -1,8 +1,10 @@
 //! Owns compiled code, calls it, and is called back by it.
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_jit::{JITBuilder, JITModule};
@@ -13,14 +15,13 @@ use super::plan::{Plan, Segment};
 use crate::grid::block::Block;
 use crate::grid::setup::Setup;
 use crate::grid::worker::Core;
-use crate::interpreter::{Cursor, Group, Row, Stop, TurnEnd, Wait};
+use crate::interpreter::{Cursor, Group, Row, Stop, TurnEnd, Wait, Warp};
 use crate::ir::{Kernel, LANES, Op, Reg};
 use crate::memory::region::Region;
 use crate::memory::tlb::{Extent, Global};
 
-/// Runs the lanes in `mask` from `block`, and returns an [`Exit`].
-type Code =
-    unsafe extern "C" fn(frame: *mut Frame, registers: *mut Row, block: u32, mask: u32) -> u64;
+/// Runs the lanes in `mask`, and returns an [`Exit`].
+type Code = unsafe extern "C" fn(frame: *mut Frame, registers: *mut Row, mask: u32) -> u64;
 
 /// Why compiled code returned. It is packed with a block and a program counter or barrier.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +57,7 @@ impl Exit {
 #[repr(C)]
 pub struct Frame<'a, 'm> {
     /// Where vectors wait to be stored lane by lane.
-    pub(super) scratch: [Row; 2],
+    pub(super) scratch: MaybeUninit<[Row; 2]>,
     pub(super) counts: *mut u64,
     pub(super) waiting: *mut u32,
     pub(super) sites: *const Extent,
@@ -70,9 +71,15 @@ pub struct Frame<'a, 'm> {
     pub(super) warp: u32,
     /// The running lanes, when the code returns.
     pub(super) mask: u32,
-    /// The turn's fuel, and how much of it went on tolls rather than on instructions.
+    /// The basic block to start at.
+    pub(super) start: u32,
+    /// The turn's fuel.
     pub(super) used: u64,
-    pub(super) tolls: u64,
+    /// What to add to that for the instructions retired: earlier warps' fuel, less all tolls.
+    pub(super) correction: i64,
+    /// How many warps to run one after another, or 0 for just one; and how the first of them ended.
+    pub(super) convoy: u32,
+    pub(super) convoy_exit: u64,
     code: &'a Compiled,
     setup: &'a Setup,
     global: &'a Global<'m>,
@@ -81,9 +88,23 @@ pub struct Frame<'a, 'm> {
     end: Option<TurnEnd>,
 }
 
+/// How a run of all a block's warps together ended.
+pub enum Convoy {
+    Finished,
+    /// At the end of a round.
+    Paused,
+    /// Part of the way through a round, because this warp did not end as those before it did.
+    Broken {
+        warp: usize,
+        exit: u64,
+    },
+}
+
 pub struct Compiled {
     plan: Plan,
     entry: Code,
+    /// How often a warp has had to leave because a register lacked its shape.
+    pub(super) misfits: AtomicU64,
     module: Mutex<Option<JITModule>>,
 }
 
@@ -117,7 +138,7 @@ impl Compiled {
         // SAFETY: `build_function` gave the function this signature, in the host's convention.
         let entry =
             unsafe { std::mem::transmute::<*const u8, Code>(module.get_finalized_function(id)) };
-        Some(Self { plan, entry, module: Mutex::new(Some(module)) })
+        Some(Self { plan, entry, misfits: AtomicU64::new(0), module: Mutex::new(Some(module)) })
     }
 
     /// Whether a warp at the kernel's start can run compiled, with nothing to convert.
@@ -146,7 +167,7 @@ impl<'a, 'm> Frame<'a, 'm> {
         core: &mut Core,
     ) -> Self {
         Self {
-            scratch: Default::default(),
+            scratch: MaybeUninit::uninit(),
             counts: core.counts.as_mut_ptr(),
             waiting: core.waiting.as_mut_ptr(),
             sites: core.tlb.sites.as_ptr(),
@@ -160,7 +181,10 @@ impl<'a, 'm> Frame<'a, 'm> {
             warp: 0,
             mask: 0,
             used: 0,
-            tolls: 0,
+            start: 0,
+            correction: 0,
+            convoy: 0,
+            convoy_exit: 0,
             code,
             setup,
             global,
@@ -185,17 +209,86 @@ impl<'a, 'm> Frame<'a, 'm> {
             return None;
         }
         let Group { block: start, mask, .. } = block.warps[warp].groups[0];
+        (self.start, self.used, self.convoy) = (start, *used, 0);
+        let exit = self.call(block, core, warp, mask);
+        *used = self.used;
+        self.settle(block, core, warp, (exit, self.mask))
+    }
+
+    /// Runs whole rounds for as long as all the warps go from barrier to barrier together, or until
+    /// the block has retired `limit` instructions.
+    #[inline(always)]
+    pub fn run_convoy(&mut self, block: &mut Block, core: &mut Core, limit: u64) -> Option<Convoy> {
+        let first = block.warps[0].groups.first()?.block;
+        let in_line = |warp: &Warp| {
+            warp.compact
+                && warp.barrier.is_none()
+                && matches!(warp.groups[..], [Group { block, mask: u32::MAX, .. }] if block == first)
+        };
+        if !block.warps.iter().all(in_line) {
+            return None;
+        }
+        (self.start, self.convoy) = (first, block.warps.len() as u32);
+        let convoy = loop {
+            self.used = 0;
+            let exit = self.call(block, core, 0, u32::MAX);
+            match Exit::unpack(exit) {
+                _ if self.warp < self.convoy => {
+                    break Convoy::Broken { warp: self.warp as usize, exit };
+                }
+                (Exit::Done, ..) => return Some(Convoy::Finished),
+                (_, next, _) => self.start = next,
+            }
+            if block.common.retired >= limit {
+                break Convoy::Paused;
+            }
+        };
+        let pc = self.setup.kernel.blocks[self.start as usize].code.start;
+        for warp in block.warps.iter_mut().filter(|warp| warp.compact) {
+            (warp.groups[0].block, warp.groups[0].pc) = (self.start, pc);
+        }
+        Some(convoy)
+    }
+
+    /// How the turn of a warp ahead of the one that broke a convoy ended.
+    pub fn settle_leader(&mut self, block: &mut Block, core: &mut Core, warp: usize) -> TurnEnd {
+        self.settle(block, core, warp, (self.convoy_exit, u32::MAX)).expect("its turn is over")
+    }
+
+    /// The same for the warp that broke it, and the fuel that it has used.
+    pub fn settle_straggler(
+        &mut self,
+        block: &mut Block,
+        core: &mut Core,
+        exit: u64,
+    ) -> (Option<TurnEnd>, u64) {
+        (self.settle(block, core, self.warp as usize, (exit, self.mask)), self.used)
+    }
+
+    #[inline(always)]
+    fn call(&mut self, block: &mut Block, core: &mut Core, warp: usize, mask: u32) -> u64 {
         let rows = self.setup.kernel.register_words as usize / LANES;
-        let registers = block.registers[warp * rows..][..rows].as_mut_ptr();
-        (self.warp, self.used, self.tolls) = (warp as u32, *used, 0);
-        self.thread_rows = &self.setup.thread_rows[warp];
+        let registers = block.registers[warp * rows..].as_mut_ptr();
+        (self.warp, self.correction) = (warp as u32, -(self.used as i64));
+        self.thread_rows = self.setup.thread_rows[warp..].as_ptr();
         self.borrowed = (block, core);
         // SAFETY: the code was compiled from this grid's kernel, whose sizes the frame's arrays and
-        // the register file have. It checks every address against shared memory's size or against
+        // the register files have. It checks every address against shared memory's size or against
         // an extent that the TLB found to lie inside VRAM.
-        let exit = unsafe { (self.code.entry)(self, registers, start, mask) };
-        block.common.retired += self.used - *used - self.tolls;
-        *used = self.used;
+        let exit = unsafe { (self.code.entry)(self, registers, mask) };
+        block.common.retired += self.used.wrapping_add_signed(self.correction);
+        exit
+    }
+
+    /// Puts a warp where compiled code left it.
+    #[inline]
+    fn settle(
+        &mut self,
+        block: &mut Block,
+        core: &mut Core,
+        warp: usize,
+        (exit, mask): (u64, u32),
+    ) -> Option<TurnEnd> {
         let (kernel, state) = (&self.setup.kernel, &mut block.warps[warp]);
         match Exit::unpack(exit) {
             (Exit::Done, ..) => {
@@ -204,7 +297,7 @@ impl<'a, 'm> Frame<'a, 'm> {
             }
             (Exit::Barrier, next, id) => {
                 let pc = kernel.blocks[next as usize].code.start;
-                state.groups[0] = Group { block: next, pc, mask: self.mask, wait: Wait::Ready };
+                state.groups[0] = Group { block: next, pc, mask, wait: Wait::Ready };
                 Some(TurnEnd::Synchronising(id as usize))
             }
             (Exit::HandedBack, ..) => self.end.take(),
@@ -212,7 +305,7 @@ impl<'a, 'm> Frame<'a, 'm> {
                 let wait = if exit == Exit::Before { Wait::Ready } else { Wait::Interrupted };
                 let mut cursor = block.cursor(warp, self.setup, self.global, core);
                 self.code.leave(&mut cursor, (at, pc), &[]);
-                cursor.warp.add(Group { block: at, pc, mask: self.mask, wait });
+                cursor.warp.add(Group { block: at, pc, mask, wait });
                 None
             }
         }
@@ -322,6 +415,7 @@ impl Compiled {
         {
             return Ok(());
         }
+        self.misfits.fetch_add((group.pc == segment.code.end).into(), Ordering::Relaxed);
         self.leave(cursor, (group.block, group.pc), &written);
         let Some(stop) = stop else {
             cursor.warp.add(group);
@@ -333,7 +427,7 @@ impl Compiled {
 
 /// Called by compiled code. Returns 0 if it may go on after the segment.
 extern "C" fn interpret_segment(frame: &mut Frame, segment: u32, mask: u32) -> u32 {
-    // SAFETY: `Frame::run` set these from its own exclusive borrows, which it does not use until
+    // SAFETY: `Frame::call` set these from its own exclusive borrows, which it does not use until
     // the code has returned.
     let (block, core) = unsafe { (&mut *frame.borrowed.0, &mut *frame.borrowed.1) };
     let mut cursor = block.cursor(frame.warp as usize, frame.setup, frame.global, core);

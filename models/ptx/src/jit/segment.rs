@@ -131,7 +131,9 @@ impl<'a> Emitter<'a> {
             masks.insert(reg.index, placed);
             return;
         }
-        let mut vector: Vector = vector.into_iter().map(|part| self.bits(part)).collect();
+        let inspected = self.plan.shapes.is_inspected(reg);
+        let mut vector: Vector =
+            vector.into_iter().map(|part| if inspected { self.bits(part) } else { part }).collect();
         if self.is_contended(segment, reg) {
             let (mask, old) = (self.mask(), self.load_chunk(reg));
             let running = self.vector(&Input::Mask(mask), Ty::Pred, reg.class == Class::Wide);

@@ -5,7 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::ir::{Class, Instr, IntOp, Kernel, LANES, Op, Reg, Source, Space, Special, Ty, Value};
+use crate::ir::{
+    Class, FloatOp, Instr, IntOp, Kernel, LANES, Op, Reg, Source, Space, Special, Ty, Value,
+};
 
 /// A function with more waiting places than this, summed over its blocks, is not compiled.
 const MAX_WAITING: usize = 1 << 20;
@@ -29,13 +31,23 @@ enum Shape {
     Varying,
 }
 
+/// What code is specialised for.
+#[derive(Clone, Copy, Debug)]
+pub struct Variant {
+    /// How many consecutive lanes share `%tid.y` and `%tid.z`, if that is a multiple of four.
+    pub rows_of: Option<usize>,
+    /// Whether to guess that dividing an index leaves it affine, and check that when it runs.
+    pub guesses: bool,
+}
+
 #[derive(Debug)]
 pub struct Shapes {
-    /// How many consecutive lanes share `%tid.y` and `%tid.z`, if that is a multiple of four.
-    rows_of: Option<usize>,
+    variant: Variant,
     shapes: Vec<Shape>,
-    /// The source of each register that is written once, by a move of a constant or special value.
-    copies: Vec<Option<Source>>,
+    /// The value of each register that is written once, by a move of a constant.
+    constants: Vec<Option<u64>>,
+    /// Whether the bits of a NaN in a register could ever be told from those of another.
+    inspected: Vec<bool>,
     /// Whether a register is read by integer arithmetic or as an address.
     indexes: Vec<bool>,
     /// For each block, the later blocks at which other lanes may be waiting while it runs.
@@ -54,12 +66,13 @@ pub fn is_wide(instr: &Instr) -> bool {
 }
 
 impl Shapes {
-    pub fn new(kernel: &Kernel, rows_of: Option<usize>) -> Option<Self> {
+    pub fn new(kernel: &Kernel, variant: Variant) -> Option<Self> {
         let count = kernel.registers.len();
         let mut shapes = Self {
-            rows_of,
+            variant,
             shapes: vec![Shape::Unwritten; count],
-            copies: vec![None; count],
+            constants: vec![None; count],
+            inspected: find_inspected(kernel),
             indexes: vec![false; count],
             waiting: vec![BTreeSet::new(); kernel.blocks.len()],
         };
@@ -90,8 +103,13 @@ impl Shapes {
                 let first = !std::mem::replace(&mut written[reg.index as usize], true);
                 let copies =
                     first && instr.op == Op::Int(IntOp::Move) && instr.ty == instr.sources[0].ty;
-                self.copies[reg.index as usize] =
-                    copies.then(|| instr.sources[0]).filter(|s| s.reg().is_none());
+                self.constants[reg.index as usize] =
+                    match instr.sources.first().map(|source| source.value) {
+                        Some(Value::Constant(value)) if copies => {
+                            Some(reg.class.ty().extend(value))
+                        }
+                        _ => None,
+                    };
             }
             let indexing = match instr.op {
                 Op::Int(_) => &instr.sources[..],
@@ -106,7 +124,7 @@ impl Shapes {
     }
 
     pub fn span(&self) -> usize {
-        self.rows_of.unwrap_or(LANES)
+        self.variant.rows_of.unwrap_or(LANES)
     }
 
     pub fn of_register(&self, reg: Reg) -> Option<Affine> {
@@ -122,7 +140,7 @@ impl Shapes {
             _ if self.constant(source).is_some() => Some(Affine::UNIFORM),
             Value::Reg(reg) => self.of_register(reg),
             Value::Special(Special::Thread(axis)) => {
-                self.rows_of.map(|_| Affine { stride: (axis == 0).into(), per_span })
+                self.variant.rows_of.map(|_| Affine { stride: (axis == 0).into(), per_span })
             }
             Value::Special(Special::Lane) => Some(Affine { stride: 1, per_span }),
             Value::Special(Special::Sm | Special::Frame) => None,
@@ -132,13 +150,17 @@ impl Shapes {
 
     /// Its value, extended by its type, if that is known now.
     pub fn constant(&self, source: Source) -> Option<u64> {
-        match (source.value, source.reg().and_then(|reg| self.copies[reg.index as usize])) {
-            (Value::Constant(value), _) => Some(value),
-            (Value::Reg(reg), Some(Source { value: Value::Constant(value), .. })) => {
-                Some(source.ty.extend(reg.class.ty().extend(value)))
+        match source.value {
+            Value::Constant(value) => Some(value),
+            Value::Reg(reg) => {
+                self.constants[reg.index as usize].map(|value| source.ty.extend(value))
             }
-            _ => None,
+            Value::Special(_) => None,
         }
+    }
+
+    pub fn is_inspected(&self, reg: Reg) -> bool {
+        self.inspected[reg.index as usize]
     }
 
     /// Whether lanes that wait while `block` runs may still need their own value of `reg`.
@@ -255,22 +277,65 @@ impl Shapes {
             IntOp::Select => {
                 (shapes[2] == Affine::UNIFORM && stride(0) == stride(1)).then(|| stride(0))
             }
-            // How kernels find their lane and warp. Spans start at multiples of their length.
-            IntOp::And if self.is_thread_x(sources[0]) => match constant(1)? & low_bits {
+            IntOp::Xor if constant(1).is_some_and(|bits| instr.ty.extend(!bits as u64) == 0) => {
+                Some(stride(0).wrapping_neg())
+            }
+            _ if !self.variant.guesses
+                || stride(0).unsigned_abs() != 1
+                || shapes.get(1)?.stride != 0 =>
+            {
+                None
+            }
+            // Guesses, which hold unless a multiple of the divisor falls inside the span.
+            IntOp::And => match constant(1)? & low_bits {
                 0 => Some(0),
-                kept => (kept == low_bits).then_some(1),
+                kept => (kept == low_bits).then(|| stride(0)),
             },
-            IntOp::ShiftRight if self.is_thread_x(sources[0]) => (constant(1)? >= 5).then_some(0),
+            IntOp::ShiftRight => (constant(1)? >= self.span().ilog2().into()).then_some(0),
+            IntOp::Div | IntOp::Rem
+                if constant(1).is_some_and(|divisor| divisor & low_bits != 0) =>
+            {
+                None
+            }
+            IntOp::Div => Some(0),
+            IntOp::Rem => Some(stride(0)),
             _ => None,
         }
-    }
-
-    fn is_thread_x(&self, source: Source) -> bool {
-        let copied = source.reg().and_then(|reg| self.copies[reg.index as usize]);
-        copied == Some(Source::special(Special::Thread(0), Ty::U32))
     }
 }
 
 fn join(a: Affine, b: Affine) -> Option<Affine> {
     (a.stride == b.stride).then_some(Affine { per_span: a.per_span || b.per_span, ..a })
+}
+
+/// Arithmetic treats all NaNs alike, and a copy is inspected only if its destination is.
+fn find_inspected(kernel: &Kernel) -> Vec<bool> {
+    let (mut inspected, mut copies) = (vec![false; kernel.registers.len()], Vec::new());
+    for instr in &kernel.code {
+        for (ty, reg) in instr.sources.iter().filter_map(|source| Some((source.ty, source.reg()?)))
+        {
+            let whole = ty.bits() == reg.class.ty().bits();
+            match instr.op {
+                Op::Float(op, _)
+                    if whole
+                        && matches!(ty, Ty::F32 | Ty::F64)
+                        && !matches!(
+                            op,
+                            FloatOp::CopySign | FloatOp::Convert | FloatOp::Approximate(_)
+                        ) => {}
+                Op::Int(IntOp::Move)
+                    if whole && ty == instr.ty && reg.class == instr.destinations[0].class =>
+                {
+                    copies.push((reg, instr.destinations[0]))
+                }
+                _ => inspected[reg.index as usize] = true,
+            }
+        }
+    }
+    let spread = |inspected: &mut [bool], &(from, to): &(Reg, Reg)| {
+        inspected[to.index as usize]
+            && !std::mem::replace(&mut inspected[from.index as usize], true)
+    };
+    while copies.iter().rev().filter(|copy| spread(&mut inspected, copy)).count() > 0 {}
+    inspected
 }

@@ -14,7 +14,7 @@ use crate::rig::{EXECUTORS, Rig, launch};
 const INSTRUCTIONS: &[&str] = &[
     "mov.u32 $R, (%tid.x|%tid.y|%tid.z|%laneid|%ctaid.x|%ntid.x|%warpid|$#|$r);",
     "mov.u32 $R, %tid.x; (add|sub).s32 $R, $r, $r;",
-    "(and.b32|shr.u32) $R, %x, (31|32|5|-32|63);",
+    "(and.b32|shr.u32|shr.s32|div.s32|rem.u32|xor.b32) $R, (%x|$r), (31|32|5|-32|63|-1|64|$r);",
     "(add|sub|mul.lo|mul.hi|min|max|div|rem).(s32|u32) $R, $r, $r;",
     "(add|sub|mul.lo|min|max).(s64|u64) $D, $d, $d;",
     "(and|or|xor).b32 $R, $r, $r; (abs|neg).s32 $R, $r;",

@@ -1,7 +1,11 @@
 //! The PTX engine, driven as a GPU model drives it.
 
 mod differential;
+mod faults;
+mod modules;
 mod oracle;
+mod progress;
 mod rig;
+mod runtime;
 mod timed_cases;
 mod timing;

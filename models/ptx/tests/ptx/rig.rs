@@ -135,3 +135,29 @@ pub fn launch(executor: Executor, blocks: u32, threads: u32, arguments: &[u64]) 
         ..Launch::default()
     }
 }
+
+/// A module whose kernel `k` has its arguments in `%a` and `%b`, and `%tid.x` in `%t`. The first
+/// line of `declarations` is line 1, and `body` starts on the line after their last.
+pub fn module(declarations: &str, body: &str) -> String {
+    let header = ".entry k(.param .u64 a, .param .u64 b) { .reg .b64 %a, %b, %d<9>; \
+        .reg .b32 %t, %r<9>; .reg .pred %p<9>; \
+        ld.param.u64 %a, [a]; ld.param.u64 %b, [b]; mov.u32 %t, %tid.x;";
+    format!(".version 8.0 .target sm_86 {declarations} {header}\n{body}\n}}")
+}
+
+/// Runs `k` on both executors with a zeroed buffer in `%a`, and returns what they agree on.
+pub fn run(
+    sources: &[&str],
+    blocks: u32,
+    threads: u32,
+    words: usize,
+) -> Result<Vec<u32>, Box<KernelFault>> {
+    let [reference, compiled] = EXECUTORS.map(|executor| {
+        let mut rig = Rig::default();
+        let buffer = rig.upload(&vec![0; 4 * words]);
+        let grid = rig.grid(sources, "k", launch(executor, blocks, threads, &[buffer, 0])).unwrap();
+        rig.finish(grid).map(|profile| (rig.words(buffer, words), profile))
+    });
+    assert_eq!(reference, compiled);
+    reference.map(|(words, _)| words)
+}
