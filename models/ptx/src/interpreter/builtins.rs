@@ -1,4 +1,4 @@
-//! Device `printf` and `assert`, which leave records in GPU memory for the host to format.
+//! The device runtime. `printf` and `assert` leave records in GPU memory for the host to format.
 
 use egpusim_spec::program::{DeviceMessage, MESSAGES_HEADER_BYTES, PrintArgument};
 
@@ -27,7 +27,12 @@ impl Cursor<'_, '_> {
             match builtin {
                 Builtin::Malloc => results[lane] = self.malloc(lane, a)?,
                 Builtin::Free => self.free(lane, a)?,
-                Builtin::Print if a == 0 => results[lane] = u64::MAX,
+                Builtin::GrowStack => {
+let overflow = || Stop::fault(FaultKind::StackOverflow, lane, None);
+results[lane] = self.warp.stack.grow(lane, a, b).ok_or_else(overflow)?;
+}
+Builtin::ShrinkStack => self.warp.stack.shrink(lane, a, &self.setup.kernel),
+Builtin::Print if a == 0 => results[lane] = u64::MAX,
                 Builtin::Print => {
                     let format = self.text(lane, a)?;
                     let arguments = self.print_arguments(lane, &format, b)?;

@@ -4,7 +4,7 @@ use super::warp::Group;
 use super::{Cursor, Stop, Wait};
 use crate::FaultKind;
 use crate::ir::{CallSite, Function, Kernel, LANES, Lanes, Op, Slot, lanes_of};
-use crate::lower::MAX_LOCAL_BYTES;
+use crate::lower::{FRAME_ALIGN, MAX_LOCAL_BYTES};
 
 /// What a call or a saved register would take on a real stack, to bound recursion.
 const BYTES_PER_SAVED_VALUE: usize = 8;
@@ -14,7 +14,9 @@ const BYTES_PER_SAVED_VALUE: usize = 8;
 struct Frame {
     /// The basic block that made it.
     caller: u32,
-    /// Its place in [`Kernel::functions`].
+    /// Where the caller's frame starts.
+base: u32,
+/// Its place in [`Kernel::functions`].
     callee: usize,
 }
 
@@ -49,8 +51,24 @@ impl Stack {
         std::array::from_fn(|lane| self.0.get(lane).map_or(0, |lane| lane.base))
     }
 
-    #[inline]
-    pub fn local(&mut self, lane: usize) -> &mut [u8] {
+    /// Adds `bytes` to a lane's frame, and returns their address if there was room.
+pub fn grow(&mut self, lane: usize, bytes: u64, align: u64) -> Option<u64> {
+let local = &mut self.0[lane].local;
+let start = (local.len() as u64).checked_next_multiple_of(align.max(1))?;
+let end = start.checked_add(bytes).filter(|&end| end <= MAX_LOCAL_BYTES.into())?;
+local.resize((end as usize).next_multiple_of(FRAME_ALIGN as usize), 0);
+Some(start)
+}
+
+/// Gives back what was added from address `end` on.
+pub fn shrink(&mut self, lane: usize, end: u64, kernel: &Kernel) {
+let stack = &mut self.0[lane];
+let function = stack.calls.last().map_or(kernel.body(), |frame| &kernel.functions[frame.callee]);
+stack.local.truncate(end.max((stack.base + function.frame_bytes).into()) as usize);
+}
+
+#[inline]
+pub fn local(&mut self, lane: usize) -> &mut [u8] {
         self.0.get_mut(lane).map_or(&mut [], |lane| &mut lane.local)
     }
 }
@@ -66,8 +84,8 @@ impl LaneStack {
     }
 
     /// Returns whether there was room.
-    fn push(&mut self, frame: Frame, site: &CallSite, callee: &Function) -> bool {
-        let base = self.base + site.frame_bytes;
+    fn push(&mut self, (caller, index): (u32, usize), site: &CallSite, callee: &Function) -> bool {
+        let base = self.local.len() as u32;
         let end = (base + callee.frame_bytes) as usize;
         if end + (self.calls.len() + self.saved.len()) * BYTES_PER_SAVED_VALUE
             > MAX_LOCAL_BYTES as usize
@@ -76,17 +94,16 @@ impl LaneStack {
         }
         self.local.resize(end, 0);
         self.pass((self.base, &site.arguments), (base, &callee.parameters));
-        self.base = base;
-        self.calls.push(frame);
+        self.calls.push(Frame { caller, base: self.base, callee: index });
+self.base = base;
         true
     }
 
     fn pop(&mut self, site: &CallSite, callee: &Function) {
-        let base = self.base - site.frame_bytes;
+        let base = self.calls.pop().map_or(0, |frame| frame.base);
         self.pass((self.base, &callee.results), (base, &site.results));
         self.local.truncate(self.base as usize);
         self.base = base;
-        self.calls.pop();
     }
 }
 
@@ -113,7 +130,7 @@ impl Cursor<'_, '_> {
             let callee = callee
                 .ok_or_else(|| Stop::fault(FaultKind::InvalidPc, lane, Some(addresses[lane])))?;
             if !self.warp.stack.0[lane].push(
-                Frame { caller: group.block, callee },
+                (group.block, callee),
                 site,
                 &callable[callee],
             ) {

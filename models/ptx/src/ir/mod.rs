@@ -255,8 +255,6 @@ pub struct CallSite {
     /// In the caller's frame.
     pub arguments: Vec<Slot>,
     pub results: Vec<Slot>,
-    /// The size of the caller's frame. The callee's follows it.
-    pub frame_bytes: u32,
     /// The caller's live registers, if the callee could re-enter the caller.
     pub saved: Vec<Reg>,
 }

@@ -4,14 +4,11 @@ use smallvec::{SmallVec, smallvec};
 
 use super::modifiers::Modifiers;
 use super::names::Scope;
-use super::{Context, Layout, Lowered, Problem};
+use super::{Context, FRAME_ALIGN, Layout, Lowered, Problem};
 use crate::flow::Draft;
 use crate::ir::{Class, Function, Instr, IntOp, Op, Origin, Reg, Slot, Source, Ty};
 use crate::link::ItemId;
 use crate::syntax::{Instruction, LineError, Operand, Statement};
-
-/// Frames keep the alignment of the widest access.
-const FRAME_ALIGN: u32 = 16;
 
 pub(super) struct Builder<'c, 'a> {
     pub context: &'c mut Context<'a>,
@@ -168,7 +165,8 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             "membar" | "fence" | "prefetch" | "prefetchu" | "applypriority" | "discard"
             | "createpolicy" | "pmevent" => self.hint(decoded),
             "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "brkpt" => self.transfer(decoded),
-            "bar" | "barrier" => self.barrier(decoded),
+            "alloca" | "stacksave" | "stackrestore" => self.resize_stack(decoded),
+"bar" | "barrier" => self.barrier(decoded),
             "shfl" | "vote" | "match" | "redux" | "activemask" | "nanosleep" => {
                 self.warp_wide(decoded)
             }

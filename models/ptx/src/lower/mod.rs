@@ -26,6 +26,8 @@ use builder::Builder;
 
 /// The most local memory that one thread can have.
 pub const MAX_LOCAL_BYTES: u32 = 512 << 10;
+/// Frames keep the alignment of the widest access.
+pub const FRAME_ALIGN: u32 = 16;
 /// No space but global memory is larger than this.
 const MAX_SPACE_BYTES: u64 = 1 << 20;
 const MAX_REGISTERS: usize = 1 << 20;
@@ -43,6 +45,8 @@ struct Context<'a> {
     shared: Layout,
     shared_offsets: FxHashMap<ItemId, u32>,
     dynamic_shared_align: u64,
+/// Where the shared memory that CUDA's own headers use lies, if they do.
+reserved_shared: Option<Slot>,
     sites: u32,
     calls: Vec<CallSite>,
 }
@@ -97,6 +101,7 @@ pub fn lower_kernel(linked: &Linked, id: ItemId) -> Result<Kernel, AssemblyError
         shared: Layout::default(),
         shared_offsets: FxHashMap::default(),
         dynamic_shared_align: 1,
+reserved_shared: None,
         sites: 0,
         calls: Vec::new(),
     };
@@ -226,14 +231,10 @@ fn append(kernel: &mut Kernel, lowered: Lowered, recursive: bool) {
     let live_in = flow::live_in(&drafts);
     kernel.info.registers = kernel.info.registers.max(flow::peak_words(&drafts, &live_in));
     kernel.info.local_bytes = kernel.info.local_bytes.saturating_add(lowered.function.frame_bytes);
-    for draft in &drafts {
-        if let Some(Op::Call(site)) = draft.code.last().map(|last| last.op) {
-            let site = &mut kernel.calls[site as usize];
-            site.frame_bytes = lowered.function.frame_bytes;
-            if recursive {
-                site.saved = live_in[draft.successors[0] as usize].clone();
-            }
-        }
+    for draft in drafts.iter().filter(|_| recursive) {
+if let Some(Op::Call(site)) = draft.code.last().map(|last| last.op) {
+            kernel.calls[site as usize].saved = live_in[draft.successors[0] as usize].clone();
+}
     }
     let first = kernel.blocks.len();
     for (draft, live_in) in drafts.iter().zip(live_in) {
@@ -259,7 +260,7 @@ fn summarise(kernel: &mut Kernel) {
         kernel.independent &= match instr.op {
             Op::Load(place) | Op::Store(place) => !(place.coherent && global(place.space)),
             Op::Atomic(_, place) => !global(place.space),
-            Op::Builtin(_) => false,
+            Op::Builtin(builtin) => matches!(builtin, Builtin::GrowStack | Builtin::ShrinkStack),
             _ => true,
         };
         match instr.op {

@@ -32,6 +32,8 @@ pub(super) struct Variable {
     pub element_bytes: u32,
 }
 
+/// Cooperative groups keeps the state of tiles larger than a warp there.
+const RESERVED_SHARED_BYTES: u64 = 288;
 const DATA: Special = Special::Launch(LaunchValue::DataAddress);
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
@@ -241,6 +243,11 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             ("%envreg1", _) => self.high_word(launch(GridSyncAddress))?,
             ("%envreg2", _) => launch(GridSyncAddress),
             _ if name.starts_with("%envreg") => constant(0),
+("%reserved_smem_offset_0" | "%reserved_smem_offset_1" | "%reserved_smem_offset_begin", _) => {
+let context = &mut *self.context;
+let slot = context.reserved_shared.map_or_else(|| context.shared.place(RESERVED_SHARED_BYTES, 16), Ok)?;
+constant(context.reserved_shared.insert(slot).offset.into())
+}
             (
                 "%clock" | "%clock64" | "%clock_hi" | "%globaltimer" | "%globaltimer_lo"
                 | "%globaltimer_hi",

@@ -112,3 +112,20 @@ fn an_asynchronous_copy_fills_with_zeros_beyond_its_source_size() {
     let words = run(&[&module(".shared .align 8 .b8 cells[24];", body)], 1, 3, 6).unwrap();
     assert_eq!(words, [0, 0, 0xff_ffff, 0, u32::MAX, 0xffff]);
 }
+
+#[test]
+fn alloca_survives_a_call_and_is_given_back() {
+    let clobber = ".func f() { .local .align 8 .b8 x[64]; st.local.u64 [x], -1; }";
+    let body = "stacksave.u64 %d0; alloca.u64 %d1, 24, 8; st.local.u32 [%d1], 7; call f;
+        ld.local.u32 %r0, [%d1]; stackrestore.u64 %d0; alloca.u64 %d2, 4; sub.u64 %d2, %d2, %d1;
+        st.u32 [%a], %r0; st.u32 [%a+4], %d2;";
+    assert_eq!(run(&[&module(clobber, body)], 1, 1, 2).unwrap(), [7, 0]);
+}
+
+#[test]
+fn the_shared_memory_reserved_for_cudas_headers_is_apart_from_the_kernels() {
+    let body = "st.shared.u32 [cell], 1; mov.u32 %r0, %reserved_smem_offset_1; st.shared.u32 [%r0], 2;
+        mov.u32 %r1, %reserved_smem_offset_1; ld.shared.u32 %r2, [%r1]; ld.shared.u32 %r3, [cell];
+        st.v2.u32 [%a], {%r2, %r3};";
+    assert_eq!(run(&[&module(".shared .b32 cell;", body)], 1, 1, 2).unwrap(), [2, 1]);
+}
