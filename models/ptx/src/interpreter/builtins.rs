@@ -28,11 +28,11 @@ impl Cursor<'_, '_> {
                 Builtin::Malloc => results[lane] = self.malloc(lane, a)?,
                 Builtin::Free => self.free(lane, a)?,
                 Builtin::GrowStack => {
-let overflow = || Stop::fault(FaultKind::StackOverflow, lane, None);
-results[lane] = self.warp.stack.grow(lane, a, b).ok_or_else(overflow)?;
-}
-Builtin::ShrinkStack => self.warp.stack.shrink(lane, a, &self.setup.kernel),
-Builtin::Print if a == 0 => results[lane] = u64::MAX,
+                    let overflow = || Stop::fault(FaultKind::StackOverflow, lane, None);
+                    results[lane] = self.warp.stack.grow(lane, a, b).ok_or_else(overflow)?;
+                }
+                Builtin::ShrinkStack => self.warp.stack.shrink(lane, a, &self.setup.kernel),
+                Builtin::Print if a == 0 => results[lane] = u64::MAX,
                 Builtin::Print => {
                     let format = self.text(lane, a)?;
                     let arguments = self.print_arguments(lane, &format, b)?;

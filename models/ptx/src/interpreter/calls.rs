@@ -15,8 +15,8 @@ struct Frame {
     /// The basic block that made it.
     caller: u32,
     /// Where the caller's frame starts.
-base: u32,
-/// Its place in [`Kernel::functions`].
+    base: u32,
+    /// Its place in [`Kernel::functions`].
     callee: usize,
 }
 
@@ -52,23 +52,24 @@ impl Stack {
     }
 
     /// Adds `bytes` to a lane's frame, and returns their address if there was room.
-pub fn grow(&mut self, lane: usize, bytes: u64, align: u64) -> Option<u64> {
-let local = &mut self.0[lane].local;
-let start = (local.len() as u64).checked_next_multiple_of(align.max(1))?;
-let end = start.checked_add(bytes).filter(|&end| end <= MAX_LOCAL_BYTES.into())?;
-local.resize((end as usize).next_multiple_of(FRAME_ALIGN as usize), 0);
-Some(start)
-}
+    pub fn grow(&mut self, lane: usize, bytes: u64, align: u64) -> Option<u64> {
+        let local = &mut self.0[lane].local;
+        let start = (local.len() as u64).checked_next_multiple_of(align.max(1))?;
+        let end = start.checked_add(bytes).filter(|&end| end <= MAX_LOCAL_BYTES.into())?;
+        local.resize((end as usize).next_multiple_of(FRAME_ALIGN as usize), 0);
+        Some(start)
+    }
 
-/// Gives back what was added from address `end` on.
-pub fn shrink(&mut self, lane: usize, end: u64, kernel: &Kernel) {
-let stack = &mut self.0[lane];
-let function = stack.calls.last().map_or(kernel.body(), |frame| &kernel.functions[frame.callee]);
-stack.local.truncate(end.max((stack.base + function.frame_bytes).into()) as usize);
-}
+    /// Gives back what was added from address `end` on.
+    pub fn shrink(&mut self, lane: usize, end: u64, kernel: &Kernel) {
+        let stack = &mut self.0[lane];
+        let function =
+            stack.calls.last().map_or(kernel.body(), |frame| &kernel.functions[frame.callee]);
+        stack.local.truncate(end.max((stack.base + function.frame_bytes).into()) as usize);
+    }
 
-#[inline]
-pub fn local(&mut self, lane: usize) -> &mut [u8] {
+    #[inline]
+    pub fn local(&mut self, lane: usize) -> &mut [u8] {
         self.0.get_mut(lane).map_or(&mut [], |lane| &mut lane.local)
     }
 }
@@ -95,7 +96,7 @@ impl LaneStack {
         self.local.resize(end, 0);
         self.pass((self.base, &site.arguments), (base, &callee.parameters));
         self.calls.push(Frame { caller, base: self.base, callee: index });
-self.base = base;
+        self.base = base;
         true
     }
 
@@ -129,11 +130,7 @@ impl Cursor<'_, '_> {
             let callee = callable.iter().position(|function| function.address == addresses[lane]);
             let callee = callee
                 .ok_or_else(|| Stop::fault(FaultKind::InvalidPc, lane, Some(addresses[lane])))?;
-            if !self.warp.stack.0[lane].push(
-                (group.block, callee),
-                site,
-                &callable[callee],
-            ) {
+            if !self.warp.stack.0[lane].push((group.block, callee), site, &callable[callee]) {
                 return Err(Stop::fault(FaultKind::StackOverflow, lane, None));
             }
             self.warp.send(kernel, callable[callee].blocks.start, 1 << lane, Wait::Ready);

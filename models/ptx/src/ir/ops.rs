@@ -415,11 +415,11 @@ pub enum Builtin {
     #[strum(serialize = "malloc")]
     Malloc,
     #[strum(serialize = "free")]
-Free,
-/// `alloca` of `a` bytes aligned to `b`. With no bytes it is `stacksave`.
-#[strum(disabled)]
-GrowStack,
-/// `stackrestore`.
-#[strum(disabled)]
-ShrinkStack,
+    Free,
+    /// `alloca` of `a` bytes aligned to `b`. With no bytes it is `stacksave`.
+    #[strum(disabled)]
+    GrowStack,
+    /// `stackrestore`.
+    #[strum(disabled)]
+    ShrinkStack,
 }

@@ -35,7 +35,6 @@ pub fn method(kernel: &Kernel, instr: &Instr, shapes: &Shapes) -> Method {
     let even = shapes.of(instr.sources[0]).is_some_and(|shape| {
         shape.stride % bytes == 0 && shape.stride.unsigned_abs() <= MAX_REACH as u64
     });
-    let overwrites_source = instr.reads().any(|reg| instr.destinations.contains(&reg));
     match (instr.op, space) {
         _ if space == Space::Local || instr.sources.iter().any(special) => Method::Interpreted,
         (_, Space::Param) => {
@@ -52,9 +51,7 @@ pub fn method(kernel: &Kernel, instr: &Instr, shapes: &Shapes) -> Method {
         (Op::Load(_) | Op::Store(_), _) if even => Method::Fused,
         (Op::Atomic(AtomicOp::Inc | AtomicOp::Dec, _), _) => Method::Interpreted,
         (Op::Atomic(..), _) if instr.ty.is_float() => Method::Interpreted,
-        _ if overwrites_source
-            || instr.destinations.iter().any(|&reg| shapes.of_register(reg).is_some()) =>
-        {
+        _ if instr.destinations.iter().any(|&reg| shapes.of_register(reg).is_some()) => {
             Method::Interpreted
         }
         _ => Method::LaneByLane,
@@ -122,10 +119,10 @@ impl Windows {
 #[derive(Clone, Copy)]
 pub struct Bounds {
     /// The first of them, unless that is zero.
-    first: Option<Value>,
-    bytes: Value,
+    pub first: Option<Value>,
+    pub bytes: Value,
     /// Where the first lies in the host's memory.
-    host: Value,
+    pub host: Value,
 }
 
 impl Emitter<'_> {
@@ -166,13 +163,13 @@ impl Emitter<'_> {
     }
 
     /// Where a checked `address + offset` lies in the host's memory.
-    pub fn host_address(&mut self, bounds: Bounds, (address, offset): (Value, i64)) -> Value {
+    fn host_address(&mut self, bounds: Bounds, (address, offset): (Value, i64)) -> Value {
         let address = self.displace(address, offset);
         let distance = self.distance(bounds, address);
         self.ins().iadd(bounds.host, distance)
     }
 
-    fn displace(&mut self, address: Value, offset: i64) -> Value {
+    pub fn displace(&mut self, address: Value, offset: i64) -> Value {
         if offset == 0 {
             return address;
         }
@@ -272,6 +269,13 @@ impl Emitter<'_> {
         }))
     }
 
+    /// Where the current chunk lies, if it can be used straight from memory.
+    pub fn contiguous_chunk(&self, instr: &Instr, pointers: &Pointers) -> Option<(Value, i32)> {
+        let whole = instr.ty.bits() == instr.destinations[0].class.ty().bits();
+        (whole && pointers.start.stride == instr.ty.bytes().into())
+            .then(|| self.element_at(instr, pointers, 0, self.chunk * CHUNK))
+    }
+
     pub fn load_vector(&mut self, instr: &Instr, pointers: &Pointers, element: usize) -> Vector {
         let (ty, stride) =
             (if instr.ty.bits() == 64 { I64X2 } else { I32X4 }, pointers.start.stride);
@@ -281,8 +285,11 @@ impl Emitter<'_> {
             if instr.ty.bits() >= 32 && stride == i64::from(instr.ty.bytes()) {
                 return self.ins().load(ty, CHECKED, pointer, offset);
             }
-            let value = self.load_element(instr.ty, at);
-            let all = self.ins().splat(ty, value);
+            let all = self.broadcasts.get(&at).copied().unwrap_or_else(|| {
+                let value = self.load_element(instr.ty, at);
+                self.ins().splat(ty, value)
+            });
+            self.broadcasts.insert(at, all);
             (1..if stride == 0 { 1 } else { lanes }).fold(all, |vector, lane| {
                 let at = self.element_at(instr, pointers, element, first + lane);
                 let value = self.load_element(instr.ty, at);

@@ -10,7 +10,7 @@ use cranelift_codegen::ir::{
     Block, ConstantData, Endianness, InstBuilder, MemFlagsData, Type, Value,
 };
 use cranelift_frontend::{FuncInstBuilder, FunctionBuilder, Variable};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::plan::Plan;
@@ -30,6 +30,14 @@ pub const CHECKED: MemFlagsData = MemFlagsData::new().with_notrap();
 /// One chunk: a vector of four words, or two vectors of two double words. A floating-point type
 /// marks a result whose NaNs are still the host's, not yet the GPU's.
 pub type Vector = SmallVec<[Value; 2]>;
+
+/// A chunk of a register.
+#[derive(Clone)]
+pub enum Held {
+    Value(Vector),
+    /// Not loaded until it is used, which spares the host's registers.
+    InMemory(Value, i32),
+}
 
 /// An affine value: one base for each span, or one for all.
 #[derive(Clone, Debug)]
@@ -68,14 +76,22 @@ pub struct Emitter<'a> {
     pub fallback: Option<Block>,
     /// What is known of registers without going to the register file.
     pub known: FxHashMap<u32, Input>,
-    /// The registers' values in the current chunk.
-    pub vectors: FxHashMap<u32, Vector>,
+    /// The values that the segment has given to registers, by register and chunk.
+    pub vectors: FxHashMap<(u32, usize), Held>,
+    /// The elements that the current instruction has broadcast from memory, by their address.
+    pub broadcasts: FxHashMap<(Value, i32), Value>,
+    /// Results known to lie between 0 and 1.
+    pub saturated: FxHashSet<Value>,
     pub splats: FxHashMap<Value, Value>,
     pub chunk: usize,
 }
 
 pub fn scalar_type(wide: bool) -> Type {
     if wide { I64 } else { I32 }
+}
+
+pub fn vector_type(wide: bool) -> Type {
+    if wide { I64X2 } else { I32X4 }
 }
 
 impl<'a> Emitter<'a> {
@@ -89,7 +105,7 @@ impl<'a> Emitter<'a> {
         let fuel = builder.ins().load(I64, TRUSTED, frame, offset_of!(Frame, used) as i32);
         builder.def_var(used, fuel);
         builder.def_var(mask, lanes);
-        let (known, vectors, splats) = Default::default();
+        let (known, vectors, splats, broadcasts, saturated) = Default::default();
         Self {
             builder,
             kernel,
@@ -102,6 +118,8 @@ impl<'a> Emitter<'a> {
             known,
             vectors,
             splats,
+            broadcasts,
+            saturated,
             chunk: 0,
         }
     }
@@ -157,14 +175,13 @@ impl<'a> Emitter<'a> {
 
     pub fn constant(&mut self, ty: Type, value: u64) -> Value {
         if ty.is_vector() {
-            let lanes = self.lanes_constant(ty.lane_bits() == 64, |_| value);
-            return self.cast(ty, lanes);
+            return self.lanes_constant(ty, |_| value);
         }
         self.ins().iconst(ty, (value & (u64::MAX >> (64 - ty.bits()))) as i64)
     }
 
-    pub fn lanes_constant(&mut self, wide: bool, lane: impl Fn(usize) -> u64) -> Value {
-        let (ty, size) = if wide { (I64X2, 8) } else { (I32X4, 4) };
+    pub fn lanes_constant(&mut self, ty: Type, lane: impl Fn(usize) -> u64) -> Value {
+        let size = ty.lane_bits() as usize / 8;
         let bytes: ConstantData =
             (0..16).map(|byte| lane(byte / size).to_le_bytes()[byte % size]).collect();
         let handle = self.builder.func.dfg.constants.insert(bytes);
@@ -357,7 +374,7 @@ impl<'a> Emitter<'a> {
     /// All ones in the lanes of the current chunk whose bits are set in `mask`.
     pub fn lanes_set(&mut self, mask: Value) -> Value {
         let first = self.chunk * CHUNK;
-        let (all, own) = (self.splat(mask), self.lanes_constant(false, |lane| 1 << (first + lane)));
+        let (all, own) = (self.splat(mask), self.lanes_constant(I32X4, |lane| 1 << (first + lane)));
         let set = self.ins().band(all, own);
         self.ins().icmp(IntCC::Equal, set, own)
     }
@@ -367,32 +384,41 @@ impl<'a> Emitter<'a> {
         *self.splats.entry(value).or_insert_with(|| self.builder.ins().splat(ty, value))
     }
 
-    pub fn load_chunk(&mut self, reg: Reg) -> Vector {
-        let (ty, parts) = if reg.class == Class::Wide { (I64X2, 2) } else { (I32X4, 1) };
-        let first = self.chunk * CHUNK;
-        (0..parts)
-            .map(|part| {
-                self.builder.ins().load(
-                    ty,
-                    TRUSTED,
-                    self.registers,
-                    Self::offset(reg, first + 2 * part),
-                )
-            })
+    /// Reads the current chunk of a register from memory, as `ty` if that has its width.
+    fn load_parts(
+        &mut self,
+        reg: Reg,
+        ty: Type,
+        flags: MemFlagsData,
+        (pointer, offset): (Value, i32),
+    ) -> Vector {
+        let own = vector_type(reg.class == Class::Wide);
+        let ty = if ty.lane_bits() == own.lane_bits() { ty } else { own };
+        (0..ty.lane_bits() as i32 / 32)
+            .map(|part| self.ins().load(ty, flags, pointer, offset + 16 * part))
             .collect()
     }
 
-    /// The current chunk of an operand, just as it is held.
-    pub fn held(&mut self, input: &Input, wide: bool) -> Vector {
+    pub fn load_chunk(&mut self, reg: Reg, ty: Type) -> Vector {
+        self.load_parts(reg, ty, TRUSTED, (self.registers, Self::offset(reg, self.chunk * CHUNK)))
+    }
+
+    /// The current chunk of an operand, just as it is held. Constants and loads get type `ty`, so
+    /// that the host can fold them into the instruction that uses them.
+    pub fn held(&mut self, input: &Input, ty: Type) -> Vector {
         let (first, span) = (self.chunk * CHUNK, self.plan.shapes.span());
         match *input {
             Input::Constant(value) => {
-                smallvec![self.lanes_constant(wide, |_| value); 1 + usize::from(wide)]
+                smallvec![self.constant(ty, value); ty.lane_bits() as usize / 32]
             }
             Input::Mask(mask) => smallvec![self.lanes_set(mask)],
-            Input::Register(reg) => {
-                self.vectors.get(&reg.index).cloned().unwrap_or_else(|| self.load_chunk(reg))
-            }
+            Input::Register(reg) => match self.vectors.get(&(reg.index, self.chunk)) {
+                Some(Held::Value(vector)) => vector.clone(),
+                Some(&Held::InMemory(pointer, offset)) => {
+                    self.load_parts(reg, ty, CHECKED, (pointer, offset))
+                }
+                None => self.load_chunk(reg, ty),
+            },
             Input::Thread(axis) => {
                 let rows = self.field(I64, offset_of!(Frame, thread_rows));
                 smallvec![self.ins().load(
@@ -412,7 +438,7 @@ impl<'a> Emitter<'a> {
                     let step = |lane: usize| {
                         (scalar.stride as u64).wrapping_mul((first % span + 2 * part + lane) as u64)
                     };
-                    let steps = self.lanes_constant(wide, step);
+                    let steps = self.lanes_constant(vector_type(wide), step);
                     self.ins().iadd(all, steps)
                 };
                 (0..=usize::from(wide)).map(part).collect()
@@ -424,11 +450,11 @@ impl<'a> Emitter<'a> {
     pub fn vector(&mut self, input: &Input, ty: Ty, wide: bool) -> Vector {
         match *input {
             Input::Constant(value) if ty == Ty::Pred => {
-                self.held(&Input::Constant(value.wrapping_neg()), wide)
+                self.held(&Input::Constant(value.wrapping_neg()), vector_type(wide))
             }
-            Input::Constant(_) => self.held(input, wide),
+            Input::Constant(_) => self.held(input, vector_type(wide)),
             _ => {
-                let held = self.held(input, wide);
+                let held = self.held(input, vector_type(wide));
                 self.resize_vector(&held, ty, wide)
             }
         }

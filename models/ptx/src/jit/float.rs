@@ -44,6 +44,13 @@ pub fn is_compiled(op: FloatOp, mode: FloatMode, instr: &Instr) -> bool {
         && !instr.sources.iter().any(|source| matches!(source.value, ir::Value::Special(_)))
 }
 
+/// Whether the operands are anything, a whole number, and a constant at least twice as large.
+fn is_small_step(inputs: &[Input]) -> bool {
+    let [_, Input::Constant(b), Input::Constant(c)] = *inputs else { return false };
+    let [b, c] = [b, c].map(|bits| f32::from_bits(bits as u32).abs());
+    b >= 1.0 && b.fract() == 0.0 && (2.0 * b..f32::MAX / 2.0).contains(&c)
+}
+
 impl Emitter<'_> {
     pub fn vector_float(
         &mut self,
@@ -56,12 +63,20 @@ impl Emitter<'_> {
         if op == FloatOp::Convert && (from != Ty::F32 || to == Ty::F64) {
             return self.convert_bits(from, to, &inputs[0]);
         }
+        // Two to the power of a subnormal is 1, flushed or not.
+        let flush = mode.flush && op != FloatOp::Approximate(Approximation::Ex2);
         let operands: SmallVec<[Vector; 3]> =
-            inputs.iter().map(|input| self.floats(input, from, mode.flush)).collect();
+            inputs.iter().map(|input| self.floats(input, from, flush)).collect();
+        let small_product = is_small_step(inputs) && self.saturated.contains(&operands[0][0]);
         let part = |part: usize| {
             let values: SmallVec<[Value; 3]> =
                 operands.iter().map(|operand| operand[part]).collect();
-            let mut result = self.float(op, mode.rounding, to, &values);
+            let mut result = match (op, mode.rounding) {
+                (FloatOp::Fma, Rounding::Down) => {
+                    self.fma_down([values[0], values[1], values[2]], small_product)
+                }
+                _ => self.float(op, mode.rounding, to, &values),
+            };
             if mode.flush && to == Ty::F32 {
                 result = self.flush_result(op, result, &values);
             }
@@ -69,11 +84,12 @@ impl Emitter<'_> {
                 let (zero, one) = (self.single(0.0), self.single(1.0));
                 let (positive, large) = (
                     self.ins().fcmp(FloatCC::GreaterThan, result, zero),
-                    self.ins().fcmp(FloatCC::GreaterThan, result, one),
+                    self.ins().fcmp(FloatCC::LessThan, one, result),
                 );
                 let (capped, positive) =
                     (self.choose(large, one, result), self.cast(F32X4, positive));
                 result = self.ins().band(capped, positive);
+                self.saturated.insert(result);
             }
             result
         };
@@ -81,15 +97,15 @@ impl Emitter<'_> {
     }
 
     fn floats(&mut self, input: &Input, ty: Ty, flush: bool) -> Vector {
-        let wide = ty == Ty::F64;
-        let held = self.held(input, wide);
+        let (wide, floats) = if ty == Ty::F64 { (true, F64X2) } else { (false, F32X4) };
+        let held = self.held(input, floats);
         let held = if held.len() == 1 + usize::from(wide) {
             held
         } else {
             self.resize_vector(&held, ty, wide)
         };
         let convert = |part| {
-            let part = self.cast(if wide { F64X2 } else { F32X4 }, part);
+            let part = self.cast(floats, part);
             if flush { self.zero_if_below(part, part, f32::MIN_POSITIVE) } else { part }
         };
         held.into_iter().map(convert).collect()
@@ -165,7 +181,6 @@ impl Emitter<'_> {
             FloatOp::Mul => self.ins().fmul(a, b),
             FloatOp::Div => self.ins().fdiv(a, b),
             FloatOp::Sqrt => self.ins().sqrt(a),
-            FloatOp::Fma if rounding == Rounding::Down => self.fma_down(a, b, values[2]),
             FloatOp::Fma => self.ins().fma(a, b, values[2]),
             FloatOp::Neg => self.ins().fneg(a),
             FloatOp::Abs => self.ins().fabs(a),
@@ -174,6 +189,7 @@ impl Emitter<'_> {
             FloatOp::Convert if to == Ty::F32 => a,
             FloatOp::Convert | FloatOp::Integral => {
                 let whole = match rounding {
+                    Rounding::Zero if !to.is_float() => a,
                     Rounding::Zero => self.ins().trunc(a),
                     Rounding::Down => self.ins().floor(a),
                     Rounding::Up => self.ins().ceil(a),
@@ -225,11 +241,31 @@ impl Emitter<'_> {
     }
 
     /// `fma.rm.f32`, which every `expf` has: the nearest result, stepped down if it was too high.
-    fn fma_down(&mut self, a: Value, b: Value, c: Value) -> Value {
-        // Negating twice makes a sum that cancels exactly a negative zero.
-        let (minus_a, minus_c) = (self.ins().fneg(a), self.ins().fneg(c));
-        let opposite = self.ins().fma(minus_a, b, minus_c);
-        let nearest = self.ins().fneg(opposite);
+    fn fma_down(&mut self, [a, b, c]: [Value; 3], small_product: bool) -> Value {
+        let (nearest, too_high) = if small_product {
+            // The result is within a factor of two of `c`, so their difference is exact.
+            let nearest = self.ins().fma(a, b, c);
+            let back = self.ins().fsub(c, nearest);
+            let (residue, zero) = (self.ins().fma(a, b, back), self.single(0.0));
+            (nearest, self.ins().fcmp(FloatCC::LessThan, residue, zero))
+        } else {
+            // Negating twice makes a sum that cancels exactly a negative zero.
+            let (minus_a, minus_c) = (self.ins().fneg(a), self.ins().fneg(c));
+            let opposite = self.ins().fma(minus_a, b, minus_c);
+            let nearest = self.ins().fneg(opposite);
+            (nearest, self.exceeds_fma([a, b, c], nearest))
+        };
+        let bits = self.cast(I32X4, nearest);
+        let (zero, one) = (self.constant(I32X4, 0), self.constant(I32X4, 1));
+        let negative = self.ins().icmp(IntCC::SignedLessThan, bits, zero);
+        let step = self.ins().bor(negative, one);
+        let step = self.ins().band(step, too_high);
+        let stepped = self.ins().isub(bits, step);
+        self.cast(F32X4, stepped)
+    }
+
+    /// Where `nearest` is greater than the exact `a * b + c`.
+    fn exceeds_fma(&mut self, [a, b, c]: [Value; 3], nearest: Value) -> Value {
         let [a, b, c, rounded] = [a, b, c, nearest].map(|singles| self.doubles(singles));
         let [low, high] = [0, 1].map(|part| {
             // The product is exact, and Knuth's two-sum finds what the addition loses.
@@ -243,13 +279,7 @@ impl Emitter<'_> {
                 (self.ins().fadd(lost[0], lost[1]), self.ins().fsub(rounded[part], sum));
             self.ins().fcmp(FloatCC::LessThan, lost, excess)
         });
-        let (too_high, bits) = (self.permute(low, high, [0, 2, 4, 6]), self.cast(I32X4, nearest));
-        let (zero, one) = (self.constant(I32X4, 0), self.constant(I32X4, 1));
-        let negative = self.ins().icmp(IntCC::SignedLessThan, bits, zero);
-        let step = self.ins().bor(negative, one);
-        let step = self.ins().band(step, too_high);
-        let stepped = self.ins().isub(bits, step);
-        self.cast(F32X4, stepped)
+        self.permute(low, high, [0, 2, 4, 6])
     }
 
     fn approximate(&mut self, function: Approximation, a: Value, b: Value) -> Value {
@@ -272,13 +302,11 @@ impl Emitter<'_> {
     }
 
     fn exp2(&mut self, mut x: Value) -> Value {
-        for (limit, beyond) in
-            [(-EXP2_LIMIT, FloatCC::LessThan), (EXP2_LIMIT, FloatCC::GreaterThan)]
-        {
-            let limit = self.single(limit);
-            let outside = self.ins().fcmp(beyond, x, limit);
-            x = self.choose(outside, limit, x);
-        }
+        let (least, most) = (self.single(-EXP2_LIMIT), self.single(EXP2_LIMIT));
+        let below = self.ins().fcmp(FloatCC::LessThan, x, least);
+        x = self.choose(below, least, x);
+        let above = self.ins().fcmp(FloatCC::LessThan, most, x);
+        x = self.choose(above, most, x);
         let rounder = self.single(ROUNDER);
         let shifted = self.ins().fadd(x, rounder);
         let nearest = self.ins().fsub(shifted, rounder);

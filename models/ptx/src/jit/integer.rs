@@ -5,7 +5,7 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use smallvec::SmallVec;
 
-use super::emitter::{Emitter, Input, Scalar, Vector};
+use super::emitter::{CHUNK, Emitter, Input, Scalar, Vector, vector_type};
 use super::shapes::{Affine, Shapes, is_wide};
 use crate::ir::{self, Class, Comparison, Instr, IntOp, LANES, Special, Ty};
 
@@ -201,11 +201,11 @@ impl Emitter<'_> {
             && [instr.ty, instr.sources[0].ty] == [reg.class.ty(); 2]
         {
             // A copy does not look at the bits, so NaNs can stay as they are.
-            return self.held(&inputs[0], wide);
+            return self.held(&inputs[0], vector_type(wide));
         }
         let operand = |(index, input): (usize, &Input)| match (op, index, input) {
             (IntOp::ShiftLeft | IntOp::ShiftRight, 1, _) => {
-                let span = self.chunk * super::emitter::CHUNK / self.plan.shapes.span();
+                let span = self.chunk * CHUNK / self.plan.shapes.span();
                 Vector::from_elem(self.scalar(input, instr.sources[1].ty, false).base(span), 2)
             }
             _ => self.vector(input, instr.sources[index].ty, wide),
@@ -227,10 +227,14 @@ impl Emitter<'_> {
             IntOp::Move => a,
             IntOp::Add => self.ins().iadd(a, b),
             IntOp::Sub => self.ins().isub(a, b),
-            IntOp::Mul => self.ins().imul(a, b),
-            IntOp::MulAdd => {
-                let product = self.ins().imul(a, b);
-                self.ins().iadd(product, values[2])
+            IntOp::Mul | IntOp::MulAdd => {
+                let product = match self.plan.shapes.constant(instr.sources[1]) {
+                    Some(factor @ ..=0x8000_0000) if factor.is_power_of_two() => {
+                        self.ins().ishl_imm_u(a, i64::from(factor.ilog2()))
+                    }
+                    _ => self.ins().imul(a, b),
+                };
+                values.get(2).map_or(product, |&addend| self.ins().iadd(product, addend))
             }
             IntOp::MulHigh => {
                 let product = self.ins().imul(a, b);

@@ -1,13 +1,20 @@
-//! Compiled gathers, scatters and atomics: loops over the running lanes.
+//! Compiled gathers, scatters and atomics, which take the lanes one at a time.
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use smallvec::SmallVec;
 
-use super::access::place;
-use super::emitter::{Emitter, Input, Scalar, TRUSTED, scalar_type};
-use crate::ir::{AtomicOp, Class, Instr, Op, Reg, Ty};
+use super::access::{Bounds, place};
+use super::emitter::{CHUNKS, Emitter, Input, Scalar, TRUSTED, scalar_type, vector_type};
+use crate::ir::{AtomicOp, Class, Instr, LANES, Op, Reg, Ty};
+
+#[derive(Clone, Copy)]
+enum Lane {
+    Fixed(usize),
+    /// By a loop.
+    Counted(Value),
+}
 
 impl Emitter<'_> {
     /// Emits `body` in a loop. It gets the lane's number as a 64-bit value.
@@ -53,74 +60,131 @@ impl Emitter<'_> {
         self.ins().iadd(base, distance)
     }
 
-    fn lane_of(&mut self, input: &Input, ty: Ty, lane: Value) -> Value {
-        let wide = ty.bits() == 64;
-        let held = match *input {
-            Input::Constant(value) => self.constant(scalar_type(wide), value),
-            Input::Scalar(ref scalar) => self.lane_of_scalar(scalar, lane),
-            Input::Register(reg) => self.lane_of_row(
-                self.registers,
+    /// Where one lane of a register is.
+    fn lane_place(&mut self, reg: Reg, lane: Lane) -> (Value, i32) {
+        match lane {
+            Lane::Fixed(lane) => (self.registers, Self::offset(reg, lane)),
+            Lane::Counted(lane) => (
+                self.lane_pointer(self.registers, reg.class == Class::Wide, lane),
                 Self::offset(reg, 0),
-                reg.class == Class::Wide,
-                lane,
             ),
+        }
+    }
+
+    fn lane_of(&mut self, input: &Input, ty: Ty, lane: Lane) -> Value {
+        let (wide, span) = (ty.bits() == 64, self.plan.shapes.span());
+        let held = match (input, lane) {
+            (&Input::Constant(value), _) => self.constant(scalar_type(wide), value),
+            (Input::Scalar(scalar), Lane::Counted(lane)) => self.lane_of_scalar(scalar, lane),
+            (Input::Scalar(scalar), Lane::Fixed(lane)) => self.displace(
+                scalar.base(lane / span),
+                scalar.stride.wrapping_mul((lane % span) as i64),
+            ),
+            (&Input::Register(reg), _) => {
+                let (pointer, offset) = self.lane_place(reg, lane);
+                self.ins().load(scalar_type(reg.class == Class::Wide), TRUSTED, pointer, offset)
+            }
             _ => unreachable!("{input:?} cannot be an operand of an access"),
         };
         self.resize(held, ty, wide)
     }
 
-    fn set_lane(&mut self, reg: Reg, ty: Ty, lane: Value, value: Value) {
-        let wide = reg.class == Class::Wide;
-        let (value, pointer) =
-            (self.resize(value, ty, wide), self.lane_pointer(self.registers, wide, lane));
-        self.ins().store(TRUSTED, value, pointer, Self::offset(reg, 0));
-    }
-
-    pub fn access_lane_by_lane(&mut self, instr: &Instr) {
+    /// A full warp is checked in vectors and then unrolled. Fewer lanes take two loops.
+    pub fn access_lane_by_lane(&mut self, instr: &Instr, outputs: &[Reg]) {
         let inputs: SmallVec<[Input; 3]> =
             instr.sources.iter().map(|&source| self.input(source)).collect();
-        let (place, ty, bytes) = (place(instr), instr.ty, instr.access_bytes());
-        let bounds = self.bounds(place);
-        let address = |emitter: &mut Self, lane| {
-            (emitter.lane_of(&inputs[0], instr.sources[0].ty, lane), i64::from(place.offset))
+        let (place, address_type, bytes) =
+            (place(instr), instr.sources[0].ty, instr.access_bytes());
+        let (bounds, offset, mask) = (self.bounds(place), i64::from(place.offset), self.mask());
+        let origin = bounds.first.map_or(bounds.host, |first| self.ins().isub(bounds.host, first));
+        let perform = |emitter: &mut Self, lane| {
+            let address = emitter.lane_of(&inputs[0], address_type, lane);
+            let address = emitter.displace(address, offset);
+            let address = emitter.resize(address, address_type, true);
+            let pointer = emitter.ins().iadd(origin, address);
+            emitter.access_lane(instr, (&inputs[1..], outputs), lane, pointer);
         };
-        // A load can be abandoned half-way; anything that writes memory is checked in full first.
-        let is_load = matches!(instr.op, Op::Load(_));
-        if !is_load {
-            self.for_each_lane(|emitter, lane| {
-                let address = address(emitter, lane);
-                emitter.check(bounds, address, bytes.into(), bytes);
-            });
-        }
+        let [full, partial, after] = [(); 3].map(|()| self.builder.create_block());
+        let absent = self.ins().bnot(mask);
+        self.ins().brif(absent, partial, &[], full, &[]);
+        self.builder.switch_to_block(full);
+        self.check_all_lanes(instr, &inputs[0], bounds);
+        (0..LANES).for_each(|lane| perform(self, Lane::Fixed(lane)));
+        self.ins().jump(after, &[]);
+        self.builder.switch_to_block(partial);
         self.for_each_lane(|emitter, lane| {
-            let address = address(emitter, lane);
-            if is_load {
-                emitter.check(bounds, address, bytes.into(), bytes);
-            }
-            let pointer = emitter.host_address(bounds, address);
-            let element = |index: usize| (pointer, (index as u32 * ty.bytes()) as i32);
-            let mut values: SmallVec<[Value; 4]> =
-                inputs[1..].iter().map(|input| emitter.lane_of(input, ty, lane)).collect();
-            let mut loaded: SmallVec<[Value; 4]> = SmallVec::new();
-            if let Op::Atomic(op, _) = instr.op {
-                loaded.push(emitter.load_element(ty, element(0)));
-                values = [emitter.update(op, ty, loaded[0], &values)].into_iter().collect();
-            } else {
-                loaded.extend(
-                    (0..instr.destinations.len())
-                        .map(|index| emitter.load_element(ty, element(index))),
-                );
-            }
-            values
-                .into_iter()
-                .enumerate()
-                .for_each(|(index, value)| emitter.store_element(ty, value, element(index)));
-            instr
-                .destinations
-                .iter()
-                .zip(loaded)
-                .for_each(|(&reg, value)| emitter.set_lane(reg, ty, lane, value));
+            let address = emitter.lane_of(&inputs[0], address_type, Lane::Counted(lane));
+            emitter.check(bounds, (address, offset), bytes.into(), bytes);
         });
+        self.for_each_lane(|emitter, lane| perform(emitter, Lane::Counted(lane)));
+        self.ins().jump(after, &[]);
+        self.builder.switch_to_block(after);
+    }
+
+    /// An address is in bounds if neither its distance from the first valid one nor that to the
+    /// last is negative. Nothing that it can reach is large enough for either to overflow.
+    fn check_all_lanes(&mut self, instr: &Instr, address: &Input, bounds: Bounds) {
+        let (address_type, bytes) = (instr.sources[0].ty, i64::from(instr.access_bytes()));
+        let (wide, offset) =
+            (address_type.bits() == 64, self.constant(I64, i64::from(place(instr).offset) as u64));
+        let shift = bounds.first.map_or(offset, |first| self.ins().isub(offset, first));
+        let last = self.ins().iadd_imm_s(bounds.bytes, -bytes);
+        if let Some(first) = bounds.first {
+            let misaligned = self.ins().band_imm_u(first, bytes - 1);
+            self.guard(misaligned);
+        }
+        let [shift, last] = [shift, last].map(|value| {
+            let value = self.resize(value, Ty::U64, wide);
+            self.ins().splat(vector_type(wide), value)
+        });
+        let [mut distances, mut rooms] = [self.constant(vector_type(wide), 0); 2];
+        for chunk in 0..CHUNKS {
+            self.chunk = chunk;
+            for part in self.vector(address, address_type, wide) {
+                let distance = self.ins().iadd(part, shift);
+                let room = self.ins().isub(last, distance);
+                (distances, rooms) =
+                    (self.ins().bor(distances, distance), self.ins().bor(rooms, room));
+            }
+        }
+        let low_bits = self.constant(vector_type(wide), bytes as u64 - 1);
+        let (either, misaligned) =
+            (self.ins().bor(distances, rooms), self.ins().band(distances, low_bits));
+        for failed in [self.ins().vhigh_bits(I32, either), self.ins().vany_true(misaligned)] {
+            self.guard(failed);
+        }
+    }
+
+    fn access_lane(
+        &mut self,
+        instr: &Instr,
+        (values, outputs): (&[Input], &[Reg]),
+        lane: Lane,
+        pointer: Value,
+    ) {
+        let (ty, element) =
+            (instr.ty, |index: usize| (pointer, (index as u32 * instr.ty.bytes()) as i32));
+        let mut values: SmallVec<[Value; 4]> =
+            values.iter().map(|input| self.lane_of(input, ty, lane)).collect();
+        let mut loaded: SmallVec<[Value; 4]> = SmallVec::new();
+        if let Op::Atomic(op, _) = instr.op {
+            loaded.push(self.load_element(ty, element(0)));
+            values = [self.update(op, ty, loaded[0], &values)].into_iter().collect();
+        } else {
+            loaded.extend(
+                (0..instr.destinations.len()).map(|index| self.load_element(ty, element(index))),
+            );
+        }
+        for (index, value) in values.into_iter().enumerate() {
+            self.store_element(ty, value, element(index));
+        }
+        for (&reg, value) in
+            instr.destinations.iter().zip(loaded).filter(|(reg, _)| outputs.contains(reg))
+        {
+            let (value, (pointer, offset)) =
+                (self.resize(value, ty, reg.class == Class::Wide), self.lane_place(reg, lane));
+            self.ins().store(TRUSTED, value, pointer, offset);
+        }
     }
 
     /// Kernels with global atomics run on one host thread, so nothing here need be atomic.

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::access::{Pointers, Windows};
-use super::emitter::{CHUNK, CHUNKS, Emitter, Input, TRUSTED, Vector};
+use super::emitter::{CHUNK, CHUNKS, Emitter, Held, Input, TRUSTED, Vector, vector_type};
 use super::plan::{Method, Segment};
 use crate::ir::{Class, Instr, LANES, Op, Reg, Ty};
 
@@ -27,7 +27,7 @@ impl<'a> Emitter<'a> {
         self.vectors.clear();
         self.known.retain(|_, known| !matches!(known, Input::Register(_)));
         if segment.method == Method::LaneByLane {
-            self.access_lane_by_lane(&code[0]);
+            self.access_lane_by_lane(&code[0], &segment.outputs);
             return self.fallback.take();
         }
         let mut windows = Windows::new(code, &self.plan.shapes);
@@ -37,11 +37,19 @@ impl<'a> Emitter<'a> {
             .filter_map(|(at, instr)| self.begin(instr, at, &mut windows))
             .collect();
         let mut masks = FxHashMap::default();
-        for chunk in 0..CHUNKS {
-            self.chunk = chunk;
-            self.vectors.clear();
-            steps.iter_mut().for_each(|step| self.step(step));
-            segment.outputs.iter().for_each(|&reg| self.keep_chunk(segment, reg, &mut masks));
+        let together = chunks_together(&steps, &segment.outputs);
+        for first in (0..CHUNKS).step_by(together) {
+            for step in &mut steps {
+                self.broadcasts.clear();
+                for chunk in first..first + together {
+                    self.chunk = chunk;
+                    self.step(step);
+                }
+            }
+            for chunk in first..first + together {
+                self.chunk = chunk;
+                segment.outputs.iter().for_each(|&reg| self.keep_chunk(segment, reg, &mut masks));
+            }
         }
         for step in &steps {
             if let (Op::Store(_), Some(pointers)) = (step.instr.op, &step.pointers) {
@@ -89,6 +97,15 @@ impl<'a> Emitter<'a> {
             (Op::Float(op, mode), _) => {
                 [self.vector_float(op, mode, instr, inputs)].into_iter().collect()
             }
+            (Op::Load(_), Some(pointers))
+                if let Some((pointer, offset)) = self.contiguous_chunk(instr, pointers) =>
+            {
+                self.vectors.insert(
+                    (instr.destinations[0].index, self.chunk),
+                    Held::InMemory(pointer, offset),
+                );
+                return;
+            }
             (Op::Load(_), Some(pointers)) => (0..instr.destinations.len())
                 .map(|element| self.load_vector(instr, pointers, element))
                 .collect(),
@@ -108,7 +125,7 @@ impl<'a> Emitter<'a> {
             );
             let fits = result.len() == 1 + usize::from(wide) && ty.bits() == reg.class.ty().bits();
             let result = if fits { result } else { self.resize_vector(&result, ty, wide) };
-            self.vectors.insert(reg.index, result);
+            self.vectors.insert((reg.index, self.chunk), Held::Value(result));
         }
     }
 
@@ -121,7 +138,8 @@ impl<'a> Emitter<'a> {
         if !matches!(self.known[&reg.index], Input::Register(_)) {
             return;
         }
-        let (vector, first) = (self.vectors[&reg.index].clone(), self.chunk * CHUNK);
+        let ty = vector_type(reg.class == Class::Wide);
+        let (vector, first) = (self.held(&Input::Register(reg), ty), self.chunk * CHUNK);
         if reg.class == Class::Pred {
             let bits = self.ins().vhigh_bits(I32, vector[0]);
             let placed = masks.get(&reg.index).map_or(bits, |&lower| {
@@ -135,7 +153,7 @@ impl<'a> Emitter<'a> {
         let mut vector: Vector =
             vector.into_iter().map(|part| if inspected { self.bits(part) } else { part }).collect();
         if self.is_contended(segment, reg) {
-            let (mask, old) = (self.mask(), self.load_chunk(reg));
+            let (mask, old) = (self.mask(), self.load_chunk(reg, ty));
             let running = self.vector(&Input::Mask(mask), Ty::Pred, reg.class == Class::Wide);
             vector = (0..vector.len())
                 .map(|part| self.choose(running[part], vector[part], old[part]))
@@ -179,5 +197,28 @@ impl<'a> Emitter<'a> {
             }
             _ => {}
         }
+    }
+}
+
+/// Working on several chunks at once hides latencies, for as long as the host has the registers.
+fn chunks_together(steps: &[Step], outputs: &[Reg]) -> usize {
+    let computed = steps
+        .iter()
+        .filter(|step| step.pointers.is_none())
+        .flat_map(|step| &step.instr.destinations);
+    let computed: Vec<Reg> = computed.copied().collect();
+    let mut live: Vec<Reg> = outputs.iter().copied().filter(|reg| computed.contains(reg)).collect();
+    let mut peak = 0;
+    for step in steps.iter().rev() {
+        peak = peak.max(live.iter().map(|reg| if reg.class == Class::Wide { 2 } else { 1 }).sum());
+        live.retain(|reg| !step.instr.destinations.contains(reg));
+        for reg in step.instr.reads().filter(|reg| computed.contains(reg)) {
+            live.extend((!live.contains(&reg)).then_some(reg));
+        }
+    }
+    match peak {
+        0..=3 => 4,
+        4..=6 => 2,
+        _ => 1,
     }
 }

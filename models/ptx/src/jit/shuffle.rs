@@ -1,6 +1,7 @@
 //! Compiled `bar.warp.sync`, and shuffles whose pattern is a constant, for a full warp.
 
 use cranelift_codegen::ir::InstBuilder;
+use cranelift_codegen::ir::types::I32X4;
 use smallvec::{SmallVec, smallvec};
 
 use super::emitter::{CHUNK, CHUNKS, Emitter, Input, Vector};
@@ -55,7 +56,7 @@ impl Emitter<'_> {
                     |lane| if from[lane] / CHUNK <= chunk { lane } else { places[lane] },
                 );
         }
-        let in_range = self.lanes_constant(false, |lane| {
+        let in_range = self.lanes_constant(I32X4, |lane| {
             u64::from(pattern[first + lane].is_some()).wrapping_neg()
         });
         smallvec![smallvec![result], smallvec![in_range]]

@@ -166,7 +166,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             | "createpolicy" | "pmevent" => self.hint(decoded),
             "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "brkpt" => self.transfer(decoded),
             "alloca" | "stacksave" | "stackrestore" => self.resize_stack(decoded),
-"bar" | "barrier" => self.barrier(decoded),
+            "bar" | "barrier" => self.barrier(decoded),
             "shfl" | "vote" | "match" | "redux" | "activemask" | "nanosleep" => {
                 self.warp_wide(decoded)
             }

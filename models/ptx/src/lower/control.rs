@@ -152,21 +152,25 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// `alloca`, `stacksave` and `stackrestore`.
-pub fn resize_stack(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
-let ty = decoded.modifiers.integer_type()?;
-let (builtin, target, operands) = match (decoded.name, decoded.operands) {
-("stackrestore", operands @ [_]) => (Builtin::ShrinkStack, &Operand::Name("_", 0), operands),
-("alloca", [target, operands @ ..]) | ("stacksave", [target, operands @ ..]) => (Builtin::GrowStack, target, operands),
-_ => return Err("it lacks operands".into()),
-};
-// Only a kernel with some local memory is given stacks.
-self.frame_bytes = self.frame_bytes.max(1);
-let mut sources = self.sources(operands, &[ty; 2][..operands.len().min(2)])?;
-sources.resize(4, word(0));
-self.assign(target, Op::Builtin(builtin), ty, &sources)
-}
+    pub fn resize_stack(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+        let ty = decoded.modifiers.integer_type()?;
+        let (builtin, target, operands) = match (decoded.name, decoded.operands) {
+            ("stackrestore", operands @ [_]) => {
+                (Builtin::ShrinkStack, &Operand::Name("_", 0), operands)
+            }
+            ("alloca", [target, operands @ ..]) | ("stacksave", [target, operands @ ..]) => {
+                (Builtin::GrowStack, target, operands)
+            }
+            _ => return Err("it lacks operands".into()),
+        };
+        // Only a kernel with some local memory is given stacks.
+        self.frame_bytes = self.frame_bytes.max(1);
+        let mut sources = self.sources(operands, &[ty; 2][..operands.len().min(2)])?;
+        sources.resize(4, word(0));
+        self.assign(target, Op::Builtin(builtin), ty, &sources)
+    }
 
-/// The slot of a `.param` variable, or the register that was written in its place.
+    /// The slot of a `.param` variable, or the register that was written in its place.
     fn passed(&mut self, name: &str) -> Result<(Slot, Option<Reg>), Problem> {
         if let Some(reg) = self.register(name)? {
             return Ok((self.frame_slot(reg.class.ty())?, Some(reg)));

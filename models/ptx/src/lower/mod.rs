@@ -45,8 +45,8 @@ struct Context<'a> {
     shared: Layout,
     shared_offsets: FxHashMap<ItemId, u32>,
     dynamic_shared_align: u64,
-/// Where the shared memory that CUDA's own headers use lies, if they do.
-reserved_shared: Option<Slot>,
+    /// Where the shared memory that CUDA's own headers use lies, if they do.
+    reserved_shared: Option<Slot>,
     sites: u32,
     calls: Vec<CallSite>,
 }
@@ -101,7 +101,7 @@ pub fn lower_kernel(linked: &Linked, id: ItemId) -> Result<Kernel, AssemblyError
         shared: Layout::default(),
         shared_offsets: FxHashMap::default(),
         dynamic_shared_align: 1,
-reserved_shared: None,
+        reserved_shared: None,
         sites: 0,
         calls: Vec::new(),
     };
@@ -232,9 +232,9 @@ fn append(kernel: &mut Kernel, lowered: Lowered, recursive: bool) {
     kernel.info.registers = kernel.info.registers.max(flow::peak_words(&drafts, &live_in));
     kernel.info.local_bytes = kernel.info.local_bytes.saturating_add(lowered.function.frame_bytes);
     for draft in drafts.iter().filter(|_| recursive) {
-if let Some(Op::Call(site)) = draft.code.last().map(|last| last.op) {
+        if let Some(Op::Call(site)) = draft.code.last().map(|last| last.op) {
             kernel.calls[site as usize].saved = live_in[draft.successors[0] as usize].clone();
-}
+        }
     }
     let first = kernel.blocks.len();
     for (draft, live_in) in drafts.iter().zip(live_in) {

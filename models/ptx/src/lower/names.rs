@@ -243,11 +243,18 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             ("%envreg1", _) => self.high_word(launch(GridSyncAddress))?,
             ("%envreg2", _) => launch(GridSyncAddress),
             _ if name.starts_with("%envreg") => constant(0),
-("%reserved_smem_offset_0" | "%reserved_smem_offset_1" | "%reserved_smem_offset_begin", _) => {
-let context = &mut *self.context;
-let slot = context.reserved_shared.map_or_else(|| context.shared.place(RESERVED_SHARED_BYTES, 16), Ok)?;
-constant(context.reserved_shared.insert(slot).offset.into())
-}
+            (
+                "%reserved_smem_offset_0"
+                | "%reserved_smem_offset_1"
+                | "%reserved_smem_offset_begin",
+                _,
+            ) => {
+                let context = &mut *self.context;
+                let slot = context
+                    .reserved_shared
+                    .map_or_else(|| context.shared.place(RESERVED_SHARED_BYTES, 16), Ok)?;
+                constant(context.reserved_shared.insert(slot).offset.into())
+            }
             (
                 "%clock" | "%clock64" | "%clock_hi" | "%globaltimer" | "%globaltimer_lo"
                 | "%globaltimer_hi",

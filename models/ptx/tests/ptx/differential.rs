@@ -33,6 +33,7 @@ const INSTRUCTIONS: &[&str] = &[
     "@$p add.s32 $R, $r, $r;",
     "(add|sub|mul|div.rn|div.approx|min|max)(|.ftz).f32 $F, $f, $f;",
     "fma.(rn|rm|rn.ftz|rn.sat|rz).f32 $F, $f, $f, $f;",
+    "cvt.sat.f32.f32 %e, $f; fma.rm.f32 $F, %e, (252.0|-3.0|0.3|1.0), (12582913.0|-600.0|2.0);",
     "(neg|abs|sqrt.rn|ex2.approx|rcp.approx|rsqrt.approx)(|.ftz).f32 $F, $f;",
     "cvt.(rni|rzi|rmi|rpi|sat).f32.f32 $F, $f; mov.f32 $F, $f;",
     "cvt.(rni|rzi|rmi).(s32|u32).f32 $R, $f; cvt.rn.f32.(s32|u32) $F, $r;",
@@ -139,7 +140,7 @@ impl Writer {
 
     fn kernel(&mut self) {
         self.text += ".version 8.0\n.target sm_86\n.entry k(.param .u64 buffer, .param .u64 results) {
-            .shared .align 4 .b8 cells[2048]; .reg .b64 %buffer, %own; .reg .b16 %h; .reg .pred %q<999>;
+            .shared .align 4 .b8 cells[2048]; .reg .b64 %buffer, %own; .reg .b16 %h; .reg .f32 %e; .reg .pred %q<999>;
             .reg .b32 %x, %y, %t, %n<999>; ld.param.u64 %buffer, [buffer]; mov.u32 %x, %tid.x; mov.u32 %y, %tid.y;
             mad.lo.u32 %t, %ctaid.x, 4, %warpid; mad.lo.u32 %t, %t, 32, %laneid; mad.wide.u32 %own, %t, 64, %buffer;\n";
         for (bank, ty) in BANKS {

@@ -124,7 +124,8 @@ fn alloca_survives_a_call_and_is_given_back() {
 
 #[test]
 fn the_shared_memory_reserved_for_cudas_headers_is_apart_from_the_kernels() {
-    let body = "st.shared.u32 [cell], 1; mov.u32 %r0, %reserved_smem_offset_1; st.shared.u32 [%r0], 2;
+    let body =
+        "st.shared.u32 [cell], 1; mov.u32 %r0, %reserved_smem_offset_1; st.shared.u32 [%r0], 2;
         mov.u32 %r1, %reserved_smem_offset_1; ld.shared.u32 %r2, [%r1]; ld.shared.u32 %r3, [cell];
         st.v2.u32 [%a], {%r2, %r3};";
     assert_eq!(run(&[&module(".shared .b32 cell;", body)], 1, 1, 2).unwrap(), [2, 1]);
