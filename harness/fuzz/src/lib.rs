@@ -10,4 +10,4 @@ mod rig;
 
 pub use hardware::{driver, gpu, link};
 pub use packets::{pcie_packets, usb4_packets};
-pub use readers::{ptx, scenario, trace};
+pub use readers::{log, ptx, scenario, trace};

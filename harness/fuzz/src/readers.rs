@@ -4,6 +4,7 @@ use std::io::{self, Cursor, Write};
 use std::path::Path;
 use std::sync::LazyLock;
 
+use egpusim_import::Options;
 use egpusim_ptx::Program;
 use egpusim_scenario::{DataFile, Folder, Scenario};
 use egpusim_sim::{Span, Time, Trace};
@@ -33,6 +34,17 @@ pub fn scenario(bytes: &[u8]) {
             Testbed::new(&scenario, Trace::default()).run_for(Span::micros(1));
         }
         Err(error) => assert!(error.to_string().starts_with("input")),
+    }
+}
+
+/// What is imported from a log is a scenario.
+pub fn log(bytes: &[u8]) {
+    match egpusim_import::import(bytes, Options::default()) {
+        Ok(import) => {
+            let text = import.to_toml(true);
+            parse(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        }
+        Err(error) => assert!(!error.to_string().is_empty()),
     }
 }
 

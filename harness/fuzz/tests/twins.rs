@@ -65,5 +65,6 @@ twins! {
     driver: 24,
     scenario: 400,
     trace: 64,
+    log: 300,
     ptx: 400,
 }
