@@ -75,8 +75,7 @@ impl Server {
     /// Serves one driver after another, until `is_done` says so or the server is interrupted.
     pub fn serve(&self, is_done: impl FnMut() -> bool) {
         let is_done = RefCell::new(is_done);
-        let goes_on =
-            || !self.computer.is_interrupted() && !(self.tick() && is_done.borrow_mut()());
+        let goes_on = || !(self.computer.is_interrupted() || self.tick() && is_done.borrow_mut()());
         while goes_on() {
             match self.listener.accept() {
                 Ok((stream, _)) => self.attend(&stream, &goes_on),

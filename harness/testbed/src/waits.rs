@@ -9,7 +9,9 @@ use std::task::{Poll, Waker};
 use egpusim_driver::Pending;
 
 /// Open waits, ordered by key. A wait that is dropped leaves nothing behind.
-pub struct Waits<K, T>(Rc<RefCell<BTreeMap<K, Rc<RefCell<Answer<T>>>>>>);
+pub struct Waits<K, T>(Shared<BTreeMap<K, Shared<Answer<T>>>>);
+
+type Shared<T> = Rc<RefCell<T>>;
 
 struct Answer<T> {
     value: Option<T>,
@@ -20,7 +22,7 @@ struct Answer<T> {
 struct Claim<K: Ord, T> {
     waits: Waits<K, T>,
     key: K,
-    answer: Rc<RefCell<Answer<T>>>,
+    answer: Shared<Answer<T>>,
 }
 
 impl<K: Ord + Copy + 'static, T: 'static> Waits<K, T> {

@@ -37,7 +37,8 @@ fn a_failure_is_shrunk_to_a_file_that_fails_alike_at_any_number_of_jobs() {
     desk.write("base.toml", UNCHECKED);
     let (status, summary) = explore(&desk, "explore base.toml --runs 300 --jobs 1 --out one");
     explore(&desk, "explore base.toml --runs 300 --jobs 3 --out three");
-    let stored = |folder: &str| fs::read_to_string(desk.path(folder).join("campaign.json")).unwrap();
+    let stored =
+        |folder: &str| fs::read_to_string(desk.path(folder).join("campaign.json")).unwrap();
     assert_eq!(stored("one"), stored("three"));
 
     let finding = &summary["findings"][0];

@@ -222,10 +222,11 @@ impl<S: Sink> Observer for Log<S> {
 /// The pages under `part` whose hashes have changed, joined into pieces.
 fn changed_runs(bytes: &[u8], part: Range<usize>, hashes: &mut [Option<u64>]) -> Vec<Range<usize>> {
     let mut runs: Vec<Range<usize>> = Vec::new();
-    for index in part.start / PAGE..part.end.div_ceil(PAGE) {
+    let pages = part.start / PAGE..part.end.div_ceil(PAGE);
+    for (index, known) in pages.clone().zip(&mut hashes[pages]) {
         let page = index * PAGE..bytes.len().min((index + 1) * PAGE);
         let hash = xxh3_64(&bytes[page.clone()]);
-        if hashes[index].replace(hash) == Some(hash) {
+        if known.replace(hash) == Some(hash) {
             continue;
         }
         match runs.last_mut() {

@@ -48,6 +48,7 @@ impl Credits {
 
 impl AddAssign for Credits {
     #[inline]
+    #[expect(clippy::suspicious_op_assign_impl, reason = "data credits wrap at 12 bits")]
     fn add_assign(&mut self, other: Self) {
         self.headers = self.headers.wrapping_add(other.headers);
         self.data = self.data.wrapping_add(other.data) & DATA_MASK;

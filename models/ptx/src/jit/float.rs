@@ -23,7 +23,7 @@ pub fn is_compiled(op: FloatOp, mode: FloatMode, instr: &Instr) -> bool {
             (Ty::F32, Ty::F32) => saturate,
             _ => false,
         },
-        _ if !(single || from == Ty::F64 && !flush && !saturate) => false,
+        _ if !single && (from != Ty::F64 || flush || saturate) => false,
         FloatOp::Fma if rounding == Rounding::Down => single && !flush,
         FloatOp::Add
         | FloatOp::Sub

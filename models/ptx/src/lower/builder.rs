@@ -120,7 +120,8 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
                 }
                 (Statement::Close, _) => drop(open.pop()),
                 (Statement::Label(name, line), Some(scope)) => {
-                    if scopes[scope].labels.insert(name, self.new_block()).is_some() {
+                    let earlier = scopes[scope].labels.insert(name, self.new_block());
+                    if earlier.is_some() {
                         self.origin.line = *line;
                         return Err(format!("label `{name}` is defined twice"));
                     }

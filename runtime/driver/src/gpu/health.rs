@@ -121,7 +121,7 @@ impl Card {
         let is_leased =
             |space: &Rc<SpaceState>| space.rings.borrow().iter().any(|ring| ring.is_leased.get());
         let is_quiet = || !self.has_work() && !self.spaces.borrow().iter().any(is_leased);
-        let quiet = self.guard(async { Ok(self.until(|| is_quiet().then_some(())).await) });
+        let quiet = self.guard(self.until(|| is_quiet().then_some(Ok(()))));
         self.hardware.port.within(limit, quiet).await.is_some_and(|quiet| quiet.is_ok())
     }
 
