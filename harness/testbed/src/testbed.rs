@@ -313,7 +313,9 @@ impl Testbed {
         let watch = self.host.watch.borrow();
         let of_gpu = |(index, port): (usize, &Rc<HostPort>)| {
             let story = port.story.borrow();
-            watch.progressed_at(index).max(story.last_work_at).max(story.changed_at)
+            // A driver that goes round and round its states is getting nowhere.
+            let moved_at = if story.is_at_rest() { story.changed_at } else { story.left_rest_at };
+            watch.progressed_at(index).max(story.last_work_at).max(moved_at)
         };
         self.host
             .ports

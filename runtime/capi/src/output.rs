@@ -60,7 +60,7 @@ fn field<'a>(
     use PrintArgument::{Float, Integer, Text};
     let (&conversion, middle) = directive[1..].split_last()?;
     if conversion == b'%' {
-        return Some(b"%".to_vec());
+        return middle.is_empty().then(|| b"%".to_vec());
     }
     let is_size = |byte: &u8| b"hlLzjt".contains(byte);
     let (layout, size) = middle.split_at(middle.iter().position(is_size).unwrap_or(middle.len()));
