@@ -134,7 +134,8 @@ impl Compiled {
         let id = module.declare_anonymous_function(&context.func.signature).ok()?;
         let defined = module.define_function(id, &mut context);
         debug_assert!(defined.is_ok(), "{defined:?}");
-        defined.and_then(|()| module.finalize_definitions()).ok()?;
+        defined.ok()?;
+        module.finalize_definitions().ok()?;
         // SAFETY: `build_function` gave the function this signature, in the host's convention.
         let entry =
             unsafe { std::mem::transmute::<*const u8, Code>(module.get_finalized_function(id)) };
