@@ -118,7 +118,7 @@ impl Supervisor {
             Card::new(self.port.clone(), self.policy.get(), bar0.address, bar1.address, bar1.size);
         self.card.replace(Some(card.clone()));
         card.start().await?;
-        card.self_test().await?;
+        card.self_test().or(async { Err(self.overheated().await) }).await?;
         // A function reset leaves old requests queued in a stalled link. The round trip has now
         // come through behind them, so their memory can go.
         self.retired.take().iter().for_each(|card| card.release());

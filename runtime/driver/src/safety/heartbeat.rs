@@ -18,6 +18,8 @@ const QUIET_AFTER_NEWS: Duration = Duration::from_millis(10);
 const SAMPLING_LIMIT: Duration = Duration::from_millis(100);
 /// Sensor reads between two looks at the link's counters while sampling.
 const READS_PER_SAMPLE: usize = 64;
+/// A wait this short needs no watch on the temperature.
+const BRIEF_WAIT: Duration = Duration::from_millis(50);
 /// One lost completion should not cost a whole heartbeat's reading.
 const SENSOR_TRIES: usize = 3;
 
@@ -46,6 +48,22 @@ impl Supervisor {
                 return failure;
             }
             next_beat.or(card.alarm()).await;
+        }
+    }
+
+    /// Watches only the temperature, beside a wait in which no heartbeat runs but a GPU may work.
+    pub(super) async fn overheated(&self) -> Failure {
+        let policy = self.policy.get();
+        self.port.platform.sleep(BRIEF_WAIT).await;
+        loop {
+            let card = self.card.borrow().clone().filter(|_| !self.alerts.unplugged.get());
+            if let Some(card) = card
+                && let Some(sensors) = self.read_sensors(&card).await
+                && let Err(failure) = verdict::check_temperature(sensors.celsius, &policy)
+            {
+                return failure;
+            }
+            self.port.platform.sleep(policy.heartbeat_interval()).await;
         }
     }
 

@@ -110,8 +110,14 @@ impl Supervisor {
         match rung {
             Rung::SoftReset => self.reset(rung).await,
             Rung::HardReset => {
-                self.pause(delay).await;
-                self.reset(rung).await
+                let paused = async {
+                    self.pause(delay).await;
+                    Ok(())
+                };
+                match paused.or(async { Err(self.overheated().await) }).await {
+                    Ok(()) => self.reset(rung).await,
+                    Err(failure) => Some(Err(failure)),
+                }
             }
             Rung::Reconnect => {
                 self.tear_down(cause).await;
