@@ -228,6 +228,10 @@ impl Injector {
         });
         let id = machine.inject(PortId(gpu), fault);
         planned.id = Some(id);
+        // Noise is there from the start, whether or not chance flips a bit.
+        if matches!(fault, Fault::BitErrors { .. }) {
+            planned.fired_at.get_or_insert(now);
+        }
         self.in_force.extend(self.trace.wants_wire().then_some((index, id)));
         if let Some(duration) = duration {
             self.agenda.schedule(now + duration, (index, Action::Lift(id)));
