@@ -1,8 +1,12 @@
 //! Makes the files that bear NVIDIA's library names: libraries with no code that depend on ours.
 //!
-//! A program asks the loader for each Runtime API function at the symbol version `libcudart.so.N`,
+//! A program asks the loader for each function at a symbol version such as `libcudart.so.13`,
 //! and is warned unless the file of that name declares it. Rust's own linking declares none.
 
+#[path = "src/names.rs"]
+mod names;
+
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -29,11 +33,15 @@ fn main() {
     write("front.c", "const char egpusim_front = 0;\n");
     link(OURS, &[]);
     let depend = "-Wl,--no-as-needed,-rpath,$ORIGIN";
-    for name in ["libcuda.so.1", "libnvidia-ml.so.1"] {
-        link(name, &[depend, OURS]);
+    let mut fronts = String::new();
+    for (library, versions) in names::LIBRARIES {
+        for name in BTreeSet::from(versions).iter().map(|version| format!("{library}.{version}")) {
+            // A version's name cannot have a hyphen, and NVML's functions have no version.
+            let version = name.replace('-', "_");
+            write("versions", &format!("{version} {{ global: egpusim_front; }};\n"));
+            link(&name, &["-Wl,--version-script=versions", depend, OURS]);
+            fronts += &format!("({name:?}, include_bytes!({name:?})),");
+        }
     }
-    for name in ["libcudart.so.12", "libcudart.so.13"] {
-        write("versions", &format!("{name} {{ global: egpusim_front; }};\n"));
-        link(name, &["-Wl,--version-script=versions", depend, OURS]);
-    }
+    write("fronts.rs", &format!("&[{fronts}]"));
 }

@@ -4,6 +4,8 @@ use std::os::unix::fs::symlink;
 use std::path::{self, Path, PathBuf};
 use std::{env, fs, io};
 
+use crate::names::LIBRARIES;
+
 const FILE: &str = "libegpusim_cuda_library.so";
 const OVERRIDE: &str = "EGPUSIM_LIBRARY";
 
@@ -11,19 +13,8 @@ const OVERRIDE: &str = "EGPUSIM_LIBRARY";
 /// copy is the fresher), beside it, or in an installed tree.
 const PLACES: [&str; 4] = ["deps", "", "../lib/egpusim", "../lib"];
 
-macro_rules! front {
-    ($name:literal) => {
-        ($name, include_bytes!(concat!(env!("OUT_DIR"), "/", $name)))
-    };
-}
-
-/// Made by build.rs.
-const FRONTS: [(&str, &[u8]); 4] = [
-    front!("libcuda.so.1"),
-    front!("libnvidia-ml.so.1"),
-    front!("libcudart.so.12"),
-    front!("libcudart.so.13"),
-];
+/// Each name's file, which build.rs makes.
+const FRONTS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/fronts.rs"));
 
 /// The shared library's path, or how to get one.
 pub(crate) fn library() -> Result<PathBuf, String> {
@@ -53,17 +44,20 @@ pub(crate) fn library() -> Result<PathBuf, String> {
 pub(crate) fn offer_to_loader(library: &Path, folder: &Path) -> io::Result<()> {
     symlink(library, folder.join(FILE))?;
     FRONTS.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?;
-    [("libcuda.so", 1), ("libnvidia-ml.so", 1), ("libcudart.so", 13)]
-        .iter()
-        .try_for_each(|(name, version)| symlink(format!("{name}.{version}"), folder.join(name)))
+    LIBRARIES.iter().try_for_each(|(name, [_, version])| {
+        symlink(format!("{name}.{version}"), folder.join(name))
+    })
 }
 
-/// Lets `-lcuda` and `-lnvidia-ml` link, which without NVIDIA's driver they cannot. A program so
-/// linked asks for the usual names, and runs on a real GPU too.
-pub(crate) fn offer_to_linker(library: &Path, folder: &Path) -> io::Result<()> {
-    ["libcuda.so", "libnvidia-ml.so"].iter().try_for_each(|name| {
-        symlink(library, folder.join(format!("{name}.1")))?;
+/// Lets `-lcuda`, `-lcublas` and the others link when NVIDIA's are not installed. A program so
+/// linked asks for the usual names.
+pub(crate) fn offer_to_linker(library: &Path, folder: &Path, is_13: bool) -> io::Result<()> {
+    let mut missing =
+        LIBRARIES.iter().filter(|(name, _)| *name != "libcudart.so" && !folder.join(name).exists());
+    missing.try_for_each(|(name, versions)| {
+        let versioned = format!("{name}.{}", versions[usize::from(is_13)]);
+        symlink(library, folder.join(&versioned))?;
         // The runtime comes first, or its calls would be bound to this name too.
-        fs::write(folder.join(name), format!("INPUT(-lcudart -l:{name}.1)\n"))
+        fs::write(folder.join(name), format!("INPUT(-lcudart -l:{versioned})\n"))
     })
 }

@@ -7,6 +7,7 @@
 mod account;
 mod children;
 mod install;
+mod names;
 pub mod nvcc;
 mod run;
 mod session;

@@ -9,6 +9,7 @@ use std::process::Command;
 use std::{env, fs, io};
 
 use crate::install;
+use crate::names::LIBRARIES;
 
 /// What `-arch=native` means, and the default: every preset can run it.
 const ARCHITECTURE: &str = "sm_86";
@@ -82,7 +83,8 @@ fn link_folder(nvcc: &Path, library: Option<&Path>) -> io::Result<PathBuf> {
     let cache = cache.ok_or(io::Error::other("HOME is not set"))?.join("egpusim");
     let files = toolkit_libraries(nvcc);
     let key = xxhash_rust::xxh3::xxh3_64(
-        format!("{nvcc:?} {library:?} {}", env!("CARGO_PKG_VERSION")).as_bytes(),
+        format!("{nvcc:?} {library:?} {files:?} {LIBRARIES:?} {}", env!("CARGO_PKG_VERSION"))
+            .as_bytes(),
     );
     let folder = cache.join(format!("link-{key:016x}"));
     if folder.is_dir() {
@@ -92,7 +94,8 @@ fn link_folder(nvcc: &Path, library: Option<&Path>) -> io::Result<PathBuf> {
     let draft = tempfile::tempdir_in(&cache)?;
     files.iter().try_for_each(|(name, file)| symlink(file, draft.path().join(name)))?;
     fs::write(draft.path().join("libcudart_static.a"), static_runtime(nvcc, library))?;
-    library.map_or(Ok(()), |library| install::offer_to_linker(library, draft.path()))?;
+    library
+        .map_or(Ok(()), |library| install::offer_to_linker(library, draft.path(), is_13(nvcc)))?;
     // Another compilation may have got there first.
     fs::rename(draft.path(), &folder)
         .or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })?;
@@ -103,28 +106,30 @@ fn link_folder(nvcc: &Path, library: Option<&Path>) -> io::Result<PathBuf> {
 /// runs with no search path. CMake finds the native architecture with one. Our library takes itself
 /// for CUDA 13's unless it is loaded under 12's name.
 fn static_runtime(nvcc: &Path, library: Option<&Path>) -> String {
-    let mut folders = ["lib", "lib64"].into_iter().map(|name| toolkit(nvcc).join(name));
-    let is_13 = folders.any(|folder| folder.join("libcudart.so.13").exists());
-    match library.and_then(Path::to_str).filter(|path| is_13 && !path.contains('"')) {
+    match library.and_then(Path::to_str).filter(|path| is_13(nvcc) && !path.contains('"')) {
         Some(path) => format!("INPUT(\"{path}\")\n"),
         None => "INPUT(-lcudart)\n".into(),
     }
+}
+
+fn is_13(nvcc: &Path) -> bool {
+    ["lib", "lib64"]
+        .iter()
+        .any(|folder| toolkit(nvcc).join(folder).join("libcudart.so.13").exists())
 }
 
 fn toolkit(nvcc: &Path) -> &Path {
     nvcc.ancestors().nth(2).unwrap_or(nvcc)
 }
 
-/// NVIDIA's wheels keep these where nvcc does not look, and lack the name that `-lcudart` wants.
+/// NVIDIA's wheels keep these where nvcc does not look, and lack the names that `-lcudart` and others want.
 fn toolkit_libraries(nvcc: &Path) -> Vec<(&'static str, PathBuf)> {
     let folder = toolkit(nvcc).join("lib");
-    let existing =
-        |names: &[&str]| names.iter().map(|name| folder.join(name)).find(|it| it.exists());
-    let runtime = existing(&["libcudart.so.13", "libcudart.so.12"]).map(|it| ("libcudart.so", it));
-    runtime
-        .into_iter()
-        .chain(existing(&["libcudadevrt.a"]).map(|it| ("libcudadevrt.a", it)))
-        .collect()
+    let newest = usize::from(is_13(nvcc));
+    let shared = LIBRARIES
+        .map(|(name, versions)| (name, folder.join(format!("{name}.{}", versions[newest]))));
+    let device_runtime = ("libcudadevrt.a", folder.join("libcudadevrt.a"));
+    shared.into_iter().chain([device_runtime]).filter(|(_, file)| file.exists()).collect()
 }
 
 fn rewrite(arguments: &[OsString]) -> Vec<OsString> {

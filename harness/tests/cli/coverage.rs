@@ -1,6 +1,6 @@
 //! docs/cuda-coverage.md is made from the library's own list of entry points.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use egpusim_capi::{EntryPoint, Library};
 use egpusim_cuda_library as _;
@@ -32,8 +32,8 @@ fn section(library: Library) -> String {
 
 #[test]
 fn the_coverage_page_lists_what_the_library_exports() {
-    let page = HEAD.to_owned()
-        + &[Library::Runtime, Library::Driver, Library::Management].map(section).concat();
+    let libraries: BTreeSet<_> = EntryPoint::all().map(|entry| entry.library).collect();
+    let page = HEAD.to_owned() + &libraries.into_iter().map(section).collect::<String>();
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(repository().join(PAGE), &page).unwrap();
     }

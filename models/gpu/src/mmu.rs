@@ -34,7 +34,7 @@ impl Mmu {
     /// The page that holds `address` in the tree under `root`.
     pub fn translate(
         &mut self,
-        vram: &mut Vram,
+        vram: &Vram,
         root: u64,
         address: u64,
         write: bool,
@@ -55,12 +55,12 @@ impl Mmu {
     }
 }
 
-fn walk(vram: &mut Vram, mut table: u64, address: u64) -> Result<Page, FaultType> {
+fn walk(vram: &Vram, mut table: u64, address: u64) -> Result<Page, FaultType> {
     if address >> ADDRESS_BITS != 0 {
         return Err(FaultType::VaLimitViolation);
     }
     for (depth, level) in LEVELS.into_iter().enumerate() {
-        let mut entry = |offset| {
+        let entry = |offset| {
             vram.word(table.saturating_add(offset)).map(Entry::decode).ok_or(FaultType::Pde)
         };
         let is_last = depth + 1 == LEVELS.len();

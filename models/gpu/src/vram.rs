@@ -1,5 +1,6 @@
 //! Video memory: one mapping, made on first use and backed page by page.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use memmap2::{MmapMut, MmapOptions};
@@ -7,12 +8,12 @@ use memmap2::{MmapMut, MmapOptions};
 #[derive(Debug)]
 pub struct Vram {
     size: u64,
-    mapping: Option<MmapMut>,
+    mapping: OnceCell<MmapMut>,
 }
 
 impl Vram {
     pub fn new(size: u64) -> Self {
-        Self { size, mapping: None }
+        Self { size, mapping: OnceCell::new() }
     }
 
     pub fn size(&self) -> u64 {
@@ -20,7 +21,12 @@ impl Vram {
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
-        self.mapping.get_or_insert_with(|| {
+        self.view();
+        self.mapping.get_mut().expect("it has just been mapped")
+    }
+
+    pub fn view(&self) -> &[u8] {
+        self.mapping.get_or_init(|| {
             let mapping = MmapOptions::new().len(self.size as usize).no_reserve_swap().map_anon();
             mapping.expect("the host has no address space left for the simulated VRAM")
         })
@@ -37,7 +43,7 @@ impl Vram {
         Some(&mut self.bytes()[range])
     }
 
-    pub fn word(&mut self, address: u64) -> Option<u64> {
-        self.get(address, 8)?.first_chunk().copied().map(u64::from_le_bytes)
+    pub fn word(&self, address: u64) -> Option<u64> {
+        self.view()[self.range(address, 8)?].first_chunk().copied().map(u64::from_le_bytes)
     }
 }

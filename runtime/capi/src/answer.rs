@@ -85,6 +85,19 @@ impl Answer for u32 {
     }
 }
 
+/// A size or a version.
+impl Answer for usize {
+    type C = Self;
+
+    fn refused(_: Error) -> Self {
+        0
+    }
+
+    fn into_c(self, _: &EntryPoint) -> Self {
+        self
+    }
+}
+
 impl Answer for () {
     type C = ();
 

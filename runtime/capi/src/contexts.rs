@@ -9,7 +9,7 @@ use egpusim_driver::task::Turnstile;
 use rustc_hash::FxHashMap;
 
 use crate::thread::{self, Identity};
-use crate::{Handle, Handles, Library, Process};
+use crate::{Handle, Handles, Process};
 
 const LEGACY_STREAM: Handle = Handle(1);
 const PER_THREAD_STREAM: Handle = Handle(2);
@@ -74,7 +74,7 @@ impl ContextSlot {
 impl Process {
     /// The calling thread's context. A Runtime API call starts a primary one if it has to.
     pub async fn context(&self) -> Result<Context> {
-        let is_runtime = self.library() == Library::Runtime;
+        let is_runtime = self.library().makes_own_context();
         if is_runtime && self.current() == Handle::NULL {
             self.set_current(self.primary(self.ordinal(0)?));
         }
@@ -88,7 +88,7 @@ impl Process {
     /// The device of the calling thread's context. The Runtime API starts on device 0.
     pub fn device(&self) -> Result<usize> {
         match self.current() {
-            Handle::NULL if self.library() == Library::Runtime => self.ordinal(0),
+            Handle::NULL if self.library().makes_own_context() => self.ordinal(0),
             _ => Ok(self.slot(Handle::NULL)?.device),
         }
     }

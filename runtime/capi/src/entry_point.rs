@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-/// One of NVIDIA's libraries.
+/// One of the libraries that ours stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Library {
     /// `libcudart.so`.
@@ -14,6 +14,36 @@ pub enum Library {
     /// `libnvidia-ml.so`.
     #[strum(to_string = "NVML")]
     Management,
+    /// `libcudabridge.so`.
+    #[strum(to_string = "CudaBridge")]
+    Bridge,
+    /// One of the math and communication libraries, by its name.
+    #[strum(to_string = "{0}")]
+    Math(&'static str),
+}
+
+impl Library {
+    /// Whether its calls start a device's primary context when the thread has none.
+    pub(crate) fn makes_own_context(self) -> bool {
+        !matches!(self, Self::Driver | Self::Management)
+    }
+
+    const fn of(function: &str) -> Self {
+        match function.as_bytes() {
+            [b'c', b'u', b'd', b'a', b'B', ..] => Self::Bridge,
+            [b'c', b'u', b'd', b'a', ..] | [b'_', b'_', ..] => Self::Runtime,
+            [b'c', b'u', b'b', ..] => Self::Math("cuBLAS"),
+            [b'c', b'u', b'd', ..] => Self::Math("cuDNN"),
+            [b'c', b'u', b'f', ..] => Self::Math("cuFFT"),
+            [b'c', b'u', b'r', ..] => Self::Math("cuRAND"),
+            [b'c', b'u', b's', b'o', ..] => Self::Math("cuSOLVER"),
+            [b'c', b'u', b's', b'p', ..] => Self::Math("cuSPARSE"),
+            [b'n', b'c', ..] => Self::Math("NCCL"),
+            [b'c', b'u', ..] => Self::Driver,
+            [b'n', b'v', ..] => Self::Management,
+            _ => Self::Bridge,
+        }
+    }
 }
 
 /// An exported function.
@@ -41,11 +71,7 @@ pub static ENTRY_POINTS: [EntryPoint];
 impl EntryPoint {
     #[doc(hidden)]
     pub const fn new(name: &'static str, address: *const (), supported: bool) -> Self {
-        let library = match name.as_bytes() {
-            [b'c', b'u', b'd', b'a', ..] | [b'_', b'_', ..] => Library::Runtime,
-            [b'c', b'u', ..] => Library::Driver,
-            _ => Library::Management,
-        };
+        let library = Library::of(name);
         let per_thread = matches!(
             name.as_bytes(),
             [.., b'_', b'p', b't', b's', b'z'] | [.., b'_', b'p', b't', b'd', b's']

@@ -42,6 +42,6 @@ pub use handles::{Handle, Handles};
 pub use machine::{Ending, Machine, Start, install};
 pub use pointer::{Address, In, Out, Text};
 pub use process::Process;
-pub use thread::last_error;
+pub use thread::{last_error, spawn as spawn_thread};
 #[doc(hidden)]
 pub use {entry_point::ENTRY_POINTS, linkme};

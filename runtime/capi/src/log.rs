@@ -37,7 +37,7 @@ pub fn not_supported(name: &str, status: u32) -> u32 {
 }
 
 /// Gives the particulars of an error whose number alone would leave a person guessing.
-pub(crate) fn explain(call: &str, error: &Error) {
+pub fn explain(call: &str, error: &Error) {
     use Code::*;
     let puzzling = matches!(
         error.code,

@@ -131,9 +131,9 @@ impl Process {
     pub(crate) fn admit(&self, entry: &EntryPoint) -> Result<()> {
         match entry.library {
             _ if self.initialised.get() || entry.name == "cuInit" => Ok(()),
-            Library::Runtime => self.initialise(),
+            Library::Runtime | Library::Math(_) => self.initialise(),
             Library::Driver => Err(Code::InitializationError.into()),
-            Library::Management => Ok(()),
+            Library::Management | Library::Bridge => Ok(()),
         }
     }
 

@@ -95,7 +95,7 @@ pub(crate) fn forget() {
 }
 
 /// Starts a thread of our own, to which none of the program's signals is delivered.
-pub(crate) fn spawn(name: &str, stack_bytes: usize, body: impl FnOnce() + Send + 'static) {
+pub fn spawn(name: &str, stack_bytes: usize, body: impl FnOnce() + Send + 'static) {
     // SAFETY: a zeroed `sigset_t` is valid, and the calls only read and write these two sets.
     let started = unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());

@@ -94,7 +94,9 @@ impl Step {
 
 fn kind_of(action: &Action) -> NodeKind {
     match action {
-        Action::Kernel(_) | Action::Command(Command::Burn { .. }) => NodeKind::Kernel,
+        Action::Kernel(_) | Action::Command(Command::Burn { .. } | Command::Routine(_)) => {
+            NodeKind::Kernel
+        }
         Action::Command(Command::Fill { .. }) | Action::HostFill { .. } => NodeKind::Fill,
         Action::Command(Command::Copy { .. }) | Action::Transfer(_) => NodeKind::Copy,
         Action::Relay(_) | Action::HostCopy { .. } => NodeKind::Copy,

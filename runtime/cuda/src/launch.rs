@@ -60,7 +60,9 @@ impl Shape {
 impl Op {
     pub(crate) fn call_time(&self) -> Duration {
         match self.0 {
-            Action::Kernel(_) | Action::Command(Command::Burn { .. }) => LAUNCH_TIME,
+            Action::Kernel(_) | Action::Command(Command::Burn { .. } | Command::Routine(_)) => {
+                LAUNCH_TIME
+            }
             _ => CALL_TIME,
         }
     }

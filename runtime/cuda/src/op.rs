@@ -58,6 +58,11 @@ impl Op {
         Self(Action::HostFunction(token))
     }
 
+    /// A library call's work, which the GPU does with a built-in command.
+    pub fn routine(encoded: Vec<u8>) -> Self {
+        Command::Routine(encoded.into()).into()
+    }
+
     /// Several pieces of work as one, such as the slices of a 3D copy.
     pub fn sequence(ops: impl IntoIterator<Item = Self>) -> Self {
         Self(Action::Sequence(ops.into_iter().collect()))
@@ -98,7 +103,9 @@ impl Action {
     /// What the host's log calls this.
     pub fn work(&self) -> Option<Work> {
         match self {
-            Self::Kernel(_) | Self::Command(Command::Burn { .. }) => Some(Work::Launch),
+            Self::Kernel(_) | Self::Command(Command::Burn { .. } | Command::Routine(_)) => {
+                Some(Work::Launch)
+            }
             Self::Command(Command::Copy { .. }) => Some(Work::DeviceCopy),
             Self::Relay(legs) if legs.len() == 1 => legs[0].1.0.work(),
             Self::Relay(_) => Some(Work::DeviceCopy),

@@ -1,5 +1,6 @@
 //! Compute methods: inline writes, launches and built-in commands.
 
+use egpusim_routines::Routine;
 use egpusim_sim::{Span, Time};
 use egpusim_spec::nvidia::method::compute::*;
 use egpusim_spec::nvidia::sensors::Engine;
@@ -9,7 +10,7 @@ use super::Channel;
 use crate::fault::Fault;
 use crate::records;
 
-/// How long a burn keeps the SMs before it looks at the clocks again.
+/// How long a built-in command keeps the SMs before it looks at the clocks again.
 const BURN_SLICE: Span = Span::millis(10);
 /// The same while another channel wants them.
 const SHARED_BURN_SLICE: Span = Span::micros(500);
@@ -74,20 +75,27 @@ impl Channel {
         let command = BuiltIn::from_repr(number)
             .ok_or_else(|| self.unsupported(format!("built-in command {number}")))?;
         let malformed = || Fault::bad_command(format!("{command} has the wrong arguments"));
-        let start = self.begin_compute(&command.to_string()).await;
-        let busy = match command {
+        match command {
             BuiltIn::Burn => {
-                self.burn(Burn::read_from_bytes(&arguments).map_err(|_| malformed())?).await?
+                self.burn(Burn::read_from_bytes(&arguments).map_err(|_| malformed())?).await
             }
-        };
-        self.end_compute(start, busy, 0, &format!("{command} cycles"));
+            BuiltIn::Routine => {
+                self.run_routine(&Routine::decode(&arguments).ok_or_else(malformed)?).await
+            }
+        }
+    }
+
+    async fn burn(&self, burn: Burn) -> Result<(), Fault> {
+        let activity = f64::from(burn.intensity_percent.get().min(MAX_INTENSITY_PERCENT)) / 100.0;
+        let start = self.begin_compute("burn").await;
+        let busy = self.occupy(burn.cycles.get(), activity).await?;
+        self.end_compute(start, busy, 0, "burn cycles");
         Ok(())
     }
 
-    /// Gives the time that it had the SMs.
-    async fn burn(&self, burn: Burn) -> Result<Span, Fault> {
-        let activity = f64::from(burn.intensity_percent.get().min(MAX_INTENSITY_PERCENT)) / 100.0;
-        let (mut cycles_left, mut busy) = (burn.cycles.get(), Span::ZERO);
+    /// Keeps every SM for so many cycles, and gives the time that it had them.
+    pub(super) async fn occupy(&self, cycles: u64, activity: f64) -> Result<Span, Fault> {
+        let (mut cycles_left, mut busy) = (cycles, Span::ZERO);
         while cycles_left > 0 {
             self.take_turn(Engine::Compute).await;
             self.set_activity(activity);

@@ -36,7 +36,7 @@ impl Board {
     fn rest_of_page(&mut self, space: u32, address: u64, write: bool) -> Result<Extent, Refusal> {
         let page = self
             .root(space)
-            .and_then(|root| self.mmu.translate(&mut self.vram, root, address, write))
+            .and_then(|root| self.mmu.translate(&self.vram, root, address, write))
             .map_err(|cause| Refusal { address, write, cause })?;
         let offset = address - page.base;
         Ok(Extent { location: page.location + offset, len: page.bytes - offset })

@@ -7,6 +7,7 @@ mod copy;
 mod host;
 mod kernel;
 mod memory;
+mod routine;
 mod table;
 
 use std::collections::BTreeMap;

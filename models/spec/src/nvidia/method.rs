@@ -163,6 +163,8 @@ pub mod compute {
     pub enum BuiltIn {
         /// [`Burn`].
         Burn = 1,
+        /// A library call's work.
+        Routine = 2,
     }
 
     wire! {

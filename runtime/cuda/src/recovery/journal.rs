@@ -97,14 +97,23 @@ impl Context {
     /// Notes that the GPU is about to be given `action`.
     pub(crate) fn begin_activity(&self, action: &Action) -> Option<Activity> {
         let keeper = self.0.keeper.as_ref()?;
-        if let Action::Kernel(kernel) = action {
-            self.find_host_addresses(keeper, &kernel.arguments);
-            let mut journal = keeper.journal.borrow_mut();
-            let regions = self.runtime().0.regions.borrow();
-            journal.exposed.retain(|start| regions.get(start).is_some_and(|it| it.host.is_some()));
-            if !journal.exposed.is_empty() || kernel.function.has_managed_data() {
-                journal.forget("a kernel may have used mapped or managed host memory");
+        let has_managed_data = match action {
+            Action::Kernel(kernel) => {
+                self.find_host_addresses(keeper, &kernel.arguments);
+                kernel.function.has_managed_data()
             }
+            Action::Command(Command::Routine(bytes)) => {
+                // Its addresses are not aligned.
+                bytes.windows(8).for_each(|word| self.find_host_addresses(keeper, word));
+                false
+            }
+            _ => return Some(keeper.activity.clone()),
+        };
+        let mut journal = keeper.journal.borrow_mut();
+        let regions = self.runtime().0.regions.borrow();
+        journal.exposed.retain(|start| regions.get(start).is_some_and(|it| it.host.is_some()));
+        if !journal.exposed.is_empty() || has_managed_data {
+            journal.forget("a kernel may have used mapped or managed host memory");
         }
         Some(keeper.activity.clone())
     }
@@ -122,7 +131,9 @@ impl Context {
         self.log(|keeper| {
             match &command {
                 Command::Copy { to, .. } | Command::Fill { to, .. } => self.mark_dirty(keeper, *to),
-                Command::Launch(_) => keeper.journal.borrow_mut().all_dirty = true,
+                Command::Launch(_) | Command::Routine(_) => {
+                    keeper.journal.borrow_mut().all_dirty = true
+                }
                 _ => {}
             }
             Entry::Command(command, self.count_work(keeper, since))

@@ -41,6 +41,8 @@ pub enum Command {
     Launch(Rc<Launch>),
     /// Keeps every multiprocessor busy. At an `intensity` of 1 the card draws its power limit.
     Burn { cycles: u64, intensity: f64 },
+    /// A library call's work, encoded in whole words.
+    Routine(Rc<[u8]>),
     /// Must follow any change to code that has run.
     InvalidateCode,
     /// Nothing but its fence.
@@ -135,6 +137,10 @@ impl Command {
                 matches!(element_bytes, 1 | 2 | 4) && extent.fits_engine(to.pitch)
             }
             Self::Launch(launch) => launch.arguments.len() <= Launch::MAX_ARGUMENT_BYTES,
+            Self::Routine(bytes) => {
+                bytes.len().is_multiple_of(4)
+                    && (4..=Launch::MAX_ARGUMENT_BYTES).contains(&bytes.len())
+            }
             _ => true,
         };
         if is_sound { Ok(()) } else { Err(Error::Invalid("the GPU cannot take that command")) }
@@ -224,6 +230,11 @@ impl Encoded {
                 let percent = (intensity.clamp(0.0, 1.0) * 100.0).round() as u32;
                 self.compute(compute::BUILT_IN_DATA, &[cycles as u32, high(cycles), percent]);
                 self.compute(compute::BUILT_IN_LAUNCH, &[compute::BuiltIn::Burn as u32]);
+            }
+            Command::Routine(ref bytes) => {
+                let words = bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+                self.compute(compute::BUILT_IN_DATA, &words.collect::<Vec<_>>());
+                self.compute(compute::BUILT_IN_LAUNCH, &[compute::BuiltIn::Routine as u32]);
             }
             Command::InvalidateCode => {
                 self.compute(

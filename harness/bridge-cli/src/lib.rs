@@ -1,0 +1,1 @@
+//! The driver's command-line tool, cudabridge-cli.

@@ -1,0 +1,1 @@
+//! A machine that outlives commands, and the way that programs attach to it.

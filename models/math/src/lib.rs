@@ -1,0 +1,65 @@
+//! The GPU's built-in math: what library calls compute, and what that costs.
+//!
+//! A routine reads its operands through a [`Memory`], and sees none of its own writes: the GPU makes
+//! them once the routine's time has passed. It is run again from its start if an operand must first
+//! be fetched from the host, so it should read before it computes. Its arguments are not trusted.
+
+mod blas;
+mod memory;
+mod real;
+
+use egpusim_routines::{Routine, Type};
+pub use memory::{Memory, Space, Write};
+pub use real::Real;
+
+/// Why a routine stopped.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The [`Space`] knows why.
+    #[error("an operand is out of reach")]
+    Unreachable,
+    #[error("the operand at {0:#x} is misaligned")]
+    Misaligned(u64),
+    #[error("{0}")]
+    Malformed(&'static str),
+}
+
+/// A routine's result.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Which of an SM's units does the arithmetic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Single,
+    Double,
+    TensorTf32,
+    TensorHalf,
+}
+
+/// The arithmetic that a well-written kernel would do. [`Memory`] counts the traffic.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Work {
+    pub unit: Unit,
+    /// A multiply-add counts as two.
+    pub flops: f64,
+}
+
+impl Work {
+    /// Arithmetic on elements of `kind`, without tensor cores.
+    pub fn plain(kind: Type, flops: f64) -> Self {
+        Self { unit: if kind.part() == Type::F64 { Unit::Double } else { Unit::Single }, flops }
+    }
+}
+
+/// Computes a routine, and leaves its writes in `memory`.
+pub fn run(routine: &Routine, memory: &Memory<'_>) -> Result<Work> {
+    match routine {
+        Routine::Blas(routine) => blas::run(routine, memory),
+    }
+}
+
+/// The product of sizes that come from a routine.
+pub(crate) fn product(sizes: &[usize]) -> Result<usize> {
+    let product = sizes.iter().try_fold(1usize, |product, &size| product.checked_mul(size));
+    product.ok_or(Error::Malformed("an operand is larger than any memory"))
+}

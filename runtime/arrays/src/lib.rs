@@ -1,0 +1,1 @@
+//! Kernels for arithmetic on arrays, written as PTX.

@@ -1,0 +1,1 @@
+//! CudaBridge's C interfaces.

@@ -1,0 +1,45 @@
+//! What every library does with a routine, and with the arguments that describe one.
+
+use std::cell::Cell;
+
+use egpusim_capi::{Address, Handle, Process};
+use egpusim_cuda::{Op, Result};
+use egpusim_routines::{Pointer, Routine, Scalar, Type};
+use half::{bf16, f16};
+
+/// The stream that a library's handle works on.
+#[derive(Default)]
+pub(crate) struct Queue {
+    pub stream: Cell<Handle>,
+}
+
+impl Queue {
+    /// Starts the calling thread's context, as making any library's handle does.
+    pub async fn open(process: &Process) -> Result<Self> {
+        process.context().await?.status()?;
+        Ok(Self::default())
+    }
+
+    /// Queues a routine, and does not wait for it.
+    pub async fn run(&self, process: &Process, routine: Routine) -> Result<()> {
+        let (context, stream) = process.stream(self.stream.get()).await?;
+        context.enqueue(&stream, Op::routine(routine.encode())).await.map(drop)
+    }
+}
+
+/// An operand as the GPU knows it.
+pub(crate) fn pointer(address: Address) -> Pointer {
+    Pointer(address.value())
+}
+
+/// Reads a factor of type `kind` from the caller's memory.
+pub(crate) fn host_scalar(at: Address, kind: Type) -> Result<Scalar> {
+    Ok(match kind {
+        Type::F16 => at.input::<f16>().get()?.to_f64().into(),
+        Type::Bf16 => at.input::<bf16>().get()?.to_f64().into(),
+        Type::F32 => f64::from(at.input::<f32>().get()?).into(),
+        Type::F64 => at.input::<f64>().get()?.into(),
+        Type::ComplexF32 => Scalar::Value(at.input::<[f32; 2]>().get()?.map(f64::from)),
+        Type::ComplexF64 => Scalar::Value(at.input().get()?),
+    })
+}

@@ -1,0 +1,1 @@
+//! CudaBridge's log: levels, categories, files and rotation.
