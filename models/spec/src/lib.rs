@@ -14,4 +14,6 @@ pub mod port;
 
 pub mod program;
 
+pub mod texture;
+
 pub mod usb4;
