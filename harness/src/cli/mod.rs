@@ -1,5 +1,6 @@
 //! The command line. Each subcommand has a file, with its `Args` and its `run`.
 
+mod bundled;
 mod decode;
 mod exec;
 mod explore;
@@ -47,6 +48,8 @@ struct Cli {
 enum Command {
     /// Run scenario files, or folders of them
     Run(run::Args),
+    /// List, show or copy the bundled scenarios, which `run bundled:NAME` runs
+    Scenarios(bundled::Args),
     /// Run a recorded trace again, and name the first divergence
     Replay(replay::Args),
     /// Show, compare or export recorded traces
@@ -95,6 +98,7 @@ pub fn main() -> ExitCode {
     }
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(&args),
+        Command::Scenarios(args) => bundled::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Trace(command) => trace::run(command),
         Command::Explore(args) => explore::run(&args),

@@ -16,11 +16,11 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::output::RunJson;
 use super::recording::Recording;
-use super::{BAD_INPUT, FAILED, Result, complain, import, junit, print};
+use super::{BAD_INPUT, FAILED, Result, bundled, complain, import, junit, print};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Scenario files, or folders that are searched for *.toml
+    /// Scenario files, or folders that are searched for *.toml; bundled:NAME for bundled ones
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Use this seed in place of each file's own
@@ -94,7 +94,7 @@ pub fn run(args: &Args) -> Result {
 
 fn run_case<'a>(path: &'a Path, args: &Args, outputs: &Outputs) -> Case<'a> {
     let (start, mut description) = (Instant::now(), String::new());
-    let result = egpusim_testbed::load(path).map_err(Into::into).and_then(|mut scenario| {
+    let result = bundled::load(path).and_then(|mut scenario| {
         scenario.seed = args.seed.unwrap_or(scenario.seed);
         description.clone_from(&scenario.description);
         match &args.kernel_log {
@@ -161,6 +161,10 @@ fn find_scenarios(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
     };
     let mut paths = Vec::new();
     for root in roots {
+        if let Some(bundled) = bundled::expand(root) {
+            paths.extend(bundled?);
+            continue;
+        }
         if !root.is_dir() {
             paths.push(root.clone());
             continue;
