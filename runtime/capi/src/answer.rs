@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use egpusim_cuda::{Code, Error};
 
-use crate::{EntryPoint, Handle, Library, log, thread};
+use crate::{EntryPoint, Handle, Library, failure, log, thread};
 
 /// The result of an entry point. It is `Send`, so no part of the machine leaves in it.
 pub trait Answer: Send {
@@ -41,6 +41,7 @@ pub trait Status: From<Error> + Display + Send {
 impl Status for Error {
     fn report(self, entry: &EntryPoint) -> u32 {
         log::explain(entry.name, &self);
+        failure::remember(&self);
         if entry.library == Library::Runtime && self.code != Code::NotReady {
             thread::last_error().set(self.code as u32);
         }

@@ -20,6 +20,7 @@ mod callbacks;
 mod contexts;
 mod ending;
 mod entry_point;
+mod failure;
 pub mod fatbin;
 mod handles;
 mod host_memory;
