@@ -9,6 +9,7 @@ use std::io::{self, ErrorKind};
 use std::path::{self, Path, PathBuf};
 use std::{env, iter};
 
+use egpusim_host::{Attached, Home};
 use egpusim_scenario::{Folder, Scenario, Workload};
 use egpusim_testbed::Report;
 use egpusim_trace::{Detail, Outputs};
@@ -34,6 +35,9 @@ pub struct Settings {
     /// Whether a shortage of VRAM must fail the very next allocation, and the scenario's last
     /// fault end with the first call that fails.
     pub sweeps_allocations: bool,
+    /// The folder of a machine that is up, to be used instead. Of the scenario, only a wish for
+    /// transparent recovery is then read.
+    pub attach: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +50,7 @@ struct Stored {
     trace_budget: Option<u64>,
     logs_calls: bool,
     sweeps_allocations: bool,
+    attach: Option<PathBuf>,
 }
 
 impl Settings {
@@ -61,6 +66,7 @@ impl Settings {
             trace_budget: self.outputs.trace_budget,
             logs_calls: self.logs_calls,
             sweeps_allocations: self.sweeps_allocations,
+            attach: self.attach.clone(),
         };
         fs::write(folder.join(SETTINGS), serde_json::to_vec(&stored)?)
     }
@@ -79,11 +85,27 @@ impl Settings {
         let stored =
             stored.ok_or(format!("the library is release {RELEASE}, and `egpusim` is not"))?;
         let Stored { trace, report, trace_detail, trace_budget, .. } = stored;
-        let Stored { scenario, logs_calls, sweeps_allocations, .. } = stored;
+        let Stored { scenario, logs_calls, sweeps_allocations, attach, .. } = stored;
         let scenario = Scenario::parse(&scenario, &path, Folder::on_disk(&folder));
         let outputs = Outputs { trace, report, trace_detail, trace_budget };
         let scenario = scenario.map_err(|error| error.to_string())?;
-        Ok(Self { scenario, outputs, logs_calls, sweeps_allocations })
+        Ok(Self { scenario, outputs, logs_calls, sweeps_allocations, attach })
+    }
+
+    /// The same, but only under `egpusim exec`.
+    pub fn of_session() -> Result<Option<Self>, String> {
+        env::var_os(VARIABLE).map(|_| Self::inherited()).transpose()
+    }
+
+    /// Attaches to the machine that `egpusim exec --attach` named, if that is what was run.
+    pub fn attached(&self) -> Result<Option<Attached>, String> {
+        let Some(folder) = &self.attach else { return Ok(None) };
+        let found = Home::at(folder).and_then(|home| Attached::require(&home));
+        let machine = found.map_err(|error| error.to_string())?;
+        if self.scenario.policy.enable_transparent_recovery {
+            machine.set_transparent_recovery(true);
+        }
+        Ok(Some(machine))
     }
 }
 

@@ -1,7 +1,8 @@
 //! The `nvidia-smi` that programs under `exec` find: enough for scripts that look for a GPU.
 //!
 //! Like any process under `exec` it has a machine of its own, which it reads once just after
-//! connecting. So it shows an idle GPU, and leaves no trace or report.
+//! connecting. So it shows an idle GPU, and leaves no trace or report. Under `exec --attach` it
+//! reads the machine that is up.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -121,7 +122,8 @@ fn answer(args: &Args) -> Result<Vec<String>, (u8, String)> {
     if args.help_query_gpu {
         return Ok(FIELDS.iter().map(|(names, ..)| names.join(" or ")).collect());
     }
-    let mut readings = read_all(&Settings::inherited().map_err(|why| (NO_DRIVER, why))?);
+    let mut readings =
+        Settings::inherited().and_then(|it| read_all(&it)).map_err(|why| (NO_DRIVER, why))?;
     readings.retain(|it| args.id.is_empty() || args.id.iter().any(|id| it.is_named(id)));
     if readings.is_empty() {
         return Err((NOT_FOUND, "No devices were found".into()));
@@ -170,14 +172,19 @@ fn table<'a>(
     Ok(header.into_iter().chain(readings.iter().map(row)).collect())
 }
 
-fn read_all(settings: &Settings) -> Vec<Reading> {
+fn read_all(settings: &Settings) -> Result<Vec<Reading>, String> {
+    if let Some(machine) = settings.attached()? {
+        let (driver, count) = (machine.driver(), machine.driver().gpu_count());
+        let read = |(gpu, index)| machine.block_on(Reading::take(gpu, index, count));
+        return Ok(driver.gpus().iter().cloned().zip(0..).filter_map(read).collect());
+    }
     let testbed = Testbed::new(&settings.scenario, Default::default());
     let software = Shipped::new(testbed.platform(), settings.scenario.policy);
     connect_all(&testbed, &software);
     let count = software.driver.gpu_count();
     let read =
         |index: usize| testbed.block_on(Reading::take(software.gpu(index as u8), index, count));
-    (0..count).flat_map(read).flatten().collect()
+    Ok((0..count).flat_map(read).flatten().collect())
 }
 
 impl Reading {

@@ -1,18 +1,21 @@
 //! A machine inside the program's own process, set up as `egpusim exec` asked.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use egpusim_capi::{Ending, EntryPoint, Machine, fatal, log};
 use egpusim_cuda::{Options, Runtime};
-use egpusim_driver::{Driver, Note};
+use egpusim_driver::Driver;
 use egpusim_exec::{Ledger, Settings, Tallier};
+use egpusim_host::Logbook;
 use egpusim_scenario::{Milestone, Scenario};
 use egpusim_sim::{Kind, Level, Time};
 use egpusim_testbed::{Report, Shipped, Testbed};
 use egpusim_trace::Recorder;
 
+use crate::calls;
 use crate::progress::Progress;
 
 const EXITED: Kind = Kind::new("program", "exited", Level::Notable, &[]);
@@ -38,19 +41,23 @@ struct Embedded {
     flushed_at: Cell<Instant>,
 }
 
-pub fn start(mut options: Options) -> Result<Box<dyn Machine>, String> {
+/// A `wanted` scenario takes the place of the one that `egpusim exec` gave.
+pub fn start(mut options: Options, wanted: Option<Scenario>) -> Result<Box<dyn Machine>, String> {
     let (settings, ledger) = match Ledger::open()? {
         Some((settings, ledger)) => (settings, Some(ledger)),
         None => (Settings::default(), None),
     };
     let Settings { scenario, outputs, logs_calls, .. } = settings;
-    options.always_needs_free_vram = settings.sweeps_allocations;
+    let sweeps_allocations = settings.sweeps_allocations && wanted.is_none();
+    let scenario = wanted.unwrap_or(scenario);
+    options.always_needs_free_vram = sweeps_allocations;
 
     let recorder = Recorder::create(&scenario, &outputs).map_err(|error| error.to_string())?;
     let trace = recorder.trace();
     let (tallier, progress) = (Rc::<RefCell<Tallier>>::default(), Rc::default());
     trace.attach(tallier.clone());
     trace.attach(Rc::<RefCell<Progress>>::clone(&progress));
+    trace.attach(Rc::new(RefCell::new(Logbook)));
     let testbed = Testbed::new(&scenario, trace);
     let driver = Driver::new(recorder.platform(&testbed), scenario.policy);
     let runtime = Runtime::with_options(driver.clone(), egpusim_ptx::assemble, options);
@@ -60,7 +67,7 @@ pub fn start(mut options: Options) -> Result<Box<dyn Machine>, String> {
     let mut moments = scenario.faults.iter().flat_map(|fault| &fault.trigger.moment);
     let machine = Embedded {
         awaits_calls: moments.any(|moment| matches!(moment.milestone, Milestone::Call(_))),
-        swept_fault: scenario.faults.len().checked_sub(1).filter(|_| settings.sweeps_allocations),
+        swept_fault: scenario.faults.len().checked_sub(1).filter(|_| sweeps_allocations),
         scenario,
         parts: RefCell::new(Some((testbed, recorder))),
         software,
@@ -154,6 +161,14 @@ impl Machine for Embedded {
         self.tallier.borrow_mut().set_working(self.software.runtime.is_busy(), testbed.now());
     }
 
+    fn socket(&self) -> Option<RawFd> {
+        None
+    }
+
+    fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), String> {
+        egpusim_host::inject(&self.testbed(), &self.scenario, gpu, kind, settings)
+    }
+
     fn expects_change(&self) -> bool {
         self.testbed().faults_are_pending()
     }
@@ -164,9 +179,7 @@ impl Machine for Embedded {
 
     fn call_started(&self, entry: &EntryPoint) {
         if self.awaits_calls {
-            let name = entry.source_name().0.trim_start_matches('_');
-            let gpus = 0..self.scenario.machine.gpus;
-            gpus.for_each(|gpu| self.software.gpu(gpu).port().note(Note::Call(name)));
+            calls::announce(&self.software.driver, entry);
         }
     }
 
@@ -175,8 +188,7 @@ impl Machine for Embedded {
             self.testbed().lift(index);
         }
         if self.logs_calls {
-            let (seconds, result) = (self.now().as_secs_f64(), failure.unwrap_or("done"));
-            log::always(&format!("{seconds:12.6} s  {}: {result}", entry.name));
+            calls::print(self.now(), entry, failure);
         }
         self.keep_records();
         self.check_trace();

@@ -3,6 +3,10 @@
 //! `egpusim exec` offers this one file under each of NVIDIA's library names, so a process sees one
 //! machine through all of them. The `egpusim` crate depends on it only so that Cargo builds it.
 
+mod attached;
+mod calls;
+mod choice;
+mod control;
 mod embedded;
 mod progress;
 mod unsupported;
@@ -20,7 +24,7 @@ use {
 #[used]
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
-        egpusim_capi::install(embedded::start);
+        egpusim_capi::install(choice::start);
     }
     on_load
 };

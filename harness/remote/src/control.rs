@@ -2,15 +2,15 @@
 //!
 //! A connection carries one [`Injection`] in JSON, and gets back `null` or why it was refused.
 
-use std::env;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
+use egpusim_host::Home;
 use egpusim_scenario::{Effect, parse_effect};
 use serde::{Deserialize, Serialize};
 
@@ -29,17 +29,11 @@ pub struct Injection {
     pub settings: Vec<String>,
 }
 
-/// The folder that `EGPUSIM_HOME` names, or `~/.egpusim`.
-pub fn home() -> io::Result<PathBuf> {
-    let named = env::var_os("EGPUSIM_HOME").filter(|name| !name.is_empty()).map(PathBuf::from);
-    (named.or_else(|| Some(env::home_dir()?.join(".egpusim"))))
-        .ok_or_else(|| io::Error::other("there is no home folder; set EGPUSIM_HOME"))
-}
-
 /// Has the server that listens in `home` apply a fault.
-pub fn inject(home: &Path, injection: &Injection) -> Result<(), String> {
-    let mut stream = UnixStream::connect(home.join(SOCKET)).map_err(|error| {
-        format!("no machine is running in {}: {error}; start `egpusim serve`", home.display())
+pub fn inject(home: &Home, injection: &Injection) -> Result<(), String> {
+    let mut stream = home.dial(SOCKET).map_err(|error| {
+        let folder = home.path().display();
+        format!("no machine is running in {folder}: {error}; start `egpusim up` or `egpusim serve`")
     })?;
     let mut ask = || -> io::Result<Option<String>> {
         stream.write_all(&serde_json::to_vec(injection)?)?;
@@ -57,16 +51,11 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn listen(home: &Path) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(home)?;
-        let lock = File::create(home.join(LOCK))?;
+    pub fn listen(home: &Home) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(home.path())?;
+        let lock = File::create(home.path().join(LOCK))?;
         lock.try_lock().map_err(|_| io::Error::other("another server is using that folder"))?;
-        let path = home.join(SOCKET);
-        _ = fs::remove_file(&path);
-        let listener = UnixListener::bind(&path)?;
-        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-        listener.set_nonblocking(true)?;
-        Ok(Self { listener, path, _lock: lock })
+        Ok(Self { listener: home.listen(SOCKET)?, path: home.path().join(SOCKET), _lock: lock })
     }
 
     /// Passes a request that is waiting to `apply`.

@@ -6,25 +6,35 @@ use std::process::ExitCode;
 
 use egpusim_exec::sweep::{self, Target};
 use egpusim_exec::{Program, Settings};
+use egpusim_host::Home;
 use egpusim_scenario::{Folder, Scenario, set_machine, set_policy};
 use egpusim_trace::Outputs;
 
 use super::serve::Setup;
 use super::{FAILED, Result, print};
 
+/// These describe or watch a machine of the program's own.
+const OWN_MACHINE_OPTIONS: [&str; 11] = [
+    "scenario",
+    "link",
+    "gpu",
+    "machine",
+    "seed",
+    "gpus",
+    "policy",
+    "require_gpu",
+    "sweep",
+    "trace",
+    "report",
+];
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    setup: Setup,
-    /// How many GPUs there are, each on its own link [default: 1]
-    #[arg(long, value_name = "N")]
-    gpus: Option<String>,
-    /// Set a key of [policy], such as max_retry_count=1
-    #[arg(long, value_name = "KEY=VALUE")]
-    policy: Vec<String>,
-    /// What the program sees when the GPU is reset or reconnected [default: off]
-    #[arg(long, value_name = "MODE", ignore_case = true)]
-    recovery: Option<Recovery>,
+    machine: MachineOptions,
+    /// Use the machine that `egpusim up` started, and share it with its other clients
+    #[arg(long, conflicts_with_all = OWN_MACHINE_OPTIONS)]
+    attach: bool,
     /// Fail if the program gives the GPU no work
     #[arg(long)]
     require_gpu: bool,
@@ -44,6 +54,22 @@ pub struct Args {
     outputs: Outputs,
 }
 
+/// The machine, its faults and its driver's policy.
+#[derive(clap::Args, Default, PartialEq)]
+pub struct MachineOptions {
+    #[command(flatten)]
+    setup: Setup,
+    /// How many GPUs there are, each on its own link [default: 1]
+    #[arg(long, value_name = "N")]
+    gpus: Option<String>,
+    /// Set a key of [policy], such as max_retry_count=1
+    #[arg(long, value_name = "KEY=VALUE")]
+    policy: Vec<String>,
+    /// What the program sees when the GPU is reset or reconnected [default: off]
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    recovery: Option<Recovery>,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Recovery {
     /// A sticky error, as on real hardware
@@ -55,12 +81,15 @@ enum Recovery {
 
 pub fn run(args: &Args) -> Result {
     let settings = Settings {
-        scenario: scenario(args)?,
+        scenario: scenario(&args.machine)?,
         outputs: args.outputs.clone(),
         logs_calls: args.verbose,
         ..Settings::default()
     };
     let program = Program { words: args.command.clone(), ..Program::default() };
+    if args.attach {
+        return run_attached(&program, settings);
+    }
     if let Some(target) = args.sweep {
         return run_sweep(&program, &settings, target);
     }
@@ -79,7 +108,7 @@ pub fn run(args: &Args) -> Result {
     })
 }
 
-fn scenario(args: &Args) -> Result<Scenario> {
+pub fn scenario(args: &MachineOptions) -> Result<Scenario> {
     let mut scenario = args.setup.scenario()?;
     if let Some(count) = &args.gpus {
         set_machine(&mut scenario.machine, &format!("gpus={count}"))?;
@@ -93,6 +122,13 @@ fn scenario(args: &Args) -> Result<Scenario> {
     Scenario::parse(&scenario.to_toml(here.path), here.path, here).map_err(|error| {
         format!("the scenario does not fit these options: {}", error.message).into()
     })
+}
+
+/// The machine's own log tells the story, so there is no summary.
+fn run_attached(program: &Program, settings: Settings) -> Result {
+    let settings = Settings { attach: Some(Home::find()?.path().into()), ..settings };
+    settings.attached()?;
+    Ok((program.run(&settings)?.exit_status() as u8).into())
 }
 
 fn run_sweep(program: &Program, settings: &Settings, target: Target) -> Result {

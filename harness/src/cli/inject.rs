@@ -2,12 +2,14 @@
 
 use std::process::ExitCode;
 
+use egpusim_host::{Attached, Home};
 use egpusim_remote::control::{self, Injection};
 
 use super::Result;
+use super::up::HOME_HELP;
 
 #[derive(clap::Args)]
-#[command(after_help = "EGPUSIM_HOME names the machine's folder [default: ~/.egpusim].")]
+#[command(after_help = HOME_HELP)]
 pub struct Args {
     /// One of `egpusim faults`
     kind: String,
@@ -27,7 +29,10 @@ pub fn run(args: &Args) -> Result {
     settings.extend(args.duration.iter().map(|duration| format!("for={duration}")));
     // A mistake is named even if no machine runs.
     egpusim_scenario::parse_effect(&args.kind, &settings)?;
-    let injection = Injection { gpu: args.gpu, kind: args.kind.clone(), settings };
-    control::inject(&control::home()?, &injection)?;
+    let (home, gpu, kind) = (Home::find()?, args.gpu, args.kind.clone());
+    match Attached::find(&home)? {
+        Some(machine) => machine.inject(gpu, &kind, &settings)?,
+        None => control::inject(&home, &Injection { gpu, kind, settings })?,
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -16,9 +16,11 @@ mod replay;
 mod run;
 mod trace;
 
+mod down;
 mod inject;
 mod serve;
 mod tinygrad;
+mod up;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -66,6 +68,11 @@ enum Command {
     Serve(serve::Args),
     /// Run Python with tinygrad's own NVIDIA driver on the simulated GPU
     Tinygrad(tinygrad::Args),
+    /// Start a machine that stays up, for programs to share
+    Up(up::Args),
+    /// Stop the machine that is up
+    #[command(after_help = up::HOME_HELP)]
+    Down,
     /// Apply a fault to a machine that is running
     Inject(inject::Args),
     /// Run a program on a simulated GPU of its own
@@ -92,6 +99,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    egpusim_host::serve_if_asked();
     let called_as = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
     if called_as.ends_with(egpusim_exec::smi::NAME) {
         return egpusim_exec::smi::main();
@@ -107,6 +115,8 @@ pub fn main() -> ExitCode {
 
         Command::Serve(args) => serve::run(&args),
         Command::Tinygrad(args) => tinygrad::run(&args),
+        Command::Up(args) => up::run(&args),
+        Command::Down => down::run(),
         Command::Inject(args) => inject::run(&args),
         Command::Exec(args) => exec::run(&args),
         Command::Nvcc(args) => nvcc::run(&args),

@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use egpusim_host::Home;
 use egpusim_remote::Server;
-use egpusim_remote::control::{self, Control};
+use egpusim_remote::control::Control;
 use egpusim_scenario::{Scenario, Workload, set_machine};
 use egpusim_sim::Level;
 use egpusim_testbed::Report;
@@ -29,7 +30,7 @@ pub struct Args {
 }
 
 /// The machine and its faults.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct Setup {
     /// Take the machine, the faults and the expectations from this file
     #[arg(long, value_name = "FILE")]
@@ -92,7 +93,7 @@ pub fn interruption() -> io::Result<Arc<AtomicBool>> {
 
 /// Lets `egpusim inject` reach the server. Of several that share a folder, only the first can be.
 pub fn open_control(server: &mut Server) {
-    match control::home().and_then(|home| Control::listen(&home)) {
+    match Home::find().map_err(io::Error::other).and_then(|home| Control::listen(&home)) {
         Ok(control) => server.control = Some(control),
         Err(error) => tell(format_args!(
             "egpusim: `inject` cannot reach this machine: {error}; set EGPUSIM_HOME to another folder"

@@ -129,15 +129,18 @@ impl Host {
         }
     }
 
+    /// When a timer, a fault or a checker is next due.
+    pub fn next_due(&self) -> Time {
+        let timer = self.timers.first_key().map(|(time, _)| time);
+        let due = [timer, self.injector.borrow().next_time()];
+        due.into_iter().flatten().fold(self.watch.borrow().next_sample, Time::min)
+    }
+
     /// Moves time on to the next thing that software or a checker must see, but not past `limit`.
     pub fn advance(&self, limit: Time) {
         let before = self.time();
-        let timer = self.timers.first_key().map(|(time, _)| time);
-        let due =
-            [timer, self.injector.borrow().next_time(), Some(self.watch.borrow().next_sample)];
-        self.machine
-            .borrow_mut()
-            .advance(due.into_iter().flatten().fold(limit, Time::min).max(before));
+        let end = limit.min(self.next_due()).max(before);
+        self.machine.borrow_mut().advance(end);
         let now = self.time();
         if now > before {
             self.steps_at_this_instant.set(0);

@@ -84,6 +84,11 @@ impl Testbed {
         self.host.injector.borrow().next_time()
     }
 
+    /// When the hardware, a timer, a fault or a checker next has something to do.
+    pub fn next_time(&self) -> Time {
+        self.machine().next_event_time().unwrap_or(Time::NEVER).min(self.host.next_due())
+    }
+
     /// Applies a fault now.
     pub fn inject(&self, gpu: u8, effect: Effect) {
         let trigger = Trigger { moment: None, delay: Span::ZERO };

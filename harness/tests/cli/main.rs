@@ -6,6 +6,8 @@ mod bundled;
 mod coverage;
 mod exploring;
 
+mod hosting;
+
 mod importing;
 
 mod library;

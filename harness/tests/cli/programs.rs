@@ -18,11 +18,11 @@ static ACTS: LazyLock<String> = LazyLock::new(|| {
     program.display().to_string()
 });
 
-fn library() -> PathBuf {
+pub fn library() -> PathBuf {
     Path::new(env!("CARGO_BIN_EXE_egpusim")).with_file_name("deps/libegpusim_cuda_library.so")
 }
 
-fn compile(command: &mut Command) {
+pub fn compile(command: &mut Command) {
     assert!(command.status().unwrap().success());
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use egpusim_pcie::Request;
 use egpusim_ptx::{Chip, L2Contents, Program};
@@ -27,12 +28,16 @@ use crate::{Ailment, Config, records};
 /// Guessed: the share of full power that moving data takes.
 const COPY_LOAD: f64 = 0.1;
 
+/// Reads the clock of the computer that runs the simulation.
+pub type HostClock = fn() -> Duration;
+
 pub struct Board {
     pub config: Config,
     pub chip: Chip,
     pub uuid: [u8; 16],
     pub trace: Trace,
     pub now: Time,
+    pub host_clock: Option<HostClock>,
     pub ailments: Ailments,
     pub governor: Governor,
     /// Whether the card has switched itself off since the last fundamental reset.
@@ -69,6 +74,7 @@ impl Board {
             governor: Governor::new(config, trace.clone()),
             trace,
             now: Time::ZERO,
+            host_clock: None,
             ailments: Ailments::default(),
             has_tripped: false,
             tenant_bytes: 0,
@@ -191,6 +197,14 @@ impl Board {
         if self.registers.interrupts_enabled.intersects(cause) {
             self.dma.requests.push(Request::Interrupt);
         }
+    }
+
+    /// Does `work`. With a host clock, also gives the time that it took, in cycles at full speed.
+    pub fn timed<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> (T, u64) {
+        let Some(clock) = self.host_clock else { return (work(self), 0) };
+        let start = clock();
+        let result = work(self);
+        (result, (clock().saturating_sub(start).as_secs_f64() * self.config.boost_clock) as u64)
     }
 
     /// Reports something that a driver asked for and the model does not have.

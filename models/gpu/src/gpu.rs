@@ -7,7 +7,7 @@ use egpusim_sim::{Seed, Time, Trace};
 
 use crate::board::Board;
 use crate::task::Executor;
-use crate::{Ailment, Config, records};
+use crate::{Ailment, Config, HostClock, records};
 
 /// The truth about the card, for checkers.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -55,6 +55,11 @@ impl Gpu {
         // These change the card at once; the others wait for work to spoil.
         board.ailments.bites(ailment);
         board.govern();
+    }
+
+    /// With a clock, kernels and library calls last at least as long as the host computes them.
+    pub fn set_host_clock(&mut self, clock: Option<HostClock>) {
+        self.executor.board_mut().host_clock = clock;
     }
 
     /// Whether an ailment of this kind has touched anything since it was last switched on.

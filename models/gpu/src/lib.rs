@@ -24,5 +24,6 @@ mod vbios;
 mod vram;
 
 pub use ailment::Ailment;
+pub use board::HostClock;
 pub use config::{Config, Identity, Model};
 pub use gpu::{Gpu, Probe};

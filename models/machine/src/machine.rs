@@ -3,6 +3,7 @@
 use std::cell::Ref;
 use std::ops::Range;
 
+use egpusim_gpu::HostClock;
 use egpusim_pcie::Access;
 use egpusim_sim::{Seed, Time, Trace};
 use egpusim_spec::host::{BusAddr, HostPages, PAGE_BYTES};
@@ -191,6 +192,15 @@ impl Machine {
     /// Borrows mapped memory. Outside a mapping it is a finding.
     pub fn dma_slice(&self, port: PortId, address: BusAddr, len: usize) -> Option<Ref<'_, [u8]>> {
         self.chain(port).pcie.memory().slice(self.now, address, len)
+    }
+
+    /// With a clock, kernels and library calls last at least as long as the host computes them.
+    pub fn set_host_clock(&mut self, clock: Option<HostClock>) {
+        for port in (0..self.port_count()).map(PortId) {
+            self.act(port, |chain, now, _| {
+                chain.pcie.change_function(now, |gpu| gpu.set_host_clock(clock));
+            });
+        }
     }
 
     /// The fault acts from this instant, on packets that are already on their way too.

@@ -123,6 +123,7 @@ impl Settings {
             memory_clock_mhz: self.memory_clock_mhz,
             power_milliwatts: self.power_watts.map(|watts| watts * 1000),
             fan_percent: self.fan_percent,
+            performance_state: self.pstate,
         }
     }
 }

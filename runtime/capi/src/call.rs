@@ -12,7 +12,7 @@ use egpusim_cuda::{Code, Error, Result};
 
 use crate::thread::{self, Identity};
 use crate::world::{Shared, Turn, World};
-use crate::{Answer, Ending, EntryPoint, Library, Process, ending, log, output};
+use crate::{Answer, Ending, EntryPoint, Library, Machine, Process, ending, log, output};
 
 /// How long a thread keeps the machine while others wait for it.
 const TURN_LENGTH: Duration = Duration::from_micros(500);
@@ -23,12 +23,29 @@ const LONGEST_POLL: Duration = Duration::from_millis(10);
 
 /// Makes a call that needs the machine, and starts the machine if this is the first.
 pub fn call<A: Answer>(entry: &'static EntryPoint, body: impl AsyncFnOnce(&Process) -> A) -> A::C {
+    let answer = counted(|shared| call_in_turn(shared, entry, body));
+    answer.unwrap_or_else(A::refused).into_c(entry)
+}
+
+/// Lends the machine itself, and starts it if this is the first call.
+pub fn with_machine<T: Send>(act: impl FnOnce(&dyn Machine) -> T) -> Result<T> {
+    counted(|shared| {
+        let turn = shared.turn();
+        if shared.has_ended() {
+            return Err(Code::CudartUnloading.into());
+        }
+        let result = act(&*turn.world().machine);
+        turn.world().run_tasks();
+        Ok(result)
+    })
+}
+
+fn counted<T>(call: impl FnOnce(&'static Shared) -> Result<T>) -> Result<T> {
     let shared = Shared::get();
     shared.calls_started.fetch_add(1, Ordering::AcqRel);
-    let answer = catch_unwind(AssertUnwindSafe(|| call_in_turn(shared, entry, body)));
+    let answer = catch_unwind(AssertUnwindSafe(|| call(shared)));
     shared.calls_ended.fetch_add(1, Ordering::AcqRel);
-    let answer = answer.unwrap_or_else(|panic| Err(give_up(shared, &*panic)));
-    answer.unwrap_or_else(A::refused).into_c(entry)
+    answer.unwrap_or_else(|panic| Err(give_up(shared, &*panic)))
 }
 
 /// Makes a call that needs no machine.

@@ -124,11 +124,6 @@ impl Process {
         self.handles.find(holds).unwrap_or_default()
     }
 
-    /// Whether any context is live on a device.
-    pub fn has_context_on(&self, device: usize) -> bool {
-        self.handles.find(|it: &ContextSlot| it.device == device && it.core().is_some()).is_some()
-    }
-
     /// Makes a context that is not a primary one.
     pub async fn create_context(&self, device: usize, flags: u32) -> Result<Handle> {
         let slot = ContextSlot { device, flags: flags.into(), ..ContextSlot::default() };

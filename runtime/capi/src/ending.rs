@@ -1,10 +1,13 @@
-//! How a process's machine ends: at exit, by a signal, in a fork, or with a simulator error.
+//! How a process's machine ends: at exit, by a signal, in a fork, by replacement, or with a
+//! simulator error.
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::world::{Shared, Turn};
 use crate::{Ending, call, log, thread};
@@ -48,14 +51,40 @@ pub(crate) fn finish(turn: &Turn, ending: &Ending) {
     _ = catch_unwind(AssertUnwindSafe(|| world.machine.finish(ending)));
 }
 
+/// Ends and frees the process's machine, so that the next call starts another. Calls that other
+/// threads are in fail. Every handle, device pointer and pinned allocation dies with it.
+pub fn replace_machine() -> Result<(), &'static str> {
+    static REPLACING: Mutex<()> = Mutex::new(());
+    if thread::runs_callbacks() {
+        return Err("a host function cannot replace the machine that runs it");
+    }
+    let _alone = REPLACING.lock();
+    let Some(shared) = Shared::existing() else { return Ok(()) };
+    close(shared, &Ending::Replacement, || Some(shared.turn()));
+    let turn = shared.turn();
+    shared.ended.store(true, Ordering::Release);
+    Shared::forget();
+    drop(turn);
+    catch_unwind(AssertUnwindSafe(|| shared.free_world()))
+        .map_err(|_| "a bug in the simulator kept the old machine from being freed")
+}
+
 extern "C" fn at_exit() {
-    let Some(shared) = Shared::existing() else { return };
+    if let Some(shared) = Shared::existing() {
+        close(shared, &Ending::Exit, || shared.turn_within(PATIENCE));
+    }
+}
+
+fn close(shared: &'static Shared, ending: &Ending, take_turn: impl FnOnce() -> Option<Turn>) {
     let close = || {
-        let Some(mut turn) = shared.turn_within(PATIENCE) else { return };
+        let Some(mut turn) = take_turn() else { return };
         if let Some(world) = turn.running_world() {
-            // A driver that cannot let go is for the machine's own checks to report.
-            _ = call::block_on(&mut turn, pin!(world.process.destroy_contexts()));
-            finish(&turn, &Ending::Exit);
+            // Another process's machine cleans up after this one, and may be too busy to wait for.
+            if world.machine.socket().is_none() {
+                // A driver that cannot let go is for the machine's own checks to report.
+                _ = call::block_on(&mut turn, pin!(world.process.destroy_contexts()));
+            }
+            finish(&turn, ending);
         }
     };
     if let Err(panic) = catch_unwind(AssertUnwindSafe(close)) {
@@ -63,8 +92,12 @@ extern "C" fn at_exit() {
     }
 }
 
+/// Abandons the parent's machine, whose threads the child does not have.
 extern "C" fn in_forked_child() {
-    Shared::forget();
+    if let Some(socket) = Shared::forget() {
+        // SAFETY: its owner is never used again. Left open, it would hide the parent's death.
+        unsafe { libc::close(socket) };
+    }
     thread::forget();
     CAUGHT.store(0, Ordering::Relaxed);
     replace_handlers(handler(), libc::SIG_DFL);

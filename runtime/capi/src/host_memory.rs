@@ -76,10 +76,13 @@ impl Address {
     }
 }
 
-fn is_mapped(start: u64, len: u64) -> bool {
+pub(crate) fn page_bytes() -> u64 {
     // SAFETY: this only reads a setting.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-    let first = start - start % page;
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+fn is_mapped(start: u64, len: u64) -> bool {
+    let first = start - start % page_bytes();
     start.checked_add(len).is_some_and(|end| {
         // SAFETY: MS_ASYNC changes nothing. It only fails if part of the range is not mapped.
         unsafe { libc::msync(first as *mut _, (end - first) as usize, libc::MS_ASYNC) == 0 }

@@ -34,10 +34,10 @@ mod thread;
 mod world;
 
 pub use answer::{Answer, Status};
-pub use call::{call, call_plain};
+pub use call::{call, call_plain, with_machine};
 pub use contexts::{ContextSlot, EventObject, StreamObject};
 pub use egpusim_entry::entry;
-pub use ending::fatal;
+pub use ending::{fatal, replace_machine};
 pub use entry_point::{EntryPoint, Library, runtime_major};
 pub use handles::{Handle, Handles};
 pub use machine::{Ending, Machine, Start, install};

@@ -1,5 +1,6 @@
 //! The machine under the C interfaces, as far as they need to know it.
 
+use std::os::fd::RawFd;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -25,6 +26,12 @@ pub trait Machine {
 
     /// Moves time to the next thing that software must see, but not past `limit`.
     fn step(&self, limit: Duration);
+
+    /// The socket that leads to it, if it is another process's. Its time then passes by itself.
+    fn socket(&self) -> Option<RawFd>;
+
+    /// Applies a fault now. The settings are `KEY=VALUE`, for the fault's own keys.
+    fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), String>;
 
     /// Whether the hardware may change although the program does nothing.
     fn expects_change(&self) -> bool;
@@ -56,6 +63,8 @@ pub trait Machine {
 pub enum Ending {
     /// The program exits, and its contexts have been destroyed.
     Exit,
+    /// The program wants another machine, and its contexts have been destroyed.
+    Replacement,
     /// A signal is about to end the program.
     Signal,
     /// The simulator cannot go on, for this reason.

@@ -11,6 +11,8 @@ use crate::world::{Shared, World};
 use crate::{call, ending, thread};
 
 const TICK: Duration = Duration::from_millis(1);
+/// How often a program with no work queued takes in the news of another process's machine.
+const IDLE_TICK: Duration = Duration::from_millis(20);
 
 /// How long a running program goes without a call before it is taken to be spinning.
 const SPIN_PATIENCE: Duration = Duration::from_millis(200);
@@ -24,15 +26,22 @@ struct Pacer {
     last_call: Instant,
     last_tick: Instant,
     was_asleep: bool,
+    pause: Duration,
 }
 
 pub(crate) fn spawn(shared: &'static Shared) {
     let now = Instant::now();
-    let mut pacer =
-        Pacer { shared, calls_seen: 0, last_call: now, last_tick: now, was_asleep: false };
+    let mut pacer = Pacer {
+        shared,
+        calls_seen: 0,
+        last_call: now,
+        last_tick: now,
+        was_asleep: false,
+        pause: TICK,
+    };
     thread::spawn("egpusim-pacer", STACK_BYTES, move || {
-        loop {
-            std::thread::sleep(TICK);
+        while !shared.is_forgotten() {
+            std::thread::sleep(pacer.pause);
             ending::obey_signal(shared);
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| pacer.tick())) {
                 call::give_up(shared, &*panic);
@@ -53,6 +62,11 @@ impl Pacer {
         let Some(turn) = self.shared.turn_within(Duration::ZERO) else { return };
         let Some(world) = turn.running_world() else { return };
         world.machine.tidy();
+        if world.machine.socket().is_some() {
+            world.run_tasks();
+            self.pause = if world.process.runtime().is_busy() { TICK } else { IDLE_TICK };
+            return;
+        }
         let is_asleep = has_future(world) && world.last_caller.get().is_asleep();
         let slept = std::mem::replace(&mut self.was_asleep, is_asleep) && is_asleep;
         if slept {

@@ -3,9 +3,10 @@
 //! The machine is single-threaded code. A thread touches it, and polls or drops its own call's
 //! future, only while it has the [`Turn`].
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, UnsafeCell};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64, Ordering};
 use std::time::Duration;
 
 use egpusim_cuda::Options;
@@ -18,14 +19,17 @@ use crate::{Machine, Process, ending, fatal, host_memory, pacer};
 /// One step simulates at most this much while the GPU works, so that it is soon over.
 const BUSY_STEP: Duration = Duration::from_micros(20);
 
-/// Null until the first call, and again in a forked child.
+/// Null until the first call, and again in a forked child or after a replacement.
 static SHARED: AtomicPtr<Shared> = AtomicPtr::new(ptr::null_mut());
+
+/// The socket to a machine in another process, or -1.
+static SOCKET: AtomicI32 = AtomicI32::new(-1);
 
 /// What threads share. It is never freed, since a thread may be in a call while another exits.
 #[derive(Default)]
 pub(crate) struct Shared {
     lock: Mutex<()>,
-    world: OnceCell<World>,
+    world: UnsafeCell<OnceCell<World>>,
     /// Rung when a host function returns.
     pub callback_returned: Condvar,
     pub calls_started: AtomicU64,
@@ -67,9 +71,25 @@ impl Shared {
         unsafe { SHARED.load(Ordering::Acquire).as_ref() }
     }
 
-    /// Abandons the parent's machine, whose threads a forked child does not have.
-    pub fn forget() {
+    /// Leaves the next call to start another machine. Gives the socket to this one, if it has one.
+    pub fn forget() -> Option<i32> {
+        let socket = SOCKET.swap(-1, Ordering::AcqRel);
         SHARED.store(ptr::null_mut(), Ordering::Release);
+        (socket >= 0).then_some(socket)
+    }
+
+    pub fn is_forgotten(&self) -> bool {
+        !ptr::eq(SHARED.load(Ordering::Acquire), self)
+    }
+
+    /// Frees a world that has ended, once the calls that were in it have failed.
+    pub fn free_world(&'static self) {
+        while self.calls_in_progress() > 0 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let _turn = self.turn();
+        // SAFETY: only a call keeps the world between turns, and no new one enters an ended world.
+        drop(unsafe { (*self.world.get()).take() });
     }
 
     pub fn turn(&'static self) -> Turn {
@@ -93,12 +113,17 @@ impl Shared {
 impl Turn {
     /// The world, unless it has not started or has ended. Use it only during this turn.
     pub fn running_world(&self) -> Option<&'static World> {
-        self.shared.world.get().filter(|_| !self.shared.has_ended())
+        self.cell().get().filter(|_| !self.shared.has_ended())
     }
 
     /// The world, which the first call starts. Use it only during this turn.
     pub fn world(&self) -> &'static World {
-        self.shared.world.get_or_init(|| World::start(self.shared))
+        self.cell().get_or_init(|| World::start(self.shared))
+    }
+
+    fn cell(&self) -> &'static OnceCell<World> {
+        // SAFETY: it is changed only in `free_world`, which has the turn.
+        unsafe { &*self.shared.world.get() }
     }
 
     /// Lets a waiting thread have a turn first.
@@ -117,11 +142,13 @@ impl World {
         let start = START.get().unwrap_or_else(|| fatal("this library was built with no machine"));
         host_memory::reserve_device_addresses();
         let mut options = Options::default();
-        options.host_allocator = host_memory::allocate;
+        options.host_allocator = Rc::new(host_memory::allocate);
+        options.host_page_bytes = host_memory::page_bytes();
         let machine = start(options).unwrap_or_else(|why| fatal(&why));
         if machine.keeps_records() {
             ending::catch_signals();
         }
+        SOCKET.store(machine.socket().unwrap_or(-1), Ordering::Release);
         pacer::spawn(shared);
         Self {
             process: Process::new(machine.runtime()),

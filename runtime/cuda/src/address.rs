@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::{Add, Range};
 use std::rc::Rc;
 
-use egpusim_driver::gpu::{LARGE_PAGE_BYTES, PAGE_BYTES, Ranges};
+use egpusim_driver::gpu::{LARGE_PAGE_BYTES, Ranges};
 
 use crate::{Code, Result};
 
@@ -25,7 +25,10 @@ impl Add<u64> for DevicePtr {
 
 /// The addresses that are not in use.
 #[derive(Clone)]
-pub(crate) struct Addresses(Rc<RefCell<Ranges>>);
+pub(crate) struct Addresses {
+    free: Rc<RefCell<Ranges>>,
+    page_bytes: u64,
+}
 
 /// Whole pages of [`ADDRESS_RANGE`], which can be given out again once this is dropped.
 pub struct Lease {
@@ -34,15 +37,16 @@ pub struct Lease {
 }
 
 impl Addresses {
-    pub fn new() -> Self {
-        Self(Rc::new(RefCell::new(Ranges::new(ADDRESS_RANGE))))
+    pub fn new(page_bytes: u64) -> Self {
+        Self { free: Rc::new(RefCell::new(Ranges::new(ADDRESS_RANGE))), page_bytes }
     }
 
     /// Takes room for `bytes`, aligned for large pages if it can fill one.
     pub fn lease(&self, bytes: u64) -> Result<Lease> {
-        let alignment = if bytes >= LARGE_PAGE_BYTES { LARGE_PAGE_BYTES } else { PAGE_BYTES };
-        let bytes = bytes.checked_next_multiple_of(PAGE_BYTES).ok_or(Code::MemoryAllocation)?;
-        let range = self.0.borrow_mut().take(bytes, alignment).ok_or(Code::MemoryAllocation)?;
+        let alignment = if bytes >= LARGE_PAGE_BYTES { LARGE_PAGE_BYTES } else { self.page_bytes };
+        let bytes =
+            bytes.checked_next_multiple_of(self.page_bytes).ok_or(Code::MemoryAllocation)?;
+        let range = self.free.borrow_mut().take(bytes, alignment).ok_or(Code::MemoryAllocation)?;
         Ok(Lease { range, lender: self.clone() })
     }
 }
@@ -56,6 +60,6 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.lender.0.borrow_mut().give_back(self.range());
+        self.lender.free.borrow_mut().give_back(self.range());
     }
 }

@@ -68,7 +68,7 @@ impl Runtime {
 
     async fn try_to_create_context(&self, gpu: usize, is_transparent: bool) -> Result<Context> {
         let (card, boot) = (self.card(gpu)?, self.gpu(gpu)?.status().boots);
-        let space = card.create_space().await?;
+        let space = card.clone().create_space().await?;
         let id = self.next_id();
         let context = Context(Rc::new(State {
             id,

@@ -53,7 +53,7 @@ impl Context {
         }
         self.0.busy_streams.borrow_mut().push(stream.clone());
         let (context, stream) = (self.clone(), stream.clone());
-        self.0.gpu.port().platform.spawn(Box::pin(async move {
+        self.0.gpu.port().spawn(Box::pin(async move {
             if let Err(error) = context.pump(&stream).await {
                 stream.0.error.replace(Some(context.fail(error)));
                 stream.0.actions.take();

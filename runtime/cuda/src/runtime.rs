@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use egpusim_driver::task::Signal;
 use egpusim_driver::{Driver, Gpu, gpu};
-use egpusim_spec::host::HostPages;
+use egpusim_spec::host::{HostPages, PAGE_BYTES};
 use egpusim_spec::program::{Assembler, DeviceMessage};
 
 use crate::address::Addresses;
@@ -17,14 +17,16 @@ use crate::{Code, Context, Error, Lease, Region, Result};
 
 /// Makes at least `bytes` of zeroed host memory for the leased addresses, and keeps the lease for
 /// as long as the memory lives.
-pub type HostAllocator = fn(lease: Lease, bytes: usize) -> Option<HostPages>;
+pub type HostAllocator = Rc<dyn Fn(Lease, usize) -> Option<HostPages>>;
 
 /// How a runtime behaves.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
     /// Where pinned memory comes from. A C interface puts it at its device address.
     pub host_allocator: HostAllocator,
+    /// Addresses are given out in multiples of this, so that the host can map memory at them.
+    pub host_page_bytes: u64,
     /// Whether an allocation that fits in a block that is already there still needs free VRAM, so
     /// that a shortage fails the very next one.
     pub always_needs_free_vram: bool,
@@ -32,7 +34,11 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { host_allocator: allocate_on_heap, always_needs_free_vram: false }
+        Self {
+            host_allocator: Rc::new(allocate_on_heap),
+            host_page_bytes: PAGE_BYTES,
+            always_needs_free_vram: false,
+        }
     }
 }
 
@@ -82,8 +88,8 @@ impl Runtime {
         Self(Rc::new(Shared {
             driver,
             assembler,
+            addresses: Addresses::new(options.host_page_bytes),
             options,
-            addresses: Addresses::new(),
             regions: RefCell::default(),
             aliases: RefCell::default(),
             contexts: RefCell::default(),
@@ -127,7 +133,7 @@ impl Runtime {
     /// Lets `duration` of the host's time pass.
     pub async fn sleep(&self, duration: Duration) {
         if let Some(gpu) = self.0.driver.gpu(0) {
-            gpu.port().platform.sleep(duration).await;
+            gpu.port().sleep(duration).await;
         }
     }
 
@@ -163,7 +169,7 @@ impl DerefMut for HeapPages {
 }
 
 fn allocate_on_heap(lease: Lease, bytes: usize) -> Option<HostPages> {
-    let page = egpusim_spec::host::PAGE_BYTES as usize;
+    let page = PAGE_BYTES as usize;
     let mut padded = zeroed(bytes.checked_add(page)?).ok()?;
     let start = padded.as_ptr().addr().wrapping_neg() % page;
     padded.truncate(start + bytes);

@@ -4,6 +4,7 @@
 
 pub mod gpu;
 
+mod encoding;
 mod link;
 
 mod note;
@@ -15,10 +16,10 @@ mod state;
 mod port;
 pub mod task;
 
-pub use link::{Bar, Enclosure, GpuFunction, Link, LinkError, LinkEvent, LinkKind};
+pub use link::{Bar, Enclosure, GpuFunction, Link, LinkError, LinkEvent, LinkKind, Packets};
 pub use note::{ConnectStep, Note, Rung, Work};
 pub use platform::{Pending, Platform};
 pub use policy::Policy;
-pub use port::Port;
-pub use safety::{Driver, Gpu, Health, Status};
+pub use port::{Port, PortInterface};
+pub use safety::{Change, Driver, Gpu, GpuInterface, Health, Request, Status};
 pub use state::{Cause, State};

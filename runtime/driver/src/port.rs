@@ -7,7 +7,30 @@ use std::time::Duration;
 use egpusim_spec::port::PortId;
 use futures_lite::FutureExt;
 
-use crate::{Note, Platform};
+use crate::{Note, Pending, Platform};
+
+/// What a GPU's users get from the host: time, tasks and the log.
+pub trait PortInterface {
+    /// The time since the host started.
+    fn now(&self) -> Duration;
+    /// Waits.
+    fn sleep(&self, duration: Duration) -> Pending<()>;
+    /// Runs a task beside the caller.
+    fn spawn(&self, task: Pending<()>);
+    /// Writes to the host's log.
+    fn note(&self, note: Note<'_>);
+}
+
+impl dyn PortInterface {
+    /// Runs `work`, and drops it if it takes longer than `limit`.
+    pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let expiry = async {
+            self.sleep(limit).await;
+            None
+        };
+        async { Some(work.await) }.or(expiry).await
+    }
+}
 
 /// A platform and one of its ports.
 #[derive(Clone)]
@@ -21,6 +44,7 @@ pub struct Port {
 impl Port {
     /// Writes to the host's log, and to `tracing`.
     pub fn note(&self, note: Note<'_>) {
+        self.platform.note(self.id, note);
         let gpu = self.id.0;
         match note {
             Note::Saw(text) => tracing::warn!(gpu, "{text}"),
@@ -33,16 +57,11 @@ impl Port {
             Note::Work(work) => tracing::trace!(gpu, "{work}"),
             Note::Call(name) => tracing::trace!(gpu, "the program calls {name}"),
         }
-        self.platform.note(self.id, note);
     }
 
     /// Runs `work`, and drops it if it takes longer than `limit`.
     pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-        let expiry = async {
-            self.platform.sleep(limit).await;
-            None
-        };
-        async { Some(work.await) }.or(expiry).await
+        <dyn PortInterface>::within(self, limit, work).await
     }
 
     /// Calls `probe` until it gives a value or `limit` has passed. The gaps double from `first_gap`,
@@ -63,5 +82,23 @@ impl Port {
             self.platform.sleep(gap.min(left)).await;
             gap = (gap * 2).min((limit / 8).max(first_gap));
         }
+    }
+}
+
+impl PortInterface for Port {
+    fn now(&self) -> Duration {
+        self.platform.now()
+    }
+
+    fn sleep(&self, duration: Duration) -> Pending<()> {
+        self.platform.sleep(duration)
+    }
+
+    fn spawn(&self, task: Pending<()>) {
+        self.platform.spawn(task);
+    }
+
+    fn note(&self, note: Note<'_>) {
+        Self::note(self, note);
     }
 }

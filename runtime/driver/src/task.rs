@@ -2,7 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::task::{Poll, Waker};
+
+/// An `async` call through an interface. It does nothing until it is awaited.
+pub type Call<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
 /// Wakes tasks that wait for some shared state to change.
 #[derive(Debug, Default)]

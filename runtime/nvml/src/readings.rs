@@ -178,21 +178,23 @@ struct User {
     instances: [u32; 2],
 }
 
-/// The machine is this process's own, so no other can be using it.
 #[entry(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3)]
 async fn users(process: &Process, device: Handle, count: Out<u32>, list: Out<User>) -> Result<()> {
-    let (room, is_user) = (count.get()?, process.has_context_on(index_of(process, device)?));
-    let (usage, tenants) = (vram_use(process, device).await?, sensors(process, device).await?);
-    count.set(is_user.into())?;
-    match (is_user, room) {
-        (false, _) => Ok(()),
-        (true, 0) => Err(Error::InsufficientSize),
-        (true, _) => {
-            let used_bytes =
-                (usage.total_bytes - usage.free_bytes).saturating_sub(tenants.tenant_bytes);
-            Ok(list.set(User { pid: std::process::id(), used_bytes, instances: [u32::MAX; 2] })?)
-        }
+    let room = count.get()? as usize;
+    let users = card_of(process, device)?.users().await.map_err(|_| Error::GpuIsLost)?;
+    count.set(users.len() as u32)?;
+    if users.len() > room {
+        return Err(Error::InsufficientSize);
     }
+    if !users.is_empty() {
+        let instances = [u32::MAX; 2];
+        list.set_all(users.iter().map(|it| User {
+            pid: it.pid,
+            used_bytes: it.vram_bytes,
+            instances,
+        }))?;
+    }
+    Ok(())
 }
 
 #[entry(

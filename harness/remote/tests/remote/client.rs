@@ -8,6 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use egpusim_host::Home;
 use egpusim_remote::Server;
 use egpusim_remote::control::Control;
 use egpusim_scenario::{Folder, Scenario};
@@ -39,7 +40,8 @@ impl Served {
         let folder = Folder { path: Path::new("."), stored: None };
         let scenario = Scenario::parse(scenario, Path::new("test.toml"), folder).unwrap();
         let (home, interrupted) = (TempDir::new().unwrap(), Arc::<AtomicBool>::default());
-        let (control, flag) = (Control::listen(home.path()).unwrap(), interrupted.clone());
+        let (control, flag) =
+            (Control::listen(&Home::at(home.path()).unwrap()).unwrap(), interrupted.clone());
         let (sender, address) = mpsc::channel();
         let thread = thread::spawn(move || {
             let any_port = "127.0.0.1:0".parse().unwrap();

@@ -1,5 +1,6 @@
 //! What a driver sees while the cable is out, and when it is back.
 
+use egpusim_host::Home;
 use egpusim_remote::control::{Control, Injection, inject};
 use egpusim_scenario::Outcome;
 use egpusim_spec::nvidia::regs::BOOT_0;
@@ -8,7 +9,10 @@ use crate::client::*;
 
 fn pull_cable(served: &Served, gpu: u8, settings: &[&str]) -> Result<(), String> {
     let settings = settings.iter().map(ToString::to_string).collect();
-    inject(served.home.path(), &Injection { gpu, kind: "link-drop".into(), settings })
+    inject(
+        &Home::at(served.home.path()).unwrap(),
+        &Injection { gpu, kind: "link-drop".into(), settings },
+    )
 }
 
 #[test]
@@ -44,6 +48,6 @@ fn a_wrong_injection_is_refused_and_one_folder_has_one_server() {
     let served = Served::start("");
     assert!(pull_cable(&served, 7, &[]).unwrap_err().contains("no device 7"));
     assert!(pull_cable(&served, 0, &["count=2"]).unwrap_err().contains("count"));
-    assert!(Control::listen(served.home.path()).is_err());
+    assert!(Control::listen(&Home::at(served.home.path()).unwrap()).is_err());
     assert_eq!(served.finish().outcome, Outcome::Unaffected);
 }

@@ -24,6 +24,8 @@ use crate::vram::Vram;
 const MAX_PROGRAM_BYTES: u64 = 256 << 20;
 /// So that time moves on whatever a kernel does.
 const SHORTEST_SLICE: Span = Span::nanos(1);
+/// How hard the SMs count as working while the host computes for them, however small the grid.
+const LEAST_HOST_ACTIVITY: f64 = 0.5;
 
 impl Channel {
     /// Runs the QMD at `address`, and gives the address of the one that follows it.
@@ -119,13 +121,14 @@ impl Channel {
         let mut invalidations = self.task.with(|board| board.mmu.invalidations);
         loop {
             self.take_turn(Engine::Compute).await;
-            let slice = self
-                .task
-                .with(|board| board.run_slice(self.setup.space, grid, &mut invalidations))?;
+            let run = |it: &mut Board| it.run_slice(self.setup.space, grid, &mut invalidations);
+            let (slice, host_cycles) = self.task.with(|board| board.timed(run));
+            let slice = slice?;
             self.set_activity(slice.activity);
             self.task.sleep(Span::picos(slice.duration_ps).max(SHORTEST_SLICE)).await;
             self.advance(Engine::Compute, slice.instructions.max(1));
             self.end_turn();
+            self.occupy(host_cycles, slice.activity.max(LEAST_HOST_ACTIVITY)).await?;
             self.reach_host(grid, slice.host_requests).await?;
             match slice.status {
                 Status::Running | Status::WaitingForHost => {}

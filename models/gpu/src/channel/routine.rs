@@ -38,9 +38,11 @@ impl Channel {
     pub(super) async fn run_routine(&self, routine: &Routine) -> Result<(), Fault> {
         let start = self.begin_compute(routine.name()).await;
         let mut fetched = Fetched::new();
-        let Computed { work, writes, traffic_bytes } = loop {
-            match self.task.with(|board| board.compute(self.setup.space, routine, &fetched)) {
-                Ok(computed) => break computed,
+        let (Computed { work, writes, traffic_bytes }, host_cycles) = loop {
+            let compute = |board: &mut Board| board.compute(self.setup.space, routine, &fetched);
+            let (computed, host_cycles) = self.task.with(|board| board.timed(compute));
+            match computed {
+                Ok(computed) => break (computed, host_cycles),
                 Err(Obstacle::Fault(fault)) => return Err(fault),
                 Err(Obstacle::OnHost { address, len }) => {
                     fetched.insert((address, len), self.read(address, len).await?);
@@ -50,7 +52,7 @@ impl Channel {
         let (arithmetic, memory) = self.task.with(|board| board.cycles(work, traffic_bytes));
         let cycles = arithmetic.max(memory) + RAMP_CYCLES;
         let activity = WAITING_ACTIVITY + (1.0 - WAITING_ACTIVITY) * arithmetic / cycles;
-        let busy = self.occupy(cycles as u64, activity).await?;
+        let busy = self.occupy(host_cycles.max(cycles as u64), activity).await?;
         for write in &writes {
             self.store(write).await?;
         }

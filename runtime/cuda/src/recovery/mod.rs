@@ -148,6 +148,6 @@ impl Context {
     }
 
     pub(crate) fn now(&self) -> Duration {
-        self.0.gpu.port().platform.now()
+        self.0.gpu.port().now()
     }
 }

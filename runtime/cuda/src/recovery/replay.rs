@@ -15,7 +15,7 @@ const SLOWDOWN_LIMIT: u32 = 16;
 impl Context {
     /// A new address space that holds what the old one did when its last work finished.
     pub(super) async fn rebuild(&self, keeper: &Keeper, card: &Rc<Card>) -> Result<Space> {
-        let space = card.create_space().await?;
+        let space = card.clone().create_space().await?;
         let channel = space.channel().await?;
         let mut entries = restoration(keeper);
         entries.extend(keeper.journal.borrow().entries.iter().cloned());

@@ -12,7 +12,7 @@ use super::card::Identity;
 use super::gsp::Gsp;
 use super::objects::{self, CLIENT, DEVICE, SUBDEVICE};
 use super::vram::Vram;
-use super::{Card, Error, Failure, Info, StartError};
+use super::{Error, Failure, Info, LocalCard, StartError};
 use crate::Cause;
 
 /// The longest that one step of the boot is polled.
@@ -24,7 +24,7 @@ const READ_TRIES: usize = 3;
 /// More than any GPU has; a larger figure is a damaged one.
 const MAX_VRAM_MIB: u32 = 1 << 20;
 
-impl Card {
+impl LocalCard {
     /// The longest that `start` takes.
     pub const START_LIMIT: Duration = Duration::from_secs(6);
 
@@ -32,7 +32,7 @@ impl Card {
     pub(crate) async fn start(self: &Rc<Self>) -> Result<(), StartError> {
         let too_slow = || Err(not_started("its start-up took too long").into());
         self.hardware.port.within(Self::START_LIMIT, self.boot()).await.unwrap_or_else(too_slow)?;
-        if let Some(limit) = self.policy.kernel_timeout() {
+        if let Some(limit) = self.policy.get().kernel_timeout() {
             self.hardware.port.platform.spawn(Box::pin(self.clone().time_kernels(limit)));
         }
         Ok(())

@@ -9,6 +9,7 @@ use egpusim_spec::host::BusAddr;
 use egpusim_spec::nvidia::regs;
 use egpusim_spec::nvidia::rpc::{Class, Status};
 use futures_lite::FutureExt;
+use serde::{Deserialize, Serialize};
 
 use super::gsp::{Gsp, Reply, Request};
 use super::hardware::Hardware;
@@ -16,7 +17,7 @@ use super::health::Probe;
 use super::objects::SUBDEVICE;
 use super::space::SpaceState;
 use super::vram::Vram;
-use super::{Error, Failure, Info};
+use super::{Direction, Error, Extent, Failure, Info};
 use crate::task::Signal;
 use crate::{Cause, Policy, Port};
 
@@ -26,7 +27,7 @@ const FIRST_POLL: Duration = Duration::from_micros(500);
 const SLOWEST_POLL: Duration = Duration::from_millis(250);
 
 /// What a card has counted since it started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counters {
     /// Pieces of transfers that were sent again because their checksums disagreed.
@@ -35,12 +36,16 @@ pub struct Counters {
     pub uncorrected_copies: u64,
     /// How often it was serviced, on an interrupt or a heartbeat.
     pub services: u64,
+    /// What copies have taken to the GPU.
+    pub bytes_to_gpu: u64,
+    /// What they have brought back.
+    pub bytes_to_host: u64,
 }
 
 /// One boot of one GPU.
-pub struct Card {
+pub struct LocalCard {
     pub(super) hardware: Hardware,
-    pub(super) policy: Policy,
+    pub(crate) policy: Cell<Policy>,
     pub(super) identity: OnceCell<Identity>,
     pub(super) gsp: RefCell<Option<Gsp>>,
     pub(super) gsp_is_up: Cell<bool>,
@@ -64,7 +69,7 @@ pub(super) struct Identity {
     pub compute_class: Class,
 }
 
-impl Card {
+impl LocalCard {
     /// The longest that a GSP RPC is waited for.
     pub const RPC_LIMIT: Duration = Duration::from_secs(2);
 
@@ -77,7 +82,7 @@ impl Card {
     ) -> Rc<Self> {
         Rc::new(Self {
             hardware: Hardware::new(port, bar0, bar1, bar1_bytes),
-            policy,
+            policy: Cell::new(policy),
             identity: OnceCell::new(),
             gsp: RefCell::default(),
             gsp_is_up: Cell::new(false),
@@ -103,11 +108,6 @@ impl Card {
     /// What has been counted since it started.
     pub fn counters(&self) -> Counters {
         self.counters.get()
-    }
-
-    /// The Xid numbers of its errors so far, oldest first.
-    pub fn xids(&self) -> Vec<u32> {
-        self.xids.borrow().clone()
     }
 
     /// Fails once this boot is over.
@@ -202,7 +202,7 @@ impl Card {
     pub(super) fn send(&self, requests: Vec<Request>) -> Result<Vec<Reply>, Error> {
         self.check()?;
         let mut gsp = self.gsp.borrow_mut();
-        let gsp = gsp.as_mut().ok_or(Error::Invalid("the GPU has not been started"))?;
+        let gsp = gsp.as_mut().ok_or(Error::invalid("the GPU has not been started"))?;
         Ok(gsp.send(&self.hardware, requests))
     }
 
@@ -228,6 +228,16 @@ impl Card {
 
     pub(super) async fn misbehaved(&self, how: &str) -> Error {
         self.give_up(Failure::new(Cause::DataCorruption, format!("the GSP {how}"))).await
+    }
+
+    pub(super) fn count_copy(&self, direction: Direction, extent: Extent) {
+        let mut counters = self.counters.get();
+        let total = match direction {
+            Direction::Upload => &mut counters.bytes_to_gpu,
+            Direction::Download => &mut counters.bytes_to_host,
+        };
+        *total = total.saturating_add(extent.bytes());
+        self.counters.set(counters);
     }
 
     pub(super) fn new_handle(&self) -> u32 {

@@ -8,26 +8,26 @@ use egpusim_spec::nvidia::rpc::Class;
 use zerocopy::little_endian::U32;
 
 use super::ring::{Completion, ENTRIES, Outcome, RING_OFFSET, Ring};
-use super::{Command, Error, Space, objects};
+use super::{Command, Direction, Error, LocalSpace, objects};
 
 /// As many as CUDA opens for one context at most.
 const CHANNELS_PER_SPACE: usize = 32;
 
 /// The use of one of an address space's channels, until this is dropped.
-pub struct Channel {
-    pub(super) space: Space,
+pub struct LocalChannel {
+    pub(super) space: LocalSpace,
     pub(super) ring: Rc<Ring>,
 }
 
 /// The end of one submission.
-pub struct Fence {
-    space: Space,
+pub struct LocalFence {
+    space: LocalSpace,
     outcome: Outcome,
 }
 
-impl Space {
+impl LocalSpace {
     /// Takes an idle channel, making one if need be. If the space has its fill, waits for one.
-    pub async fn channel(&self) -> Result<Channel, Error> {
+    pub async fn channel(&self) -> Result<LocalChannel, Error> {
         let find = || {
             let rings = self.state.rings.borrow();
             let is_free = |ring: &&Rc<Ring>| {
@@ -47,14 +47,14 @@ impl Space {
         self.card.until(|| self.check().map(|()| check()).transpose()).await
     }
 
-    fn lease(&self, ring: Rc<Ring>) -> Channel {
+    fn lease(&self, ring: Rc<Ring>) -> LocalChannel {
         ring.is_leased.set(true);
-        Channel { space: self.clone(), ring }
+        LocalChannel { space: self.clone(), ring }
     }
 
-    async fn create_channel(&self) -> Result<Channel, Error> {
+    async fn create_channel(&self) -> Result<LocalChannel, Error> {
         let card = &self.card;
-        let identity = card.identity.get().ok_or(Error::Invalid("the GPU has not been started"))?;
+        let identity = card.identity.get().ok_or(Error::invalid("the GPU has not been started"))?;
         let channel = self.lease(Rc::new(Ring::new(self)?));
         let (ring, handle) = (&channel.ring, card.new_handle());
         self.state.rings.borrow_mut().push(ring.clone());
@@ -74,32 +74,41 @@ impl Space {
     }
 }
 
-impl Channel {
+impl LocalChannel {
     /// Gives the GPU a command, once there is room for it.
-    pub async fn submit(&self, command: &Command) -> Result<Fence, Error> {
+    pub async fn submit(&self, command: &Command) -> Result<LocalFence, Error> {
         self.space.check()?;
-        if let Command::Copy { from, extent, .. } = command
-            && let Some(span) = extent.span(from.pitch)
-            && let Some(source) = self.space.bus_address(from.address, span)
-        {
-            self.space.card.hardware.publish_host(source, span);
+        if let Command::Copy { to, from, extent } = *command {
+            let card = &self.space.card;
+            if let Some(span) = extent.span(from.pitch)
+                && let Some(source) = self.space.bus_address(from.address, span)
+            {
+                card.hardware.publish_host(source, span);
+                card.count_copy(Direction::Upload, extent);
+            } else if self.space.bus_address(to.address, 1).is_some() {
+                card.count_copy(Direction::Download, extent);
+            }
         }
         self.push(command, false).await
     }
 
-    pub(super) async fn push(&self, command: &Command, checksum: bool) -> Result<Fence, Error> {
+    pub(super) async fn push(
+        &self,
+        command: &Command,
+        checksum: bool,
+    ) -> Result<LocalFence, Error> {
         command.check()?;
         let card = &self.space.card;
         let outcome =
             self.space.until(|| self.ring.push(&card.hardware, command, checksum)).await?;
-        if card.policy.kernel_timeout().is_some() {
+        if card.policy.get().kernel_timeout().is_some() {
             card.changed.notify();
         }
-        Ok(Fence { space: self.space.clone(), outcome })
+        Ok(LocalFence { space: self.space.clone(), outcome })
     }
 }
 
-impl Drop for Channel {
+impl Drop for LocalChannel {
     fn drop(&mut self) {
         self.ring.is_leased.set(false);
         if self.ring.token.get().is_none() {
@@ -109,7 +118,7 @@ impl Drop for Channel {
     }
 }
 
-impl Fence {
+impl LocalFence {
     /// The GPU's clock when the work ended, or why it never will. `None` while it may yet.
     pub fn outcome(&self) -> Option<Result<Duration, Error>> {
         self.completion().map(|outcome| outcome.map(|done| done.gpu_time))

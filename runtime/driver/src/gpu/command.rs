@@ -6,15 +6,17 @@ use egpusim_spec::nvidia::fifo::{Addressing, MethodHeader};
 use egpusim_spec::nvidia::method::{compute, copy, host};
 use egpusim_spec::nvidia::qmd::{QMD_BYTES, Qmd};
 use egpusim_spec::program::{ARGUMENTS_OFFSET, DriverConstants};
+use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
 use super::Error;
+use crate::encoding;
 
 /// The copy engine's lengths are 32 bits wide, so a longer line goes in pieces of this size.
 const LONGEST_LINE: u64 = 1 << 31;
 
 /// Rows of memory in an address space.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Area {
     /// The first byte.
     pub address: u64,
@@ -23,7 +25,7 @@ pub struct Area {
 }
 
 /// The size of a copy or a fill.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     /// The bytes in a row.
     pub width: u64,
@@ -31,18 +33,18 @@ pub struct Extent {
 }
 
 /// Work that the GPU does with no help from the host.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// An unchecked copy.
     Copy { to: Area, from: Area, extent: Extent },
     /// A memset with the low 1, 2 or 4 bytes of `value`.
     Fill { to: Area, extent: Extent, value: u32, element_bytes: u8 },
     /// A kernel.
-    Launch(Rc<Launch>),
+    Launch(#[serde(with = "encoding::shared")] Rc<Launch>),
     /// Keeps every multiprocessor busy. At an `intensity` of 1 the card draws its power limit.
     Burn { cycles: u64, intensity: f64 },
     /// A library call's work, encoded in whole words.
-    Routine(Rc<[u8]>),
+    Routine(#[serde(with = "encoding::shared")] Rc<[u8]>),
     /// Must follow any change to code that has run.
     InvalidateCode,
     /// Nothing but its fence.
@@ -50,7 +52,7 @@ pub enum Command {
 }
 
 /// One launch of a kernel.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     /// The address of the kernel's descriptor.
     pub program: u64,
@@ -58,6 +60,7 @@ pub struct Launch {
     pub block: [u32; 3],
     /// Static and dynamic together.
     pub shared_bytes: u32,
+    #[serde(with = "encoding::constants")]
     pub constants: DriverConstants,
     /// Packed.
     pub arguments: Vec<u8>,
@@ -69,7 +72,8 @@ impl Launch {
 }
 
 impl Area {
-    pub(super) fn at(self, row: u64, column: u64) -> Self {
+    /// The same rows, from this row and column on.
+    pub fn at(self, row: u64, column: u64) -> Self {
         let offset = row.wrapping_mul(self.pitch).wrapping_add(column);
         Self { address: self.address.wrapping_add(offset), ..self }
     }
@@ -103,7 +107,7 @@ impl Extent {
     }
 
     /// Pieces of at most `limit` bytes, each whole rows or part of one, with their row and column.
-    pub(super) fn pieces(self, limit: u64) -> impl Iterator<Item = (u64, u64, Self)> {
+    pub fn pieces(self, limit: u64) -> impl Iterator<Item = (u64, u64, Self)> {
         let rows_each = (limit / self.width.max(1)).max(1);
         (0..self.rows).step_by(rows_each as usize).flat_map(move |row| {
             (0..self.width).step_by(limit as usize).map(move |column| {
@@ -143,7 +147,7 @@ impl Command {
             }
             _ => true,
         };
-        if is_sound { Ok(()) } else { Err(Error::Invalid("the GPU cannot take that command")) }
+        if is_sound { Ok(()) } else { Err(Error::invalid("the GPU cannot take that command")) }
     }
 
     /// Encodes it to lie at `address`. With `checksum`, a copy's fence carries its CRC-32.

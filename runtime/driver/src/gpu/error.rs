@@ -1,9 +1,10 @@
 //! How work on a GPU fails.
+use serde::{Deserialize, Serialize};
 
 use crate::Cause;
 
 /// Why a call on a card failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Error {
     /// This boot of the GPU is over, and its memory is gone.
     #[error("the GPU was lost: {0}")]
@@ -19,11 +20,18 @@ pub enum Error {
     OutOfPinned,
     /// The caller asked for something impossible.
     #[error("{0}")]
-    Invalid(&'static str),
+    Invalid(String),
+}
+
+impl Error {
+    /// An [`Error::Invalid`].
+    pub fn invalid(why: &str) -> Self {
+        Self::Invalid(why.into())
+    }
 }
 
 /// What an application did to end its own address space.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{detail}")]
 pub struct Fault {
     /// What sort of mistake it was.
@@ -33,7 +41,7 @@ pub struct Fault {
 }
 
 /// The mistakes that a kernel can make.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FaultKind {
     /// It used an address at which nothing is mapped, or one past its shared or local memory.
     IllegalAddress,

@@ -10,7 +10,7 @@ use egpusim_spec::nvidia::rpc::Function;
 use zerocopy::FromBytes;
 
 use super::space::SpaceState;
-use super::{Card, Counters, Error, Failure, Fault, FaultKind};
+use super::{Counters, Error, Failure, Fault, FaultKind, LocalCard};
 use crate::{Cause, Note};
 
 /// NVIDIA's number for a channel that was stopped for taking too long.
@@ -18,7 +18,7 @@ const XID_KERNEL_TIMEOUT: u32 = 8;
 /// Only the first errors are kept.
 const MOST_XIDS: usize = 1024;
 
-impl Card {
+impl LocalCard {
     /// Answers an interrupt, or makes up for a lost one.
     pub(crate) async fn service(&self) {
         self.counters.update(|all| Counters { services: all.services + 1, ..all });

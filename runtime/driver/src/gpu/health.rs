@@ -14,9 +14,10 @@ use super::objects::{self, SUBDEVICE};
 use super::ring::SCRATCH_OFFSET;
 use super::space::SpaceState;
 use super::{
-    Area, Card, Direction, Error, Extent, Failure, HostArea, Limits, Sensors, Space, Transfer, info,
+    Area, Direction, Error, Extent, Failure, HostArea, Limits, LocalCard, LocalSpace, Sensors,
+    Transfer, User, info,
 };
-use crate::Cause;
+use crate::{Cause, Note};
 
 const SELF_TEST_BYTES: usize = 32;
 const FIRST_SENSOR_RETRY: Duration = Duration::from_millis(1);
@@ -28,28 +29,42 @@ pub(super) struct Probe {
     owner: Rc<()>,
 }
 
-impl Card {
+impl LocalCard {
     /// The longest that the self-test of a new boot takes. Later ones get the heartbeat's time-out.
     pub const SELF_TEST_LIMIT: Duration = Duration::from_secs(1);
-    /// The longest that an orderly stop takes.
-    pub const STOP_LIMIT: Duration = Self::RPC_LIMIT;
 
     /// One reading, or `None` if the GPU gave no answer. It needs no GSP.
     pub async fn sensors(&self) -> Option<Sensors> {
         self.sensor_block().await.map(Sensors::from)
     }
 
-    /// The die's temperature in °C.
-    pub async fn temperature(&self) -> Option<f64> {
-        self.sensors().await.map(|sensors| sensors.celsius)
-    }
-
     /// Sets clocks, the power limit and the fan, until the next reset.
     pub async fn set_limits(&self, limits: Limits) -> Result<(), Error> {
-        let limits = control::Limits::from(limits);
+        let limits = control::Limits::from(limits.as_clocks(&self.info()));
         let request = objects::control(SUBDEVICE, control::Command::SetLimits, limits.as_bytes());
         let answer = self.try_call(vec![request]).await?;
-        answer.map(drop).map_err(|_| Error::Invalid("a setting is outside the card's range"))
+        answer.map(drop).map_err(|_| Error::invalid("a setting is outside the card's range"))
+    }
+
+    /// Gives a new boot the limits that the last one had. One that refuses them runs without.
+    pub(crate) async fn restore_limits(&self, limits: Limits) -> Result<(), Failure> {
+        let restore = async {
+            match self.set_limits(limits).await {
+                Err(Error::Invalid(why)) => self.hardware.port.note(Note::Saw(&why)),
+                other => other?,
+            }
+            Ok(())
+        };
+        self.guard(restore).await
+    }
+
+    /// This process, if it has an address space.
+    pub fn users(&self) -> Vec<User> {
+        let (probe, spaces) = (self.probe.borrow(), self.spaces.borrow());
+        let is_probe = |space| probe.as_ref().is_some_and(|it| Rc::ptr_eq(&it.state, space));
+        let held = spaces.iter().filter(|space| !is_probe(space)).map(|space| space.vram_bytes());
+        let user = |vram_bytes| User { pid: std::process::id(), vram_bytes };
+        held.reduce(u64::saturating_add).map(user).into_iter().collect()
     }
 
     pub(super) async fn sensor_block(&self) -> Option<sensors::Sensors> {
@@ -77,7 +92,8 @@ impl Card {
     /// Sends a few bytes to VRAM and back.
     pub(crate) async fn self_test(self: &Rc<Self>) -> Result<(), Failure> {
         let is_first = self.probe.borrow().is_none();
-        let limit = if is_first { Self::SELF_TEST_LIMIT } else { self.policy.heartbeat_timeout() };
+        let limit =
+            if is_first { Self::SELF_TEST_LIMIT } else { self.policy.get().heartbeat_timeout() };
         match self.hardware.port.within(limit, self.guard(self.round_trip())).await {
             Some(Ok(true)) => Ok(()),
             Some(Ok(false)) => {
@@ -91,7 +107,7 @@ impl Card {
     async fn round_trip(self: &Rc<Self>) -> Result<bool, Error> {
         let probe = self.probe.borrow().clone();
         let space = match probe {
-            Some(Probe { state, owner }) => Space { card: self.clone(), state, owner },
+            Some(Probe { state, owner }) => LocalSpace { card: self.clone(), state, owner },
             None => self.create_space().await?,
         };
         self.probe.replace(Some(Probe { state: space.state.clone(), owner: space.owner.clone() }));

@@ -3,10 +3,13 @@
 use egpusim_spec::nvidia::regs::Architecture;
 use egpusim_spec::nvidia::sensors::{self, Alarms, Throttle};
 use egpusim_spec::nvidia::{control, text_of};
+use serde::{Deserialize, Serialize};
 use zerocopy::FromBytes;
 
+use crate::encoding;
+
 /// What does not change about a GPU.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Info {
     pub name: String,
@@ -76,7 +79,7 @@ impl Info {
 }
 
 /// One reading of the sensors.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sensors {
     pub celsius: f64,
     pub watts: f64,
@@ -87,6 +90,7 @@ pub struct Sensors {
     /// Whether the fan is driven but does not turn.
     pub fan_stalled: bool,
     /// Why the clock is below its highest.
+    #[serde(with = "encoding::throttle")]
     pub throttle: Throttle,
     /// Whether the supply is holding the clocks down.
     pub power_brake: bool,
@@ -141,8 +145,8 @@ impl From<sensors::Sensors> for Sensors {
     }
 }
 
-/// Settings that hold until a reset. `None` leaves one to the card.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Clocks, power and the fan. `None` leaves one to the card.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     /// The core clock under load.
     pub clock_mhz: Option<u32>,
@@ -150,6 +154,27 @@ pub struct Limits {
     pub power_milliwatts: Option<u32>,
     /// From 1 to 100.
     pub fan_percent: Option<u32>,
+    /// From 0, the fastest, to [`Self::SLOWEST_STATE`]. It caps both clocks.
+    pub performance_state: Option<u32>,
+}
+
+impl Limits {
+    /// The last P-state.
+    pub const SLOWEST_STATE: u32 = 12;
+
+    /// The same with the P-state as clocks. Guessed: they fall in even steps to the idle ones at P8.
+    pub(super) fn as_clocks(self, card: &Info) -> Self {
+        let Some(state @ 1..) = self.performance_state else { return self };
+        let cap = |set: Option<u32>, full: u32, idle: u32| {
+            let allowed = full - full.saturating_sub(idle) * state.min(8) / 8;
+            Some(set.unwrap_or(full).min(allowed))
+        };
+        Self {
+            clock_mhz: cap(self.clock_mhz, card.boost_mhz, card.idle_mhz),
+            memory_clock_mhz: cap(self.memory_clock_mhz, card.memory_mhz, card.idle_memory_mhz),
+            ..self
+        }
+    }
 }
 
 impl From<Limits> for control::Limits {

@@ -3,6 +3,8 @@
 //! A [`Card`] is one boot of one GPU. Applications get a [`Space`] from it, and [`Channel`]s from
 //! that. Any future here may be dropped at any await. Host memory that the GPU might still use is
 //! never unmapped: at the latest it goes when the safety manager releases the card.
+//!
+//! Those names are interfaces. The `Local` types behind them drive the hardware.
 
 mod boot;
 mod card;
@@ -14,6 +16,8 @@ mod gsp;
 mod hardware;
 mod health;
 mod info;
+mod interface;
+mod local;
 mod objects;
 mod page_table;
 mod ranges;
@@ -22,16 +26,20 @@ mod space;
 mod transfer;
 mod vram;
 
-pub use card::{Card, Counters};
-pub use channel::{Channel, Fence};
+pub use card::Counters;
+pub(crate) use card::LocalCard;
+use channel::{LocalChannel, LocalFence};
 pub use command::{Area, Command, Extent, Launch};
 pub use egpusim_spec::host::PAGE_BYTES;
 pub use egpusim_spec::nvidia::sensors::Throttle;
 pub(crate) use error::StartError;
 pub use error::{Error, Failure, Fault, FaultKind};
 pub use info::{Info, Limits, Sensors};
+pub use interface::{
+    Card, CardInterface, Channel, ChannelInterface, Fence, FenceInterface, Space, SpaceInterface,
+};
 pub use page_table::LARGE_PAGE_BYTES;
 pub use ranges::Ranges;
-pub use space::Space;
+use space::LocalSpace;
 pub use transfer::{Direction, HostArea, Transfer};
-pub use vram::VramUse;
+pub use vram::{User, VramUse};

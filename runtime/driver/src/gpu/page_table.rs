@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use egpusim_spec::nvidia::mmu::{Entry, LEVELS, Location, TABLE_BYTES};
 
-use super::{Card, Error};
+use super::{Error, LocalCard};
 
 const SMALL: usize = 4;
 const LARGE: usize = 3;
@@ -45,12 +45,12 @@ fn runs(mut range: Range<u64>) -> impl Iterator<Item = Run> {
 
 impl PageTable {
     /// The VRAM address of the top table.
-    pub fn root(&mut self, card: &Card) -> Result<u64, Error> {
+    pub fn root(&mut self, card: &LocalCard) -> Result<u64, Error> {
         self.table(card, 0, 0)
     }
 
     /// Maps whole pages. If it fails, some of them may have been mapped.
-    pub fn map(&mut self, card: &Card, range: Range<u64>, to: Location) -> Result<(), Error> {
+    pub fn map(&mut self, card: &LocalCard, range: Range<u64>, to: Location) -> Result<(), Error> {
         for run in runs(range.clone()) {
             let table = self.table(card, run.level, run.addresses.start)?;
             let location = |address| to + (address - range.start);
@@ -63,7 +63,7 @@ impl PageTable {
     }
 
     /// Unmaps what one call of [`Self::map`] mapped, or several for large pages.
-    pub fn unmap(&self, card: &Card, range: Range<u64>) {
+    pub fn unmap(&self, card: &LocalCard, range: Range<u64>) {
         for run in runs(range) {
             if let Some(&table) = self.tables.get(&key(run.level, run.addresses.start)) {
                 run.write(card, table, |_| Entry::Invalid);
@@ -72,12 +72,12 @@ impl PageTable {
     }
 
     /// Frees the tables, which the GPU must be done with.
-    pub fn release(self, card: &Card) {
+    pub fn release(self, card: &LocalCard) {
         self.tables.into_values().for_each(|table| free_table(card, table));
     }
 
     /// The table at `level` for `address`, made empty if there was none.
-    fn table(&mut self, card: &Card, level: usize, address: u64) -> Result<u64, Error> {
+    fn table(&mut self, card: &LocalCard, level: usize, address: u64) -> Result<u64, Error> {
         if let Some(&table) = self.tables.get(&key(level, address)) {
             return Ok(table);
         }
@@ -95,18 +95,18 @@ impl PageTable {
     }
 
     /// Large pages have just replaced the entries that named these tables.
-    fn drop_small_tables(&mut self, card: &Card, range: Range<u64>) {
+    fn drop_small_tables(&mut self, card: &LocalCard, range: Range<u64>) {
         let keys = key(SMALL, range.start)..key(SMALL, range.end);
         self.tables.extract_if(keys, |_, _| true).for_each(|(_, table)| free_table(card, table));
     }
 }
 
-fn free_table(card: &Card, table: u64) {
+fn free_table(card: &LocalCard, table: u64) {
     card.vram.borrow_mut().give_back_kept(table..table + TABLE_BYTES);
 }
 
 impl Run {
-    fn write(&self, card: &Card, table: u64, entry: impl Fn(u64) -> Entry) {
+    fn write(&self, card: &LocalCard, table: u64, entry: impl Fn(u64) -> Entry) {
         let level = LEVELS[self.level];
         let mut bytes = Vec::new();
         for address in self.addresses.clone().step_by(level.span() as usize) {

@@ -18,7 +18,7 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 use super::command::Semaphore;
 use super::hardware::Hardware;
 use super::space::Backing;
-use super::{Command, Error, PAGE_BYTES, Space};
+use super::{Command, Error, LocalSpace, PAGE_BYTES};
 
 /// One fewer submissions than this can be in flight.
 pub(super) const ENTRIES: u32 = 256;
@@ -77,7 +77,7 @@ pub(super) struct Ring {
     in_flight: RefCell<VecDeque<InFlight>>,
 }
 
-impl Space {
+impl LocalSpace {
     pub(super) fn new_buffer(&self, bytes: u64) -> Result<Buffer, Error> {
         let bus_address = self.card.hardware.map(&HostPages::zeroed(bytes as usize))?;
         let address = self.map_for_driver(bytes, Backing::Host(bus_address))?;
@@ -90,7 +90,7 @@ impl Space {
 }
 
 impl Ring {
-    pub fn new(space: &Space) -> Result<Self, Error> {
+    pub fn new(space: &LocalSpace) -> Result<Self, Error> {
         let fences = space.new_buffer(u64::from(ENTRIES) * size_of::<FenceSlot>() as u64)?;
         let block = space.card.vram.borrow_mut().take_kept(BLOCK_BYTES);
         let mapped = block.and_then(|block| {
@@ -112,7 +112,7 @@ impl Ring {
     }
 
     /// Frees the memory of a ring that never became a channel.
-    pub fn discard(&self, space: &Space) {
+    pub fn discard(&self, space: &LocalSpace) {
         space.free_buffer(self.fences);
         space.unmap_for_driver(self.address..self.address + BLOCK_BYTES);
     }

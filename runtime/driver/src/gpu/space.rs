@@ -14,7 +14,7 @@ use super::gsp::Reply;
 use super::objects::{self, DEVICE};
 use super::page_table::PageTable;
 use super::ring::Ring;
-use super::{Card, Error, LARGE_PAGE_BYTES, PAGE_BYTES, Ranges};
+use super::{Error, LARGE_PAGE_BYTES, LocalCard, PAGE_BYTES, Ranges};
 
 /// Where the driver maps channels and staging buffers. Applications use higher addresses.
 const DRIVER_ADDRESSES: Range<u64> = fifo::ADDRESS_LIMIT / 2..fifo::ADDRESS_LIMIT;
@@ -24,8 +24,8 @@ const WINDOW_STEP: u64 = 1 << 16;
 
 /// One application's view of a GPU. Clones share it, and it is closed once all are dropped.
 #[derive(Clone)]
-pub struct Space {
-    pub(super) card: Rc<Card>,
+pub struct LocalSpace {
+    pub(super) card: Rc<LocalCard>,
     pub(super) state: Rc<SpaceState>,
     pub(super) owner: Rc<()>,
 }
@@ -56,9 +56,9 @@ pub(super) enum Backing {
     Host(BusAddr),
 }
 
-impl Card {
+impl LocalCard {
     /// Makes an empty address space.
-    pub async fn create_space(self: &Rc<Self>) -> Result<Space, Error> {
+    pub async fn create_space(self: &Rc<Self>) -> Result<LocalSpace, Error> {
         self.check()?;
         let mut page_table = PageTable::default();
         let (root, handle, owner) = (page_table.root(self)?, self.new_handle(), Rc::new(()));
@@ -76,7 +76,7 @@ impl Card {
         self.spaces.borrow_mut().push(state.clone());
         let allocation = objects::alloc(DEVICE, handle, Class::VaSpace, &[]);
         self.call(vec![allocation, objects::set_page_directory(handle, root)]).await?;
-        Ok(Space { card: self.clone(), state, owner })
+        Ok(LocalSpace { card: self.clone(), state, owner })
     }
 
     /// Closes the spaces that nobody holds, and frees those whose channels have stopped.
@@ -97,7 +97,7 @@ impl Card {
 
 impl SpaceState {
     /// Fails its calls with `why`, and asks the GSP to stop its channels.
-    pub fn stop(&self, card: &Card, why: Error) {
+    pub fn stop(&self, card: &LocalCard, why: Error) {
         if self.end.set(why).is_err() {
             return;
         }
@@ -110,14 +110,20 @@ impl SpaceState {
         card.changed.notify();
     }
 
-    fn close(&self, card: &Card) {
+    fn close(&self, card: &LocalCard) {
         self.closed.get_or_init(|| ());
-        self.stop(card, Error::Invalid("the address space is closed"));
+        self.stop(card, Error::invalid("the address space is closed"));
     }
 
     /// A refusal is not a stop: the channels' memory then waits for the card's release.
     fn has_stopped(&self) -> bool {
         self.stopped.get().and_then(|reply| reply.get()).is_some_and(|reply| reply.result == 0)
+    }
+
+    pub fn vram_bytes(&self) -> u64 {
+        let mappings = self.mappings.borrow();
+        let in_vram = mappings.values().filter(|it| !matches!(it.backing, Backing::Host(_)));
+        in_vram.map(|mapping| mapping.bytes).sum()
     }
 
     pub fn is_mapped(&self, address: u64) -> bool {
@@ -139,7 +145,7 @@ impl SpaceState {
 }
 
 impl Backing {
-    fn release(self, card: &Card) {
+    fn release(self, card: &LocalCard) {
         match self {
             Self::Vram(pieces) => card.give_back_vram(pieces),
             Self::Kept(range) => card.vram.borrow_mut().give_back_kept(range),
@@ -171,12 +177,7 @@ impl Backing {
     }
 }
 
-impl Space {
-    /// The boot that it belongs to.
-    pub fn card(&self) -> &Rc<Card> {
-        &self.card
-    }
-
+impl LocalSpace {
     /// Fails once it has faulted or been closed, or its GPU is lost.
     pub fn check(&self) -> Result<(), Error> {
         self.state.end.get().cloned().map_or_else(|| self.card.check(), Err)
@@ -185,7 +186,7 @@ impl Space {
     /// Puts VRAM at `range`, which must be whole large pages. What it holds is not defined.
     pub async fn allocate(&self, range: Range<u64>) -> Result<(), Error> {
         if !(range.start | range.end).is_multiple_of(LARGE_PAGE_BYTES) {
-            return Err(Error::Invalid("VRAM is allocated in whole large pages"));
+            return Err(Error::invalid("VRAM is allocated in whole large pages"));
         }
         let (free, bytes) = (self.card.vram_use().await?, range.end.saturating_sub(range.start));
         self.check_vacant(range.start, bytes)?;
@@ -280,11 +281,11 @@ impl Space {
         let end = address.saturating_add(bytes);
         let is_allowed = address >= DRIVER_ADDRESSES.end && end <= 1 << mmu::ADDRESS_BITS;
         if bytes == 0 || !is_allowed || !address.is_multiple_of(PAGE_BYTES) {
-            return Err(Error::Invalid("nothing can be mapped at that address"));
+            return Err(Error::invalid("nothing can be mapped at that address"));
         }
         match self.state.mappings.borrow().range(..end).next_back() {
             Some((start, last)) if start + last.bytes > address => {
-                Err(Error::Invalid("something is already mapped at that address"))
+                Err(Error::invalid("something is already mapped at that address"))
             }
             _ => Ok(()),
         }

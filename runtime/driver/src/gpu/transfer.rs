@@ -8,9 +8,12 @@ use std::ops::Range;
 
 use crc32fast::Hasher;
 use egpusim_spec::host::{BusAddr, HostPages};
+use serde::{Deserialize, Serialize};
 
 use super::ring::Buffer;
-use super::{Area, Channel, Command, Error, Extent, Failure, Fence, PAGE_BYTES, Space};
+use super::{
+    Area, Command, Error, Extent, Failure, LocalChannel, LocalFence, LocalSpace, PAGE_BYTES,
+};
 use crate::{Cause, Note};
 
 const PIECE_BYTES: u64 = 1 << 20;
@@ -28,7 +31,7 @@ pub struct Transfer {
 }
 
 /// Which way a transfer goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Direction {
     /// To the GPU.
     Upload,
@@ -58,14 +61,14 @@ struct Piece {
 /// A piece that the GPU has been given.
 struct Sent {
     piece: Piece,
-    fence: Fence,
+    fence: LocalFence,
     /// Of a checked upload, from before it left.
     host_checksum: Option<u32>,
 }
 
 /// One transfer under way.
 struct Mover<'a> {
-    channel: &'a Channel,
+    channel: &'a LocalChannel,
     transfer: &'a Transfer,
     is_checked: bool,
 }
@@ -79,11 +82,11 @@ impl Transfer {
     }
 }
 
-impl Space {
+impl LocalSpace {
     /// A transfer as one command, if it needs neither staging nor a check.
     pub fn as_command(&self, transfer: &Transfer) -> Option<Command> {
         match transfer.host {
-            HostArea::Mapped(host) if !self.card.policy.enable_data_integrity => {
+            HostArea::Mapped(host) if !self.card.policy.get().enable_data_integrity => {
                 Some(transfer.copy(host, transfer.device, transfer.extent))
             }
             _ => None,
@@ -91,10 +94,10 @@ impl Space {
     }
 }
 
-impl Channel {
+impl LocalChannel {
     /// Makes a transfer after the channel's other work, checked if the policy says so.
     pub async fn transfer(&self, transfer: &Transfer) -> Result<(), Error> {
-        let is_checked = self.space.card.policy.enable_data_integrity;
+        let is_checked = self.space.card.policy.get().enable_data_integrity;
         Mover { channel: self, transfer, is_checked }.run().await
     }
 
@@ -144,7 +147,7 @@ impl Mover<'_> {
 
     fn pieces(&self) -> Result<impl Iterator<Item = Piece>, Error> {
         let Transfer { host, extent, .. } = self.transfer;
-        let outside = Error::Invalid("the transfer runs past its host memory");
+        let outside = Error::invalid("the transfer runs past its host memory");
         // Where the GPU finds the host's end, and how large a piece is if that is a staging buffer.
         let (start, bus_start, slot_bytes) = match *host {
             HostArea::Mapped(area) => {
@@ -219,6 +222,7 @@ impl Mover<'_> {
             card.hardware.port.note(Note::CopyRepeated);
             sent = self.send(piece).await?;
         }
+        card.count_copy(self.transfer.direction, piece.extent);
         if let (Direction::Download, HostArea::Pageable { pages, offset, pitch }) =
             (self.transfer.direction, &self.transfer.host)
         {

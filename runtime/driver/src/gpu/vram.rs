@@ -3,19 +3,28 @@
 use std::ops::Range;
 
 use egpusim_spec::nvidia::regs;
+use serde::{Deserialize, Serialize};
 
-use super::{Card, Error, LARGE_PAGE_BYTES, PAGE_BYTES, Ranges};
+use super::{Error, LARGE_PAGE_BYTES, LocalCard, PAGE_BYTES, Ranges};
 
 /// Room for every channel that the GPU has, and their page tables.
 const MOST_KEPT_BYTES: u64 = 80 << 20;
 
 /// How much VRAM there is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VramUse {
     /// What neither the driver, nor its users, nor other tenants hold.
     pub free_bytes: u64,
     /// The card's size.
     pub total_bytes: u64,
+}
+
+/// A process that has an address space on a card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    pub pid: u32,
+    /// Its allocations and its channels.
+    pub vram_bytes: u64,
 }
 
 #[derive(Default)]
@@ -44,7 +53,7 @@ impl Vram {
     }
 }
 
-impl Card {
+impl LocalCard {
     /// How much VRAM is free now.
     pub async fn vram_use(&self) -> Result<VramUse, Error> {
         let tenant_bytes = self.read_sensors().await?.tenant_bytes;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use egpusim_spec::port::{HostEvent, SecurityLevel};
 use pci::Bus;
-pub use report::{Bar, Enclosure, GpuFunction, Health, LinkError, LinkEvent, LinkKind};
+pub use report::{Bar, Enclosure, GpuFunction, Health, LinkError, LinkEvent, LinkKind, Packets};
 use thunderbolt::Manager;
 
 use crate::{Cause, Port};
@@ -155,6 +155,12 @@ impl Link {
             Ok(Health { lanes: cable_lanes.unwrap_or(health.lanes), ..health })
         });
         health.await.unwrap_or_default()
+    }
+
+    /// Reads the root port's counts of TLPs. If it cannot, gives the last ones.
+    pub async fn packets(&self) -> Packets {
+        _ = self.bounded(limit::HEALTH, "counting packets", self.bus.count_packets()).await;
+        self.bus.packets.get()
     }
 
     /// Takes an event from the host. Replies to this link's own requests end here.

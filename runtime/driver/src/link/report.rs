@@ -2,8 +2,9 @@
 
 use egpusim_spec::host::BusAddr;
 use egpusim_spec::port::Bdf;
+use serde::{Deserialize, Serialize};
 
-use crate::Cause;
+use crate::{Cause, encoding};
 
 /// Why a step on the link failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,7 +23,7 @@ impl LinkError {
 }
 
 /// What joins the host to the GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, Serialize, Deserialize)]
 pub enum LinkKind {
     /// Thunderbolt 3.
     #[strum(to_string = "Thunderbolt 3")]
@@ -42,7 +43,7 @@ pub enum LinkKind {
 }
 
 /// What is plugged into a port, as far as can be told before there is a tunnel.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Enclosure {
     /// Its maker and model.
     pub name: String,
@@ -59,18 +60,20 @@ pub struct Enclosure {
 }
 
 /// A window of bus addresses that a function decodes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bar {
     /// Where it starts.
+    #[serde(with = "encoding::BusAddress")]
     pub address: BusAddr,
     /// Its length in bytes.
     pub size: u64,
 }
 
 /// The GPU's PCI function, ready for use.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuFunction {
     /// Its address.
+    #[serde(with = "encoding::FunctionAddress")]
     pub bdf: Bdf,
     /// Its PCI vendor id.
     pub vendor_id: u16,
@@ -86,6 +89,15 @@ pub struct GpuFunction {
     pub pcie_generation: u8,
     /// The lanes of the slot's link.
     pub pcie_lanes: u8,
+}
+
+/// TLPs that have crossed the host's own port since the host started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Packets {
+    /// Towards the GPU.
+    pub sent: u64,
+    /// From it.
+    pub received: u64,
 }
 
 /// The link's condition, and what has happened on it since the last look.

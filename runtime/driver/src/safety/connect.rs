@@ -2,8 +2,8 @@
 
 use futures_lite::FutureExt;
 
-use super::{Supervisor, verdict};
-use crate::gpu::{Card, Failure, StartError};
+use super::{Health, Supervisor, verdict};
+use crate::gpu::{Failure, Limits, LocalCard, StartError};
 use crate::link::GpuFunction;
 use crate::{Cause, ConnectStep, Note, State};
 
@@ -62,6 +62,8 @@ impl Supervisor {
         // A cable that is out before anything was found is a missing device, and no surprise.
         let enclosure = self.link.detect().await?;
         self.enclosure.replace(Some(enclosure.clone()));
+        let megabits_per_second = enclosure.megabits_per_second;
+        self.health.update(|health| Health { megabits_per_second, ..health });
 
         let steps = async {
             self.begin(ConnectStep::Compatibility, State::Detecting);
@@ -114,10 +116,18 @@ impl Supervisor {
         self.retired.borrow_mut().extend(self.card.take());
         self.alerts.iommu_fault.take();
         let GpuFunction { bar0, bar1, .. } = function;
-        let card =
-            Card::new(self.port.clone(), self.policy.get(), bar0.address, bar1.address, bar1.size);
+        let card = LocalCard::new(
+            self.port.clone(),
+            self.policy.get(),
+            bar0.address,
+            bar1.address,
+            bar1.size,
+        );
         self.card.replace(Some(card.clone()));
         card.start().await?;
+        if self.limits.get() != Limits::default() {
+            card.restore_limits(self.limits.get()).await?;
+        }
         card.self_test().or(async { Err(self.overheated().await) }).await?;
         // A function reset leaves old requests queued in a stalled link. The round trip has now
         // come through behind them, so their memory can go.

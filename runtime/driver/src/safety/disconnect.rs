@@ -2,7 +2,7 @@
 
 use futures_lite::FutureExt;
 
-use super::{Occasion, Supervisor};
+use super::{Health, Occasion, Supervisor};
 use crate::{Cause, Note, State};
 
 impl Supervisor {
@@ -51,6 +51,7 @@ impl Supervisor {
     pub(super) fn abandon_card(&self, cause: Cause) {
         if let Some(card) = self.card.borrow().as_ref() {
             card.abandon(cause);
+            self.health.update(|health| Health { link_utilization: 0.0, ..health });
         }
     }
 

@@ -8,7 +8,7 @@ use futures_lite::FutureExt;
 
 use super::verdict::{self, Traffic, Vitals};
 use super::{Health, Supervisor};
-use crate::gpu::{Card, Failure, Sensors};
+use crate::gpu::{Counters, Failure, LocalCard, Sensors};
 use crate::{Cause, Note, State};
 
 /// After news that proved harmless the port is left alone for this long, so that a storm of
@@ -25,8 +25,11 @@ const SENSOR_TRIES: usize = 3;
 
 impl Supervisor {
     /// Returns at the first failure.
-    pub(super) async fn monitor(&self, card: &Rc<Card>) -> Failure {
+    pub(super) async fn monitor(&self, card: &Rc<LocalCard>) -> Failure {
         let iommu_fault = self.changed.until(|| self.alerts.iommu_fault.take());
+        if !self.has_heartbeat.get() {
+            return self.unplugged().or(iommu_fault).or(card.failure()).await;
+        }
         self.unplugged()
             .or(self.watch_vitals(card))
             .or(iommu_fault)
@@ -37,7 +40,7 @@ impl Supervisor {
     }
 
     /// Reads the sensors each heartbeat, for heat, silence and hangs.
-    pub(super) async fn watch_vitals(&self, card: &Card) -> Failure {
+    pub(super) async fn watch_vitals(&self, card: &LocalCard) -> Failure {
         let platform = &self.port.platform;
         let mut vitals = Vitals::new(platform.now());
         loop {
@@ -67,7 +70,7 @@ impl Supervisor {
         }
     }
 
-    async fn read_sensors(&self, card: &Card) -> Option<Sensors> {
+    async fn read_sensors(&self, card: &LocalCard) -> Option<Sensors> {
         for _ in 0..SENSOR_TRIES {
             let Some(sensors) = card.sensors().await else { continue };
             let mut health = self.health.get();
@@ -84,10 +87,10 @@ impl Supervisor {
     }
 
     /// Grades the link each heartbeat, and looks at it at once when a port has news.
-    async fn watch_link(&self, card: &Card) -> Failure {
+    async fn watch_link(&self, card: &LocalCard) -> Failure {
         let mut most_lanes = self.link.lanes_at_start();
         loop {
-            let mut traffic = Traffic::default();
+            let (mut traffic, before) = (Traffic::default(), card.counters());
             let heartbeat = async {
                 self.gather(&mut traffic).await?;
                 self.confirm(card, &mut traffic).await
@@ -96,8 +99,25 @@ impl Supervisor {
                 return failure;
             }
             most_lanes = most_lanes.max(traffic.lanes.unwrap_or(0));
+            let lanes = traffic.lanes.unwrap_or(most_lanes);
+            self.measure_use(before, card.counters(), lanes, most_lanes);
             self.grade(&traffic, most_lanes);
         }
+    }
+
+    /// Sets one heartbeat's copies against what the link's lanes can carry.
+    fn measure_use(&self, before: Counters, after: Counters, lanes: u8, most_lanes: u8) {
+        let nominal = self.enclosure.borrow().as_ref().map_or(0, |it| it.megabits_per_second);
+        let to_gpu = after.bytes_to_gpu - before.bytes_to_gpu;
+        let to_host = after.bytes_to_host - before.bytes_to_host;
+        let mut health = self.health.get();
+        health.bytes_to_gpu = health.bytes_to_gpu.saturating_add(to_gpu);
+        health.bytes_to_host = health.bytes_to_host.saturating_add(to_host);
+        health.megabits_per_second = nominal / u32::from(most_lanes.max(1)) * u32::from(lanes);
+        let bytes_per_second = f64::from(health.megabits_per_second) * 1e6 / 8.0;
+        let room = bytes_per_second * self.policy.get().heartbeat_interval().as_secs_f64();
+        health.link_utilization = (to_gpu.max(to_host) as f64 / room.max(1.0)).min(1.0);
+        self.health.set(health);
     }
 
     /// Adds up one heartbeat's traffic.
@@ -136,7 +156,7 @@ impl Supervisor {
 
     /// Fails if the error rate is far over the threshold. One replay among an idle link's few
     /// TLPs looks like a high rate, so a doubtful one is first measured on more traffic.
-    async fn confirm(&self, card: &Card, traffic: &mut Traffic) -> Result<(), Failure> {
+    async fn confirm(&self, card: &LocalCard, traffic: &mut Traffic) -> Result<(), Failure> {
         let (platform, policy) = (&self.port.platform, self.policy.get());
         let end = platform.now() + SAMPLING_LIMIT;
         let was_unstable = self.status.get().error == Some(Cause::LinkUnstable);
@@ -161,14 +181,14 @@ impl Supervisor {
             self.port.note(Note::Saw(&traffic.describe_corrected()));
         }
         if let Some(weakness) = weakness.filter(|_| cause != self.status.get().error) {
-            self.port.note(Note::Saw(&weakness.detail));
+            self.blame(&weakness.detail);
         }
         self.enter(if cause.is_some() { State::Degraded } else { State::Connected }, cause);
     }
 
     /// Makes the GSP answer each heartbeat, and an idle GPU do a little work, so that a GPU
     /// that nobody is using is not found dead only when somebody does.
-    async fn exercise(&self, card: &Rc<Card>) -> Failure {
+    async fn exercise(&self, card: &Rc<LocalCard>) -> Failure {
         loop {
             let policy = self.policy.get();
             self.port.platform.sleep(policy.heartbeat_interval()).await;

@@ -6,7 +6,9 @@ mod disconnect;
 mod handle;
 mod heartbeat;
 mod interrupts;
+mod local;
 mod recover;
+mod status;
 mod verdict;
 
 use std::cell::{Cell, RefCell};
@@ -14,23 +16,14 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use futures_lite::FutureExt;
-pub use handle::{Driver, Gpu, Health, Status};
+pub use handle::{Driver, Gpu, GpuInterface, Request};
 use interrupts::Alerts;
+pub use status::{Change, Health, Status};
 
-use crate::gpu::{Card, Failure};
+use crate::gpu::{Failure, Limits, LocalCard};
 use crate::link::{Enclosure, GpuFunction, Link, LinkError};
 use crate::task::Signal;
-use crate::{Cause, Note, Policy, Port, Rung, State};
-
-/// What a caller can ask of the supervisor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Request {
-    Connect,
-    Disconnect,
-    ForceDisconnect,
-    /// Climb the ladder, starting from this rung.
-    Recover(Rung),
-}
+use crate::{Cause, Note, Policy, Port, State};
 
 type Reply = Rc<Cell<Option<Result<(), Cause>>>>;
 
@@ -44,18 +37,24 @@ enum Occasion {
 struct Supervisor {
     port: Port,
     policy: Cell<Policy>,
+    /// What each boot is given.
+    limits: Cell<Limits>,
     link: Link,
     status: Cell<Status>,
+    changes: RefCell<VecDeque<Change>>,
+    /// What was seen or said that the next change comes from.
+    reason: Cell<Option<String>>,
     health: Cell<Health>,
     enclosure: RefCell<Option<Enclosure>>,
     /// The GPU's function, for as long as the tunnel that it was found on stands.
     function: Cell<Option<GpuFunction>>,
     /// The latest boot.
-    card: RefCell<Option<Rc<Card>>>,
+    card: RefCell<Option<Rc<LocalCard>>>,
     /// Earlier boots whose requests may still be queued in the link.
-    retired: RefCell<Vec<Rc<Card>>>,
+    retired: RefCell<Vec<Rc<LocalCard>>>,
     /// Ladders climbed since the count was last cleared.
     retries: Cell<u32>,
+    has_heartbeat: Cell<bool>,
     /// Whether a plug event should start a new connect.
     awaits_plug: Cell<bool>,
     /// Whether routers that did not answer may still hold a tunnel.
@@ -76,13 +75,17 @@ impl Supervisor {
             link: Link::new(port.clone()),
             port,
             policy: Cell::new(policy),
+            limits: Cell::default(),
             status: Cell::default(),
+            changes: RefCell::default(),
+            reason: Cell::default(),
             health: Cell::default(),
             enclosure: RefCell::default(),
             function: Cell::default(),
             card: RefCell::default(),
             retired: RefCell::default(),
             retries: Cell::default(),
+            has_heartbeat: Cell::new(true),
             awaits_plug: Cell::default(),
             tunnel_lingers: Cell::default(),
             power_brake: Cell::default(),
@@ -124,13 +127,23 @@ impl Supervisor {
     }
 
     async fn serve(&self, request: Request) -> Result<(), Cause> {
+        if request == Request::Connect {
+            self.has_heartbeat.set(true);
+        }
         match request {
             Request::Connect if self.usable_card().is_ok() => Ok(()),
             Request::Connect => self.unless_forced(self.connect()).await,
             Request::Recover(rung) => self.unless_forced(self.recover_on_request(rung)).await,
             Request::Disconnect => self.unless_forced(self.safe_disconnect()).await,
-            Request::ForceDisconnect => {
+            Request::Monitor(on) => {
+                self.has_heartbeat.set(on);
+                Ok(())
+            }
+            Request::Review => Ok(()),
+            Request::ForceDisconnect(reason) => {
+                self.reason.set(reason);
                 self.force_disconnect(self.status.get().error).await;
+                self.reason.take();
                 self.awaits_plug.set(false);
                 Ok(())
             }
@@ -144,15 +157,16 @@ impl Supervisor {
     ) -> Result<(), Cause> {
         let forced = self.changed.until(|| {
             let mut requests = self.requests.borrow_mut();
-            let index =
-                requests.iter().position(|(request, _)| *request == Request::ForceDisconnect)?;
+            let index = requests
+                .iter()
+                .position(|(request, _)| matches!(request, Request::ForceDisconnect(_)))?;
             requests.make_contiguous()[..=index].rotate_right(1);
             Some(Err(Cause::UnexpectedDisconnect))
         });
         action.or(forced).await
     }
 
-    fn usable_card(&self) -> Result<Rc<Card>, Cause> {
+    fn usable_card(&self) -> Result<Rc<LocalCard>, Cause> {
         let status = self.status.get();
         let card = self.card.borrow().clone().filter(|_| status.state.is_usable());
         card.ok_or(status.error.unwrap_or(Cause::DeviceNotFound))
@@ -167,11 +181,28 @@ impl Supervisor {
 
     /// Changes state and error, and logs it if either is new.
     fn enter(&self, state: State, error: Option<Cause>) {
-        let old = self.status.get();
+        let (old, reason) = (self.status.get(), self.reason.take());
         if (old.state, old.error) != (state, error) {
-            self.update(|status| (status.state, status.error) = (state, error));
+            let (number, time) = (old.changes + 1, self.port.platform.now());
+            let text = reason.unwrap_or_else(|| status::purpose(state).into());
+            self.remember(Change { number, time, state, error, text });
+            self.update(|status| *status = Status { state, error, changes: number, ..old });
             self.port.note(Note::State(state, error));
         }
+    }
+
+    fn remember(&self, change: Change) {
+        let mut changes = self.changes.borrow_mut();
+        if changes.len() == Change::KEPT {
+            changes.pop_front();
+        }
+        changes.push_back(change);
+    }
+
+    /// Logs what the hardware showed, as the reason for the change that follows.
+    fn blame(&self, detail: &str) {
+        self.port.note(Note::Saw(detail));
+        self.reason.set(Some(detail.into()));
     }
 
     /// Changes state and keeps the error.

@@ -58,7 +58,7 @@ impl Supervisor {
     /// Logs a failure and names its cause. When the cable is out, that is the cause of whatever
     /// was seen.
     pub(super) async fn diagnose(&self, failure: Failure) -> Cause {
-        self.port.note(Note::Saw(&failure.detail));
+        self.blame(&failure.detail);
         if failure.cause == Cause::ThermalShutdown {
             return failure.cause;
         }

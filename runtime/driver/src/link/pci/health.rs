@@ -7,7 +7,7 @@ use egpusim_spec::pcie::link_counters;
 
 use super::{Bus, Chain, Node};
 use crate::Cause;
-use crate::link::{Health, LinkError, Result};
+use crate::link::{Health, LinkError, Packets, Result};
 
 /// Counts of TLPs on one link, in both directions.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,6 +46,20 @@ impl Node {
 }
 
 impl Bus {
+    /// Widens the root port's 32-bit counters, which must be read before they have gone round.
+    pub async fn count_packets(&self) -> Result<()> {
+        let root = self.root().await?;
+        let Some(base) = root.link_counters else { return Ok(()) };
+        let sent = root.registers.read(base + link_counters::SENT).await?;
+        let received = root.registers.read(base + link_counters::RECEIVED).await?;
+        let widen = |total: u64, low: u32| total + u64::from(low.wrapping_sub(total as u32));
+        self.packets.update(|total| Packets {
+            sent: widen(total.sent, sent),
+            received: widen(total.received, received),
+        });
+        Ok(())
+    }
+
     pub async fn health(&self) -> Result<Health> {
         let chain = self.chain()?;
         let root = self.root().await?;

@@ -23,7 +23,7 @@ use errors::Errors;
 use function::{FIRST_GAP, Function, Registers, Setting};
 use health::Traffic;
 
-use super::{Enclosure, LinkError, LinkKind, Result};
+use super::{Enclosure, LinkError, LinkKind, Packets, Result};
 use crate::{Cause, Port};
 
 /// The data word of the ports' MSIs.
@@ -79,6 +79,7 @@ pub struct Bus {
     chain: RefCell<Option<Rc<Chain>>>,
     /// Errors that have been cleared in the hardware, and that no caller has been told of yet.
     unreported: Cell<Errors>,
+    pub packets: Cell<Packets>,
 }
 
 impl Bus {
@@ -88,6 +89,7 @@ impl Bus {
             root: RefCell::default(),
             chain: RefCell::default(),
             unreported: Cell::default(),
+            packets: Cell::default(),
         }
     }
 

@@ -1,0 +1,29 @@
+//! Puts faults and the hardware's news in the log, and keeps the log's simulated clock.
+
+use egpusim_sim::{Level, Observer, Record};
+use egpusim_testbed::Entry;
+
+/// Attach it to a machine's trace. The driver logs its own story.
+pub struct Logbook;
+
+impl Observer for Logbook {
+    fn observe(&mut self, record: &Record<'_>) {
+        egpusim_log::set_time(record.time.elapsed().into());
+        if record.kind.level < Level::Notable || record.kind.source == "driver" {
+            return;
+        }
+        let Entry { gpu, source, name, level, text, .. } = record.into();
+        match (level, source, name) {
+            (_, "fault", "applied") => {
+                tracing::warn!(target: "egpusim_host::faults", gpu, "fault injected: {text}");
+            }
+            (_, "fault", _) => tracing::info!(target: "egpusim_host::faults", gpu, "{text}"),
+            // Their bounds come from the first policy, which clients may have changed.
+            (Level::Violation, _, "thermal" | "liveness" | "convergence") => {}
+            (Level::Violation, ..) => {
+                tracing::error!(target: "egpusim_host::hardware", gpu, "{name} is broken: {text}");
+            }
+            _ => tracing::info!(target: "egpusim_host::hardware", gpu, "{source}: {text}"),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! `egpusim up`: a machine that outlives commands.
+
+use std::process::ExitCode;
+
+use egpusim_host::{Attached, Error, Home};
+
+use super::exec::{self, MachineOptions};
+use super::{Result, print};
+
+pub const HOME_HELP: &str = "EGPUSIM_HOME names the machine's folder [default: ~/.egpusim].";
+
+#[derive(clap::Args)]
+#[command(after_help = HOME_HELP)]
+pub struct Args {
+    #[command(flatten)]
+    machine: MachineOptions,
+    /// Host the machine in this process, until Ctrl-C or `egpusim down`
+    #[arg(long)]
+    foreground: bool,
+}
+
+pub fn run(args: &Args) -> Result {
+    let (home, scenario) = (Home::find()?, exec::scenario(&args.machine)?);
+    let place = home.path().display();
+    if args.foreground {
+        // With standard output closed, the machine is still of use.
+        let ready = || _ = print(format_args!("the machine is up in {place}"));
+        egpusim_host::serve(&home, &scenario, ready)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let is_new = egpusim_host::start(&home, &scenario)?;
+    if !is_new && args.machine != MachineOptions::default() {
+        return Err(Error::AlreadyUp(home.path().into()).into());
+    }
+    let machine = Attached::require(&home)?;
+    print(format_args!("the machine is {} in {place}", if is_new { "up" } else { "already up" }))?;
+    for (index, gpu) in machine.driver().gpus().iter().enumerate() {
+        let state = gpu.status().state;
+        match (gpu.card(), gpu.enclosure()) {
+            (Ok(card), Some(enclosure)) => print(format_args!(
+                "GPU {index}: {} over {}, {state}",
+                card.info().name,
+                enclosure.kind
+            )),
+            _ => {
+                let cause = gpu.status().error.map(|cause| format!(" ({cause})"));
+                print(format_args!("GPU {index}: {state}{}", cause.unwrap_or_default()))
+            }
+        }?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
