@@ -6,6 +6,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I32X4, I64, I64X2};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::emitter::{CHECKED, CHUNK, Emitter, Input, Scalar, TRUSTED, Vector};
 use super::plan::Method;
@@ -22,6 +23,12 @@ pub fn place(instr: &Instr) -> Place {
         Op::Load(place) | Op::Store(place) | Op::Atomic(_, place) => place,
         other => unreachable!("{other:?} has no place"),
     }
+}
+
+/// Whether each lane loads or stores four words, which one of the host's vectors holds.
+pub fn moves_quads(instr: &Instr) -> bool {
+    let is_narrow = instr.destinations.iter().all(|reg| reg.class == Class::Narrow);
+    instr.access_bytes() == 16 && instr.ty.bits() == 32 && is_narrow
 }
 
 pub fn method(kernel: &Kernel, instr: &Instr, shapes: &Shapes) -> Method {
@@ -276,7 +283,32 @@ impl Emitter<'_> {
             .then(|| self.element_at(instr, pointers, 0, self.chunk * CHUNK))
     }
 
-    pub fn load_vector(&mut self, instr: &Instr, pointers: &Pointers, element: usize) -> Vector {
+    /// The current chunk of each element.
+    pub fn load_vectors(&mut self, instr: &Instr, pointers: &Pointers) -> SmallVec<[Vector; 4]> {
+        if moves_quads(instr) && pointers.start.stride != 0 {
+            let places = [0, 1, 2, 3]
+                .map(|lane| self.element_at(instr, pointers, 0, self.chunk * CHUNK + lane));
+            return self.load_quads(places).into_iter().map(|element| smallvec![element]).collect();
+        }
+        (0..instr.destinations.len())
+            .map(|element| self.load_vector(instr, pointers, element))
+            .collect()
+    }
+
+    /// A chunk of each of four elements, from the places of its lanes.
+    pub fn load_quads(&mut self, places: [(Value, i32); CHUNK]) -> [Value; 4] {
+        let quads =
+            places.map(|(pointer, offset)| self.ins().load(I32X4, CHECKED, pointer, offset));
+        self.transpose(quads)
+    }
+
+    pub fn store_quads(&mut self, elements: [Value; 4], places: [(Value, i32); CHUNK]) {
+        for (quad, (pointer, offset)) in self.transpose(elements).into_iter().zip(places) {
+            self.ins().store(CHECKED, quad, pointer, offset);
+        }
+    }
+
+    fn load_vector(&mut self, instr: &Instr, pointers: &Pointers, element: usize) -> Vector {
         let (ty, stride) =
             (if instr.ty.bits() == 64 { I64X2 } else { I32X4 }, pointers.start.stride);
         let (first, lanes) = (self.chunk * CHUNK, ty.lane_count() as usize);
@@ -299,19 +331,28 @@ impl Emitter<'_> {
         (first..first + CHUNK).step_by(lanes).map(part).collect()
     }
 
-    /// Stores the chunks of each element: as vectors if the warp is full and they are contiguous.
+    /// Stores the chunks of each element: as vectors if the warp is full and they allow it.
     pub fn store(&mut self, instr: &Instr, pointers: &Pointers, elements: &[Vec<Vector>]) {
         let parts = |chunks: &[Vector]| chunks.iter().flatten().copied().collect::<Vec<Value>>();
         let (bytes, after) = (instr.ty.bytes() as usize, self.builder.create_block());
-        if bytes >= 4 && pointers.start.stride == bytes as i64 {
+        if moves_quads(instr) || bytes >= 4 && pointers.start.stride == bytes as i64 {
             let (full, partial, mask) =
                 (self.builder.create_block(), self.builder.create_block(), self.mask());
             let absent = self.ins().bnot(mask);
             self.ins().brif(absent, partial, &[], full, &[]);
             self.builder.switch_to_block(full);
             for (index, part) in parts(&elements[0]).into_iter().enumerate() {
-                let (pointer, offset) = self.element_at(instr, pointers, 0, index * 16 / bytes);
-                self.ins().store(CHECKED, part, pointer, offset);
+                let place = |lane| self.element_at(instr, pointers, 0, index * 16 / bytes + lane);
+                if moves_quads(instr) {
+                    let places = [0, 1, 2, 3].map(place);
+                    self.store_quads(
+                        [0, 1, 2, 3].map(|element| elements[element][index][0]),
+                        places,
+                    );
+                } else {
+                    let (pointer, offset) = place(0);
+                    self.ins().store(CHECKED, part, pointer, offset);
+                }
             }
             self.ins().jump(after, &[]);
             self.builder.switch_to_block(partial);

@@ -8,9 +8,7 @@ use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{
-    AbiParam, Block, Function, InstBuilder, JumpTableData, Signature, Value,
-};
+use cranelift_codegen::ir::{AbiParam, Block, Function, InstBuilder, JumpTableData, Value};
 use cranelift_codegen::isa::TargetFrontendConfig;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
@@ -60,6 +58,7 @@ pub fn build_function(
         probes.entry(block).or_insert_with(|| builder.create_block());
     }
     let mut emitter = Emitter::new(builder, kernel, plan, [frame, registers, mask]);
+    emitter.start_flushing();
     let counts = emitter.field(I64, offset_of!(Frame, counts));
     let mut skeleton = Skeleton { emitter, starts, probes, counts, exit, turn_over, callback };
     skeleton.emitter.ins().jump(turn, &[first_registers.into()]);
@@ -140,6 +139,7 @@ impl Skeleton<'_> {
             (e.builder.block_params(self.exit)[0], e.mask(), e.builder.use_var(e.used));
         e.set_field(mask, offset_of!(Frame, mask));
         e.set_field(used, offset_of!(Frame, used));
+        e.stop_flushing();
         e.ins().return_(&[code]);
     }
 
@@ -241,14 +241,10 @@ impl Skeleton<'_> {
 
     fn interpret(&mut self, segment: usize) {
         let e = &mut self.emitter;
-        let mut signature = Signature::new(e.builder.func.signature.call_conv);
-        signature.params = [I64, I32, I32].map(AbiParam::new).into();
-        signature.returns = vec![AbiParam::new(I32)];
-        let (signature, callback) =
-            (e.builder.import_signature(signature), e.ins().iconst(I64, self.callback as i64));
+        e.stop_flushing();
         let arguments = [e.frame, e.ins().iconst(I32, segment as i64), e.mask()];
-        let call = e.ins().call_indirect(signature, callback, &arguments);
-        let handed_back = e.builder.inst_results(call)[0];
+        let handed_back = e.call(self.callback, &arguments);
+        e.start_flushing();
         self.leave_if(handed_back, Exit::HandedBack, 0, 0);
     }
 

@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32X4, I8X16, I32, I32X4, I64, I64X2};
 use cranelift_codegen::ir::{
-    Block, ConstantData, Endianness, InstBuilder, MemFlagsData, Type, Value,
+    AbiParam, Block, ConstantData, Endianness, InstBuilder, MemFlagsData, Signature, Type, Value,
 };
 use cranelift_frontend::{FuncInstBuilder, FunctionBuilder, Variable};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -155,6 +155,18 @@ impl<'a> Emitter<'a> {
         self.builder.ins().store(TRUSTED, value, self.frame, offset as i32);
     }
 
+    /// Calls one of the host's functions, which returns a word.
+    pub fn call(&mut self, address: usize, arguments: &[Value]) -> Value {
+        let mut signature = Signature::new(self.builder.func.signature.call_conv);
+        signature.params =
+            arguments.iter().map(|&value| AbiParam::new(self.type_of(value))).collect();
+        signature.returns = vec![AbiParam::new(I32)];
+        let (signature, callee) =
+            (self.builder.import_signature(signature), self.ins().iconst(I64, address as i64));
+        let call = self.ins().call_indirect(signature, callee, arguments);
+        self.builder.inst_results(call)[0]
+    }
+
     pub fn forget(&mut self) {
         self.known.clear();
     }
@@ -204,6 +216,16 @@ impl<'a> Emitter<'a> {
         );
         let permuted = self.ins().shuffle(a, b, order);
         self.cast(I32X4, permuted)
+    }
+
+    /// Turns four lanes' vectors of four words into four words' vectors of four lanes, or back.
+    pub fn transpose(&mut self, [a, b, c, d]: [Value; 4]) -> [Value; 4] {
+        let (low, high) = ([0, 4, 1, 5], [2, 6, 3, 7]);
+        let [e, f, g, h] = [(a, b, low), (c, d, low), (a, b, high), (c, d, high)]
+            .map(|(a, b, words)| self.permute(a, b, words));
+        let (low, high) = ([0, 1, 4, 5], [2, 3, 6, 7]);
+        [(e, f, low), (e, f, high), (g, h, low), (g, h, high)]
+            .map(|(a, b, words)| self.permute(a, b, words))
     }
 
     /// `yes` where `condition` is all ones, and `no` where it is zero.

@@ -6,6 +6,7 @@ use cranelift_codegen::ir::{InstBuilder, Value};
 use smallvec::{SmallVec, smallvec};
 
 use super::emitter::{Emitter, Input, Vector};
+use super::flushing::is_left_to_host;
 use crate::ir::{self, Approximation, Comparison, FloatMode, FloatOp, Instr, Rounding, Ty};
 use crate::math::{EXP2_LIMIT, EXP2_SERIES, ROUNDER};
 
@@ -63,8 +64,9 @@ impl Emitter<'_> {
         if op == FloatOp::Convert && (from != Ty::F32 || to == Ty::F64) {
             return self.convert_bits(from, to, &inputs[0]);
         }
+        let flushes = mode.flush && !(self.plan.host_flushes && is_left_to_host(op));
         // Two to the power of a subnormal is 1, flushed or not.
-        let flush = mode.flush && op != FloatOp::Approximate(Approximation::Ex2);
+        let flush = flushes && op != FloatOp::Approximate(Approximation::Ex2);
         let operands: SmallVec<[Vector; 3]> =
             inputs.iter().map(|input| self.floats(input, from, flush)).collect();
         let small_product = is_small_step(inputs) && self.saturated.contains(&operands[0][0]);
@@ -77,7 +79,7 @@ impl Emitter<'_> {
                 }
                 _ => self.float(op, mode.rounding, to, &values),
             };
-            if mode.flush && to == Ty::F32 {
+            if flushes && to == Ty::F32 {
                 result = self.flush_result(op, result, &values);
             }
             if mode.saturate {
@@ -133,7 +135,10 @@ impl Emitter<'_> {
     /// same operation at twice the size tells.
     fn flush_result(&mut self, op: FloatOp, result: Value, values: &[Value]) -> Value {
         let result = self.zero_if_below(result, result, f32::MIN_POSITIVE);
-        if !matches!(op, FloatOp::Mul | FloatOp::Fma | FloatOp::Div) {
+        if !matches!(
+            op,
+            FloatOp::Mul | FloatOp::Fma | FloatOp::Div | FloatOp::Approximate(Approximation::Div)
+        ) {
             return result;
         }
         let doubled: SmallVec<[Value; 3]> = values

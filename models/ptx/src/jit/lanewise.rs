@@ -5,8 +5,8 @@ use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{InstBuilder, Value};
 use smallvec::SmallVec;
 
-use super::access::{Bounds, place};
-use super::emitter::{CHUNKS, Emitter, Input, Scalar, TRUSTED, scalar_type, vector_type};
+use super::access::{Bounds, moves_quads, place};
+use super::emitter::{CHUNK, CHUNKS, Emitter, Input, Scalar, TRUSTED, scalar_type, vector_type};
 use crate::ir::{AtomicOp, Class, Instr, LANES, Op, Reg, Ty};
 
 #[derive(Clone, Copy)]
@@ -97,11 +97,14 @@ impl Emitter<'_> {
             (place(instr), instr.sources[0].ty, instr.access_bytes());
         let (bounds, offset, mask) = (self.bounds(place), i64::from(place.offset), self.mask());
         let origin = bounds.first.map_or(bounds.host, |first| self.ins().isub(bounds.host, first));
-        let perform = |emitter: &mut Self, lane| {
+        let pointer = |emitter: &mut Self, lane| {
             let address = emitter.lane_of(&inputs[0], address_type, lane);
             let address = emitter.displace(address, offset);
             let address = emitter.resize(address, address_type, true);
-            let pointer = emitter.ins().iadd(origin, address);
+            emitter.ins().iadd(origin, address)
+        };
+        let perform = |emitter: &mut Self, lane| {
+            let pointer = pointer(emitter, lane);
             emitter.access_lane(instr, (&inputs[1..], outputs), lane, pointer);
         };
         let [full, partial, after] = [(); 3].map(|()| self.builder.create_block());
@@ -109,7 +112,16 @@ impl Emitter<'_> {
         self.ins().brif(absent, partial, &[], full, &[]);
         self.builder.switch_to_block(full);
         self.check_all_lanes(instr, &inputs[0], bounds);
-        (0..LANES).for_each(|lane| perform(self, Lane::Fixed(lane)));
+        if moves_quads(instr) {
+            for chunk in 0..CHUNKS {
+                self.chunk = chunk;
+                let places =
+                    [0, 1, 2, 3].map(|lane| (pointer(self, Lane::Fixed(chunk * CHUNK + lane)), 0));
+                self.access_quads(instr, (&inputs[1..], outputs), places);
+            }
+        } else {
+            (0..LANES).for_each(|lane| perform(self, Lane::Fixed(lane)));
+        }
         self.ins().jump(after, &[]);
         self.builder.switch_to_block(partial);
         self.for_each_lane(|emitter, lane| {
@@ -152,6 +164,26 @@ impl Emitter<'_> {
             (self.ins().bor(distances, rooms), self.ins().band(distances, low_bits));
         for failed in [self.ins().vhigh_bits(I32, either), self.ins().vany_true(misaligned)] {
             self.guard(failed);
+        }
+    }
+
+    /// The current chunk of an access that [`moves_quads`].
+    fn access_quads(
+        &mut self,
+        instr: &Instr,
+        (values, outputs): (&[Input], &[Reg]),
+        places: [(Value, i32); CHUNK],
+    ) {
+        if !values.is_empty() {
+            let elements =
+                [0, 1, 2, 3].map(|element| self.vector(&values[element], instr.ty, false)[0]);
+            return self.store_quads(elements, places);
+        }
+        for (&reg, element) in instr.destinations.iter().zip(self.load_quads(places)) {
+            if outputs.contains(&reg) {
+                let (pointer, offset) = self.lane_place(reg, Lane::Fixed(self.chunk * CHUNK));
+                self.ins().store(TRUSTED, element, pointer, offset);
+            }
         }
     }
 

@@ -9,6 +9,7 @@ mod compact;
 mod control;
 mod emitter;
 mod float;
+mod flushing;
 mod integer;
 mod lanewise;
 mod plan;

@@ -8,7 +8,7 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::shapes::{Shapes, Variant};
-use super::{access, float, integer, shuffle};
+use super::{access, float, flushing, integer, shuffle};
 use crate::ir::{Instr, Kernel, Op, Reg};
 
 /// Longer segments keep too many values for the host's registers.
@@ -39,6 +39,8 @@ pub struct Plan {
     pub segments: Vec<Segment>,
     /// For each basic block, whether compiled code can be entered there.
     pub entries: Vec<bool>,
+    /// Whether the code runs with the host [flushing] subnormals.
+    pub host_flushes: bool,
 }
 
 impl Plan {
@@ -48,8 +50,12 @@ impl Plan {
             return None;
         }
         let entries = vec![false; kernel.blocks.len()];
-        let mut plan =
-            Self { shapes: Shapes::new(kernel, variant)?, segments: Vec::new(), entries };
+        let mut plan = Self {
+            shapes: Shapes::new(kernel, variant)?,
+            segments: Vec::new(),
+            entries,
+            host_flushes: false,
+        };
         plan.entries[kernel.body().blocks.start as usize] = true;
         for index in kernel.body().blocks.clone() {
             let block = &kernel.blocks[index as usize];
@@ -65,7 +71,10 @@ impl Plan {
             .iter_mut()
             .zip(&kernel.blocks)
             .for_each(|(entry, block)| *entry &= !block.waits);
-        Some(plan)
+        let compiled = plan.segments.iter().filter(|segment| segment.method != Method::Interpreted);
+        let host_flushes =
+            flushing::suits(compiled.flat_map(|segment| segment.instructions(kernel)));
+        Some(Self { host_flushes, ..plan })
     }
 
     fn method(&self, kernel: &Kernel, instr: &Instr) -> Method {

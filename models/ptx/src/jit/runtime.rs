@@ -80,6 +80,8 @@ pub struct Frame<'a, 'm> {
     /// How many warps to run one after another, or 0 for just one; and how the first of them ended.
     pub(super) convoy: u32,
     pub(super) convoy_exit: u64,
+    /// The floating-point mode to go back to.
+    pub(super) callers_mode: u32,
     code: &'a Compiled,
     setup: &'a Setup,
     global: &'a Global<'m>,
@@ -186,6 +188,7 @@ impl<'a, 'm> Frame<'a, 'm> {
             correction: 0,
             convoy: 0,
             convoy_exit: 0,
+            callers_mode: 0,
             code,
             setup,
             global,

@@ -106,9 +106,7 @@ impl<'a> Emitter<'a> {
                 );
                 return;
             }
-            (Op::Load(_), Some(pointers)) => (0..instr.destinations.len())
-                .map(|element| self.load_vector(instr, pointers, element))
-                .collect(),
+            (Op::Load(_), Some(pointers)) => self.load_vectors(instr, pointers),
             (Op::Store(_), _) => {
                 for (chunks, input) in chunks.iter_mut().zip(&inputs[1..]) {
                     chunks.push(self.vector(input, instr.ty, instr.ty.bits() == 64));

@@ -49,6 +49,8 @@ pub fn approximate_single(function: Approximation, flush: bool, a: u64, b: u64) 
         Approximation::Rsqrt => 1.0 / a.sqrt(),
         // The hardware multiplies by a reciprocal, and a subnormal reciprocal is lost.
         Approximation::Div if b.abs() > 1.0 / f32::MIN_POSITIVE => a * 0f32.copysign(b),
+        // As for other quotients, one that only the coarseness of subnormals makes normal is flushed.
+        Approximation::Div if flush && ((a + a) / b).abs() < 2.0 * f32::MIN_POSITIVE => a / b * 0.0,
         Approximation::Div => a / b,
         _ => approximate(function, a.into()) as f32,
     };

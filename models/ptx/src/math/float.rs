@@ -2,6 +2,7 @@
 //! own arithmetic where that gives the same bits.
 
 use super::approximate::{approximate, approximate_single};
+use super::halves::half_lanes;
 use super::soft::{Exact, Format};
 use super::{Operands, each_lane};
 use crate::ir::{FloatClass, FloatMode, FloatOp, Lanes, Ty, lanes_of};
@@ -22,7 +23,20 @@ pub fn float_lanes(
         }
         (_, Ty::F32, Ty::F32 | Ty::Pred) if plain => single_lanes(op, operands, out),
         (_, Ty::F64, Ty::F64 | Ty::Pred) if plain => double_lanes(op, operands, out),
-        _ => false,
+        (_, Ty::F32, Ty::F32 | Ty::Pred)
+            if mode == FloatMode { flush: true, ..FloatMode::default() } =>
+        {
+            flushed_lanes(op, operands, out)
+        }
+        (FloatOp::Convert, Ty::S32 | Ty::U32, Ty::F32) if plain => {
+            each_lane(operands, out, |a, _, _| (a as i64 as f32).to_bits().into());
+            true
+        }
+        (FloatOp::Convert, Ty::S32 | Ty::U32, Ty::F64) if plain => {
+            each_lane(operands, out, |a, _, _| (a as i64 as f64).to_bits());
+            true
+        }
+        _ => plain && half_lanes(op, (from, to), operands, out),
     };
     if !done {
         let [a, b, c, _] = operands;
@@ -60,6 +74,20 @@ macro_rules! host_arithmetic {
 
 host_arithmetic!(single_lanes, f32, Ty::F32);
 host_arithmetic!(double_lanes, f64, Ty::F64);
+
+/// [`single_lanes`] with `.ftz`. It gives up on a result that may have been rounded up from a
+/// subnormal.
+fn flushed_lanes(op: FloatOp, operands: &Operands, out: &mut Lanes) -> bool {
+    let format = Format::of(Ty::F32);
+    let flush = |lanes: &mut Lanes| lanes.iter_mut().for_each(|bits| *bits = format.flush(*bits));
+    let mut operands = *operands;
+    operands[..3].iter_mut().for_each(flush);
+    let done = single_lanes(op, &operands, out);
+    if !matches!(op, FloatOp::Compare(_)) {
+        flush(out);
+    }
+    done && out.iter().all(|&bits| format.magnitude(bits) != format.least_normal())
+}
 
 /// Computes one lane.
 pub fn evaluate_float(op: FloatOp, mode: FloatMode, from: Ty, to: Ty, sources: [u64; 3]) -> u64 {

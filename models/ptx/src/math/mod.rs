@@ -3,11 +3,13 @@
 mod approximate;
 mod bits;
 mod float;
+mod halves;
 mod integer;
 mod soft;
 
 pub use approximate::{EXP2_LIMIT, EXP2_SERIES, ROUNDER};
 pub use float::{evaluate_float, float_lanes};
+pub use halves::widen;
 pub use integer::integer_lanes;
 pub use soft::{Exact, Format};
 

@@ -31,6 +31,22 @@ const INSTRUCTIONS: &[&str] = &[
     "(and|or|xor).pred $P, $p, $p;",
     "selp.b32 $R, $r, $r, $p; selp.b64 $D, $d, $d, $p; selp.f32 $F, $f, $f, $p;",
     "@$p add.s32 $R, $r, $r;",
+    "shfl.sync.(up|down|bfly|idx).b32 $R/$P, $r, ($#|$r), (31|0|0x101f), -1;",
+    "activemask.b32 $R; vote.sync.ballot.b32 $R, $p, -1; bar.warp.sync -1;",
+    "bar.sync 0;",
+    "@$p ret;",
+    "$a ld(|.global).(u32|s16|u8) $R, [%at+16]; ld.global.f32 $F, [%at+32];",
+    "$a st.global.(u32|u16) [%at+(0|16)], $r; ld.global.u32 $R, [%at+4];",
+    "$a atom.global.(add.u32|min.s32|exch.b32|inc.u32) $R, [%at], $r;",
+    "$w ld.global.v2.f64 {$G, $G}, [%at]; st.global.v4.f32 [%at+16], {$f, $f, $f, $f};",
+    "$w ld.global.v4.b32 {$R, $F, $R, $F}, [%at]; $w st.global.v4.b32 [%at], {$r, $f, $#, %x};",
+    "$w ld.global.u64 $D, [%at+8]; st.global.u64 [%at], $d;",
+    "$s ld.shared.u32 $R, [%in+4]; st.shared.f32 [%in], $f;",
+    "$s st.shared.u32 [%in], $r; ld.shared.f32 $F, [%in+8]; red.shared.add.u32 [%in], $r;",
+];
+/// A kernel has the floating-point instructions of one of these.
+const ARITHMETIC: [&[&str]; 3] = [ANY_FLOATS, ANY_FLOATS, FAST_MATH];
+const ANY_FLOATS: &[&str] = &[
     "(add|sub|mul|div.rn|div.approx|min|max)(|.ftz).f32 $F, $f, $f;",
     "fma.(rn|rm|rn.ftz|rn.sat|rz).f32 $F, $f, $f, $f;",
     "cvt.sat.f32.f32 %e, $f; fma.rm.f32 $F, %e, (252.0|-3.0|0.3|1.0), (12582913.0|-600.0|2.0);",
@@ -40,17 +56,16 @@ const INSTRUCTIONS: &[&str] = &[
     "setp.(eq|ne|lt|ge|equ|neu|gtu|num|nan).f32 $P, $f, $f; mov.b32 $R, $f;",
     "(add|mul|div.rn|min|max).f64 $G, $g, $g; fma.rn.f64 $G, $g, $g, $g;",
     "cvt.f64.f32 $G, $f; cvt.rn.f32.f64 $F, $g; setp.(lt|neu).f64 $P, $g, $g;",
-    "shfl.sync.(up|down|bfly|idx).b32 $R/$P, $r, ($#|$r), (31|0|0x101f), -1;",
-    "activemask.b32 $R; vote.sync.ballot.b32 $R, $p, -1; bar.warp.sync -1;",
-    "bar.sync 0;",
-    "@$p ret;",
-    "$a ld(|.global).(u32|s16|u8) $R, [%at+16]; ld.global.f32 $F, [%at+32];",
-    "$a st.global.(u32|u16) [%at+(0|16)], $r; ld.global.u32 $R, [%at+4];",
-    "$a atom.global.(add.u32|min.s32|exch.b32|inc.u32) $R, [%at], $r;",
-    "$w ld.global.v2.f64 {$G, $G}, [%at]; st.global.v4.f32 [%at+16], {$f, $f, $f, $f};",
-    "$w ld.global.u64 $D, [%at+8]; st.global.u64 [%at], $d;",
-    "$s ld.shared.u32 $R, [%in+4]; st.shared.f32 [%in], $f;",
-    "$s st.shared.u32 [%in], $r; ld.shared.f32 $F, [%in+8]; red.shared.add.u32 [%in], $r;",
+];
+/// The host flushes for these, but must stop for the last, which is interpreted.
+const FAST_MATH: &[&str] = &[
+    "(add|sub|mul|div.rn|div.approx|min|max).ftz.f32 $F, $f, $f;",
+    "(mul|div.rn).ftz.f32 $F, $f, $f; div.approx.ftz.f32 $F, $f, (0f3f800001|$f);",
+    "fma.rn.ftz(|.sat).f32 $F, $f, $f, $f; mul.ftz.f32 $F, $f, 0f3f7fffff;",
+    "(neg|abs|sqrt.rn|sqrt.approx|ex2.approx|rcp.approx|rsqrt.approx).ftz.f32 $F, $f; neg.f32 $F, $f;",
+    "cvt.(rni.ftz|rmi.ftz|ftz.sat).f32.f32 $F, $f; cvt.(rzi|rpi).ftz.(s32|u32).f32 $R, $f;",
+    "setp.(eq|lt|neu|gtu).ftz.f32 $P, $f, $f; cvt.rn.f32.(s32|u32) $F, $r;",
+    "(sin|tanh|lg2).approx.f32 $F, $f;",
 ];
 
 const INDEX: &str =
@@ -68,6 +83,7 @@ struct Writer {
     rng: Xoshiro256PlusPlus,
     text: String,
     labels: usize,
+    templates: Vec<&'static str>,
     /// The next register of each bank. Writing each once, as compilers do, lets values stay affine.
     fresh: [usize; 5],
 }
@@ -130,7 +146,7 @@ impl Writer {
                     self.put(&format!("setp.gt.s32 %q{label}, %n{label}, 0; @%q{label} bra top{label}; end{label}:\n"));
                 }
                 _ => {
-                    let template = INSTRUCTIONS.choose(&mut self.rng).unwrap();
+                    let template = *self.templates.choose(&mut self.rng).unwrap();
                     let template = format!("{{ .reg .b64 %at; .reg .b32 %in; {template} }}\n");
                     self.put(&template);
                 }
@@ -197,8 +213,9 @@ proptest! {
 
     #[test]
     fn the_executors_agree_on_random_kernels(seed in any::<u64>()) {
-        let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        let mut writer = Writer { rng, text: String::new(), labels: 0, fresh: [REGISTERS - 1; 5] };
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let templates = [INSTRUCTIONS, ARITHMETIC.choose(&mut rng).unwrap()].concat();
+        let mut writer = Writer { rng, text: String::new(), labels: 0, templates, fresh: [REGISTERS - 1; 5] };
         writer.kernel();
         let (data, block) = (writer.data(), *BLOCKS.choose(&mut writer.rng).unwrap());
         let [reference, compiled] = EXECUTORS.map(|executor| {
