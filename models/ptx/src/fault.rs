@@ -21,6 +21,12 @@ pub enum FaultKind {
     /// An access fell outside shared, local or parameter memory.
     #[error("out-of-range shared, local or parameter address")]
     OutOfRange,
+    /// A surface access with `.trap` fell outside its surface.
+    #[error("access outside a surface")]
+    OutsideSurface,
+    /// A texture's or surface's handle pointed at something other than a header.
+    #[error("invalid texture or surface object")]
+    InvalidImage,
     /// An indirect call or branch had no valid target.
     #[error("invalid program counter")]
     InvalidPc,

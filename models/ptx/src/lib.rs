@@ -18,6 +18,7 @@ mod math;
 mod memory;
 mod program;
 mod syntax;
+mod texture;
 mod timing;
 
 pub use chip::{Chip, Clocks};

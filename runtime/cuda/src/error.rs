@@ -27,8 +27,14 @@ pub enum Code {
     InvalidPitchValue = 12,
     /// invalid device symbol
     InvalidSymbol = 13,
+    /// invalid channel descriptor
+    InvalidChannelDescriptor = 20,
     /// invalid copy direction for memcpy
     InvalidMemcpyDirection = 21,
+    /// linear filtering not supported for non-float type
+    InvalidFilterSetting = 26,
+    /// read as normalized float not supported for data type
+    InvalidNormSetting = 27,
     /// CUDA driver version is insufficient for CUDA runtime version
     InsufficientDriver = 35,
     /// CUDA-capable device(s) is/are busy or unavailable

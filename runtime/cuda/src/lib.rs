@@ -23,6 +23,7 @@ mod pump;
 mod recovery;
 mod runtime;
 mod stream;
+mod texture;
 
 pub use address::{ADDRESS_RANGE, DevicePtr, Lease};
 pub use capture::CaptureInfo;

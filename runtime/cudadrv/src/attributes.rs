@@ -10,6 +10,7 @@ use egpusim_driver::gpu::Info;
 
 pub(crate) const WARP_THREADS: u32 = 32;
 pub(crate) const PITCH_ALIGNMENT: u64 = 512;
+pub(crate) const TEXTURE_PITCH_ALIGNMENT: u64 = 32;
 pub(crate) const MOST_PITCH: u64 = i32::MAX as u64;
 const LAST_ATTRIBUTE: i32 = 147;
 
@@ -18,7 +19,7 @@ async fn get(process: &Process, value: Out<i32>, which: i32, device: i32) -> Res
     value.set(attribute(process, process.ordinal(device)?, which)?)
 }
 
-/// One attribute of a device. Those of features that it lacks, textures among them, are zero.
+/// One attribute of a device. Those of features that it lacks are zero.
 pub fn attribute(process: &Process, device: usize, which: i32) -> Result<i32> {
     let (info, gpu) = (process.info(device)?, process.gpu(device));
     let value = match which {
@@ -41,7 +42,7 @@ pub fn attribute(process: &Process, device: usize, which: i32) -> Result<i32> {
         39 => THREADS_PER_MULTIPROCESSOR,
         40 => 2,             // copy engines
         50 => device as u32, // each port is a PCI domain
-        51 => 32,            // alignment of a texture's pitch
+        51 => TEXTURE_PITCH_ALIGNMENT as u32,
         75 => info.capability.0,
         76 => info.capability.1,
         81 => Info::SHARED_BYTES_PER_MULTIPROCESSOR,
@@ -65,7 +66,7 @@ pub fn attribute(process: &Process, device: usize, which: i32) -> Result<i32> {
         | 95 // cooperative launch
         | 99 // host memory can be registered
         | 115 => 1, // memory pools
-        _ if (1..=LAST_ATTRIBUTE).contains(&which) => 0,
+        _ if (1..=LAST_ATTRIBUTE).contains(&which) => crate::image::limit(which).unwrap_or(0),
         _ => return Err(Code::InvalidValue.into()),
     };
     Ok(value as i32)

@@ -11,7 +11,7 @@ const MOST_STAGED_BYTES: u64 = 4 << 20;
 pub(crate) const UPLOAD: u32 = 1;
 pub(crate) const DOWNLOAD: u32 = 2;
 pub(crate) const WITHIN_DEVICE: u32 = 3;
-const LAST_KIND: u32 = 4;
+pub(crate) const INFERRED: u32 = 4;
 
 /// A copy of up to three dimensions.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +46,7 @@ pub(crate) enum Mode {
 
 /// Refuses a number that is no `cudaMemcpyKind`.
 pub fn check_kind(kind: u32) -> Result<()> {
-    if kind <= LAST_KIND { Ok(()) } else { Err(Code::InvalidMemcpyDirection.into()) }
+    if kind <= INFERRED { Ok(()) } else { Err(Code::InvalidMemcpyDirection.into()) }
 }
 
 impl Side {

@@ -1,8 +1,11 @@
-//! The structures that describe a 2D or 3D copy. CUDA arrays are left out.
+//! The structures that describe a 2D or 3D copy.
+
+use std::rc::Rc;
 
 use egpusim_capi::{Address, Handle, In, Process, entry};
-use egpusim_cuda::{Code, Error, Extent, Result};
+use egpusim_cuda::{Code, Extent, Result};
 
+use crate::image::Array;
 use crate::memory::{Pitched, Triple};
 use crate::{Copy, Side, require};
 
@@ -17,7 +20,7 @@ struct DriverPlace {
     kind: u32,
     host: Address,
     device: Address,
-    _array: Handle,
+    array: Handle,
 }
 
 #[derive(Clone, Copy)]
@@ -88,10 +91,6 @@ struct RuntimePeerCopy3D {
     size: Triple,
 }
 
-fn no_arrays() -> Error {
-    Code::NotSupported.because("there are no CUDA arrays")
-}
-
 /// The side that starts at `at` in a volume with this pitch and this many rows in a slice.
 fn side(origin: Address, at: Triple, pitch: u64, rows: u64, size: Triple) -> Result<Side> {
     // The Driver API takes no pitch to mean rows with no gaps.
@@ -110,21 +109,28 @@ fn volume(to: Side, from: Side, size: Triple) -> Copy {
 }
 
 impl DriverPlace {
-    fn address(self) -> Result<Address> {
+    /// An array has its own pitch and rows.
+    fn side(
+        self,
+        process: &Process,
+        at: Triple,
+        [pitch, rows]: [u64; 2],
+        size: Triple,
+    ) -> Result<Side> {
         match self.kind {
-            HOST => Ok(self.host),
-            DEVICE | UNIFIED => Ok(self.device),
-            ARRAY => Err(no_arrays()),
+            HOST => side(self.host, at, pitch, rows, size),
+            DEVICE | UNIFIED => side(self.device, at, pitch, rows, size),
+            ARRAY => Array::get_for_driver(process, self.array)?.side(at, size),
             _ => Err(Code::InvalidValue.into()),
         }
     }
 }
 
 impl DriverCopy2D {
-    fn copy(self) -> Result<Copy> {
+    fn copy(self, process: &Process) -> Result<Copy> {
         let size = Triple { x: self.width, y: self.rows, z: 1 };
         let side = |DriverSide2D { x, y, place, pitch }| {
-            side(place.address()?, Triple { x, y, z: 0 }, pitch, 0, size)
+            place.side(process, Triple { x, y, z: 0 }, [pitch, 0], size)
         };
         Ok(volume(side(self.to)?, side(self.from)?, size))
     }
@@ -132,60 +138,87 @@ impl DriverCopy2D {
 
 impl DriverCopy3D {
     /// The copy that it describes.
-    pub fn copy(self) -> Result<Copy> {
-        let side =
-            |it: DriverSide3D| side(it.place.address()?, it.at, it.pitch, it.rows, self.size);
+    pub fn copy(self, process: &Process) -> Result<Copy> {
+        let side = |it: DriverSide3D| it.place.side(process, it.at, [it.pitch, it.rows], self.size);
         Ok(volume(side(self.to)?, side(self.from)?, self.size))
     }
 }
 
 impl RuntimeSide {
-    fn side(self, size: Triple) -> Result<Side> {
-        let Self { array, at, memory } = self;
-        if array != Handle::NULL {
-            return Err(no_arrays());
+    fn array(self, process: &Process) -> Result<Option<Rc<Array>>> {
+        if self.array == Handle::NULL {
+            return Ok(None);
         }
-        let is_too_tall = size.z > 1 && size.y > memory.rows;
-        if is_too_tall || (size.x > memory.pitch && (size.y > 1 || size.z > 1)) {
+        require(self.memory.start.is_null())?;
+        Array::get(process, self.array).map(Some)
+    }
+
+    fn check_pitch(self, size: Triple) -> Result<()> {
+        let is_too_tall = size.z > 1 && size.y > self.memory.rows;
+        if is_too_tall || (size.x > self.memory.pitch && (size.y > 1 || size.z > 1)) {
             return Err(Code::InvalidPitchValue.into());
         }
-        side(memory.start, at, memory.pitch, memory.rows, size)
+        Ok(())
     }
+}
+
+/// With an array at either end, widths and positions at both count its elements. The documentation
+/// says that a position in memory counts bytes, but NVIDIA's runtime does this.
+fn runtime_volume(
+    process: &Process,
+    to: RuntimeSide,
+    from: RuntimeSide,
+    size: Triple,
+) -> Result<Copy> {
+    let arrays = [to.array(process)?, from.array(process)?];
+    let mut units = arrays.iter().flatten().map(|array| array.element_bytes());
+    let unit = units.next().unwrap_or(1);
+    require(units.all(|other| other == unit))?;
+    let in_bytes = |triple: Triple| Triple { x: triple.x.saturating_mul(unit), ..triple };
+    let end = |it: RuntimeSide, array: &Option<Rc<Array>>| match array {
+        Some(array) => array.side(in_bytes(it.at), in_bytes(size)),
+        None => {
+            it.check_pitch(size)?;
+            let row_end = in_bytes(it.at).x.saturating_add(in_bytes(size).x);
+            require(unit == 1 || it.memory.pitch == 0 || row_end <= it.memory.pitch)?;
+            side(it.memory.start, in_bytes(it.at), it.memory.pitch, it.memory.rows, in_bytes(size))
+        }
+    };
+    Ok(volume(end(to, &arrays[0])?, end(from, &arrays[1])?, in_bytes(size)))
 }
 
 impl RuntimeCopy3D {
     /// The copy that it describes.
     pub fn copy(self, process: &Process) -> Result<Copy> {
-        let Self { from, to, size, kind } = self;
-        volume(to.side(size)?, from.side(size)?, size).of_kind(process, kind)
+        runtime_volume(process, self.to, self.from, self.size)?.of_kind(process, self.kind)
     }
 }
 
 impl RuntimePeerCopy3D {
     fn copy(self, process: &Process) -> Result<Copy> {
         process.ordinal(self.from_device).and(process.ordinal(self.to_device))?;
-        Ok(volume(self.to.side(self.size)?, self.from.side(self.size)?, self.size))
+        runtime_volume(process, self.to, self.from, self.size)
     }
 }
 
 #[entry(cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds)]
 async fn copy_2d(process: &Process, copy: In<DriverCopy2D>) -> Result<()> {
-    copy.get()?.copy()?.run(process).await
+    copy.get()?.copy(process)?.run(process).await
 }
 
 #[entry(cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz)]
 async fn copy_2d_on(process: &Process, copy: In<DriverCopy2D>, stream: Handle) -> Result<()> {
-    copy.get()?.copy()?.run_on(process, stream).await
+    copy.get()?.copy(process)?.run_on(process, stream).await
 }
 
 #[entry(cuMemcpy3D_v2, cuMemcpy3D_v2_ptds, cuMemcpy3DPeer, cuMemcpy3DPeer_ptds)]
 async fn copy_3d(process: &Process, copy: In<DriverCopy3D>) -> Result<()> {
-    copy.get()?.copy()?.run(process).await
+    copy.get()?.copy(process)?.run(process).await
 }
 
 #[entry(cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync_ptsz)]
 async fn copy_3d_on(process: &Process, copy: In<DriverCopy3D>, stream: Handle) -> Result<()> {
-    copy.get()?.copy()?.run_on(process, stream).await
+    copy.get()?.copy(process)?.run_on(process, stream).await
 }
 
 #[entry(cudaMemcpy3D, cudaMemcpy3D_ptds)]

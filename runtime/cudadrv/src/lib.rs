@@ -15,6 +15,7 @@ mod errors;
 mod event;
 mod fill;
 mod function;
+mod image;
 mod jit;
 mod launch;
 mod library;

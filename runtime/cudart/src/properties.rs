@@ -4,7 +4,7 @@ use egpusim_capi::{Out, Process, entry};
 use egpusim_cuda::Result;
 use egpusim_cudadrv::attribute;
 
-use Field::{Ints, OldInt, Size, Zeros};
+use Field::{Ints, OldInt, Size};
 
 const NAME_BYTES: usize = 256;
 /// The LUID and its mask, which only Windows has, and the padding after them.
@@ -20,8 +20,6 @@ enum Field {
     Size(i32),
     /// An `int` that CUDA 13 dropped.
     OldInt(i32),
-    /// So many `int`s about features that the GPU lacks.
-    Zeros(usize),
 }
 
 /// From `sharedMemPerBlock` to the last member that is not zero.
@@ -41,8 +39,10 @@ const FIELDS: &[Field] = &[
     Ints(&[18, 19]),
     OldInt(20),
     // Textures and surfaces.
+    Ints(&[21, 77]),
     OldInt(69),
-    Zeros(39),
+    Ints(&[22, 23, 73, 74, 70, 71, 72, 45, 46, 24, 25, 26, 47, 48, 49, 52, 42, 43, 27, 28, 29]),
+    Ints(&[53, 54, 55, 56, 57, 58, 59, 60, 61, 62, 63, 64, 65, 66, 67, 68]),
     Size(30),
     Ints(&[31, 32, 33, 34, 50, 35, 40, 41]),
     OldInt(36),
@@ -96,7 +96,6 @@ fn encode(process: &Process, device: usize, is_old: bool) -> Result<Vec<u8>> {
                 bytes.resize(bytes.len().next_multiple_of(size_of::<u64>()), 0);
                 bytes.extend((get(which)? as u64).to_ne_bytes());
             }
-            Zeros(count) => bytes.resize(bytes.len() + count * size_of::<i32>(), 0),
         }
     }
     bytes.resize(if is_old { OLD_BYTES } else { NEW_BYTES }, 0);

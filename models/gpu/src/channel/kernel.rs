@@ -223,7 +223,10 @@ fn explain(fault: &KernelFault) -> Fault {
             return Fault { text: fault.to_string(), ..refusal.into() };
         }
         ptx::FaultKind::Misaligned => FaultKind::Misaligned,
-        ptx::FaultKind::OutOfRange | ptx::FaultKind::OutsideAllocation(_) => FaultKind::OutOfRange,
+        ptx::FaultKind::OutOfRange
+        | ptx::FaultKind::OutsideAllocation(_)
+        | ptx::FaultKind::OutsideSurface
+        | ptx::FaultKind::InvalidImage => FaultKind::OutOfRange,
         ptx::FaultKind::StackOverflow => FaultKind::StackOverflow,
         ptx::FaultKind::InvalidPc | ptx::FaultKind::IllegalInstruction => {
             FaultKind::IllegalInstruction

@@ -5,6 +5,7 @@ mod builtins;
 mod calls;
 mod collective;
 mod heap;
+mod image;
 mod matrix;
 mod registers;
 mod schedule;
@@ -78,6 +79,7 @@ impl Cursor<'_, '_> {
             Op::Load(_) | Op::Store(_) | Op::Atomic(..) | Op::Mbarrier(..) => {
                 self.access(pc, mask)?
             }
+            Op::Image(op) => self.use_image(pc, op, mask)?,
             Op::Builtin(builtin) => self.builtin(builtin, instr, mask)?,
             Op::ActiveMask => self.write_all(instr, mask, mask.into()),
             Op::Clock { nanoseconds } => {

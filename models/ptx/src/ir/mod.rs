@@ -5,6 +5,7 @@
 //! ordered so that running the lowest waiting block first brings diverged lanes together again.
 
 mod fragment;
+mod image;
 mod ops;
 mod types;
 
@@ -14,6 +15,7 @@ use egpusim_spec::program::KernelInfo;
 use smallvec::SmallVec;
 
 pub use fragment::{Fragment, Role};
+pub use image::{Boundary, Detail, ImageOp, Layout, Read, ReadKind};
 pub use ops::*;
 pub use types::Ty;
 

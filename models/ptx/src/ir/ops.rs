@@ -2,7 +2,7 @@
 
 use strum::EnumString;
 
-use super::Ty;
+use super::{ImageOp, Ty};
 
 /// What an instruction does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub enum Op {
     Atomic(AtomicOp, Place),
     /// On the `mbarrier` at address `a`.
     Mbarrier(MbarrierOp, Place),
+    /// On a texture or a surface.
+    Image(ImageOp),
     /// Waits for the lanes in the last source, then works across them.
     Collective(Collective),
     /// The mask of the lanes that execute it together.
@@ -48,6 +50,18 @@ pub enum Op {
     Return,
     /// Ends the thread.
     Exit,
+}
+
+impl Op {
+    /// For an access: whether it only reads memory.
+    pub fn only_reads(self) -> bool {
+        matches!(self, Self::Load(_) | Self::Image(_))
+    }
+
+    /// For an access: whether L1 may answer it.
+    pub fn is_cached_read(self) -> bool {
+        self.only_reads() && !matches!(self, Self::Load(place) if place.coherent)
+    }
 }
 
 /// Sources are extended to 64 bits by their own types, and the result is cut to the instruction's.

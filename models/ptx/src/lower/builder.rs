@@ -162,6 +162,9 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             "ld" | "ldu" | "st" => self.load_or_store(decoded),
             "atom" | "red" => self.atomic(decoded),
             "cp" => self.copy_async(decoded),
+            "tex" | "tld4" => self.read_texture(decoded),
+            "suld" | "sust" => self.access_surface(decoded),
+            "txq" | "suq" => self.query_image(decoded),
             "mbarrier" => self.mbarrier(decoded),
             "membar" | "fence" | "prefetch" | "prefetchu" | "applypriority" | "discard"
             | "createpolicy" | "pmevent" => self.hint(decoded),

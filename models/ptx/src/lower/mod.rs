@@ -4,6 +4,7 @@ mod builder;
 mod control;
 mod convert;
 mod float;
+mod image;
 mod integer;
 mod matrix;
 mod memory;

@@ -39,6 +39,8 @@ pub enum Operand<'a> {
     Element(&'a str, i64),
     /// `first|second`.
     Pair(&'a str, &'a str),
+    /// `{...}|flag`.
+    Flagged(Box<Operand<'a>>, &'a str),
     Literal(Literal),
     /// `[...]`. Only texture instructions put more than one operand there.
     Address(Vec<Operand<'a>>),
@@ -120,7 +122,8 @@ fn operand<'a>(lexer: &mut Lexer<'a>, is_call: bool, depth: u32) -> Result<Opera
     Ok(if lexer.eat('[') {
         Operand::Address(lexer.list(']', inner)?)
     } else if lexer.eat('{') {
-        Operand::List(lexer.list('}', inner)?)
+        let list = Operand::List(lexer.list('}', inner)?);
+        if lexer.eat('|') { Operand::Flagged(list.into(), lexer.word()?) } else { list }
     } else if is_call && lexer.eat('(') {
         Operand::List(lexer.list(')', inner)?)
     } else if lexer.eat('!') {

@@ -126,7 +126,7 @@ fn item(lexer: &mut Lexer, module: &mut ModuleSyntax) -> Result<(), LineError> {
             lexer.advance();
             lexer.skip_braces()?;
         }
-        // Kernels that use textures fail at the instruction that does.
+        // Kernels that use texture references fail at the instruction that does.
         "tex" => lexer.skip_statement(),
         _ => return Err(unexpected),
     }

@@ -21,6 +21,10 @@ const BARRIER_LATENCY: f64 = 26.0;
 const FENCE_LATENCY: f64 = 500.0;
 /// Guessed: `printf` and `malloc` are long routines that use atomics.
 const BUILTIN_LATENCY: f64 = 5000.0;
+/// NVIDIA gives an SM four texture units, each of which filters one sample a cycle.
+const SAMPLES_PER_CYCLE: f64 = 4.0;
+/// Guessed: a hit in L1 by way of a texture unit.
+const TEXTURE_LATENCY: f64 = 90.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
@@ -59,6 +63,10 @@ impl Cost {
             Op::Load(place) if matches!(place.space, Space::Param | Space::Const) => Self::FREE,
             Op::Load(_) | Op::Store(_) | Op::Atomic(..) | Op::Mbarrier(..) => {
                 shared(SHARED_LATENCY)
+            }
+            Op::Image(_) => {
+                let cycles = LANES as f64 / SAMPLES_PER_CYCLE;
+                Self { issued: 1.0, ..Self::new(Bound::LoadStore, cycles, TEXTURE_LATENCY) }
             }
             Op::Collective(Collective::Mma(mma)) => {
                 let products = f64::from(mma.m) * f64::from(mma.n) * f64::from(mma.k);

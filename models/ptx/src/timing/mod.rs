@@ -27,7 +27,7 @@ use sample::Sample;
 use traffic::{Caches, Traffic, Use};
 
 use crate::grid::setup::Setup;
-use crate::ir::{Kernel, Lanes, Op, Space};
+use crate::ir::{Kernel, Lanes, Space};
 use crate::{Chip, Clocks};
 
 // Measured on an H100, like the figures in the modules.
@@ -284,8 +284,8 @@ impl Timing {
             Use {
                 site,
                 executions,
-                is_read: matches!(op, Op::Load(_)),
-                is_cached_read: matches!(op, Op::Load(place) if !place.coherent),
+                is_read: op.only_reads(),
+                is_cached_read: op.is_cached_read(),
                 stretch: (executions / self.started.max(1) as f64 / observed).max(1.0),
             }
         });

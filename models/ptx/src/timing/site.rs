@@ -124,7 +124,7 @@ impl Site {
             lines += 1.0;
             self.l2_bytes += self.request(visit, &request, l1);
             if visit.weight > 0.0 {
-                let is_read = matches!(visit.instr.op, Op::Load(_));
+                let is_read = visit.instr.op.only_reads();
                 self.own_bytes += visit.weight * touched.add(&request, is_read);
             }
         }
@@ -142,9 +142,12 @@ impl Site {
     fn request(&mut self, visit: &Visit, request: &Request, l1: &mut L1) -> f64 {
         let sectors = f64::from(request.sectors.count_ones());
         match visit.instr.op {
-            Op::Load(place) => {
-                let missing =
-                    if place.coherent { request.sectors } else { l1.read(visit.warp, request) };
+            op if op.only_reads() => {
+                let missing = if op.is_cached_read() {
+                    l1.read(visit.warp, request)
+                } else {
+                    request.sectors
+                };
                 let bytes = f64::from(missing.count_ones()) * SECTOR_BYTES as f64;
                 if missing == 0 { 0.0 } else { bytes.max(LEAST_REQUEST_BYTES) }
             }

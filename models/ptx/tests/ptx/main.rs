@@ -7,5 +7,6 @@ mod oracle;
 mod progress;
 mod rig;
 mod runtime;
+mod textures;
 mod timed_cases;
 mod timing;

@@ -41,15 +41,15 @@ fn modules_share_visible_names_and_keep_private_ones() {
 #[test]
 fn an_unsupported_instruction_fails_only_its_own_kernel() {
     let text = module(
-        ".entry textured() { .reg .f32 x;\ntex.1d.v4.f32.f32 {x, x, x, x}, [x, {x}]; }",
+        ".entry reducing() { .reg .b64 x;\nsured.b.add.1d.u32.trap [x, {0}], 1; }",
         "st.u32 [%a], 9;",
     );
     assert_eq!(run(&[&text], 1, 1, 1).unwrap(), [9]);
     let error =
-        Rig::default().grid(&[&text], "textured", launch(Executor::Auto, 1, 1, &[])).unwrap_err();
+        Rig::default().grid(&[&text], "reducing", launch(Executor::Auto, 1, 1, &[])).unwrap_err();
     assert_eq!(
         error,
-        "kernel textured cannot run: line 2: `tex.1d.v4.f32.f32`: this instruction is not supported"
+        "kernel reducing cannot run: line 2: `sured.b.add.1d.u32.trap`: this instruction is not supported"
     );
 }
 

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use egpusim_ptx::{Executor, KernelProfile, Launch};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::rig::{EXECUTORS, Rig, launch};
 
@@ -86,14 +87,18 @@ impl Case {
     }
 }
 
-fn check_file(name: &str, count: usize) {
+/// The `count` cases in a file of recorded answers.
+pub fn recorded<T: DeserializeOwned>(name: &str, count: usize) -> Vec<T> {
     let file =
         std::fs::File::open(format!("{}/tests/oracle/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let lines = BufReader::new(flate2::read::GzDecoder::new(file)).lines();
-    let cases: Vec<Case> =
-        lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect();
+    let cases: Vec<T> = lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect();
     assert_eq!(cases.len(), count);
-    let failures: Vec<String> = cases
+    cases
+}
+
+fn check_file(name: &str, count: usize) {
+    let failures: Vec<String> = recorded::<Case>(name, count)
         .iter()
         .filter_map(|case| Some(format!("{}: {}", case.name, case.check().err()?)))
         .collect();

@@ -174,7 +174,7 @@ async fn copy_in(process: &Process, named: Handle, copy: Copy) -> Result<Step> {
 }
 
 async fn driver_copy(process: &Process, copy: In<DriverCopy3D>, named: Handle) -> Result<Step> {
-    copy_in(process, named, copy.get()?.copy()?).await
+    copy_in(process, named, copy.get()?.copy(process)?).await
 }
 
 node_calls!(driver_copy(copy: In<DriverCopy3D>, named: Handle);
