@@ -10,6 +10,7 @@ mod hosting;
 
 mod importing;
 
+mod libraries;
 mod library;
 
 mod listings;

@@ -9,7 +9,7 @@ use strum::{Display, EnumString, VariantArray};
 const MIB: f64 = (1u64 << 20) as f64;
 const GIB: f64 = (1u64 << 30) as f64;
 
-/// The share of its peak arithmetic that cuBLAS gets from an H100 on large matrices.
+/// The share of its peak arithmetic that cuBLAS gets from an H200 on large matrices.
 const LIBRARY_EFFICIENCY: f64 = 0.75;
 
 /// A preset.
@@ -206,6 +206,8 @@ impl Config {
         let half = chip.tensor_fmas / if self.model == Model::H100 { 1 } else { 2 };
         let lanes = match unit {
             math::Unit::Single => chip.fp32_lanes,
+            // An H100's tensor cores take doubles too.
+            math::Unit::Double if self.model == Model::H100 => 2 * chip.fp64_lanes,
             math::Unit::Double => chip.fp64_lanes,
             math::Unit::TensorTf32 => half / 2,
             math::Unit::TensorHalf => half,

@@ -76,7 +76,7 @@ pub(crate) fn parts(kind: Type) -> usize {
     1 + usize::from(kind.is_complex())
 }
 
-fn convert<A: Real, B: Real>(values: &[A]) -> Vec<B> {
+pub(crate) fn convert<A: Real, B: Real>(values: &[A]) -> Vec<B> {
     values.iter().map(|value| B::of(value.wide())).collect()
 }
 

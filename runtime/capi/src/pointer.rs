@@ -117,6 +117,11 @@ impl Text {
 }
 
 impl Address {
+    /// Memory of ours to hand to the caller, which must then stay where it is.
+    pub fn of(bytes: &mut [u8]) -> Self {
+        Self(bytes.as_mut_ptr() as u64)
+    }
+
     /// The number.
     pub fn value(self) -> u64 {
         self.0
@@ -155,6 +160,12 @@ impl Address {
             // SAFETY: the caller's promise.
             (start, _) => Ok(unsafe { std::slice::from_raw_parts(start as *const u8, len) }),
         }
+    }
+}
+
+impl From<DevicePtr> for Address {
+    fn from(address: DevicePtr) -> Self {
+        Self(address.0)
     }
 }
 

@@ -1,15 +1,47 @@
 //! Dense linear algebra.
 
-use egpusim_routines::blas::Blas;
+mod gemm;
+mod lu;
+mod operand;
+mod rotation;
+#[cfg(test)]
+mod tests;
+mod vector;
 
-use crate::memory::Rows;
+use egpusim_routines::Type;
+use egpusim_routines::blas::Blas;
+use num_complex::Complex64;
+
 use crate::{Memory, Result, Work};
 
+/// Calls a generic function in the precision that serves elements of `$kind`.
+macro_rules! in_precision {
+    ($kind:expr, $module:ident::$function:ident $arguments:tt) => {
+        match $kind {
+            Type::F16 | Type::Bf16 | Type::F32 => $module::$function::<f32> $arguments,
+            Type::F64 => $module::$function::<f64> $arguments,
+            Type::ComplexF32 | Type::ComplexF64 => $module::$function::<Complex64> $arguments,
+        }
+    };
+}
+
 pub(crate) fn run(routine: &Blas, memory: &Memory<'_>) -> Result<Work> {
-    let &Blas::Scal { kind, len, alpha, x } = routine;
-    let (alpha, len) = (memory.scalar(alpha)?.re, len as usize);
-    let scaled = memory.reals::<f64>(kind, x, len)?.iter().map(|value| alpha * value).collect();
-    memory.write_reals::<f64>(kind, Rows::adjacent(x, len), scaled)?;
-    memory.write::<u8>(x, Vec::new())?;
-    Ok(Work::plain(kind, len as f64))
+    match *routine {
+        Blas::Gemm(ref it) => in_precision!(it.d.kind, gemm::multiply(it, memory)),
+        Blas::Geam { shape, ref terms, to } => {
+            in_precision!(to.kind, vector::add(shape.map(|size| size as usize), terms, to, memory))
+        }
+        Blas::Copy { len, x, y, swap } => vector::copy(len as usize, [x, y], swap, memory),
+        Blas::Reduce { len, x, reduction, wide, result } => {
+            vector::reduce(len as usize, x, reduction, wide, result, memory)
+        }
+        Blas::Rot { len, x, y, ref rotation } => {
+            rotation::apply(len as usize, [x, y], rotation, memory)
+        }
+        Blas::Rotg { kind, operands } => rotation::givens(kind, operands, memory),
+        Blas::Rotmg { kind, operands } => rotation::modified_givens(kind, operands, memory),
+        Blas::Getrf { order, batches, a, pivots, infos } => {
+            lu::factor_each(order as usize, batches, a, [pivots, infos], memory)
+        }
+    }
 }

@@ -1,19 +1,54 @@
-//! cuBLAS.
+//! cuBLAS and cuBLASLt. Where NVIDIA's manual and its library differ, this follows the library.
+
+/// Exports a function under names that each fix its first arguments, and, after a slash, under the
+/// names whose integers are 64 bits wide. The function takes those as `Int`.
+macro_rules! typed {
+    ($function:ident $parameters:tt: $($fixed:tt $narrow:ident $(/ $wide:ident)?;)*) => {$(
+        typed!(@one $function $parameters $narrow i32 $fixed);
+        $(typed!(@one $function $parameters $wide i64 $fixed);)?
+    )*};
+    (@one $function:ident ($($name:ident: $type:ty),*) $export:ident $int:ty [$($fixed:expr),*]) => {
+        const _: () = {
+            #[allow(dead_code, reason = "a few calls take no integer")]
+            type Int = $int;
+
+            #[allow(clippy::useless_conversion, reason = "only integers are widened")]
+            #[egpusim_capi::entry($export)]
+            async fn export(
+                process: &egpusim_capi::Process,
+                handle: egpusim_capi::Handle,
+                $($name: $type),*
+            ) -> super::Result {
+                let call = super::session::Call::new(process, handle, size_of::<Int>() == 8)?;
+                $function(&call, $($fixed,)* $($name.into()),*).await
+            }
+        };
+    };
+}
+
+mod copies;
+mod level1;
+mod level2;
+mod level3;
+mod light;
+mod rotations;
+mod session;
+mod types;
+mod unsupported;
 
 use std::ffi::CStr;
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_cuda::Code;
-use egpusim_routines::blas::Blas;
-use egpusim_routines::{Routine, Type};
+use egpusim_capi::{Out, entry, runtime_major};
+use egpusim_cuda::{CUDA_VERSION, Code};
 
-use crate::queue::{Queue, host_scalar, pointer};
 use crate::status::{Failure, Statuses, name_of, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Status {
     NotInitialized = 1,
+    AllocFailed = 3,
     InvalidValue = 7,
+    MappingError = 11,
     ExecutionFailed = 13,
     NotSupported = 15,
 }
@@ -24,7 +59,13 @@ impl Statuses for Status {
     const NOT_SUPPORTED: Self = Self::NotSupported;
 
     fn of(code: Code) -> Self {
-        if code == Code::InvalidValue { Self::InvalidValue } else { Self::ExecutionFailed }
+        match code {
+            Code::InvalidValue => Self::InvalidValue,
+            Code::MemoryAllocation => Self::AllocFailed,
+            Code::NoDevice | Code::DevicesUnavailable => Self::NotInitialized,
+            Code::NotSupported => Self::NotSupported,
+            _ => Self::ExecutionFailed,
+        }
     }
 
     fn number(self) -> u32 {
@@ -32,38 +73,70 @@ impl Statuses for Status {
     }
 }
 
-struct Session(Queue);
-
-#[entry(cublasCreate_v2)]
-async fn create(process: &Process, handle: Out<Handle>) -> Result {
-    Ok(handle.required()?.set(process.handles.insert(Session(Queue::open(process).await?)))?)
+/// Refuses an argument.
+fn valid(condition: bool) -> Result {
+    require(condition, Status::InvalidValue)
 }
 
-#[entry(cublasGetStatusName)]
+const NAMES: [(u32, &CStr); 10] = [
+    (0, c"CUBLAS_STATUS_SUCCESS"),
+    (1, c"CUBLAS_STATUS_NOT_INITIALIZED"),
+    (3, c"CUBLAS_STATUS_ALLOC_FAILED"),
+    (7, c"CUBLAS_STATUS_INVALID_VALUE"),
+    (8, c"CUBLAS_STATUS_ARCH_MISMATCH"),
+    (11, c"CUBLAS_STATUS_MAPPING_ERROR"),
+    (13, c"CUBLAS_STATUS_EXECUTION_FAILED"),
+    (14, c"CUBLAS_STATUS_INTERNAL_ERROR"),
+    (15, c"CUBLAS_STATUS_NOT_SUPPORTED"),
+    (16, c"CUBLAS_STATUS_LICENSE_ERROR"),
+];
+
+const MEANINGS: [(u32, &CStr); 10] = [
+    (0, c"success"),
+    (1, c"the library was not initialized"),
+    (3, c"the resource allocation failed"),
+    (7, c"an unsupported value or parameter was passed to the function"),
+    (8, c"the function requires an architectural feature absent from the device"),
+    (11, c"an access to GPU memory space failed"),
+    (13, c"the function failed to launch on the GPU"),
+    (14, c"an internal operation failed"),
+    (15, c"the requested functionality is not supported"),
+    (16, c"the license check failed"),
+];
+
+const UNKNOWN: &CStr = c"unrecognized status";
+
+#[entry(cublasGetStatusName, cublasLtGetStatusName)]
 fn status_name(status: u32) -> &'static CStr {
-    name_of(status, &[(0, c"CUBLAS_STATUS_SUCCESS")]).unwrap_or(c"<unknown>")
+    name_of(status, &NAMES).unwrap_or(UNKNOWN)
 }
 
-#[entry(cublasSscal_v2)]
-async fn scal(
-    process: &Process,
-    handle: Handle,
-    len: i32,
-    alpha: Address,
-    x: Address,
-    step: i32,
-) -> Result {
-    let session = process.handles.get::<Session>(handle).map_err(|_| Status::NotInitialized)?;
-    require(len >= 0, Status::InvalidValue)?;
-    if step != 1 {
-        return Err(Failure::unsupported("a stride"));
-    }
-    let (kind, len, x) = (Type::F32, len as u32, pointer(x));
-    let routine = Blas::Scal { kind, len, alpha: host_scalar(alpha, kind)?, x };
-    Ok(session.0.run(process, Routine::Blas(routine)).await?)
+#[entry(cublasGetStatusString, cublasLtGetStatusString)]
+fn status_meaning(status: u32) -> &'static CStr {
+    name_of(status, &MEANINGS).unwrap_or(UNKNOWN)
 }
 
-egpusim_capi::unsupported! {
-    Status::NotSupported;
-    cublasSgbmv_v2
+/// Major, minor and patch.
+fn release() -> [usize; 3] {
+    [runtime_major() as usize, 1, 0]
+}
+
+#[entry(cublasLtGetVersion)]
+fn version() -> usize {
+    release().iter().fold(0, |number, part| number * 100 + part)
+}
+
+#[entry(cublasGetVersion_v2)]
+fn version_into(_: egpusim_capi::Handle, to: Out<i32>) -> Result {
+    Ok(to.set(version() as i32)?)
+}
+
+#[entry(cublasGetProperty, cublasLtGetProperty)]
+fn property(which: u32, to: Out<i32>) -> Result {
+    Ok(to.set(*release().get(which as usize).ok_or(Status::InvalidValue)? as i32)?)
+}
+
+#[entry(cublasGetCudartVersion, cublasLtGetCudartVersion)]
+fn runtime_version() -> usize {
+    CUDA_VERSION as usize
 }

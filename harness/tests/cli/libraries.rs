@@ -1,0 +1,101 @@
+//! The libraries, against what NVIDIA's printed for the same programs on a real GPU.
+#![cfg(target_os = "linux")]
+
+use std::fs;
+use std::process::Command;
+
+use crate::programs::{compile, library};
+use crate::{Desk, Ran, assert_in_order, repository};
+
+const FOLDER: &str = "harness/tests/programs/libraries";
+
+impl Desk {
+    /// Builds one of the folder's programs, and runs it under `exec`.
+    fn run_program(&self, name: &str, options: &[&str]) -> Ran {
+        let source = repository().join(format!("{FOLDER}/{name}.c"));
+        let mut cc = Command::new("cc");
+        compile(
+            cc.arg("-std=gnu11")
+                .arg(source)
+                .arg(library())
+                .args(["-lm", "-pthread", "-o"])
+                .arg(self.path(name)),
+        );
+        self.egpusim(&[&["exec"], options, &["--", &format!("./{name}")]].concat())
+    }
+}
+
+/// Words are the same, or are both written as real numbers and are close.
+fn words_agree(ours: &str, theirs: &str, tolerance: f64) -> bool {
+    let real = |word: &str| word.parse::<f64>().ok().filter(|_| word.contains(['.', 'e', 'E']));
+    let are_close =
+        |(ours, theirs): (f64, f64)| (ours - theirs).abs() <= tolerance * theirs.abs().max(1.0);
+    ours == theirs || real(ours).zip(real(theirs)).is_some_and(are_close)
+}
+
+fn lines_agree(ours: &str, theirs: &str) -> bool {
+    let tolerance = if theirs.starts_with('~') { 2e-2 } else { 1e-4 };
+    let [ours, theirs] = [ours, theirs].map(|line| line.split_whitespace().collect::<Vec<_>>());
+    ours.len() == theirs.len()
+        && ours.iter().zip(theirs).all(|(ours, theirs)| words_agree(ours, theirs, tolerance))
+}
+
+/// Lines that start with a word in `<name>.differences`, where each has its reason, are left out.
+fn assert_answers_as_recorded(name: &str) {
+    let file =
+        |suffix: &str| fs::read_to_string(repository().join(format!("{FOLDER}/{name}.{suffix}")));
+    let (recorded, differences) =
+        (file("expected").unwrap(), file("differences").unwrap_or_default());
+    let first_word = |line: &str| line.split_whitespace().next().map(str::to_owned);
+    let skipped: Vec<_> = differences.lines().map(first_word).collect();
+    let ran = Desk::new().run_program(name, &[]);
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    let [ours, theirs] = [&ran.stdout, &recorded].map(|text| {
+        text.lines().filter(|line| !skipped.contains(&first_word(line))).collect::<Vec<_>>()
+    });
+    let wrong = ours.iter().zip(&theirs).filter(|(ours, theirs)| !lines_agree(ours, theirs));
+    let wrong: String =
+        wrong.map(|(ours, theirs)| format!("ours:   {ours}\ntheirs: {theirs}\n")).collect();
+    assert!(wrong.is_empty() && ours.len() == theirs.len(), "{wrong}{}", ran.stderr);
+}
+
+macro_rules! recorded {
+    ($($name:ident)*) => {
+        mod answers_as_recorded {
+            $(#[test]
+            fn $name() {
+                super::assert_answers_as_recorded(stringify!($name));
+            })*
+        }
+    };
+}
+
+recorded! {
+    cublas
+    cublaslt
+}
+
+#[test]
+fn a_library_call_suffers_a_pulled_cable_and_is_replayed_like_a_kernel() {
+    let desk = Desk::new();
+    desk.write(
+        "pull.toml",
+        "[[fault]]\nkind = 'link-drop'\non = 'kernel gemm 3'\nfor = '800 ms'\n",
+    );
+    let undisturbed = desk.run_program("repeated_product", &[]);
+    assert_in_order(
+        &undisturbed.stdout,
+        &["sum 0 ", "managed 0 4.0", "unsupported 15", "wild 700"],
+    );
+    assert_in_order(&undisturbed.stderr, &["cublasStbmv_v2 is not supported"]);
+    let pulled = desk.run_program("repeated_product", &["--scenario", "pull.toml"]);
+    assert_in_order(&pulled.stdout, &["sum 13 "]);
+    let recovered = desk
+        .run_program("repeated_product", &["--scenario", "pull.toml", "--recovery", "transparent"]);
+    assert_eq!(
+        (recovered.status, recovered.stdout),
+        (0, undisturbed.stdout),
+        "{}",
+        recovered.stderr
+    );
+}

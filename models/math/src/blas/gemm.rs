@@ -1,0 +1,142 @@
+//! Matrix products and their epilogues.
+
+use std::num::NonZero;
+use std::sync::{LazyLock, Mutex};
+use std::thread;
+
+use egpusim_routines::Type;
+use egpusim_routines::blas::{Activation, Gemm, Matrix};
+use faer::linalg::matmul::matmul;
+use faer::traits::num_traits::{Float, One, Zero};
+use faer::{Accum, MatMut, MatRef, Par};
+use num_complex::Complex64;
+
+use super::operand::{Dense, Element, Lines, Shape, check_batch};
+use crate::{Memory, Real, Result, Unit, Work};
+
+/// A result is made in panels of this many columns, so that it is the same on any number of threads.
+const PANEL_COLUMNS: usize = 512;
+/// Fewer multiply-adds than this are over before a thread has started.
+const LEAST_FOR_THREADS: usize = 1 << 24;
+
+static THREADS: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
+
+pub(super) fn multiply<E: Element>(gemm: &Gemm, memory: &Memory<'_>) -> Result<Work> {
+    let [m, n, k] = gemm.mnk.map(|size| size as usize);
+    check_batch(gemm.batches, [m, n])?;
+    let factors = [memory.scalar(gemm.alpha)?, memory.scalar(gemm.beta)?];
+    if m > 0 && n > 0 {
+        (0..gemm.batches).try_for_each(|batch| multiply_one::<E>(gemm, batch, factors, memory))?;
+    }
+    let sizes = [m, n, k, gemm.batches as usize, if gemm.d.kind.is_complex() { 8 } else { 2 }];
+    let work = Work::plain(gemm.d.kind, sizes.iter().map(|&size| size as f64).product());
+    Ok(match gemm.a.kind {
+        Type::F16 | Type::Bf16 => Work { unit: Unit::TensorHalf, ..work },
+        Type::F32 if gemm.tf32 => Work { unit: Unit::TensorTf32, ..work },
+        _ => work,
+    })
+}
+
+fn multiply_one<E: Element>(
+    gemm: &Gemm,
+    batch: u32,
+    [alpha, beta]: [Complex64; 2],
+    memory: &Memory<'_>,
+) -> Result<()> {
+    let [m, n, k] = gemm.mnk.map(|size| size as usize);
+    let lines = |matrix: Matrix, shape: Shape| Lines::columns(matrix, batch, shape, memory);
+    let d = lines(gemm.d, [m, n])?;
+    d.check_room(memory)?;
+    let input = |matrix: Matrix, shape| -> Result<Dense<'_, E>> {
+        let is_rounded = gemm.tf32 && matrix.kind == Type::F32;
+        let mut dense = lines(matrix, shape)?.as_stored().dense::<E>(!is_rounded, memory)?;
+        if is_rounded {
+            dense.values = dense.values.iter().map(|value| value.map_real(to_tf32)).collect();
+        }
+        Ok(dense)
+    };
+    // As in the reference BLAS, an operand whose factor is zero may hold anything.
+    let inputs = match alpha.is_zero() || k == 0 {
+        true => None,
+        false => Some((input(gemm.a, [m, k])?, input(gemm.b, [k, n])?)),
+    };
+    let bias = gemm.bias.map(|bias| lines(bias, [m, 1])?.packed::<E>(memory)).transpose()?;
+    let mut result = if beta.is_zero() {
+        vec![E::from_complex(beta); m * n]
+    } else {
+        let (c, beta) = (lines(gemm.c, [m, n])?.packed::<E>(memory)?, E::from_complex(beta));
+        c.iter().map(|&value| value * beta).collect()
+    };
+    let views = inputs.as_ref().map(|(a, b)| (a.view(), b.view()));
+    let alpha = E::from_complex(alpha);
+    let is_large = (m * n).saturating_mul(k) >= LEAST_FOR_THREADS;
+    for_each_panel(&mut result, m, is_large, &|first_column, panel| {
+        if let Some((a, b)) = views {
+            accumulate(panel, alpha, a, b.subcols(first_column, panel.len() / m));
+        }
+        for (bias, column) in bias.iter().cycle().zip(panel.chunks_mut(m)) {
+            column.iter_mut().zip(bias.iter()).for_each(|(value, &bias)| *value += bias);
+        }
+    });
+    if let Some(kept) = gemm.before_activation {
+        lines(kept, [m, n])?.store(result.clone(), memory)?;
+    }
+    if let Some(activation) = gemm.activation {
+        for_each_panel(&mut result, m, is_large, &|_, panel| activate(panel, activation));
+    }
+    d.store(result, memory)
+}
+
+fn accumulate<E: Element>(panel: &mut [E], alpha: E, a: MatRef<'_, E>, b: MatRef<'_, E>) {
+    let panel = MatMut::from_column_major_slice_mut(panel, a.nrows(), b.ncols());
+    matmul(panel, Accum::Add, a, b, alpha, Par::Seq);
+}
+
+/// Gives `work` each panel of a matrix with so many `rows`, and the number of its first column.
+fn for_each_panel<E: Send>(
+    matrix: &mut [E],
+    rows: usize,
+    is_large: bool,
+    work: &(dyn Fn(usize, &mut [E]) + Sync),
+) {
+    let panels = matrix.chunks_mut(rows * PANEL_COLUMNS).enumerate();
+    let helpers = if is_large { panels.len().min(*THREADS) - 1 } else { 0 };
+    let panels = Mutex::new(panels);
+    let take_turns = || {
+        while let Some((index, panel)) = panels.lock().ok().and_then(|mut panels| panels.next()) {
+            work(index * PANEL_COLUMNS, panel);
+        }
+    };
+    thread::scope(|scope| {
+        // A helper that cannot start leaves its share to the others.
+        (0..helpers).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, take_turns)));
+        take_turns();
+    });
+}
+
+fn activate<E: Element>(values: &mut [E], activation: Activation) {
+    let change = |value: &mut E, change: fn(E::Part) -> E::Part| *value = value.map_real(change);
+    match activation {
+        Activation::Relu => {
+            values.iter_mut().for_each(|value| change(value, |x| x.max(Zero::zero())))
+        }
+        Activation::Gelu => values.iter_mut().for_each(|value| change(value, gelu)),
+    }
+}
+
+/// `x (1 + tanh u) / 2` is `x / (1 + exp(-2u))`.
+#[inline]
+fn gelu<R: Real>(x: R) -> R {
+    let root_8_over_pi = R::of(1.595_769_121_605_730_8);
+    x / (<R as One>::one() + Float::exp(-root_8_over_pi * (x + R::of(0.044_715) * x * x * x)))
+}
+
+/// Keeps ten bits of the significand, rounding to even as an H200 does.
+#[inline]
+fn to_tf32<R: Real>(value: R) -> R {
+    let single = value.wide() as f32;
+    let bits = single.to_bits();
+    let rounded = f32::from_bits(bits.wrapping_add(0xfff + (bits >> 13 & 1)) & !0x1fff);
+    R::of(if single.is_nan() { single } else { rounded }.into())
+}
