@@ -16,6 +16,9 @@ const PLACES: [&str; 4] = ["deps", "", "../lib/egpusim", "../lib"];
 /// Each name's file, which build.rs makes.
 const FRONTS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/fronts.rs"));
 
+/// Keeps the loader from preferring a toolkit's libraries to those.
+pub(crate) const AUDITOR: &str = "libegpusim_auditor.so";
+
 /// The shared library's path, or how to get one.
 pub(crate) fn library() -> Result<PathBuf, String> {
     if !cfg!(target_os = "linux") {
@@ -43,6 +46,7 @@ pub(crate) fn library() -> Result<PathBuf, String> {
 /// Fills a folder for the loader's search path.
 pub(crate) fn offer_to_loader(library: &Path, folder: &Path) -> io::Result<()> {
     symlink(library, folder.join(FILE))?;
+    fs::write(folder.join(AUDITOR), include_bytes!(concat!(env!("OUT_DIR"), "/auditor.so")))?;
     FRONTS.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?;
     LIBRARIES.iter().try_for_each(|(name, [_, version])| {
         symlink(format!("{name}.{version}"), folder.join(name))

@@ -11,12 +11,15 @@ use crate::{Desk, Ran, assert_in_order, repository};
 
 const PULL: &str = "[[fault]]\nkind = 'link-drop'\non = 'kernel count 2'\nfor = '800 ms'\n";
 
-static ACTS: LazyLock<String> = LazyLock::new(|| {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join("acts");
-    let source = repository().join("harness/tests/programs/acts.c");
+static ACTS: LazyLock<String> = LazyLock::new(|| build("acts"));
+static MEMORY: LazyLock<String> = LazyLock::new(|| build("memory"));
+
+fn build(name: &str) -> String {
+    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let source = repository().join(format!("harness/tests/programs/{name}.c"));
     compile(Command::new("cc").arg(source).arg(library()).arg("-pthread").arg("-o").arg(&program));
     program.display().to_string()
-});
+}
 
 pub fn library() -> PathBuf {
     Path::new(env!("CARGO_BIN_EXE_egpusim")).with_file_name("deps/libegpusim_cuda_library.so")
@@ -118,10 +121,50 @@ fn nvml_sees_the_programs_memory_and_the_gpu_falling_off_the_bus() {
 }
 
 #[test]
+fn a_pool_reuses_what_a_stream_freed_and_keeps_it_up_to_its_threshold() {
+    Desk::new().egpusim(&["exec", &MEMORY, "pool"]).assert_gave(0, "1 0 0 1 8 0 ");
+}
+
+#[test]
+fn mapped_memory_takes_its_contents_to_a_new_address() {
+    Desk::new().egpusim(&["exec", &MEMORY, "remap"]).assert_gave(0, "1 0 5 ");
+}
+
+#[test]
+fn advice_reads_back_only_where_all_of_a_range_has_it() {
+    Desk::new().egpusim(&["exec", &MEMORY, "advise"]).assert_gave(0, "1 0 ");
+}
+
+#[test]
+fn a_captures_mode_says_which_threads_may_allocate() {
+    Desk::new().egpusim(&["exec", &MEMORY, "capture-modes"]).assert_gave(0, "900 900 0 900 0 0 ");
+}
+
+#[test]
+fn a_graph_describes_itself_and_its_executable_keeps_its_objects_alive() {
+    let desk = Desk::new();
+    desk.egpusim(&["exec", &MEMORY, "graph"]).assert_gave(0, "7 0 -1 0 ");
+    assert_in_order(
+        &std::fs::read_to_string(desk.path("graph.dot")).unwrap(),
+        &["digraph", "Fill"],
+    );
+}
+
+#[test]
+fn a_thread_that_waits_for_a_long_host_function_lets_others_make_calls() {
+    Desk::new().egpusim(&["exec", &MEMORY, "held-host-function"]).assert_gave(0, "600 ");
+}
+
+#[test]
 fn what_cannot_run_is_named() {
     let ran = Desk::new().act(&[], "refused");
     ran.assert_gave(0, "801 801 209 801\n");
-    let words = ["cudaGraphicsMapResources is not supported", "SASS", "acts", "-cudart shared"];
+    let words = [
+        "cudaGraphicsMapResources is not supported",
+        "acts has machine code (SASS)",
+        "acts",
+        "-cudart shared",
+    ];
     assert_in_order(&ran.stderr, &words);
 }
 
@@ -172,7 +215,7 @@ fn a_command_workload_runs_under_run() {
 }
 
 #[test]
-fn a_program_linked_with_either_runtime_loads_without_a_warning() {
+fn a_program_linked_with_either_runtime_gets_ours_despite_its_rpath_and_with_no_warning() {
     let desk = Desk::new();
     desk.write("stub.c", "int cudaRuntimeGetVersion(int *v) { return 1; }");
     desk.write(
@@ -192,7 +235,7 @@ fn a_program_linked_with_either_runtime_loads_without_a_warning() {
             &name,
             &format!("-Wl,-soname,{name},--version-script=versions"),
         ]);
-        cc(&["main.c", &name]);
+        cc(&["main.c", &name, "-Wl,--disable-new-dtags,-rpath,$ORIGIN"]);
         let ran = desk.egpusim(&["exec", "--quiet", "./a.out"]);
         assert_eq!((ran.status, ran.stderr.as_str()), (major, ""));
     }

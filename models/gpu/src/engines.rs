@@ -17,7 +17,8 @@ pub struct Engines {
     users: BTreeMap<TaskId, (Engine, Time)>,
     user_counts: [u32; ENGINES],
     /// The first in each line has the engine.
-    lines: [VecDeque<TaskId>; ENGINES],
+    /// Each has a priority.
+    lines: [VecDeque<(TaskId, u8)>; ENGINES],
     pub progress: [u64; ENGINES],
     /// How hard the SMs work, from 0 to 1.
     pub activity: f64,
@@ -37,6 +38,9 @@ impl Engines {
         };
         if let Some((engine, _)) = before {
             self.user_counts[engine as usize] -= 1;
+        }
+        if self.users_of(Engine::Compute) == 0 {
+            self.activity = 0.0;
         }
         self.compute_use.set(now, self.users_of(Engine::Compute) > 0);
         self.copy_use.set(now, self.is_copying());
@@ -74,12 +78,17 @@ impl Engines {
         self.progress[engine as usize] += steps;
     }
 
-    pub fn join_line(&mut self, engine: Engine, task: TaskId) {
-        self.lines[engine as usize].push_back(task);
+    pub fn join_line(&mut self, engine: Engine, task: TaskId, priority: u8) {
+        self.lines[engine as usize].push_back((task, priority));
+    }
+
+    /// Whether `priority` is higher than that of all who wait for `engine`.
+    pub fn outranks_line(&self, engine: Engine, priority: u8) -> bool {
+        priority > 0 && self.lines[engine as usize].iter().skip(1).all(|it| it.1 < priority)
     }
 
     pub fn has_turn(&self, engine: Engine, task: TaskId) -> bool {
-        self.lines[engine as usize].front() == Some(&task)
+        self.lines[engine as usize].front().is_some_and(|first| first.0 == task)
     }
 
     /// Takes `task` out of its engine's line. If it had the turn, says who has it now.
@@ -90,8 +99,8 @@ impl Engines {
             self.activity = 0.0;
         }
         let line = &mut self.lines[engine as usize];
-        line.retain(|&other| other != task);
-        line.front().copied().filter(|_| had_turn)
+        line.retain(|other| other.0 != task);
+        line.front().map(|next| next.0).filter(|_| had_turn)
     }
 }
 

@@ -134,10 +134,12 @@ pub(crate) fn block_on(
             }
         } else if let Some(limit) = world.process.callbacks.time_limit(&*world.machine) {
             waiting_since = world.machine.now();
-            if waiting_since < limit {
+            // Past its patience the limit runs on with the wall clock, and is never quite reached.
+            if waiting_since < limit && turn_began.elapsed() < TURN_LENGTH {
                 world.step(limit);
             } else {
                 turn.wait_for_callback(TURN_LENGTH);
+                turn_began = Instant::now();
             }
         } else if turn_began.elapsed() < TURN_LENGTH {
             world.step(Duration::MAX);

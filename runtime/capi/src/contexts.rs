@@ -39,8 +39,6 @@ pub struct StreamObject {
     pub stream: Stream,
     /// As the program gave them.
     pub flags: u32,
-    /// Lower numbers go first.
-    pub priority: i32,
 }
 
 /// What an event's handle stands for.

@@ -8,7 +8,7 @@ use egpusim_cuda::{Code, Error, Result};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
-use crate::Address;
+use crate::{Address, log};
 
 const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1_u32.to_le_bytes();
 const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
@@ -62,6 +62,16 @@ struct EntryHeader {
 
 /// The PTX sources of an image in the caller's memory, whose length only its contents give.
 pub fn sources_at(image: Address) -> Result<Vec<String>> {
+    find_sources(image).map_err(|error| {
+        let owner = || log::object_at(image.value() as *const _).or_else(log::calling_object);
+        match (error == only_sass()).then(owner).flatten() {
+            Some(file) => only_sass_in(&format!("the GPU code from {file}")),
+            None => error,
+        }
+    })
+}
+
+fn find_sources(image: Address) -> Result<Vec<String>> {
     // A byte at a time, since short text may end before a whole magic number does.
     let starts_with = |magic: [u8; 4]| (0..4).all(|i| image.input().at(i) == Ok(magic[i]));
     if starts_with(WRAPPER_MAGIC) {
@@ -160,10 +170,14 @@ fn damaged() -> Error {
 }
 
 fn only_sass() -> Error {
-    Code::NoKernelImageForDevice.because(
-        "the program carries machine code (SASS) but no PTX, and kernels run from PTX here; \
-         rebuild it with `egpusim nvcc`, or add `-gencode arch=compute_86,code=compute_86`",
-    )
+    only_sass_in("the GPU code")
+}
+
+fn only_sass_in(what: &str) -> Error {
+    Code::NoKernelImageForDevice.because(format!(
+        "{what} has machine code (SASS) but no PTX, and kernels run from PTX here; \
+         rebuild it with `egpusim nvcc`, or add `-gencode arch=compute_86,code=compute_86`"
+    ))
 }
 
 #[cfg(test)]

@@ -55,20 +55,22 @@ pub fn explain(call: &str, error: &Error) {
     }
 }
 
+/// The file of the program or library that holds `address`.
+pub(crate) fn object_at(address: *const c_void) -> Option<String> {
+    // SAFETY: a zeroed `Dl_info` is valid, and `dladdr` fills in a name that outlives the call.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        let is_known = libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null();
+        is_known.then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into_owned())
+    }
+}
+
 /// The file of the program or library whose code made the present call.
 pub fn calling_object() -> Option<String> {
-    let object_of = |address: *const c_void| {
-        // SAFETY: a zeroed `Dl_info` is valid, and `dladdr` fills in a name that outlives the call.
-        unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            let is_known = libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null();
-            is_known.then(|| CStr::from_ptr(info.dli_fname).to_string_lossy().into_owned())
-        }
-    };
     let mut frames = [std::ptr::null_mut(); 32];
     // SAFETY: it writes no more frames than there is room for.
     let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
-    let ours = object_of(calling_object as *const c_void)?;
-    let objects = frames.iter().take(depth as usize).filter_map(|&frame| object_of(frame));
+    let ours = object_at(calling_object as *const c_void)?;
+    let objects = frames.iter().take(depth as usize).filter_map(|&frame| object_at(frame));
     objects.skip_while(|object| *object != ours).find(|object| *object != ours)
 }

@@ -11,8 +11,6 @@ use crate::{Code, Context, Error, Graph, NodeId, Result, Step, Stream};
 pub(crate) struct Capture {
     id: u64,
     graph: Graph,
-    /// Whether an allocation spoils it.
-    is_strict: bool,
     is_invalid: Cell<bool>,
     is_over: Cell<bool>,
     /// The streams, starting with the one that began it.
@@ -81,12 +79,17 @@ impl Stream {
         Ok(())
     }
 
+    /// Spoils the capture that it is in, and gives the error for the call that did.
+    pub fn spoil_capture(&self, code: Code) -> Error {
+        self.frontier().map_or(code.into(), |place| place.invalidate(code))
+    }
+
     pub(crate) fn frontier(&self) -> Option<Frontier> {
         self.0.frontier.borrow().clone()
     }
 
     /// Adds a node to the capture that the stream is in.
-    pub(crate) fn capture(&self, step: Step) -> Result<()> {
+    pub fn capture(&self, step: Step) -> Result<()> {
         let frontier = self.frontier().ok_or(Code::IllegalState)?;
         frontier.check()?;
         let node = frontier.capture.graph.add(step, &Vec::from_iter(frontier.nodes))?;
@@ -95,13 +98,8 @@ impl Stream {
 }
 
 impl Context {
-    /// From now on, the stream's work goes into `graph`. See also [`Self::check_may_allocate`].
-    pub async fn begin_capture(
-        &self,
-        stream: &Stream,
-        graph: Graph,
-        is_strict: bool,
-    ) -> Result<()> {
+    /// From now on, the stream's work goes into `graph`.
+    pub async fn begin_capture(&self, stream: &Stream, graph: Graph) -> Result<()> {
         self.call().await?;
         if stream.0.kind == StreamKind::Legacy {
             return Err(Code::StreamCaptureUnsupported.into());
@@ -112,7 +110,6 @@ impl Context {
         let capture = Rc::new(Capture {
             id: self.runtime().next_id(),
             graph,
-            is_strict,
             is_invalid: Cell::new(false),
             is_over: Cell::new(false),
             streams: RefCell::default(),
@@ -138,13 +135,6 @@ impl Context {
             return Err(Code::StreamCaptureUnjoined.into());
         }
         Ok(capture.graph.clone())
-    }
-
-    /// Refuses, and spoils the capture, while a strict one is under way.
-    pub fn check_may_allocate(&self) -> Result<()> {
-        let capturing = self.0.capturing.borrow();
-        let strict = capturing.iter().filter_map(Stream::frontier).find(|at| at.capture.is_strict);
-        strict.map_or(Ok(()), |place| Err(place.invalidate(Code::StreamCaptureUnsupported)))
     }
 
     /// Whether work on `stream` would have to wait for a stream that is capturing.
@@ -177,7 +167,7 @@ impl Context {
     }
 
     /// Refuses a call that waits for `stream`, or for every stream, while that is capturing.
-    pub(crate) fn check_not_capturing(&self, stream: Option<&Stream>) -> Result<()> {
+    pub fn check_not_capturing(&self, stream: Option<&Stream>) -> Result<()> {
         for other in self.0.capturing.borrow().iter() {
             let code = match stream {
                 Some(stream) if stream.is_tied_to(other) => Code::StreamCaptureImplicit,

@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use egpusim_driver::Gpu;
 use egpusim_driver::gpu::{self, Info, Space};
+use egpusim_spec::nvidia::fault::Xid;
 use futures_lite::FutureExt;
 
+use crate::graph::GraphHeap;
 use crate::heap::Heap;
 use crate::kernel::Services;
 use crate::recovery::Keeper;
@@ -36,6 +38,7 @@ pub(crate) struct State {
     pub info: Info,
     pub space: RefCell<Space>,
     pub heap: RefCell<Heap>,
+    pub graph_heap: GraphHeap,
     pub default_stream: Stream,
     /// Carries the core's own copies, such as a module's.
     pub own_stream: Stream,
@@ -78,6 +81,7 @@ impl Runtime {
             info: card.info(),
             space: RefCell::new(space),
             heap: RefCell::default(),
+            graph_heap: GraphHeap::default(),
             default_stream: Stream::new(id, StreamKind::Legacy),
             own_stream: Stream::new(id, StreamKind::Own),
             busy_streams: RefCell::default(),
@@ -174,10 +178,19 @@ impl Context {
     }
 
     /// Makes `error` sticky unless another already is, and gives the one that is.
-    pub(crate) fn fail(&self, error: Error) -> Error {
+    pub(crate) fn fail(&self, mut error: Error) -> Error {
+        if error.code == Code::ECCUncorrectable && self.was_lost_to_page_fault() {
+            error.code = Code::IllegalAddress;
+        }
         let sticky = self.0.sticky.borrow_mut().get_or_insert(error).clone();
         self.runtime().0.changed.notify();
         sticky
+    }
+
+    /// Data that never arrived because an address was refused is not data that went bad.
+    fn was_lost_to_page_fault(&self) -> bool {
+        let xids = self.space().card().xids();
+        xids.contains(&(Xid::MmuFault as u32)) && !xids.contains(&(Xid::Ecc as u32))
     }
 
     /// Runs `work`, and drops it when an error becomes sticky.

@@ -63,6 +63,8 @@ pub enum Code {
     InvalidPtx = 218,
     /// file not found
     FileNotFound = 301,
+    /// OS call failed or operation not supported on this OS
+    OperatingSystem = 304,
     /// invalid resource handle
     InvalidResourceHandle = 400,
     /// the operation cannot be performed in the present state
@@ -117,6 +119,8 @@ pub enum Code {
     StreamCaptureImplicit = 906,
     /// operation not permitted on an event last recorded in a capturing stream
     CapturedEvent = 907,
+    /// attempt to terminate a thread-local capture sequence from another thread
+    StreamCaptureWrongThread = 908,
     /// the graph update was not performed because it included changes which violated constraints specific to instantiated graph update
     GraphExecUpdateFailure = 910,
     /// unknown error

@@ -42,7 +42,8 @@ impl Event {
         self.captured.borrow().clone().filter(Frontier::is_live)
     }
 
-    fn check_not_captured(&self) -> Result<()> {
+    /// Refuses, and spoils the capture, if it was last recorded in one.
+    pub fn check_not_captured(&self) -> Result<()> {
         self.frontier().map_or(Ok(()), |place| Err(place.invalidate(Code::CapturedEvent)))
     }
 
@@ -50,6 +51,12 @@ impl Event {
         self.check_not_captured()?;
         let recording = self.latest.borrow().clone().filter(|_| self.timed);
         recording.ok_or_else(|| Code::InvalidResourceHandle.because("the event has no time"))
+    }
+}
+
+impl PartialEq for Event {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.latest, &other.latest)
     }
 }
 
@@ -64,6 +71,15 @@ impl Context {
     pub async fn record(&self, stream: &Stream, event: &Event) -> Result<()> {
         self.call().await?;
         self.queue_record(stream, event).await
+    }
+
+    /// Puts the event after the work so far of every stream.
+    pub async fn record_all(&self, event: &Event) -> Result<()> {
+        let stream = self.create_stream().await?;
+        self.check_not_capturing(None)?;
+        let waits = self.tails().into_iter().map(|tail| Op(Action::Wait(tail)));
+        self.queue(&stream, Op::sequence(waits)).await?;
+        self.queue_record(&stream, event).await
     }
 
     pub(crate) async fn queue_record(&self, stream: &Stream, event: &Event) -> Result<()> {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use egpusim_driver::gpu::{Area, Command, Extent, Launch, Space};
 use egpusim_spec::program::{DeviceMessage, DriverConstants, MESSAGES_HEADER_BYTES};
 
-use crate::{Code, Context, DevicePtr, Function, RegionKind, Result, Runtime, Shape};
+use crate::{Code, Context, DevicePtr, Function, RegionKind, Result, Runtime, Shape, Stream};
 
 /// The grid's sync word comes before the message buffer.
 const SYNC_BYTES: u64 = 8;
@@ -154,7 +154,12 @@ impl Context {
         Some(())
     }
 
-    pub(crate) fn launch_command(&self, kernel: &Kernel, scratch: Option<Scratch>) -> Command {
+    pub(crate) fn launch_command(
+        &self,
+        kernel: &Kernel,
+        stream: &Stream,
+        scratch: Option<Scratch>,
+    ) -> Command {
         let mut constants = DriverConstants::default();
         if let Some(heap) = self.0.services.heap.get() {
             constants.heap_address = heap.0.into();
@@ -173,6 +178,7 @@ impl Context {
             block: kernel.shape.block,
             shared_bytes: kernel.function.info().static_shared_bytes + kernel.shape.shared_bytes,
             constants,
+            priority: stream.priority().unsigned_abs() as u8,
             arguments: kernel.arguments.clone(),
         }))
     }

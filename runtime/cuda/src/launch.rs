@@ -59,7 +59,7 @@ impl Shape {
 
 impl Op {
     pub(crate) fn call_time(&self) -> Duration {
-        match self.0 {
+        match self.bare().0 {
             Action::Kernel(_) | Action::Command(Command::Burn { .. } | Command::Routine(_)) => {
                 LAUNCH_TIME
             }

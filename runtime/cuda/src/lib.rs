@@ -14,6 +14,7 @@ mod graph;
 mod heap;
 mod kernel;
 mod launch;
+mod mapping;
 mod memory;
 mod module;
 mod occupancy;
@@ -24,6 +25,7 @@ mod recovery;
 mod runtime;
 mod stream;
 mod texture;
+mod watch;
 
 pub use address::{ADDRESS_RANGE, DevicePtr, Lease};
 pub use capture::CaptureInfo;
@@ -32,7 +34,7 @@ pub use copy::{Memory, Rows};
 pub use egpusim_driver::gpu::Extent;
 pub use error::{Code, Error, Result};
 pub use event::Event;
-pub use graph::{Executable, Graph, Mismatch, NodeId, NodeKind, Step};
+pub use graph::{Executable, Graph, GraphMemory, Mismatch, NodeId, NodeKind, Step};
 pub use kernel::{Kernel, Limit};
 pub use launch::Shape;
 pub use memory::{Region, RegionKind};
@@ -43,6 +45,7 @@ pub use pinned::Pinned;
 pub use recovery::RecoveryCounters;
 pub use runtime::{HostAllocator, HostCall, Options, Runtime};
 pub use stream::{Point, Stream};
+pub use watch::Condition;
 
 /// The CUDA release whose behaviour this follows, as `cuDriverGetVersion` gives it.
 pub const CUDA_VERSION: i32 = 13_000;

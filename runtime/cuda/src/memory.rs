@@ -6,7 +6,7 @@ use egpusim_spec::host::HostPages;
 
 use crate::context::WeakContext;
 use crate::op::Action;
-use crate::{Code, Context, DevicePtr, Op, Result, Runtime, Stream};
+use crate::{Code, Context, DevicePtr, Op, Result, Runtime, Step, Stream};
 
 /// One allocation.
 #[derive(Clone)]
@@ -29,6 +29,8 @@ pub struct Region {
 pub enum RegionKind {
     /// VRAM.
     Device,
+    /// VRAM that the program has put at addresses that it reserved.
+    Mapped,
     /// VRAM that holds a module's code and variables.
     Module,
     /// VRAM that the core keeps for kernels, such as their heap.
@@ -61,6 +63,7 @@ impl Runtime {
     /// The allocation that holds all of `bytes` from `address`.
     pub(crate) fn region_holding(&self, address: DevicePtr, bytes: u64) -> Result<Region> {
         self.region(address)
+            .map(|region| self.with_mapped_neighbours(region))
             .filter(|region| bytes <= region.bytes - (address.0 - region.address.0))
             .ok_or_else(|| {
                 let start = address.0;
@@ -103,6 +106,9 @@ impl Context {
         let kinds = [RegionKind::Device, RegionKind::Managed];
         let owner = self.runtime().region_at(address, &kinds)?.context().unwrap_or(self.clone());
         owner.until_idle().await?;
+        if let Ok(memory) = owner.graph_memory(address) {
+            return memory.end();
+        }
         owner.release(self.runtime().region_at(address, &kinds)?).await;
         Ok(())
     }
@@ -113,10 +119,20 @@ impl Context {
         if address.0 == 0 {
             return Ok(());
         }
-        self.runtime().region_at(address, &[RegionKind::Device])?;
-        // A graph may be launched again, so memory that it frees stays until its context ends.
-        let action = if stream.is_capturing() { Action::Nothing } else { Action::Free(address) };
-        self.queue(stream, Op(action)).await.map(drop)
+        let region = self.runtime().region_at(address, &[RegionKind::Device])?;
+        match region.context().unwrap_or(self.clone()).graph_memory(address) {
+            memory if stream.is_capturing() => stream.capture(Step::Free(memory?)),
+            Ok(memory) => memory.end(),
+            Err(_) => self.queue(stream, Op(Action::Free(address))).await.map(drop),
+        }
+    }
+
+    /// Frees device memory that no queued work uses, with no wait.
+    pub async fn free_unused(&self, address: DevicePtr) {
+        let region = self.runtime().region_at(address, &[RegionKind::Device]);
+        if let Some(region) = region.ok().filter(|region| region.owner.is(&self.0)) {
+            self.release(region).await;
+        }
     }
 
     /// How much of the GPU's VRAM is free, counting every tenant.
@@ -173,6 +189,10 @@ impl Context {
         if region.host.is_some() {
             drop(turn);
             return self.runtime().unmap_everywhere(region.address).await;
+        }
+        if region.kind == RegionKind::Mapped {
+            self.space().free(region.address.0);
+            return self.log_free(region.address.0);
         }
         let emptied = self.0.heap.borrow_mut().give_back(region.address.0, region.bytes);
         if let Some(block) = emptied {

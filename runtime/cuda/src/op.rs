@@ -1,5 +1,6 @@
 //! A piece of stream work, as plain data. Queues, graphs and the recovery journal all hold these.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use egpusim_driver::gpu::{Command, Direction, Extent, Transfer};
 
 use crate::context::WeakContext;
 use crate::copy::HostRows;
+use crate::watch::Watch;
 use crate::{DevicePtr, Kernel, Point};
 
 /// Work whose arguments have been checked, ready for [`crate::Context::enqueue`].
@@ -41,6 +43,9 @@ pub(crate) enum Action {
     /// Notes the GPU's clock.
     Record(Rc<Cell<Duration>>),
     Wait(Point),
+    Watch(Watch),
+    /// Keeps something alive until the stream gets here.
+    Hold(Rc<dyn Any>),
     HostFunction(u64),
     Free(DevicePtr),
     /// Several, one after another. They are taken apart when they are queued.
@@ -70,16 +75,40 @@ impl Op {
 
     /// The launch that this is, if it is one.
     pub fn kernel(&self) -> Option<&Kernel> {
-        if let Action::Kernel(kernel) = &self.0 { Some(kernel) } else { None }
+        if let Action::Kernel(kernel) = &self.bare().0 { Some(kernel) } else { None }
     }
 
     /// The token of the host function that this is, if it is one.
     pub fn host_token(&self) -> Option<u64> {
-        if let Action::HostFunction(token) = self.0 { Some(token) } else { None }
+        if let Action::HostFunction(token) = self.bare().0 { Some(token) } else { None }
+    }
+
+    /// The same work with the caller's own words for it, which a graph's node can be asked for.
+    pub fn with_note(self, note: impl Any) -> Self {
+        Self::sequence([self.bare().clone(), Self(Action::Hold(Rc::new(note)))])
+    }
+
+    /// What [`Self::with_note`] was given, if that was of this type.
+    pub fn note<T: Any>(&self) -> Option<&T> {
+        self.noted()?.1.downcast_ref()
+    }
+
+    /// The work without its note.
+    pub(crate) fn bare(&self) -> &Self {
+        self.noted().map_or(self, |(op, _)| op)
+    }
+
+    fn noted(&self) -> Option<(&Self, &dyn Any)> {
+        let Action::Sequence(ops) = &self.0 else { return None };
+        let [op, Self(Action::Hold(note))] = &ops[..] else { return None };
+        Some((op, &**note))
     }
 
     /// Its actions, with sequences taken apart.
     pub(crate) fn into_actions(self) -> Vec<Action> {
+        if let Some((op, _)) = self.noted() {
+            return op.clone().into_actions();
+        }
         match self.0 {
             Action::Sequence(ops) => ops.iter().cloned().flat_map(Self::into_actions).collect(),
             action => vec![action],

@@ -152,7 +152,7 @@ impl Pump<'_> {
         match action {
             Action::Command(command) => Some(command.clone()),
             Action::Kernel(kernel) if !kernel.needs_scratch() => {
-                Some(self.context.launch_command(kernel, None))
+                Some(self.context.launch_command(kernel, self.stream, None))
             }
             // A journal must see a transfer's bytes before later work can change them.
             Action::Transfer(transfer) if !self.context.keeps_journal() => {
@@ -216,7 +216,8 @@ impl Pump<'_> {
     async fn run_with_scratch(&mut self, kernel: &Kernel) -> Result<()> {
         let context = self.context;
         let scratch = *self.scratch.insert(context.take_scratch(kernel, &self.space).await?);
-        let commands = [scratch.clear(), context.launch_command(kernel, Some(scratch))];
+        let commands =
+            [scratch.clear(), context.launch_command(kernel, self.stream, Some(scratch))];
         let channel = self.channel().await?;
         channel.submit(&commands[0]).await?;
         channel.submit(&commands[1]).await?.wait().await?;
@@ -249,6 +250,7 @@ impl Pump<'_> {
             }
             Action::HostCopy { to, from, extent } => to.copy_from(&from, extent),
             Action::HostFill { to, pattern, extent } => to.fill(pattern, extent),
+            Action::Watch(watch) => self.context.watch(&self.space, &watch).await?,
             Action::Wait(point) => self.context.wait(&point).await?,
             Action::HostFunction(token) => {
                 let returned = Rc::new((false.into(), Signal::default()));

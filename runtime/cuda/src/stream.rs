@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use crate::capture::Frontier;
@@ -28,6 +29,7 @@ pub(crate) enum StreamKind {
 pub(crate) struct Queue {
     context_id: u64,
     pub kind: StreamKind,
+    priority: Cell<i32>,
     /// What is not finished, oldest first.
     pub actions: RefCell<VecDeque<Action>>,
     pub queued: Cell<u64>,
@@ -46,16 +48,30 @@ pub struct Point {
 }
 
 impl Stream {
+    /// From the most urgent to the default.
+    pub const PRIORITIES: RangeInclusive<i32> = -5..=0;
+
     pub(crate) fn new(context_id: u64, kind: StreamKind) -> Self {
         Self(Rc::new(Queue {
             context_id,
             kind,
+            priority: Cell::new(0),
             actions: RefCell::default(),
             queued: Cell::new(0),
             finished: Cell::new(0),
             error: RefCell::default(),
             frontier: RefCell::default(),
         }))
+    }
+
+    /// Kernels of streams with lower numbers get the GPU first.
+    pub fn priority(&self) -> i32 {
+        self.0.priority.get()
+    }
+
+    /// Sets the priority to the nearest of [`Self::PRIORITIES`].
+    pub fn set_priority(&self, priority: i32) {
+        self.0.priority.set(priority.clamp(*Self::PRIORITIES.start(), *Self::PRIORITIES.end()));
     }
 
     /// The place after all that has been queued so far.
@@ -145,8 +161,12 @@ impl Context {
     }
 
     pub(crate) async fn until_idle(&self) -> Result<()> {
-        let tails = self.0.busy_streams.borrow().iter().map(Stream::tail).collect();
-        self.wait_for_all(tails).await
+        self.wait_for_all(self.tails()).await
+    }
+
+    /// The places after all of its unfinished work.
+    pub(crate) fn tails(&self) -> Vec<Point> {
+        self.0.busy_streams.borrow().iter().map(Stream::tail).collect()
     }
 
     async fn wait_for_all(&self, points: Vec<Point>) -> Result<()> {

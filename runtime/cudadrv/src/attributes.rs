@@ -49,6 +49,8 @@ pub fn attribute(process: &Process, device: usize, which: i32) -> Result<i32> {
         87 => 64, // single over double precision
         97 => Info::MAX_SHARED_BYTES_PER_BLOCK,
         106 => most_blocks_per_multiprocessor(&info),
+        108 => info.l2_bytes / 8 * 5, // guessed: the most of L2 that can be set aside
+        109 => 128 << 20, // the largest window that can use it
         111 => Info::RESERVED_SHARED_BYTES_PER_BLOCK,
         126 => 1,               // memory synchronisation domains
         131 | 134 => u32::MAX, // no NUMA node
@@ -65,7 +67,9 @@ pub fn attribute(process: &Process, device: usize, which: i32) -> Result<i32> {
         | 90 // preemption
         | 95 // cooperative launch
         | 99 // host memory can be registered
-        | 115 => 1, // memory pools
+        | 102 // addresses can be reserved and mapped
+        | 115 // memory pools
+        | 122 | 123 => 1, // streams can wait for 64-bit values, and for NOR
         _ if (1..=LAST_ATTRIBUTE).contains(&which) => crate::image::limit(which).unwrap_or(0),
         _ => return Err(Code::InvalidValue.into()),
     };

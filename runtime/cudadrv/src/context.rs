@@ -4,14 +4,14 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use egpusim_capi::{Address, ContextSlot, Handle, In, Out, Process, entry};
-use egpusim_cuda::{Code, Context, Limit, Result};
+use egpusim_cuda::{Code, Context, Limit, Result, Stream};
 
-use crate::stream::PRIORITIES;
-use crate::{check_flags, require};
+use crate::{attribute, check_flags, pool_memory, require};
 
 pub(crate) const CONTEXT_FLAGS: u32 = 0xff;
 /// What every context since CUDA 3.2 says.
 const API_VERSION: u32 = 3020;
+const MOST_PERSISTING_BYTES: i32 = 108;
 
 /// Settings that only tune a real GPU's caches. They are kept so that they read back.
 #[derive(Default)]
@@ -22,6 +22,7 @@ enum Hint {
     Cache,
     FetchBytes,
     PendingLaunches,
+    PersistingCache,
 }
 
 #[derive(Clone, Copy)]
@@ -135,7 +136,7 @@ async fn set_flags(process: &Process, flags: u32) -> Result<()> {
 
 #[entry(cuCtxGetId)]
 async fn id(process: &Process, context: Handle, id: Out<u64>) -> Result<()> {
-    id.set(live(process, context)?.id())
+    id.set(live_context(process, context).await?.id())
 }
 
 #[entry(cuCtxGetApiVersion)]
@@ -146,16 +147,30 @@ async fn api_version(process: &Process, context: Handle, version: Out<u32>) -> R
 
 #[entry(cuCtxSynchronize, cudaDeviceSynchronize, cudaThreadSynchronize)]
 async fn synchronize(process: &Process) -> Result<()> {
-    process.context().await?.synchronize().await
+    synchronize_given(process, Handle::NULL).await
 }
 
 #[entry(cuCtxSynchronize_v2)]
 async fn synchronize_given(process: &Process, context: Handle) -> Result<()> {
-    live(process, context)?.synchronize().await
+    live_context(process, context).await?.synchronize().await?;
+    pool_memory::release_excess(process).await;
+    Ok(())
 }
 
-fn live(process: &Process, context: Handle) -> Result<Context> {
+/// The context that a call names, or else the current one.
+pub async fn live_context(process: &Process, context: Handle) -> Result<Context> {
+    if context == Handle::NULL {
+        return process.context().await;
+    }
     process.slot(context)?.core().ok_or(Code::ContextIsDestroyed.into())
+}
+
+/// The current context if it is on `device`, or else that device's primary one.
+pub async fn context_on(process: &Process, device: usize) -> Result<Context> {
+    match process.context().await {
+        Ok(current) if current.device() == device => Ok(current),
+        _ => process.primary_context(device).await,
+    }
 }
 
 #[entry(cuDevicePrimaryCtxRetain)]
@@ -206,20 +221,15 @@ async fn primary_state(
 #[entry(cuCtxGetStreamPriorityRange, cudaDeviceGetStreamPriorityRange)]
 async fn priority_range(process: &Process, least: Out<i32>, greatest: Out<i32>) -> Result<()> {
     process.context().await?;
-    least.set_if_wanted(*PRIORITIES.end());
-    greatest.set_if_wanted(*PRIORITIES.start());
+    least.set_if_wanted(*Stream::PRIORITIES.end());
+    greatest.set_if_wanted(*Stream::PRIORITIES.start());
     Ok(())
 }
 
 /// What a `CUlimit` stands for.
 enum Setting {
     Core(Limit),
-    Hint {
-        hint: Hint,
-        default: u64,
-    },
-    /// No part of the L2 cache can be set aside.
-    PersistingCache,
+    Hint { hint: Hint, default: u64 },
 }
 
 fn setting(limit: u32) -> Result<Setting> {
@@ -230,37 +240,40 @@ fn setting(limit: u32) -> Result<Setting> {
         3 => return Err(Code::UnsupportedLimit.into()),
         4 => Setting::Hint { hint: Hint::PendingLaunches, default: 2048 },
         5 => Setting::Hint { hint: Hint::FetchBytes, default: 64 },
-        6 => Setting::PersistingCache,
+        6 => Setting::Hint { hint: Hint::PersistingCache, default: 0 },
         _ => return Err(Code::InvalidValue.into()),
     })
 }
 
-#[entry(cuCtxGetLimit, cudaDeviceGetLimit)]
+#[entry(cuCtxGetLimit, cudaDeviceGetLimit, cudaThreadGetLimit)]
 async fn get_limit(process: &Process, value: Out<u64>, limit: u32) -> Result<()> {
     let context = process.context().await?;
     value.set(match setting(limit)? {
         Setting::Core(limit) => context.limit(limit),
         Setting::Hint { hint, default } => get_hint(process, &context, hint).unwrap_or(default),
-        Setting::PersistingCache => 0,
     })
 }
 
-#[entry(cuCtxSetLimit, cudaDeviceSetLimit)]
+#[entry(cuCtxSetLimit, cudaDeviceSetLimit, cudaThreadSetLimit)]
 async fn set_limit(process: &Process, limit: u32, value: u64) -> Result<()> {
     let context = process.context().await?;
     match setting(limit)? {
         Setting::Core(limit) => context.set_limit(limit, value),
+        Setting::Hint { hint: Hint::PersistingCache, .. }
+            if value > attribute(process, context.device(), MOST_PERSISTING_BYTES)? as u64 =>
+        {
+            Err(Code::InvalidValue.into())
+        }
         Setting::Hint { hint, .. } => set_hint(process, &context, hint, value),
-        Setting::PersistingCache => require(value == 0),
     }
 }
 
-#[entry(cuCtxGetCacheConfig, cudaDeviceGetCacheConfig)]
+#[entry(cuCtxGetCacheConfig, cudaDeviceGetCacheConfig, cudaThreadGetCacheConfig)]
 async fn cache_preference(process: &Process, preference: Out<u32>) -> Result<()> {
     preference.set(get_hint(process, &process.context().await?, Hint::Cache).unwrap_or(0) as u32)
 }
 
-#[entry(cuCtxSetCacheConfig, cudaDeviceSetCacheConfig)]
+#[entry(cuCtxSetCacheConfig, cudaDeviceSetCacheConfig, cudaThreadSetCacheConfig)]
 async fn prefer_cache(process: &Process, preference: u32) -> Result<()> {
     require(preference <= 3)?;
     set_hint(process, &process.context().await?, Hint::Cache, preference.into())

@@ -101,7 +101,14 @@ impl Copy {
     /// The work for a graph, which reads and writes the caller's memory each time that it runs.
     pub fn op(&self, process: &Process, context: &Context) -> Result<Op> {
         let (extent, slices) = self.slices(process)?;
-        op_for(context, extent, slices)
+        Ok(op_for(context, extent, slices)?.with_note(*self))
+    }
+
+    /// The `cudaMemcpyKind` that fits its pointers.
+    pub(crate) fn kind(&self, process: &Process) -> u32 {
+        let is_on_device =
+            |side: Side| side.start.is_cuda() && !process.is_host_memory(side.start.on_device());
+        u32::from(is_on_device(self.to)) * UPLOAD + u32::from(is_on_device(self.from)) * DOWNLOAD
     }
 
     /// Makes the copy as a call without `Async` in its name does.
@@ -137,7 +144,8 @@ impl Copy {
             // This fails as the copy must, and ends the capture.
             return context.synchronize_stream(&stream).await;
         }
-        let done = context.enqueue(&stream, op_for(&context, extent, slices)?).await?;
+        let done =
+            context.enqueue(&stream, op_for(&context, extent, slices)?.with_note(*self)).await?;
         if waits { context.wait(&done).await } else { Ok(()) }
     }
 

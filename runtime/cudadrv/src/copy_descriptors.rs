@@ -13,6 +13,7 @@ const HOST: u32 = 1;
 const DEVICE: u32 = 2;
 const ARRAY: u32 = 3;
 const UNIFIED: u32 = 4;
+const ORIGIN: Triple = Triple { x: 0, y: 0, z: 0 };
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -108,6 +109,14 @@ fn volume(to: Side, from: Side, size: Triple) -> Copy {
     Copy { to, from, extent: Extent { width: size.x, rows: size.y }, depth: size.z }
 }
 
+fn size_of_copy(copy: Copy) -> Triple {
+    Triple { x: copy.extent.width, y: copy.extent.rows, z: copy.depth }
+}
+
+fn rows_in_slice(side: Side, copy: Copy) -> u64 {
+    side.slice_pitch.checked_div(side.pitch).unwrap_or(0).max(copy.extent.rows)
+}
+
 impl DriverPlace {
     /// An array has its own pitch and rows.
     fn side(
@@ -137,6 +146,24 @@ impl DriverCopy2D {
 }
 
 impl DriverCopy3D {
+    /// Describes `copy`.
+    pub fn of(copy: Copy) -> Self {
+        let side = |side: Side| DriverSide3D {
+            at: ORIGIN,
+            _level_of_detail: 0,
+            place: DriverPlace {
+                kind: if side.start.is_cuda() { DEVICE } else { HOST },
+                host: side.start,
+                device: side.start,
+                array: Handle::NULL,
+            },
+            _context: Handle::NULL,
+            pitch: side.pitch,
+            rows: rows_in_slice(side, copy),
+        };
+        Self { from: side(copy.from), to: side(copy.to), size: size_of_copy(copy) }
+    }
+
     /// The copy that it describes.
     pub fn copy(self, process: &Process) -> Result<Copy> {
         let side = |it: DriverSide3D| it.place.side(process, it.at, [it.pitch, it.rows], self.size);
@@ -188,6 +215,17 @@ fn runtime_volume(
 }
 
 impl RuntimeCopy3D {
+    /// Describes `copy`.
+    pub fn of(copy: Copy, process: &Process) -> Self {
+        let side = |side: Side| {
+            let (width, rows) = (copy.extent.width, rows_in_slice(side, copy));
+            let memory = Pitched { start: side.start, pitch: side.pitch, width, rows };
+            RuntimeSide { array: Handle::NULL, at: ORIGIN, memory }
+        };
+        let (size, kind) = (size_of_copy(copy), copy.kind(process));
+        Self { from: side(copy.from), to: side(copy.to), size, kind }
+    }
+
     /// The copy that it describes.
     pub fn copy(self, process: &Process) -> Result<Copy> {
         runtime_volume(process, self.to, self.from, self.size)?.of_kind(process, self.kind)

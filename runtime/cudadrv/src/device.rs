@@ -1,6 +1,6 @@
 //! Devices: counting, naming and choosing them, and what they can do for each other.
 
-use egpusim_capi::{Handle, Out, Process, Text, entry};
+use egpusim_capi::{Handle, In, Out, Process, Text, entry};
 use egpusim_cuda::{Code, Result};
 
 use crate::context::CONTEXT_FLAGS;
@@ -70,6 +70,18 @@ async fn choose(process: &Process, device: i32) -> Result<()> {
     let device = process.ordinal(device)?;
     process.set_current(process.primary(device));
     process.primary_context(device).await.map(drop)
+}
+
+/// The first of the list becomes the device of a thread that has none yet.
+#[entry(cudaSetValidDevices)]
+async fn prefer(process: &Process, list: In<i32>, len: i32) -> Result<()> {
+    require((0..=process.device_count() as i32).contains(&len))?;
+    let devices = list.array(len as usize)?.into_iter().map(|device| process.ordinal(device));
+    let devices = devices.collect::<Result<Vec<_>>>()?;
+    if let Some(&first) = devices.first().filter(|_| process.current() == Handle::NULL) {
+        process.set_current(process.primary(first));
+    }
+    Ok(())
 }
 
 #[entry(cudaInitDevice)]

@@ -1,9 +1,10 @@
 //! Events, timed on the simulated GPU's clock.
 
 use egpusim_capi::{EventObject, Handle, Out, Process, entry};
-use egpusim_cuda::{Code, Event, Result, Stream};
+use egpusim_cuda::{Code, Event, Result, Step};
 
-use crate::{check_flags, require};
+use crate::capture_mode::check_no_capture_forbids;
+use crate::{check_flags, live_context, pool_memory, require};
 
 const BLOCKING_SYNC: u32 = 1;
 const NO_TIMING: u32 = 2;
@@ -53,8 +54,12 @@ async fn record_with_flags(
     stream: Handle,
     flags: u32,
 ) -> Result<()> {
-    refuse_external(flags, &process.stream(stream).await?.1)?;
-    record(process, event, stream).await
+    check_flags(flags, EXTERNAL)?;
+    if flags != EXTERNAL {
+        return record(process, event, stream).await;
+    }
+    let event = process.handles.get::<EventObject>(event)?.event.clone();
+    process.stream(stream).await?.1.capture(Step::Record(event))
 }
 
 #[entry(cuStreamWaitEvent, cuStreamWaitEvent_ptsz, cudaStreamWaitEvent, cudaStreamWaitEvent_ptsz)]
@@ -66,32 +71,38 @@ async fn wait_in_stream(
 ) -> Result<()> {
     let object = process.handles.get::<EventObject>(event)?;
     let (context, stream) = process.stream(stream).await?;
-    refuse_external(flags, &stream)?;
+    check_flags(flags, EXTERNAL)?;
+    if flags == EXTERNAL {
+        return stream.capture(Step::Wait(object.event.clone()));
+    }
     context.wait_event(&stream, &object.event).await
 }
 
-fn refuse_external(flags: u32, stream: &Stream) -> Result<()> {
-    check_flags(flags, EXTERNAL)?;
-    if flags == EXTERNAL && !stream.is_capturing() {
-        return Err(Code::IllegalState.into());
+#[entry(cuCtxRecordEvent)]
+async fn record_context(process: &Process, context: Handle, event: Handle) -> Result<()> {
+    let object = process.handles.get::<EventObject>(event)?;
+    if live_context(process, context).await? != object.context {
+        return Err(Code::InvalidResourceHandle.because("the event is another context's"));
     }
-    if flags == EXTERNAL {
-        return Err(Code::NotSupported.because("an event cannot be captured as an external one"));
-    }
-    Ok(())
+    object.context.record_all(&object.event).await
 }
 
 #[entry(cuEventQuery, cudaEventQuery)]
 async fn query(process: &Process, event: Handle) -> Result<()> {
     let object = process.handles.get::<EventObject>(event)?;
     let is_done = object.context.query_event(&object.event).await?;
+    check_no_capture_forbids(process)?;
     if is_done { Ok(()) } else { Err(Code::NotReady.into()) }
 }
 
 #[entry(cuEventSynchronize, cudaEventSynchronize)]
 async fn synchronize(process: &Process, event: Handle) -> Result<()> {
     let object = process.handles.get::<EventObject>(event)?;
-    object.context.synchronize_event(&object.event).await
+    object.event.check_not_captured()?;
+    check_no_capture_forbids(process)?;
+    object.context.synchronize_event(&object.event).await?;
+    pool_memory::release_excess(process).await;
+    Ok(())
 }
 
 #[entry(cuEventElapsedTime, cuEventElapsedTime_v2, cudaEventElapsedTime, cudaEventElapsedTime_v2)]

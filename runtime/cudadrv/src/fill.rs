@@ -1,28 +1,53 @@
 //! Memsets. Even those without `Async` in their name return early, unless they fill host memory.
 
 use egpusim_capi::{Address, Handle, Process, entry};
-use egpusim_cuda::{Code, Extent, Result};
+use egpusim_cuda::{Code, Context, DevicePtr, Extent, Op, Result};
 
 use crate::copy::Mode;
 use crate::memory::{Pitched, Triple};
-use crate::{check_flags, require};
+use crate::require;
 
-/// `rows` rows, each of `count` copies of `pattern`.
+/// A memset, as `cudaMemsetParams` and `CUDA_MEMSET_NODE_PARAMS` give one.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Fill {
+    to: Address,
+    pitch: u64,
+    value: u32,
+    element_bytes: u32,
+    elements: u64,
+    rows: u64,
+}
+
+impl Fill {
+    /// The work, with this as its note.
+    pub fn op(self, process: &Process, context: &Context) -> Result<Op> {
+        let Self { pitch, value, element_bytes, elements, rows, .. } = self;
+        let width = elements.checked_mul(element_bytes.into()).ok_or(Code::InvalidValue)?;
+        require(matches!(element_bytes, 1 | 2 | 4) && (rows <= 1 || width <= pitch))?;
+        let (pattern, pitch) = (value.to_le_bytes(), if rows > 1 { pitch } else { 0 });
+        let (pattern, extent) = (&pattern[..element_bytes as usize], Extent { width, rows });
+        Ok(context.fill_op(self.target(process), pitch, pattern, extent)?.with_note(self))
+    }
+
+    fn target(self, process: &Process) -> DevicePtr {
+        process.alias_of(self.to, 0).unwrap_or(self.to.on_device())
+    }
+}
+
+/// `rows` rows, each of `elements` copies of `pattern`.
 async fn fill(
     process: &Process,
     (to, pitch): (Address, u64),
     pattern: &[u8],
-    (count, rows): (u64, u64),
+    (elements, rows): (u64, u64),
     mode: Mode,
 ) -> Result<()> {
     let (context, stream) = process.stream(mode.stream()).await?;
-    let width = count.checked_mul(pattern.len() as u64).ok_or(Code::InvalidValue)?;
-    require(rows <= 1 || width <= pitch)?;
-    let to = process.alias_of(to, 0).unwrap_or(to.on_device());
-    let op =
-        context.fill_op(to, if rows > 1 { pitch } else { 0 }, pattern, Extent { width, rows })?;
-    let done = context.enqueue(&stream, op).await?;
-    if mode == Mode::Blocking && process.is_host_memory(to) {
+    let value = pattern.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte));
+    let fill = Fill { to, pitch, value, element_bytes: pattern.len() as u32, elements, rows };
+    let done = context.enqueue(&stream, fill.op(process, &context)?).await?;
+    if mode == Mode::Blocking && process.is_host_memory(fill.target(process)) {
         context.wait(&done).await?;
     }
     Ok(())
@@ -125,16 +150,4 @@ async fn fill_volume_on(
     stream: Handle,
 ) -> Result<()> {
     fill_slices(process, to, value as u8, size, Mode::Async(stream)).await
-}
-
-#[entry(cuStreamWriteValue32_v2, cuStreamWriteValue32_v2_ptsz)]
-async fn write_word(
-    process: &Process,
-    stream: Handle,
-    to: Address,
-    value: u32,
-    flags: u32,
-) -> Result<()> {
-    check_flags(flags, 1)?;
-    fill(process, (to, 0), &value.to_le_bytes(), (1, 1), Mode::Async(stream)).await
 }

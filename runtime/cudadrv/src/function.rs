@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::{CString, c_char};
 
-use egpusim_capi::{Handle, Out, Process, entry};
+use egpusim_capi::{Address, Handle, Library, Out, Process, entry};
 use egpusim_cuda::{Code, Context, Function, Result};
 
 use crate::library::Kernel;
 use crate::module::ModuleObject;
-use crate::require;
+use crate::{registered, require};
 
 const MOST_DYNAMIC_SHARED_BYTES: i32 = 8;
 const CARVEOUT: i32 = 9;
@@ -18,8 +18,16 @@ const CARVEOUT: i32 = 9;
 #[derive(Default)]
 struct Names(RefCell<BTreeSet<CString>>);
 
-/// The kernel that a `CUfunction` stands for, or that a `CUkernel` does in the current context.
+/// The kernel that the present call means by `handle`. In the Runtime API that may be a stub.
 pub async fn function(process: &Process, handle: Handle) -> Result<Function> {
+    if process.library() != Library::Runtime {
+        return behind(process, handle).await;
+    }
+    registered::kernel(process, &process.context().await?, Address::default() + handle.0).await
+}
+
+/// The kernel that a `CUfunction` stands for, or that a `CUkernel` does in the current context.
+pub(crate) async fn behind(process: &Process, handle: Handle) -> Result<Function> {
     let handle = match process.handles.get::<Kernel>(handle) {
         Ok(kernel) => kernel.function(process).await?,
         Err(_) => handle,
@@ -46,7 +54,7 @@ pub fn function_attribute(context: &Context, function: &Function, which: i32) ->
 }
 
 /// Sets a `CUfunction_attribute` or a `cudaFuncAttribute`. The carve-out is only a hint.
-pub fn set_function_attribute(
+fn set_function_attribute(
     context: &Context,
     function: &Function,
     which: i32,
@@ -65,7 +73,7 @@ async fn get(process: &Process, value: Out<i32>, which: i32, handle: Handle) -> 
     value.set(function_attribute(&process.context().await?, &function, which)?)
 }
 
-#[entry(cuFuncSetAttribute)]
+#[entry(cuFuncSetAttribute, cudaFuncSetAttribute, cudaKernelSetAttributeForDevice)]
 async fn set(process: &Process, handle: Handle, which: i32, value: i32) -> Result<()> {
     let function = function(process, handle).await?;
     set_function_attribute(&process.context().await?, &function, which, value)
@@ -77,19 +85,21 @@ async fn set_on_kernel(process: &Process, which: i32, value: i32, kernel: Handle
 }
 
 /// These are hints on a real GPU too.
-#[entry(cuFuncSetCacheConfig, cuFuncSetSharedMemConfig, cuKernelSetCacheConfig)]
+#[entry(
+    cuFuncSetCacheConfig,
+    cuFuncSetSharedMemConfig,
+    cuKernelSetCacheConfig,
+    cudaFuncSetCacheConfig,
+    cudaFuncSetSharedMemConfig
+)]
 async fn prefer(process: &Process, handle: Handle, preference: u32) -> Result<()> {
     function(process, handle).await?;
     require(preference <= 3)
 }
 
 /// A kernel's name, as mangled.
-#[entry(cuFuncGetName, cuKernelGetName)]
-pub async fn function_name(
-    process: &Process,
-    out: Out<*const c_char>,
-    handle: Handle,
-) -> Result<()> {
+#[entry(cuFuncGetName, cuKernelGetName, cudaFuncGetName)]
+async fn function_name(process: &Process, out: Out<*const c_char>, handle: Handle) -> Result<()> {
     let name = match process.handles.get::<Kernel>(handle) {
         Ok(kernel) => kernel.name.clone(),
         Err(_) => function(process, handle).await?.info().name.clone(),
@@ -101,8 +111,8 @@ pub async fn function_name(
 }
 
 /// Where one of a kernel's parameters lies.
-#[entry(cuFuncGetParamInfo, cuKernelGetParamInfo)]
-pub async fn function_parameter(
+#[entry(cuFuncGetParamInfo, cuKernelGetParamInfo, cudaFuncGetParamInfo)]
+async fn function_parameter(
     process: &Process,
     handle: Handle,
     index: usize,

@@ -4,10 +4,12 @@
 //! rest of the Runtime API, and for graphs.
 #![allow(clippy::too_many_arguments, reason = "the signatures are NVIDIA's")]
 
+mod advice;
 mod attributes;
 mod capture_mode;
 mod context;
 mod copy;
+mod copy_batch;
 mod copy_calls;
 mod copy_descriptors;
 mod device;
@@ -20,25 +22,37 @@ mod jit;
 mod launch;
 mod library;
 mod loader;
+mod mapping;
 mod memory;
 mod module;
 mod occupancy;
 mod pointer_info;
 mod pool;
+mod pool_memory;
+pub mod registered;
+mod registry;
 mod stream;
+mod stream_attributes;
+mod stream_values;
 
 pub use attributes::attribute;
-pub use capture_mode::{GLOBAL_CAPTURE, RELAXED_CAPTURE};
+pub use capture_mode::{begin_capture, end_capture};
+pub use context::{context_on, live_context};
 pub use copy::{Copy, Side, check_kind};
 pub use copy_descriptors::{DriverCopy3D, RuntimeCopy3D};
-pub use function::{
-    function, function_attribute, function_name, function_parameter, set_function_attribute,
-};
+pub use fill::Fill;
+pub use function::{function, function_attribute};
 pub use launch::{LaunchAttribute, pack_arguments, wants_cooperation};
-pub use occupancy::{available_shared_bytes, blocks_per_multiprocessor};
+pub use pool::PoolProperties;
 pub use stream::HostFunction;
 
+use egpusim_capi::{Library, Process, runtime_major};
 use egpusim_cuda::{Code, Result};
+
+/// For a call whose plain name CUDA 13's Runtime API gave to a later signature.
+pub fn has_cuda_12_form(process: &Process) -> bool {
+    process.library() == Library::Driver || runtime_major() < 13
+}
 
 /// Refuses flags outside `known`.
 fn check_flags(flags: u32, known: u32) -> Result<()> {
@@ -46,6 +60,6 @@ fn check_flags(flags: u32, known: u32) -> Result<()> {
 }
 
 /// Refuses an argument.
-fn require(condition: bool) -> Result<()> {
+pub fn require(condition: bool) -> Result<()> {
     if condition { Ok(()) } else { Err(Code::InvalidValue.into()) }
 }

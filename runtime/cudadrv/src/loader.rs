@@ -30,6 +30,7 @@ const INTRODUCED: &[(&str, i32)] = &[
     ("cuGraphRemoveDependencies_v2", 12_030),
     ("cuMemAdvise_v2", 12_020),
     ("cuMemPrefetchAsync_v2", 12_020),
+    ("cuMemcpyBatchAsync_v2", 13_000),
     ("cuStreamGetCaptureInfo_v3", 12_030),
     ("cuStreamGetCtx_v2", 12_050),
     ("cuStreamUpdateCaptureDependencies_v2", 12_030),

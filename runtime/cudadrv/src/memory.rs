@@ -3,18 +3,18 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use egpusim_capi::{Address, Handle, Library, Out, Process, entry, runtime_major};
-use egpusim_cuda::{Code, DevicePtr, RegionKind, Result};
+use egpusim_capi::{Address, Library, Out, Process, entry};
+use egpusim_cuda::{Code, Context, DevicePtr, RegionKind, Result};
 
 use crate::attributes::{MOST_PITCH, PITCH_ALIGNMENT};
-use crate::{check_flags, pool, require};
+use crate::capture_mode::check_no_capture_forbids;
+use crate::{advice, check_flags, pool_memory, require};
 
 const HOST_ALLOC_FLAGS: u32 = 0x7;
 const HOST_REGISTER_FLAGS: u32 = 0xf;
 const MAPPED_FLAG: u32 = 0x2;
-const ATTACH_GLOBAL: u32 = 1;
-const ATTACH_HOST: u32 = 2;
-const ATTACH_SINGLE: u32 = 4;
+pub(crate) const ATTACH_GLOBAL: u32 = 1;
+pub(crate) const ATTACH_HOST: u32 = 2;
 
 /// The flags that each pinned allocation was made with. They change nothing: all of it is
 /// portable, mapped and cached.
@@ -45,23 +45,31 @@ fn check_size(process: &Process, bytes: u64) -> Result<()> {
     require(bytes > 0 || process.library() == Library::Runtime)
 }
 
+/// The current context, for a call that a capture may forbid.
+async fn context(process: &Process) -> Result<Context> {
+    let context = process.context().await?;
+    check_no_capture_forbids(process).map(|()| context)
+}
+
 #[entry(cuMemAlloc_v2, cudaMalloc)]
 async fn allocate(process: &Process, address: Out<u64>, bytes: u64) -> Result<()> {
-    let (context, address) = (process.context().await?, address.required()?);
+    let (context, address) = (context(process).await?, address.required()?);
     check_size(process, bytes)?;
-    crate::capture_mode::check_may_allocate(&context)?;
     address.set(0)?;
-    address.set(context.allocate(bytes).await?.0)
+    address.set(pool_memory::allocate_anew(process, &context, bytes).await?.0)
 }
 
 async fn allocate_rows(process: &Process, width: u64, rows: u64) -> Result<(DevicePtr, u64)> {
-    let context = process.context().await?;
+    let context = context(process).await?;
     let pitch =
         width.checked_next_multiple_of(PITCH_ALIGNMENT).filter(|&pitch| pitch <= MOST_PITCH);
     let pitch = pitch.ok_or(Code::InvalidValue)?;
     let bytes = pitch.saturating_mul(rows);
     check_size(process, bytes)?;
-    Ok((context.allocate(bytes).await?, if bytes == 0 { 0 } else { pitch }))
+    Ok((
+        pool_memory::allocate_anew(process, &context, bytes).await?,
+        if bytes == 0 { 0 } else { pitch },
+    ))
 }
 
 #[entry(cudaMallocPitch)]
@@ -102,9 +110,7 @@ async fn free(process: &Process, address: Address) -> Result<()> {
     if address.is_null() && process.library() == Library::Driver {
         return Ok(());
     }
-    process.context().await?.free(address.on_device()).await?;
-    pool::forget(process, address.on_device());
-    Ok(())
+    pool_memory::free_now(process, &context(process).await?, address.on_device()).await
 }
 
 #[entry(cuMemGetInfo_v2, cudaMemGetInfo)]
@@ -117,7 +123,7 @@ async fn usage(process: &Process, free: Out<u64>, total: Out<u64>) -> Result<()>
 
 #[entry(cuMemHostAlloc, cudaHostAlloc)]
 async fn allocate_pinned(process: &Process, out: Out<u64>, bytes: usize, flags: u32) -> Result<()> {
-    let (context, out) = (process.context().await?, out.required()?);
+    let (context, out) = (context(process).await?, out.required()?);
     check_flags(flags, HOST_ALLOC_FLAGS)?;
     let address = context.allocate_pinned(bytes).await?.address;
     process.extension::<HostFlags>().0.borrow_mut().insert(address, flags);
@@ -131,7 +137,7 @@ async fn allocate_plain_pinned(process: &Process, address: Out<u64>, bytes: usiz
 
 #[entry(cuMemFreeHost, cudaFreeHost)]
 async fn free_pinned(process: &Process, address: Address) -> Result<()> {
-    process.context().await?.free_pinned(address.on_device()).await?;
+    context(process).await?.free_pinned(address.on_device()).await?;
     process.extension::<HostFlags>().0.borrow_mut().remove(&address.on_device());
     Ok(())
 }
@@ -178,46 +184,28 @@ async fn allocate_managed(
     bytes: usize,
     flags: u32,
 ) -> Result<()> {
-    let (context, out) = (process.context().await?, out.required()?);
+    let (context, out) = (context(process).await?, out.required()?);
     require(matches!(flags, ATTACH_GLOBAL | ATTACH_HOST))?;
     check_size(process, bytes as u64)?;
-    out.set(context.allocate_managed(bytes).await?.address.0)
-}
-
-/// Managed memory never leaves the host, so a hint about its place is checked and has no effect.
-async fn hint(process: &Process, stream: Handle, address: Address, bytes: u64) -> Result<()> {
-    process.stream(stream).await?.0.call().await?;
-    let region = process.runtime().region(address.on_device());
-    require(region.is_some_and(|region| {
-        let room = region.bytes - (address.value() - region.address.0);
-        region.kind == RegionKind::Managed && bytes <= room
-    }))
-}
-
-/// The place was a device's ordinal, or -1 for the host.
-#[entry(cuMemPrefetchAsync, cuMemPrefetchAsync_ptsz)]
-async fn prefetch(
-    process: &Process,
-    address: Address,
-    bytes: u64,
-    device: i32,
-    stream: Handle,
-) -> Result<()> {
-    if device != -1 {
-        process.ordinal(device)?;
-    }
-    hint(process, stream, address, bytes).await
+    let address = context.allocate_managed(bytes).await?.address.0;
+    advice::forget(process, address..address + bytes as u64);
+    out.set(address)
 }
 
 /// `CUmemLocation`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Location {
-    kind: i32,
-    id: i32,
+    pub kind: i32,
+    pub id: i32,
 }
 
 impl Location {
+    /// From the older way to name a place: a device's ordinal, or -1 for the host.
+    pub fn of_ordinal(id: i32) -> Self {
+        Self { kind: if id == -1 { 2 } else { 1 }, id }
+    }
+
     /// The device, or none for the host.
     pub fn device(self, process: &Process) -> Result<Option<usize>> {
         match self.kind {
@@ -226,64 +214,4 @@ impl Location {
             _ => Err(Code::InvalidValue.into()),
         }
     }
-}
-
-#[entry(
-    cuMemPrefetchAsync_v2,
-    cuMemPrefetchAsync_v2_ptsz,
-    cudaMemPrefetchAsync_v2,
-    cudaMemPrefetchAsync_v2_ptsz
-)]
-async fn prefetch_to(
-    process: &Process,
-    address: Address,
-    bytes: u64,
-    place: Location,
-    flags: u32,
-    stream: Handle,
-) -> Result<()> {
-    place.device(process)?;
-    check_flags(flags, 0)?;
-    hint(process, stream, address, bytes).await
-}
-
-/// CUDA 13 gave this name the later signature. The registers that the earlier one uses are the
-/// same: its device is the first half of `place`, and its stream is where the flags are.
-#[entry(cudaMemPrefetchAsync, cudaMemPrefetchAsync_ptsz)]
-async fn prefetch_either(
-    process: &Process,
-    address: Address,
-    bytes: u64,
-    place: Location,
-    flags: u64,
-    stream: Handle,
-) -> Result<()> {
-    match runtime_major() {
-        12 => prefetch(process, address, bytes, place.kind, Handle(flags)).await,
-        _ => prefetch_to(process, address, bytes, place, flags as u32, stream).await,
-    }
-}
-
-/// The last argument, a device or a location, is not read.
-#[entry(cuMemAdvise, cuMemAdvise_v2, cudaMemAdvise, cudaMemAdvise_v2)]
-async fn advise(process: &Process, address: Address, bytes: u64, advice: u32) -> Result<()> {
-    require((1..=6).contains(&advice))?;
-    hint(process, Handle::NULL, address, bytes).await
-}
-
-#[entry(
-    cuStreamAttachMemAsync,
-    cuStreamAttachMemAsync_ptsz,
-    cudaStreamAttachMemAsync,
-    cudaStreamAttachMemAsync_ptsz
-)]
-async fn attach(
-    process: &Process,
-    stream: Handle,
-    address: Address,
-    bytes: u64,
-    flags: u32,
-) -> Result<()> {
-    require(matches!(flags, ATTACH_GLOBAL | ATTACH_HOST | ATTACH_SINGLE))?;
-    hint(process, stream, address, bytes).await
 }

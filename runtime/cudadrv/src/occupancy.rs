@@ -8,7 +8,7 @@ use crate::attributes::WARP_THREADS;
 use crate::{function, require};
 
 /// How many blocks of `threads` threads fit.
-pub fn blocks_per_multiprocessor(
+fn blocks_per_multiprocessor(
     context: &Context,
     function: &Function,
     threads: i32,
@@ -20,7 +20,7 @@ pub fn blocks_per_multiprocessor(
 }
 
 /// The most dynamic shared memory that each block can have if `blocks` of them are to fit.
-pub fn available_shared_bytes(
+fn available_shared_bytes(
     context: &Context,
     function: &Function,
     blocks: i32,
@@ -37,7 +37,9 @@ pub fn available_shared_bytes(
 
 #[entry(
     cuOccupancyMaxActiveBlocksPerMultiprocessor,
-    cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
+    cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags,
+    cudaOccupancyMaxActiveBlocksPerMultiprocessor,
+    cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
 )]
 async fn active_blocks(
     process: &Process,
@@ -50,7 +52,7 @@ async fn active_blocks(
     blocks.set(blocks_per_multiprocessor(&context, &function, threads, shared_bytes)?)
 }
 
-#[entry(cuOccupancyAvailableDynamicSMemPerBlock)]
+#[entry(cuOccupancyAvailableDynamicSMemPerBlock, cudaOccupancyAvailableDynamicSMemPerBlock)]
 async fn available_shared(
     process: &Process,
     bytes: Out<u64>,

@@ -3,7 +3,7 @@
 use egpusim_capi::{Address, Handle, In, Out, Process, entry};
 use egpusim_cuda::{Code, DevicePtr, Region, RegionKind, Result};
 
-use crate::{pool, require};
+use crate::{pool_memory, require};
 
 const HOST: u32 = 1;
 const DEVICE: u32 = 2;
@@ -135,7 +135,7 @@ fn write(
         12 | 18 => wide(&|known| known.region.bytes),
         14 => wide(&|_| 0),   // no handle can be exported
         16 => narrow(&|_| 3), // it can be read and written
-        17 => wide(&|known| pool::holding(process, known.region.address).0),
+        17 => wide(&|known| pool_memory::holding(process, known.region.address).0),
         _ => Err(Code::InvalidValue.into()),
     }
 }

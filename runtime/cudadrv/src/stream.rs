@@ -1,14 +1,11 @@
 //! Streams, and the host functions that run in them.
 
-use std::ops::RangeInclusive;
-
 use egpusim_capi::{Address, Handle, Out, Process, StreamObject, entry};
 use egpusim_cuda::{Code, Op, Result};
 
-use crate::check_flags;
+use crate::capture_mode::check_no_capture_forbids;
+use crate::{check_flags, pool_memory};
 
-/// From the most urgent to the default.
-pub(crate) const PRIORITIES: RangeInclusive<i32> = -5..=0;
 const NON_BLOCKING: u32 = 1;
 
 /// `CUhostFn`. By passing one, the caller promises that it can be called from any thread.
@@ -17,10 +14,15 @@ const NON_BLOCKING: u32 = 1;
 pub struct HostFunction(Option<extern "C" fn(Address)>);
 
 impl HostFunction {
-    /// Stream work that calls it with `data`.
+    /// Stream work that calls it with `data`. Its note is the two of them.
     pub fn op(self, process: &Process, data: Address) -> Result<Op> {
+        Ok(process.host_function(self.bind(data)?).with_note((self, data)))
+    }
+
+    /// Something to call later, on any thread.
+    pub fn bind(self, data: Address) -> Result<impl Fn() + Clone + Send + 'static> {
         let function = self.0.ok_or(Code::InvalidValue)?;
-        Ok(process.host_function(move || function(data)))
+        Ok(move || function(data))
     }
 }
 
@@ -32,8 +34,8 @@ async fn create(process: &Process, out: Out<Handle>, flags: u32, priority: i32) 
         NON_BLOCKING => context.create_stream().await?,
         _ => context.create_blocking_stream().await?,
     };
-    let priority = priority.clamp(*PRIORITIES.start(), *PRIORITIES.end());
-    let object = StreamObject { context: context.clone(), stream, flags, priority };
+    stream.set_priority(priority);
+    let object = StreamObject { context: context.clone(), stream, flags };
     out.set(process.handles.insert_in(&context, object))
 }
 
@@ -56,7 +58,9 @@ async fn destroy(process: &Process, stream: Handle) -> Result<()> {
 #[entry(cuStreamQuery, cuStreamQuery_ptsz, cudaStreamQuery, cudaStreamQuery_ptsz)]
 async fn query(process: &Process, stream: Handle) -> Result<()> {
     let (context, stream) = process.stream(stream).await?;
-    if context.query_stream(&stream).await? { Ok(()) } else { Err(Code::NotReady.into()) }
+    let is_done = context.query_stream(&stream).await?;
+    check_no_capture_forbids(process)?;
+    if is_done { Ok(()) } else { Err(Code::NotReady.into()) }
 }
 
 #[entry(
@@ -67,19 +71,18 @@ async fn query(process: &Process, stream: Handle) -> Result<()> {
 )]
 async fn synchronize(process: &Process, stream: Handle) -> Result<()> {
     let (context, stream) = process.stream(stream).await?;
-    context.synchronize_stream(&stream).await
-}
-
-/// A stream's flags and priority. The default streams have none.
-async fn settings(process: &Process, stream: Handle) -> Result<(u32, i32)> {
-    process.stream(stream).await?;
-    let object = process.handles.get::<StreamObject>(stream);
-    Ok(object.map_or((0, 0), |object| (object.flags, object.priority)))
+    context.check_not_capturing(Some(&stream))?;
+    check_no_capture_forbids(process)?;
+    context.synchronize_stream(&stream).await?;
+    pool_memory::release_excess(process).await;
+    Ok(())
 }
 
 #[entry(cuStreamGetFlags, cuStreamGetFlags_ptsz, cudaStreamGetFlags, cudaStreamGetFlags_ptsz)]
 async fn flags(process: &Process, stream: Handle, flags: Out<u32>) -> Result<()> {
-    flags.set(settings(process, stream).await?.0)
+    process.stream(stream).await?;
+    // The default streams have none.
+    flags.set(process.handles.get::<StreamObject>(stream).map_or(0, |object| object.flags))
 }
 
 #[entry(
@@ -89,7 +92,7 @@ async fn flags(process: &Process, stream: Handle, flags: Out<u32>) -> Result<()>
     cudaStreamGetPriority_ptsz
 )]
 async fn priority(process: &Process, stream: Handle, priority: Out<i32>) -> Result<()> {
-    priority.set(settings(process, stream).await?.1)
+    priority.set(process.stream(stream).await?.1.priority())
 }
 
 #[entry(cuStreamGetId, cuStreamGetId_ptsz, cudaStreamGetId, cudaStreamGetId_ptsz)]

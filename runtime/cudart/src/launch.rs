@@ -5,9 +5,7 @@ use std::mem::ManuallyDrop;
 
 use egpusim_capi::{Address, Handle, In, Out, Process, entry, runtime_major};
 use egpusim_cuda::{Code, Context, Kernel, Op, Result, Shape};
-use egpusim_cudadrv::{LaunchAttribute, pack_arguments, wants_cooperation};
-
-use crate::modules;
+use egpusim_cudadrv::{LaunchAttribute, pack_arguments, registered, wants_cooperation};
 
 /// `dim3`.
 #[derive(Clone, Copy)]
@@ -47,7 +45,7 @@ pub async fn kernel_op(
     (each, extra): (In<Address>, In<Address>),
     cooperative: bool,
 ) -> Result<Op> {
-    let function = modules::kernel(process, context, name).await?;
+    let function = registered::kernel(process, context, name).await?;
     let arguments = pack_arguments(&function, each, extra)?;
     context.kernel_op(Kernel { function, shape, arguments, cooperative })
 }

@@ -2,9 +2,7 @@
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
 use egpusim_cuda::{Code, Result};
-use egpusim_cudadrv::{Copy, check_kind};
-
-use crate::{modules, require};
+use egpusim_cudadrv::{Copy, check_kind, registered, require};
 
 const HOST_TO_HOST: u32 = 0;
 const HOST_TO_DEVICE: u32 = 1;
@@ -31,7 +29,7 @@ impl Part {
     }
 
     async fn address(self, process: &Process, wrong_kind: u32) -> Result<Address> {
-        let (start, size) = modules::variable(process, self.symbol).await?;
+        let (start, size) = registered::variable(process, self.symbol).await?;
         require(self.offset.checked_add(self.bytes).is_some_and(|end| end <= size))?;
         check_kind(self.kind)?;
         if [HOST_TO_HOST, wrong_kind].contains(&self.kind) {
@@ -43,12 +41,12 @@ impl Part {
 
 #[entry(cudaGetSymbolAddress)]
 async fn address(process: &Process, out: Out<u64>, symbol: Address) -> Result<()> {
-    out.set(modules::variable(process, symbol).await?.0.0)
+    out.set(registered::variable(process, symbol).await?.0.0)
 }
 
 #[entry(cudaGetSymbolSize)]
 async fn size(process: &Process, out: Out<u64>, symbol: Address) -> Result<()> {
-    out.set(modules::variable(process, symbol).await?.1)
+    out.set(registered::variable(process, symbol).await?.1)
 }
 
 #[entry(cudaMemcpyToSymbol, cudaMemcpyToSymbol_ptds)]

@@ -1,4 +1,5 @@
-//! A kernel's way from its QMD to its last slice. Grids of different channels take turns.
+//! A kernel's way from its QMD to its last slice. Grids of different channels take turns,
+//! and one that leaves multiprocessors idle needs only its share of a turn.
 
 use std::sync::Arc;
 
@@ -26,6 +27,9 @@ const MAX_PROGRAM_BYTES: u64 = 256 << 20;
 const SHORTEST_SLICE: Span = Span::nanos(1);
 /// How hard the SMs count as working while the host computes for them, however small the grid.
 const LEAST_HOST_ACTIVITY: f64 = 0.5;
+/// How many slices in a row a grid gets while only less urgent ones wait. They are not starved, for
+/// it may be waiting for one of them.
+const URGENT_SLICES: u32 = 64;
 
 impl Channel {
     /// Runs the QMD at `address`, and gives the address of the one that follows it.
@@ -36,7 +40,7 @@ impl Channel {
         let mut grid = self.prepare(&qmd).await?;
         let start = self.begin_compute(&grid.profile().kernel).await;
         self.task.with(|board| grid.find_in_l2(&board.l2));
-        self.run_grid(&mut grid).await?;
+        self.run_grid(&mut grid, &qmd).await?;
         self.task.with(|board| grid.leave_in_l2(&mut board.l2));
         let profile = grid.profile();
         let summary = format!("{} {}", profile.kernel, profile.bound);
@@ -117,17 +121,33 @@ impl Channel {
         Ok(text)
     }
 
-    async fn run_grid(&self, grid: &mut Grid) -> Result<(), Fault> {
+    async fn run_grid(&self, grid: &mut Grid, qmd: &Qmd) -> Result<(), Fault> {
         let mut invalidations = self.task.with(|board| board.mmu.invalidations);
+        let mut slices_in_turn = 0;
         loop {
-            self.take_turn(Engine::Compute).await;
+            if slices_in_turn == 0 {
+                self.take_turn_with(Engine::Compute, qmd.priority).await;
+            }
             let run = |it: &mut Board| it.run_slice(self.setup.space, grid, &mut invalidations);
             let (slice, host_cycles) = self.task.with(|board| board.timed(run));
             let slice = slice?;
             self.set_activity(slice.activity);
-            self.task.sleep(Span::picos(slice.duration_ps).max(SHORTEST_SLICE)).await;
+            let duration = Span::picos(slice.duration_ps).max(SHORTEST_SLICE);
+            let is_local = slice.host_requests.is_empty();
+            let turn = if is_local { self.share_of(duration, qmd) } else { duration };
+            self.task.sleep(turn).await;
             self.advance(Engine::Compute, slice.instructions.max(1));
+            slices_in_turn = (slices_in_turn + 1) % URGENT_SLICES;
+            let goes_on = is_local && turn == duration && matches!(slice.status, Status::Running);
+            if goes_on && host_cycles == 0 && slices_in_turn > 0 && self.is_most_urgent(qmd) {
+                continue;
+            }
+            slices_in_turn = 0;
             self.end_turn();
+            if turn < duration {
+                self.task.with(|board| board.engines.activity = slice.activity);
+                self.task.sleep(duration - turn).await;
+            }
             self.occupy(host_cycles, slice.activity.max(LEAST_HOST_ACTIVITY)).await?;
             self.reach_host(grid, slice.host_requests).await?;
             match slice.status {
@@ -136,6 +156,17 @@ impl Channel {
                 Status::Faulted(fault) => return Err(explain(&fault)),
             }
         }
+    }
+
+    fn is_most_urgent(&self, qmd: &Qmd) -> bool {
+        self.task.with(|board| board.engines.outranks_line(Engine::Compute, qmd.priority))
+    }
+
+    /// The part of `duration` that a grid would need if its blocks could fill every multiprocessor.
+    fn share_of(&self, duration: Span, qmd: &Qmd) -> Span {
+        let all = self.task.with(|board| u64::from(board.chip.sm_count));
+        let blocks = qmd.grid.iter().fold(1_u64, |count, &side| count.saturating_mul(side.into()));
+        if blocks < all { duration / all * blocks } else { duration }
     }
 
     /// Sends a slice's accesses over the link, and waits for what they read.

@@ -154,8 +154,12 @@ impl Channel {
 
     /// Waits behind the other channels that want `engine`.
     async fn take_turn(&self, engine: Engine) {
+        self.take_turn_with(engine, 0).await;
+    }
+
+    async fn take_turn_with(&self, engine: Engine, priority: u8) {
         let id = self.task.id;
-        self.task.with(|board| board.engines.join_line(engine, id));
+        self.task.with(|board| board.engines.join_line(engine, id, priority));
         self.task.wait_for(|board| board.engines.has_turn(engine, id).then_some(())).await;
     }
 

@@ -18,6 +18,8 @@ pub struct Qmd {
     pub releases: [Option<Release>; 2],
     /// The address of a QMD to launch after this one.
     pub next: Option<u64>,
+    /// Invented: a grid goes before those with a lower number. It lies in NVIDIA's group id.
+    pub priority: u8,
 }
 
 /// A semaphore that a QMD releases, below 2^40.
@@ -42,6 +44,7 @@ pub enum ReleaseSize {
 #[derive(Clone, Copy)]
 struct Field(usize, usize);
 
+const PRIORITY: Field = Field(133, 128);
 const GRID: [Field; 3] = [Field(415, 384), Field(431, 416), Field(463, 448)];
 const NEXT: Field = Field(511, 480);
 const NEXT_ENABLE: Field = Field(512, 512);
@@ -83,6 +86,7 @@ impl Qmd {
             set(BLOCK[axis], self.block[axis].into());
         }
         set(SHARED_BYTES, self.shared_bytes.into());
+        set(PRIORITY, self.priority.into());
         set(PROGRAM, self.program_address);
         set(CONSTANTS, self.constants_address);
         set(NEXT_ENABLE, self.next.is_some().into());
@@ -117,6 +121,7 @@ impl Qmd {
             constants_address: CONSTANTS.get(qmd),
             releases: [0, 1].map(release),
             next: (NEXT_ENABLE.get(qmd) == 1).then(|| NEXT.get(qmd) << 8),
+            priority: PRIORITY.get(qmd) as u8,
         })
     }
 }
@@ -137,6 +142,7 @@ mod tests {
             constants_address: 0x7fff_0000_0100,
             releases: [None, Some(release)],
             next: Some(0xff_ffff_ff00),
+            priority: 5,
         };
         let bytes = qmd.encode();
         assert_eq!(bytes[48..54], [0xff, 0xff, 0xff, 0x7f, 0xff, 0xff]);

@@ -12,7 +12,7 @@ use egpusim_spec::host::HostPages;
 
 use super::{Activity, Keeper};
 use crate::op::Action;
-use crate::{ADDRESS_RANGE, Context, DevicePtr};
+use crate::{ADDRESS_RANGE, Context, DevicePtr, RegionKind};
 
 /// What an entry is counted as, besides its data.
 const ENTRY_BYTES: u64 = 256;
@@ -177,7 +177,10 @@ impl Context {
 
     fn mark_dirty(&self, keeper: &Keeper, area: Area) {
         let region = self.runtime().region(DevicePtr(area.address));
-        keeper.journal.borrow_mut().dirty.extend(region.map(|region| region.address.0));
+        let mut journal = keeper.journal.borrow_mut();
+        // A write may run on from one mapping into the next.
+        journal.all_dirty |= region.as_ref().is_some_and(|it| it.kind == RegionKind::Mapped);
+        journal.dirty.extend(region.map(|region| region.address.0));
     }
 
     /// A kernel learns a host address only from its arguments or from an upload.

@@ -92,7 +92,7 @@ impl Array {
         levels: Option<u32>,
     ) -> Result<Self> {
         let (context, image) = (process.context().await?, request.image(levels)?);
-        crate::capture_mode::check_may_allocate(&context)?;
+        crate::capture_mode::check_no_capture_forbids(process)?;
         let address = context.allocate(image.bytes()).await?.0.into();
         Ok(Self { context, request, image: Image { address, ..image }, is_level: false })
     }

@@ -1,8 +1,8 @@
-//! Stream capture. The thread-local mode acts as the relaxed one.
+//! Stream capture.
 
 use egpusim_capi::{Address, Handle, In, Out, Process, entry, runtime_major};
 use egpusim_cuda::{Code, Graph, Result};
-use egpusim_cudadrv::{GLOBAL_CAPTURE, RELAXED_CAPTURE};
+use egpusim_cudadrv::{begin_capture, end_capture};
 
 use super::edges::EdgeData;
 use super::{Open, handle_of};
@@ -18,9 +18,7 @@ const SET_DEPENDENCIES: u32 = 1;
     cudaStreamBeginCapture_ptsz
 )]
 async fn begin(process: &Process, stream: Handle, mode: u32) -> Result<()> {
-    require(mode <= RELAXED_CAPTURE)?;
-    let (context, stream) = process.stream(stream).await?;
-    context.begin_capture(&stream, Graph::default(), mode == GLOBAL_CAPTURE).await
+    begin_capture(process, stream, Graph::default(), mode).await.map(drop)
 }
 
 #[entry(
@@ -38,11 +36,11 @@ async fn begin_in(
     count: usize,
     mode: u32,
 ) -> Result<()> {
-    require(mode <= RELAXED_CAPTURE)?;
-    let (graph, (context, stream)) = (Open::graph(process, graph)?, process.stream(stream).await?);
+    let graph = Open::graph(process, graph)?;
     let after = graph.ids(after, count)?;
-    context.begin_capture(&stream, graph.core().clone(), mode == GLOBAL_CAPTURE).await?;
-    stream.set_capture_dependencies(&after)
+    begin_capture(process, stream, graph.core().clone(), mode)
+        .await?
+        .set_capture_dependencies(&after)
 }
 
 #[entry(
@@ -52,9 +50,8 @@ async fn begin_in(
     cudaStreamEndCapture_ptsz
 )]
 async fn end(process: &Process, stream: Handle, out: Out<Handle>) -> Result<()> {
-    let (context, stream) = process.stream(stream).await?;
     out.set_if_wanted(Handle::NULL);
-    out.set_if_wanted(handle_of(process, &context.end_capture(&stream).await?));
+    out.set_if_wanted(handle_of(process, &end_capture(process, stream).await?));
     Ok(())
 }
 

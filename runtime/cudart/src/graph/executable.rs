@@ -6,7 +6,8 @@ use egpusim_cuda::{Code, Executable, Mismatch, Result};
 use super::{NodeObject, Open, object};
 use crate::require;
 
-/// Freeing on launch, uploading and node priorities, none of which changes a result here.
+const FREE_ON_LAUNCH: u64 = 0b1;
+/// That, and uploading and node priorities, which change nothing here.
 const KNOWN_FLAGS: u64 = 0b1011;
 const DEVICE_LAUNCH: u64 = 0b100;
 
@@ -41,11 +42,12 @@ struct Update {
 
 #[entry(cuGraphInstantiateWithFlags, cudaGraphInstantiate, cudaGraphInstantiateWithFlags)]
 async fn instantiate(process: &Process, out: Out<Handle>, graph: Handle, flags: u64) -> Result<()> {
-    if flags & DEVICE_LAUNCH != 0 {
+    if flags & (DEVICE_LAUNCH | FREE_ON_LAUNCH) == DEVICE_LAUNCH {
         return Err(Code::NotSupported.because("kernels cannot launch graphs"));
     }
     require(flags & !KNOWN_FLAGS == 0)?;
-    let executable = Open::graph(process, graph)?.core().instantiate()?;
+    let mut executable = Open::graph(process, graph)?.core().instantiate()?;
+    executable.frees_leftovers = flags & FREE_ON_LAUNCH != 0;
     out.required()?.set(process.handles.insert(ExecutableObject { executable, flags }))
 }
 

@@ -1,11 +1,16 @@
 //! Graphs, under the names of both APIs: their handles, and calls on a whole graph.
 //!
-//! Conditional, allocation and semaphore nodes, user objects and edge data are left out.
+//! Conditional and semaphore nodes and edge data are left out.
 
+mod any_node;
 mod capture;
+mod dot;
 mod edges;
 mod executable;
+mod memory;
 mod nodes;
+mod read_back;
+mod user_objects;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -91,6 +96,11 @@ impl<'a> Open<'a> {
         nodes.array(count)?.into_iter().map(id).collect()
     }
 
+    /// Adds a node, and gives the caller its handle.
+    fn add(&self, out: Out<Handle>, step: Step, after: &[NodeId]) -> Result<()> {
+        out.required()?.set(self.handle_of(self.core().add(step, after)?))
+    }
+
     /// Gives the caller the number of `ids`, or as many as its array holds and then nulls.
     fn list(&self, ids: &[NodeId], out: Out<Handle>, count: Out<usize>) -> Result<()> {
         if out.is_null() {
@@ -125,6 +135,7 @@ async fn destroy(process: &Process, graph: Handle) -> Result<()> {
 #[entry(cuGraphClone, cudaGraphClone)]
 async fn duplicate(process: &Process, out: Out<Handle>, graph: Handle) -> Result<()> {
     let original = Open::graph(process, graph)?.core().clone();
+    original.check_has_no_memory()?;
     out.required()?.set(new_handle(process, original.duplicate(), Some(original)))
 }
 
@@ -173,7 +184,7 @@ async fn kind(process: &Process, node: Handle, out: Out<u32>) -> Result<()> {
 #[entry(cuGraphDestroyNode, cudaGraphDestroyNode)]
 async fn destroy_node(process: &Process, node: Handle) -> Result<()> {
     let (graph, id) = Open::node(process, node)?;
+    graph.core().remove(id)?;
     graph.object.nodes.borrow_mut().remove(&id);
-    process.handles.remove::<NodeObject>(node)?;
-    graph.core().remove(id)
+    process.handles.remove::<NodeObject>(node).map(drop)
 }

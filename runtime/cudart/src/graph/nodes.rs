@@ -1,53 +1,43 @@
 //! Each kind of node: adding one, and changing it in a graph or in an executable.
 
-use egpusim_capi::{Address, EventObject, Handle, In, Library, Out, Process, entry};
-use egpusim_cuda::{Code, Context, Event, Extent, Op, Result, Shape, Step};
-use egpusim_cudadrv::{Copy, DriverCopy3D, HostFunction, RuntimeCopy3D};
+use egpusim_capi::{Address, EventObject, Handle, In, Out, Process, entry};
+use egpusim_cuda::{Code, Context, Event, Op, Result, Shape, Step};
+use egpusim_cudadrv::{
+    Copy, DriverCopy3D, Fill, HostFunction, RuntimeCopy3D, live_context, registered,
+};
 
 use super::executable::ExecutableObject;
-use super::{NodeObject, Open, handle_of, object, step_of};
+use super::{NodeObject, Open, object};
+use crate::launch;
 use crate::symbol::Part;
-use crate::{function, launch, modules, require};
 
 /// `cudaKernelNodeParams` or `CUDA_KERNEL_NODE_PARAMS`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct KernelParameters {
-    function: Address,
-    grid: [u32; 3],
-    block: [u32; 3],
-    shared_bytes: u32,
-    each: Address,
-    extra: Address,
+pub struct KernelParameters {
+    pub function: Address,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub each: Address,
+    pub extra: Address,
 }
 
 /// `CUDA_KERNEL_NODE_PARAMS_v2`, in which a kernel may stand for the function.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct WiderKernelParameters {
+pub struct WiderKernelParameters {
     basics: KernelParameters,
     kernel: Address,
     context: Handle,
 }
 
-/// `cudaMemsetParams` or `CUDA_MEMSET_NODE_PARAMS`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct FillParameters {
-    to: Address,
-    pitch: u64,
-    value: u32,
-    element_bytes: u32,
-    elements: u64,
-    rows: u64,
-}
-
 /// `cudaHostNodeParams` or `CUDA_HOST_NODE_PARAMS`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct HostParameters {
-    function: HostFunction,
-    data: Address,
+pub struct HostParameters {
+    pub function: HostFunction,
+    pub data: Address,
 }
 
 /// Exports the calls for one kind of node, whose trailing arguments `$step` turns into a [`Step`].
@@ -75,9 +65,9 @@ macro_rules! node_calls {
                 after_count: usize,
                 $($name: $kind),*
             ) -> Result<()> {
-                let (out, graph) = (out.required()?, Open::graph(process, graph)?);
+                let graph = Open::graph(process, graph)?;
                 let step = $step(process, $($name),*).await?;
-                out.set(graph.handle_of(graph.core().add(step, &graph.ids(after, after_count)?)?))
+                graph.add(out, step, &graph.ids(after, after_count)?)
             }
         };
     };
@@ -93,15 +83,7 @@ macro_rules! node_calls {
     };
 }
 
-/// The context that a Driver API call names, or else the current one.
-async fn context(process: &Process, named: Handle) -> Result<Context> {
-    if named == Handle::NULL {
-        return process.context().await;
-    }
-    process.slot(named)?.core().ok_or(Code::ContextIsDestroyed.into())
-}
-
-async fn empty(_process: &Process) -> Result<Step> {
+pub async fn empty(_process: &Process) -> Result<Step> {
     Ok(Step::Op(Op::nothing(), None))
 }
 
@@ -109,7 +91,7 @@ node_calls!(@add (cuGraphAddEmptyNode, cudaGraphAddEmptyNode) empty());
 
 async fn kernel_in(process: &Process, context: Context, it: KernelParameters) -> Result<Step> {
     let shape = Shape { grid: it.grid, block: it.block, shared_bytes: it.shared_bytes };
-    let function = modules::kernel(process, &context, it.function).await?;
+    let function = registered::kernel(process, &context, it.function).await?;
     // A function of another GPU's context runs there.
     let context = function.module().context().ok_or(Code::ContextIsDestroyed)?;
     let arguments = (it.each.input(), it.extra.input());
@@ -117,7 +99,7 @@ async fn kernel_in(process: &Process, context: Context, it: KernelParameters) ->
         .step(launch::kernel_op(process, &context, (it.function, shape), arguments, false).await?))
 }
 
-async fn kernel(process: &Process, parameters: In<KernelParameters>) -> Result<Step> {
+pub async fn kernel(process: &Process, parameters: In<KernelParameters>) -> Result<Step> {
     kernel_in(process, process.context().await?, parameters.get()?).await
 }
 
@@ -127,11 +109,14 @@ node_calls!(kernel(parameters: In<KernelParameters>);
     exec (cuGraphExecKernelNodeSetParams, cudaGraphExecKernelNodeSetParams)
 );
 
-async fn wider_kernel(process: &Process, parameters: In<WiderKernelParameters>) -> Result<Step> {
+pub async fn wider_kernel(
+    process: &Process,
+    parameters: In<WiderKernelParameters>,
+) -> Result<Step> {
     let WiderKernelParameters { basics, kernel, context: named } = parameters.get()?;
     let (function, named) =
         if basics.function.is_null() { (kernel, named) } else { (basics.function, Handle::NULL) };
-    kernel_in(process, context(process, named).await?, KernelParameters { function, ..basics })
+    kernel_in(process, live_context(process, named).await?, KernelParameters { function, ..basics })
         .await
 }
 
@@ -141,39 +126,12 @@ node_calls!(wider_kernel(parameters: In<WiderKernelParameters>);
     exec (cuGraphExecKernelNodeSetParams_v2)
 );
 
-/// The arguments that it points to last until the node is asked again, or destroyed.
-#[entry(cuGraphKernelNodeGetParams, cuGraphKernelNodeGetParams_v2, cudaGraphKernelNodeGetParams)]
-async fn get_kernel(process: &Process, node: Handle, out: Out<KernelParameters>) -> Result<()> {
-    let Step::Op(op, _) = step_of(process, node)? else { return Err(Code::InvalidValue.into()) };
-    let kernel = op.kernel().ok_or(Code::InvalidValue)?;
-    let context = kernel.function.module().context().ok_or(Code::ContextIsDestroyed)?;
-    let stub = modules::stub_of(process, &kernel.function)
-        .filter(|_| process.library() == Library::Runtime);
-    let handle =
-        || Address::default() + function::handle_of(process, &context, kernel.function.clone()).0;
-    let arguments = kernel.arguments.clone();
-    let start = Address::default() + arguments.as_ptr() as u64;
-    let parameters = kernel.function.info().parameters.iter();
-    let pointers = Vec::from_iter(parameters.map(|parameter| start + parameter.offset.into()));
-    let each = Address::default() + pointers.as_ptr() as u64;
-    object::<NodeObject>(process, node)?.lent_arguments.replace((arguments, pointers));
-    let (Shape { grid, block, shared_bytes }, extra) = (kernel.shape, Address::default());
-    out.set(KernelParameters {
-        function: stub.unwrap_or_else(handle),
-        grid,
-        block,
-        shared_bytes,
-        each,
-        extra,
-    })
-}
-
 async fn copy_in(process: &Process, named: Handle, copy: Copy) -> Result<Step> {
-    let context = context(process, named).await?;
+    let context = live_context(process, named).await?;
     Ok(context.step(copy.op(process, &context)?))
 }
 
-async fn driver_copy(process: &Process, copy: In<DriverCopy3D>, named: Handle) -> Result<Step> {
+pub async fn driver_copy(process: &Process, copy: In<DriverCopy3D>, named: Handle) -> Result<Step> {
     copy_in(process, named, copy.get()?.copy(process)?).await
 }
 
@@ -188,7 +146,7 @@ async fn current_driver_copy(process: &Process, copy: In<DriverCopy3D>) -> Resul
 
 node_calls!(@set [(cuGraphMemcpyNodeSetParams)] current_driver_copy(copy: In<DriverCopy3D>));
 
-async fn runtime_copy(process: &Process, copy: In<RuntimeCopy3D>) -> Result<Step> {
+pub async fn runtime_copy(process: &Process, copy: In<RuntimeCopy3D>) -> Result<Step> {
     copy_in(process, Handle::NULL, copy.get()?.copy(process)?).await
 }
 
@@ -250,34 +208,27 @@ node_calls!(symbol_read(to: Address, symbol: Address, bytes: u64, offset: u64, k
     exec (cudaGraphExecMemcpyNodeSetParamsFromSymbol)
 );
 
-async fn fill_in(process: &Process, parameters: In<FillParameters>, named: Handle) -> Result<Step> {
-    let FillParameters { to, pitch, value, element_bytes, elements, rows } = parameters.get()?;
-    require(matches!(element_bytes, 1 | 2 | 4))?;
-    let width = elements.checked_mul(element_bytes.into()).ok_or(Code::InvalidValue)?;
-    let (context, pattern) = (context(process, named).await?, value.to_le_bytes());
-    let (to, pitch) =
-        (process.alias_of(to, 0).unwrap_or(to.on_device()), if rows > 1 { pitch } else { 0 });
-    let op =
-        context.fill_op(to, pitch, &pattern[..element_bytes as usize], Extent { width, rows })?;
-    Ok(context.step(op))
+pub async fn fill_in(process: &Process, parameters: In<Fill>, named: Handle) -> Result<Step> {
+    let context = live_context(process, named).await?;
+    Ok(context.step(parameters.get()?.op(process, &context)?))
 }
 
-node_calls!(fill_in(parameters: In<FillParameters>, named: Handle);
+node_calls!(fill_in(parameters: In<Fill>, named: Handle);
     add (cuGraphAddMemsetNode);
     exec (cuGraphExecMemsetNodeSetParams)
 );
 
-async fn fill(process: &Process, parameters: In<FillParameters>) -> Result<Step> {
+pub async fn fill(process: &Process, parameters: In<Fill>) -> Result<Step> {
     fill_in(process, parameters, Handle::NULL).await
 }
 
-node_calls!(fill(parameters: In<FillParameters>);
+node_calls!(fill(parameters: In<Fill>);
     add (cudaGraphAddMemsetNode);
     set (cuGraphMemsetNodeSetParams, cudaGraphMemsetNodeSetParams);
     exec (cudaGraphExecMemsetNodeSetParams)
 );
 
-async fn host(process: &Process, parameters: In<HostParameters>) -> Result<Step> {
+pub async fn host(process: &Process, parameters: In<HostParameters>) -> Result<Step> {
     let HostParameters { function, data } = parameters.get()?;
     Ok(Step::Op(function.op(process, data)?, None))
 }
@@ -288,7 +239,7 @@ node_calls!(host(parameters: In<HostParameters>);
     exec (cuGraphExecHostNodeSetParams, cudaGraphExecHostNodeSetParams)
 );
 
-async fn child(process: &Process, child: Handle) -> Result<Step> {
+pub async fn child(process: &Process, child: Handle) -> Result<Step> {
     Ok(Step::Graph(Open::graph(process, child)?.core().clone()))
 }
 
@@ -297,17 +248,11 @@ node_calls!(child(inner: Handle);
     exec (cuGraphExecChildGraphNodeSetParams, cudaGraphExecChildGraphNodeSetParams)
 );
 
-#[entry(cuGraphChildGraphNodeGetGraph, cudaGraphChildGraphNodeGetGraph)]
-async fn get_child(process: &Process, node: Handle, out: Out<Handle>) -> Result<()> {
-    let Step::Graph(child) = step_of(process, node)? else { return Err(Code::InvalidValue.into()) };
-    out.set(handle_of(process, &child))
-}
-
 fn event_of(process: &Process, event: Handle) -> Result<Event> {
     Ok(object::<EventObject>(process, event)?.event.clone())
 }
 
-async fn record(process: &Process, event: Handle) -> Result<Step> {
+pub async fn record(process: &Process, event: Handle) -> Result<Step> {
     event_of(process, event).map(Step::Record)
 }
 
@@ -317,7 +262,7 @@ node_calls!(record(event: Handle);
     exec (cuGraphExecEventRecordNodeSetEvent, cudaGraphExecEventRecordNodeSetEvent)
 );
 
-async fn wait(process: &Process, event: Handle) -> Result<Step> {
+pub async fn wait(process: &Process, event: Handle) -> Result<Step> {
     event_of(process, event).map(Step::Wait)
 }
 

@@ -62,6 +62,8 @@ pub struct Launch {
     pub shared_bytes: u32,
     #[serde(with = "encoding::constants")]
     pub constants: DriverConstants,
+    /// It goes before kernels with a lower number.
+    pub priority: u8,
     /// Packed.
     pub arguments: Vec<u8>,
 }
@@ -179,6 +181,7 @@ impl Launch {
             shared_bytes: self.shared_bytes,
             program_address: self.program,
             constants_address: address + QMD_BYTES as u64,
+            priority: self.priority,
             ..Qmd::default()
         };
         let mut bytes = qmd.encode().to_vec();

@@ -92,6 +92,11 @@ impl LocalCard {
         }
     }
 
+    /// Notes that the host's IOMMU refused one of the GPU's addresses, which counts as a page fault.
+    pub(crate) fn log_refused_address(&self) {
+        self.log_xid(fault::Xid::MmuFault as u32, "");
+    }
+
     fn log_xid(&self, xid: u32, text: &str) -> String {
         let mut xids = self.xids.borrow_mut();
         if xids.len() < MOST_XIDS {

@@ -118,3 +118,22 @@ fn a_context_that_is_dropped_gives_its_memory_back() {
     }
     assert_eq!(rig.report().violations, []);
 }
+
+#[test]
+fn a_refused_address_is_an_illegal_one_and_only_bad_data_is_an_ecc_error() {
+    for (fault, code) in [
+        ("mmu-fault", Code::IllegalAddress),
+        ("iommu-fault for=100ms", Code::IllegalAddress),
+        ("ecc-error", Code::ECCUncorrectable),
+    ] {
+        let rig = Rig::connected("");
+        let program = with_program(&rig, async |program| Ok(program));
+        rig.inject(fault);
+        let work = async move {
+            let word = program.words(0).await?;
+            program.run("mix", &[word, word]).await
+        };
+        let error = rig.wait(work).unwrap_err();
+        assert_eq!((error.code, error.cause), (code, Some(Cause::DataCorruption)), "{fault}");
+    }
+}

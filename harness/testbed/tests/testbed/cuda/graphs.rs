@@ -1,6 +1,6 @@
 //! Capturing work, and launching it again.
 
-use egpusim_cuda::{Code, Event, Graph};
+use egpusim_cuda::{Code, Event, Graph, NodeKind};
 
 use super::check;
 
@@ -11,7 +11,7 @@ fn a_capture_that_forks_and_joins_runs_only_when_it_is_launched() {
         let (main, side) = (context.create_stream().await?, context.create_stream().await?);
         let (a, b, one) =
             (program.words(1).await?, program.words(2).await?, program.words(1).await?);
-        context.begin_capture(&main, Graph::default(), true).await?;
+        context.begin_capture(&main, Graph::default()).await?;
         context.record(&main, &event).await?;
         context.wait_event(&side, &event).await?;
         program.launch(&main, "mix", &[a, one]).await?;
@@ -38,7 +38,7 @@ fn a_fork_that_is_not_joined_spoils_a_capture() {
     check(async |program| {
         let (context, event) = (&program.context, Event::untimed());
         let (main, side) = (context.create_stream().await?, context.create_stream().await?);
-        context.begin_capture(&main, Graph::default(), true).await?;
+        context.begin_capture(&main, Graph::default()).await?;
         context.record(&main, &event).await?;
         context.wait_event(&side, &event).await?;
         program.launch(&side, "count", &[]).await?;
@@ -55,7 +55,7 @@ fn a_fork_that_is_not_joined_spoils_a_capture() {
 fn waiting_for_a_capturing_stream_spoils_its_capture() {
     check(async |program| {
         let (context, stream) = (&program.context, program.context.create_blocking_stream().await?);
-        context.begin_capture(&stream, Graph::default(), true).await?;
+        context.begin_capture(&stream, Graph::default()).await?;
         let code = |result: egpusim_cuda::Result<()>| result.unwrap_err().code;
         assert_eq!(code(context.synchronize_stream(&stream).await), Code::StreamCaptureUnsupported);
         assert_eq!(code(program.run("count", &[]).await), Code::StreamCaptureImplicit);
@@ -68,5 +68,32 @@ fn waiting_for_a_capturing_stream_spoils_its_capture() {
             Code::StreamCaptureInvalidated
         );
         program.run("count", &[]).await
+    });
+}
+
+#[test]
+fn a_graph_reuses_the_memory_that_it_frees_and_the_program_frees_the_rest() {
+    check(async |program| {
+        let (context, stream) = (&program.context, program.context.create_blocking_stream().await?);
+        context.begin_capture(&stream, Graph::default()).await?;
+        let first = context.allocate_in_capture(&stream, 4).await?;
+        context.free_in_order(&stream, first).await?;
+        let second = context.allocate_in_capture(&stream, 4).await?;
+        context.fill(&stream, second, 1, 4).await?;
+        let graph = context.end_capture(&stream).await?;
+        assert_eq!((first, graph.step(graph.nodes()[1])?.kind()), (second, NodeKind::Free));
+
+        let executable = graph.instantiate()?;
+        assert_eq!(graph.instantiate().err().unwrap().code, Code::NotSupported);
+        context.launch_graph(&stream, &executable).await?;
+        let again = context.launch_graph(&stream, &executable).await;
+        assert_eq!(again.unwrap_err().code, Code::InvalidValue);
+        drop((graph, executable));
+        context.trim_graph_memory().await?;
+        assert_eq!(program.first_word(second).await?, 0x0101_0101);
+        context.free(second).await?;
+        context.trim_graph_memory().await?;
+        assert_eq!((context.graph_bytes(), context.peak_graph_bytes()), (0, 4));
+        Ok(())
     });
 }

@@ -172,3 +172,22 @@ fn endless_uploads_keep_a_bounded_journal() {
     });
     assert!((64 << 20..=(97 << 20)).contains(&most), "{most}");
 }
+
+#[test]
+fn a_write_across_two_mappings_survives_a_checkpoint_and_a_pulled_cable() {
+    const PAGE: u64 = 2 << 20;
+    let rig = transparent_rig("");
+    let lease = rig.context(0).runtime().reserve(2 * PAGE).unwrap();
+    let start = egpusim_cuda::DevicePtr(lease.range().start);
+    let program = with_program(&rig, async move |program| {
+        let context = &program.context;
+        context.map(start, PAGE).await?;
+        context.map(start + PAGE, PAGE).await?;
+        context.upload(start + (PAGE - 4), &[7; 8]).await?;
+        context.burn(&context.default_stream(), Duration::from_millis(60), 0.1).await?;
+        program.first_word(start).await.map(|_| program)
+    });
+    assert_eq!(program.context.recovery_counters().checkpoints, 1);
+    rig.inject("link-drop for=1ms");
+    assert_eq!(rig.wait(async move { program.first_word(start + PAGE).await }), Ok(0x0707_0707));
+}

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use egpusim_cuda::{Code, Event, Op};
+use egpusim_cuda::{Code, Condition, Event, Op, Result, Shape};
 
-use super::check;
+use super::{Program, check};
 
 const LONG: Duration = Duration::from_millis(2);
 
@@ -73,5 +73,63 @@ fn a_chain_of_more_streams_than_channels_runs_in_order() {
         context.synchronize_event(&event).await?;
         assert_eq!(program.first_word(data).await?, expected);
         Ok(())
+    });
+}
+
+/// Starts a kernel on a stream of each priority, in that order, and tells when each ended.
+async fn race(program: &Program, blocks: u32, priorities: &[i32]) -> Result<Vec<Duration>> {
+    let (context, start) = (&program.context, Event::new());
+    let shape = Shape { grid: [blocks, 1, 1], block: [32, 1, 1], shared_bytes: 0 };
+    let (kernel, gate) = (program.module.function("dawdle")?, context.create_stream().await?);
+    context.burn(&gate, LONG / 2, 0.1).await?;
+    context.record(&gate, &start).await?;
+    let mut ends = Vec::new();
+    for &priority in priorities {
+        let (stream, end) = (context.create_stream().await?, Event::new());
+        stream.set_priority(priority);
+        context.wait_event(&stream, &start).await?;
+        context.launch(&stream, &kernel, shape, &[]).await?;
+        ends.push(context.record(&stream, &end).await.map(|()| end)?);
+    }
+    context.synchronize().await?;
+    let mut times = Vec::new();
+    for end in ends {
+        times.push(context.elapsed(&start, &end).await?);
+    }
+    Ok(times)
+}
+
+#[test]
+fn small_kernels_of_different_streams_run_side_by_side() {
+    check(async |program| {
+        // The first race makes the channels.
+        race(&program, 1, &[0; 4]).await?;
+        let (alone, together) = (race(&program, 1, &[0]).await?, race(&program, 1, &[0; 4]).await?);
+        assert!(together[3] < alone[0] * 5 / 4, "{alone:?} {together:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn an_urgent_kernel_overtakes_one_that_fills_the_gpu() {
+    check(async |program| {
+        race(&program, 1, &[0; 2]).await?;
+        let (equal, urgent) =
+            (race(&program, 1024, &[0, 0]).await?, race(&program, 1024, &[0, -1]).await?);
+        assert!(equal[0] <= equal[1] && urgent[1] < urgent[0] * 4 / 5, "{equal:?} {urgent:?}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_stream_waits_until_another_has_written_a_word() {
+    check(async |program| {
+        let (context, word) = (&program.context, program.words(u32::MAX).await?);
+        let stream = context.create_stream().await?;
+        context.enqueue(&stream, context.watch_op(word, 4, Condition::AtLeast, 1)?).await?;
+        context.runtime().sleep(LONG).await;
+        assert!(!context.query_stream(&stream).await?);
+        context.upload(word, &[2, 0, 0, 0]).await?;
+        context.synchronize_stream(&stream).await
     });
 }

@@ -29,7 +29,7 @@ pub async fn kernel(process: &Process, context: &Context, name: Address) -> Resu
         if name.is_null() {
             return Err(Code::InvalidDeviceFunction.into());
         }
-        return egpusim_cudadrv::function(process, Handle(name.value())).await;
+        return crate::function::behind(process, Handle(name.value())).await;
     };
     let (modules, key) = (process.extension::<Modules>(), (context.id(), symbol.fatbin, name));
     if let Some(function) = modules.kernels.borrow().get(&key) {

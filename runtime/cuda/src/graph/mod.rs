@@ -3,14 +3,21 @@
 //! A launch queues the nodes on one stream, in an order that their dependencies allow. So branches
 //! give the right results, but do not overlap in time.
 
+mod executable;
+mod memory;
+
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use egpusim_driver::gpu::Command;
 
+pub use self::executable::{Executable, Mismatch};
+pub(crate) use self::memory::GraphHeap;
+pub use self::memory::GraphMemory;
 use crate::op::Action;
-use crate::{Code, Context, Event, Op, Result, Stream};
+use crate::{Code, Event, Op, Result};
 
 /// Names a node within its graph, and within that graph's copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,10 +31,13 @@ pub enum Step {
     Record(Event),
     Wait(Event),
     Graph(Graph),
+    Allocate(GraphMemory),
+    Free(GraphMemory),
 }
 
 /// `cudaGraphNodeType`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u32)]
 pub enum NodeKind {
     Kernel = 0,
     Copy = 1,
@@ -37,15 +47,8 @@ pub enum NodeKind {
     Empty = 5,
     Wait = 6,
     Record = 7,
-}
-
-/// Why one graph cannot take another's parameters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mismatch {
-    /// The nodes or the edges differ.
-    Topology,
-    /// This node of the other graph is of another kind.
-    Kind(NodeId),
+    Allocate = 10,
+    Free = 11,
 }
 
 /// A graph that can still be changed. Clones share it.
@@ -56,6 +59,10 @@ pub struct Graph(Rc<RefCell<Nodes>>);
 struct Nodes {
     by_id: BTreeMap<NodeId, Node>,
     made: u32,
+    /// The caller's objects that it keeps alive, with how many references it has to each.
+    kept: Vec<(Rc<dyn Any>, i64)>,
+    /// Lives as long as its latest executable.
+    instance: Option<Weak<[NodeId]>>,
 }
 
 #[derive(Clone)]
@@ -63,13 +70,6 @@ struct Node {
     step: Step,
     dependencies: BTreeSet<NodeId>,
     is_enabled: bool,
-}
-
-/// A copy of a graph that has been found to have no cycle. Only its parameters can change.
-#[derive(Clone)]
-pub struct Executable {
-    graph: Graph,
-    order: Rc<[NodeId]>,
 }
 
 impl Step {
@@ -80,6 +80,17 @@ impl Step {
             Self::Record(_) => NodeKind::Record,
             Self::Wait(_) => NodeKind::Wait,
             Self::Graph(_) => NodeKind::Graph,
+            Self::Allocate(_) => NodeKind::Allocate,
+            Self::Free(_) => NodeKind::Free,
+        }
+    }
+
+    /// The memory that it allocates (true) or frees (false).
+    pub(crate) fn memory(&self) -> Option<(&GraphMemory, bool)> {
+        match self {
+            Self::Allocate(memory) => Some((memory, true)),
+            Self::Free(memory) => Some((memory, false)),
+            _ => None,
         }
     }
 
@@ -115,6 +126,15 @@ impl PartialEq for Graph {
 impl Graph {
     /// Adds a node that comes after `dependencies`.
     pub fn add(&self, step: Step, dependencies: &[NodeId]) -> Result<NodeId> {
+        match &step {
+            Step::Graph(child) => child.check_has_no_memory()?,
+            Step::Free(memory)
+                if self.last_frees().any(|it| it.1.address() == memory.address()) =>
+            {
+                return Err(Code::InvalidValue.because("the graph frees that memory already"));
+            }
+            _ => {}
+        }
         let (step, set) = (step.owned(), BTreeSet::from_iter(dependencies.iter().copied()));
         let mut nodes = self.0.borrow_mut();
         if set.len() < dependencies.len() || !set.iter().all(|id| nodes.by_id.contains_key(id)) {
@@ -128,6 +148,7 @@ impl Graph {
 
     /// Removes a node and its edges.
     pub fn remove(&self, id: NodeId) -> Result<()> {
+        self.check_has_no_memory()?;
         let mut nodes = self.0.borrow_mut();
         nodes.by_id.remove(&id).ok_or(Code::InvalidValue)?;
         nodes.by_id.values_mut().for_each(|node| _ = node.dependencies.remove(&id));
@@ -182,13 +203,54 @@ impl Graph {
         Self(Rc::new(RefCell::new(nodes)))
     }
 
-    /// A copy that can be launched.
-    pub fn instantiate(&self) -> Result<Executable> {
-        let graph = self.duplicate();
-        let order = graph.order()?;
-        // This finds a cycle in a child graph.
-        graph.steps(&order)?;
-        Ok(Executable { graph, order: order.into() })
+    /// Refuses what would let two graphs own one allocation, or leave it with none.
+    pub fn check_has_no_memory(&self) -> Result<()> {
+        if self.0.borrow().by_id.values().any(|node| node.step.memory().is_some()) {
+            return Err(Code::NotSupported.because(
+                "a graph that allocates or frees memory cannot be cloned, nested, cut or \
+                 instantiated twice",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Takes references to `object`, or gives some up. Copies and launches have their own.
+    pub fn keep(&self, object: Rc<dyn Any>, references: i64) -> Result<()> {
+        let kept = &mut self.0.borrow_mut().kept;
+        let had = kept.iter().find(|it| Rc::ptr_eq(&it.0, &object)).map_or(0, |it| it.1);
+        if had + references < 0 {
+            return Err(Code::InvalidValue.because("the graph has not that many references"));
+        }
+        kept.retain(|it| !Rc::ptr_eq(&it.0, &object));
+        kept.extend((had + references > 0).then_some((object, had + references)));
+        Ok(())
+    }
+
+    /// Its own memory that is free again by the time that `dependencies` have run.
+    pub(crate) fn freed_before(&self, dependencies: &[NodeId]) -> Vec<GraphMemory> {
+        let nodes = self.0.borrow();
+        let (mut earlier, mut unseen) = (BTreeSet::new(), dependencies.to_vec());
+        let mut own = BTreeSet::new();
+        while let Some(id) = unseen.pop() {
+            if let Some(node) = nodes.by_id.get(&id).filter(|_| earlier.insert(id)) {
+                own.extend(node.step.memory().filter(|it| it.1).map(|it| it.0.address()));
+                unseen.extend(&node.dependencies);
+            }
+        }
+        let frees =
+            self.last_frees().filter(|it| earlier.contains(&it.0) && own.contains(&it.1.address()));
+        frees.map(|(_, memory)| memory).collect()
+    }
+
+    /// The nodes that free memory which no later node allocates again.
+    fn last_frees(&self) -> impl Iterator<Item = (NodeId, GraphMemory)> {
+        let mut frees = BTreeMap::new();
+        for (&id, node) in &self.0.borrow().by_id {
+            if let Some((memory, allocates)) = node.step.memory() {
+                frees.insert(memory.address(), (!allocates).then(|| (id, memory.clone())));
+            }
+        }
+        frees.into_values().flatten()
     }
 
     fn change(&self, id: NodeId, edit: impl FnOnce(&mut Node) -> bool) -> Result<()> {
@@ -230,6 +292,8 @@ impl Graph {
                 step => steps.push(step.clone()),
             }
         }
+        let holds = nodes.kept.iter().map(|it| Step::Op(Op(Action::Hold(it.0.clone())), None));
+        steps.extend(holds);
         Ok(steps)
     }
 
@@ -238,77 +302,6 @@ impl Graph {
         let nodes = self.nodes();
         let rank = |id| nodes.binary_search(&id).ok();
         (nodes.len(), self.edges().into_iter().map(|(from, to)| [rank(from), rank(to)]).collect())
-    }
-}
-
-impl Executable {
-    /// Gives a node other parameters, for later launches.
-    pub fn set_step(&self, id: NodeId, step: Step) -> Result<()> {
-        self.graph.set_step(id, step)
-    }
-
-    /// A disabled node is passed over.
-    pub fn set_enabled(&self, id: NodeId, enabled: bool) -> Result<()> {
-        self.graph.change(id, |node| {
-            let can =
-                matches!(node.step.kind(), NodeKind::Kernel | NodeKind::Copy | NodeKind::Fill);
-            node.is_enabled = enabled || !can;
-            can
-        })
-    }
-
-    /// Whether a node is enabled.
-    pub fn is_enabled(&self, id: NodeId) -> Result<bool> {
-        let enabled = self.graph.0.borrow().by_id.get(&id).map(|node| node.is_enabled);
-        enabled.ok_or_else(|| Code::InvalidValue.into())
-    }
-
-    /// Takes every node's parameters from a graph of the same shape, or changes nothing.
-    pub fn update(&self, from: &Graph) -> std::result::Result<(), Mismatch> {
-        if self.graph.topology() != from.topology() {
-            return Err(Mismatch::Topology);
-        }
-        let from = from.duplicate();
-        let (mut own, new) = (self.graph.0.borrow_mut(), from.0.borrow());
-        let mut pairs = own.by_id.values().zip(&new.by_id);
-        if let Some((_, (&id, _))) =
-            pairs.find(|(own, (_, new))| own.step.kind() != new.step.kind())
-        {
-            return Err(Mismatch::Kind(id));
-        }
-        for (own, new) in own.by_id.values_mut().zip(new.by_id.values()) {
-            own.step = new.step.clone();
-        }
-        Ok(())
-    }
-}
-
-impl Context {
-    /// A node for work that this context has described.
-    pub fn step(&self, op: Op) -> Step {
-        Step::Op(op, Some(self.id()))
-    }
-
-    /// Hands a node's work to its own context, if that is another.
-    fn route(&self, op: Op, owner: Option<u64>) -> Result<Op> {
-        let Some(id) = owner.filter(|&id| id != self.id()) else { return Ok(op) };
-        let owner = self.runtime().contexts().into_iter().find(|context| context.id() == id);
-        Ok(Op(Action::Relay(vec![(owner.ok_or(Code::ContextIsDestroyed)?.downgrade(), op)])))
-    }
-
-    /// Queues a graph's work, for the price of one call.
-    pub async fn launch_graph(&self, stream: &Stream, executable: &Executable) -> Result<()> {
-        self.call().await?;
-        self.check_not_capturing(Some(stream))?;
-        for step in executable.graph.steps(&executable.order)? {
-            match step {
-                Step::Op(op, owner) => drop(self.queue(stream, self.route(op, owner)?).await?),
-                Step::Record(event) => self.queue_record(stream, &event).await?,
-                Step::Wait(event) => self.queue_wait(stream, &event).await?,
-                Step::Graph(_) => {}
-            }
-        }
-        Ok(())
     }
 }
 
