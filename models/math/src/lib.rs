@@ -5,7 +5,9 @@
 //! be fetched from the host, so it should read before it computes. Its arguments are not trusted.
 
 mod blas;
+mod dnn;
 mod memory;
+mod nccl;
 mod real;
 
 use egpusim_routines::{Routine, Type};
@@ -55,6 +57,8 @@ impl Work {
 pub fn run(routine: &Routine, memory: &Memory<'_>) -> Result<Work> {
     match routine {
         Routine::Blas(routine) => blas::run(routine, memory),
+        Routine::Dnn(routine) => dnn::run(routine, memory),
+        Routine::Combine(routine) => nccl::run(routine, memory),
     }
 }
 

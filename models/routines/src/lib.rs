@@ -4,6 +4,8 @@
 //! virtual addresses, and the GPU reads and writes them through its MMU.
 
 pub mod blas;
+pub mod dnn;
+pub mod nccl;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Routine {
     Blas(blas::Blas),
+    Dnn(Box<dnn::Dnn>),
+    Combine(nccl::Combine),
 }
 
 impl Routine {
@@ -18,6 +22,8 @@ impl Routine {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Blas(routine) => routine.into(),
+            Self::Dnn(routine) => routine.as_ref().into(),
+            Self::Combine(_) => "combine",
         }
     }
 

@@ -17,6 +17,10 @@ use crate::{Answer, Ending, EntryPoint, Library, Machine, Process, ending, log, 
 /// How long a thread keeps the machine while others wait for it.
 const TURN_LENGTH: Duration = Duration::from_micros(500);
 
+/// A call that waits for another thread's rank gets only this far ahead of the wall clock, or a
+/// thread that is merely slow would be taken for a stall.
+const PEER_HEAD_START: Duration = Duration::from_millis(100);
+
 /// Each query in a row that is told to try again takes an eighth longer than the last.
 const SHORTEST_POLL: Duration = Duration::from_nanos(100);
 const LONGEST_POLL: Duration = Duration::from_millis(10);
@@ -122,6 +126,7 @@ pub(crate) fn block_on(
     let waits_for_gpu = thread::library() != Library::Management;
     let waker = Waker::from(woken.clone());
     let (mut waiting_since, mut turn_began) = (world.machine.now(), Instant::now());
+    let began = turn_began;
     loop {
         if turn.shared.has_ended() {
             return Err(Code::CudartUnloading.into());
@@ -141,6 +146,10 @@ pub(crate) fn block_on(
                 turn.wait_for_callback(TURN_LENGTH);
                 turn_began = Instant::now();
             }
+        } else if world.process.runtime().awaits_peer()
+            && world.machine.now() - waiting_since > began.elapsed() + PEER_HEAD_START
+        {
+            turn.wait_for_callback(TURN_LENGTH);
         } else if turn_began.elapsed() < TURN_LENGTH {
             world.step(Duration::MAX);
         } else if waits_for_gpu && world.machine.has_stalled(waiting_since) {

@@ -10,6 +10,7 @@ use egpusim_driver::gpu::{Command, Direction, Extent, Transfer};
 
 use crate::context::WeakContext;
 use crate::copy::HostRows;
+use crate::exchange::Mail;
 use crate::watch::Watch;
 use crate::{DevicePtr, Kernel, Point};
 
@@ -28,6 +29,8 @@ pub(crate) enum Action {
     Transfer(Transfer),
     /// Work on other contexts' memory, such as the two legs of a peer copy, each done by its own.
     Relay(Vec<(WeakContext, Op)>),
+    /// One leg of a copy whose other leg is in another GPU's stream.
+    Mail(Mail),
     /// A copy that the CPU makes.
     HostCopy {
         to: HostRows,
@@ -138,6 +141,7 @@ impl Action {
             Self::Command(Command::Copy { .. }) => Some(Work::DeviceCopy),
             Self::Relay(legs) if legs.len() == 1 => legs[0].1.0.work(),
             Self::Relay(_) => Some(Work::DeviceCopy),
+            Self::Mail(mail) => mail.work(),
             Self::Transfer(transfer) => Some(match transfer.direction {
                 Direction::Upload => Work::Upload,
                 Direction::Download => Work::Download,

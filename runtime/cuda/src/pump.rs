@@ -248,6 +248,7 @@ impl Pump<'_> {
                     owner.wait(&done).await?;
                 }
             }
+            Action::Mail(mail) => mail.perform(self.context).await?,
             Action::HostCopy { to, from, extent } => to.copy_from(&from, extent),
             Action::HostFill { to, pattern, extent } => to.fill(pattern, extent),
             Action::Watch(watch) => self.context.watch(&self.space, &watch).await?,

@@ -60,6 +60,8 @@ pub(crate) struct Shared {
     pub output: RefCell<Vec<DeviceMessage>>,
     /// Rung whenever a stream moves on or a context fails.
     pub changed: Signal,
+    /// Each stream that waits for another member of an exchange holds a clone.
+    pub awaiting_peers: Rc<()>,
     last_id: Cell<u64>,
 }
 
@@ -96,6 +98,7 @@ impl Runtime {
             host_calls: RefCell::default(),
             output: RefCell::default(),
             changed: Signal::default(),
+            awaiting_peers: Rc::default(),
             last_id: Cell::new(0),
         }))
     }

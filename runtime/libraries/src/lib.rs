@@ -4,5 +4,7 @@
 //! stream. The GPU does the arithmetic.
 
 mod blas;
+mod dnn;
+mod nccl;
 mod queue;
 mod status;

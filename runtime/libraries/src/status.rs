@@ -31,6 +31,10 @@ impl<S: Statuses> Failure<S> {
         let cause = Some(Code::NotSupported.because(what.to_string()));
         Self { status: S::NOT_SUPPORTED, cause }
     }
+
+    pub fn status(&self) -> S {
+        self.status
+    }
 }
 
 /// Fails with `status` unless `condition` holds.

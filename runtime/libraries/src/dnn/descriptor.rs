@@ -1,0 +1,75 @@
+//! What all descriptors share: each is a value behind a handle, which one call sets and another
+//! tells.
+
+use std::cell::RefCell;
+
+use egpusim_capi::{Handle, In, Out, Process};
+
+use super::status::{Result, check, supported};
+
+/// Exports the calls that make and end a kind of descriptor.
+macro_rules! lifetime {
+    ($value:ty, $create:ident, $destroy:ident) => {
+        #[entry($create)]
+        async fn create(process: &Process, handle: Out<Handle>) -> Result {
+            let fresh = std::cell::RefCell::<$value>::default();
+            Ok(handle.required()?.set(process.handles.insert(fresh))?)
+        }
+
+        #[entry($destroy)]
+        async fn destroy(process: &Process, handle: Handle) -> Result {
+            $crate::dnn::descriptor::destroy::<std::cell::RefCell<$value>>(process, handle)
+        }
+    };
+}
+
+pub(super) use lifetime;
+
+/// `CUDNN_DIM_MAX`.
+pub(super) const MOST_DIMENSIONS: usize = 8;
+
+pub(super) fn destroy<T: 'static>(process: &Process, handle: Handle) -> Result {
+    if handle != Handle::NULL {
+        process.handles.remove::<T>(handle)?;
+    }
+    Ok(())
+}
+
+pub(super) fn get<T: Clone + 'static>(process: &Process, handle: Handle) -> Result<T> {
+    Ok(process.handles.get::<RefCell<T>>(handle)?.borrow().clone())
+}
+
+pub(super) fn set<T: 'static>(process: &Process, handle: Handle, value: T) -> Result {
+    change(process, handle, |old| *old = value)
+}
+
+pub(super) fn change<T: 'static>(
+    process: &Process,
+    handle: Handle,
+    edit: impl FnOnce(&mut T),
+) -> Result {
+    edit(&mut process.handles.get::<RefCell<T>>(handle)?.borrow_mut());
+    Ok(())
+}
+
+/// Reads an array with a number for each of `len` dimensions.
+pub(super) fn list(numbers: In<i32>, len: i32, least: i32, most: usize) -> Result<Vec<i32>> {
+    check(len >= least)?;
+    supported(len as usize <= most, "so many dimensions")?;
+    Ok(numbers.array(len as usize)?)
+}
+
+/// Gives each number to the caller. One that is missing, for want of dimensions, is 1.
+pub(super) fn tell(places: &[Out<i32>], numbers: impl IntoIterator<Item = i32>) -> Result {
+    let numbers = numbers.into_iter().chain(std::iter::repeat(1));
+    Ok(places.iter().zip(numbers).try_for_each(|(place, number)| place.set(number))?)
+}
+
+/// Gives the caller as many of each list's numbers as it has room for.
+pub(super) fn tell_lists(room: i32, lists: &[(Out<i32>, &[i32])]) -> Result {
+    check(room >= 0)?;
+    for (place, numbers) in lists {
+        place.set_all(numbers.iter().copied().take(room as usize))?;
+    }
+    Ok(())
+}

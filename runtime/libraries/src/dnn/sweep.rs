@@ -1,0 +1,200 @@
+//! Convolution descriptors: how a filter sweeps its input.
+
+use egpusim_capi::{Handle, In, Out, Process, entry};
+use egpusim_routines::dnn::Slide;
+
+use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
+use super::filter::Filter;
+use super::status::{Result, check, choice};
+use super::tensor::{Element, Layout};
+
+/// A `cudnnConvolutionMode_t`. The other is cross-correlation.
+pub(super) const FLIPPING: i32 = 0;
+
+/// The last `cudnnMathType_t`, and the only one that forbids tensor cores.
+pub(super) const FMA_MATH: i32 = 3;
+
+#[derive(Clone)]
+pub(super) struct Sweep {
+    /// The pads, the strides and the dilations.
+    lists: [Vec<i32>; 3],
+    pub mode: i32,
+    pub compute: Element,
+    pub groups: i32,
+    pub math: i32,
+}
+
+impl Default for Sweep {
+    fn default() -> Self {
+        Self { lists: Default::default(), mode: 0, compute: Element::Float, groups: 1, math: 0 }
+    }
+}
+
+impl Sweep {
+    /// How a filter of these lengths moves.
+    pub fn slides(&self, filter: &[i32]) -> Result<Vec<Slide>> {
+        let [pads, strides, dilations] = &self.lists;
+        check(filter.len() == pads.len() + 2)?;
+        let slide = |axis: usize| Slide {
+            size: filter[axis + 2] as u32,
+            pad: pads[axis],
+            stride: strides[axis] as u32,
+            dilation: dilations[axis] as u32,
+        };
+        Ok((0..pads.len()).map(slide).collect())
+    }
+
+    /// The lengths of the output.
+    pub fn output(&self, x: &[i32], filter: &[i32]) -> Result<Vec<i32>> {
+        let lens = swept(x, &self.slides(filter)?)?;
+        check(filter[1].checked_mul(self.groups) == Some(x[1]))?;
+        Ok([&[x[0], filter[0]], &lens[2..]].concat())
+    }
+}
+
+/// The lengths that are left of `x` when a window has slid over it.
+pub(super) fn swept(x: &[i32], slides: &[Slide]) -> Result<Vec<i32>> {
+    check(x.len() == slides.len() + 2)?;
+    let stops = x[2..].iter().zip(slides).map(|(&len, slide)| {
+        let reach = i64::from(slide.size - 1) * i64::from(slide.dilation) + 1;
+        let room = i64::from(len) + 2 * i64::from(slide.pad) - reach;
+        choice(i32::try_from(room / i64::from(slide.stride) + 1).ok().filter(|_| room >= 0))
+    });
+    x[..2].iter().copied().map(Ok).chain(stops).collect()
+}
+
+fn set(process: &Process, handle: Handle, lists: [Vec<i32>; 3], mode: i32, compute: i32) -> Result {
+    let is_large_enough = |(list, least): (&Vec<i32>, i32)| list.iter().all(|&it| it >= least);
+    check(lists.iter().zip([0, 1, 1]).all(is_large_enough) && matches!(mode, 0 | 1))?;
+    let compute = Element::of(compute)?;
+    descriptor::change(process, handle, |old: &mut Sweep| {
+        *old = Sweep { lists, mode, compute, ..*old }
+    })
+}
+
+fn output_lens(process: &Process, sweep: Handle, x: Handle, w: Handle) -> Result<Vec<i32>> {
+    let (sweep, w): (Sweep, Filter) =
+        (descriptor::get(process, sweep)?, descriptor::get(process, w)?);
+    sweep.output(&Layout::of(process, x)?.lens, &w.layout.lens)
+}
+
+lifetime!(Sweep, cudnnCreateConvolutionDescriptor, cudnnDestroyConvolutionDescriptor);
+
+#[entry(cudnnSetConvolution2dDescriptor)]
+async fn set_2d(
+    process: &Process,
+    sweep: Handle,
+    pad_h: i32,
+    pad_w: i32,
+    stride_h: i32,
+    stride_w: i32,
+    dilation_h: i32,
+    dilation_w: i32,
+    mode: i32,
+    compute: i32,
+) -> Result {
+    let lists = [[pad_h, pad_w], [stride_h, stride_w], [dilation_h, dilation_w]].map(Vec::from);
+    set(process, sweep, lists, mode, compute)
+}
+
+#[entry(cudnnSetConvolutionNdDescriptor)]
+async fn set_nd(
+    process: &Process,
+    sweep: Handle,
+    len: i32,
+    pads: In<i32>,
+    strides: In<i32>,
+    dilations: In<i32>,
+    mode: i32,
+    compute: i32,
+) -> Result {
+    let read = |numbers| list(numbers, len, 0, MOST_DIMENSIONS - 2);
+    set(process, sweep, [read(pads)?, read(strides)?, read(dilations)?], mode, compute)
+}
+
+#[entry(cudnnGetConvolution2dDescriptor)]
+async fn get_2d(
+    process: &Process,
+    sweep: Handle,
+    pad_h: Out<i32>,
+    pad_w: Out<i32>,
+    stride_h: Out<i32>,
+    stride_w: Out<i32>,
+    dilation_h: Out<i32>,
+    dilation_w: Out<i32>,
+    mode: Out<i32>,
+    compute: Out<i32>,
+) -> Result {
+    let sweep: Sweep = descriptor::get(process, sweep)?;
+    tell(&[mode, compute], [sweep.mode, sweep.compute as i32])?;
+    let places = [[pad_h, pad_w], [stride_h, stride_w], [dilation_h, dilation_w]];
+    places.iter().zip(sweep.lists).try_for_each(|(places, list)| tell(places, list))
+}
+
+#[entry(cudnnGetConvolutionNdDescriptor)]
+async fn get_nd(
+    process: &Process,
+    sweep: Handle,
+    room: i32,
+    len: Out<i32>,
+    pads: Out<i32>,
+    strides: Out<i32>,
+    dilations: Out<i32>,
+    mode: Out<i32>,
+    compute: Out<i32>,
+) -> Result {
+    let sweep: Sweep = descriptor::get(process, sweep)?;
+    let lists = &sweep.lists;
+    tell(&[len, mode, compute], [lists[0].len() as i32, sweep.mode, sweep.compute as i32])?;
+    tell_lists(room, &[(pads, &lists[0]), (strides, &lists[1]), (dilations, &lists[2])])
+}
+
+#[entry(cudnnSetConvolutionGroupCount)]
+async fn set_groups(process: &Process, sweep: Handle, groups: i32) -> Result {
+    check(groups > 0)?;
+    descriptor::change(process, sweep, |sweep: &mut Sweep| sweep.groups = groups)
+}
+
+#[entry(cudnnGetConvolutionGroupCount)]
+async fn get_groups(process: &Process, sweep: Handle, groups: Out<i32>) -> Result {
+    Ok(groups.set(descriptor::get::<Sweep>(process, sweep)?.groups)?)
+}
+
+#[entry(cudnnSetConvolutionMathType)]
+async fn set_math(process: &Process, sweep: Handle, math: i32) -> Result {
+    check((0..=FMA_MATH).contains(&math))?;
+    descriptor::change(process, sweep, |sweep: &mut Sweep| sweep.math = math)
+}
+
+#[entry(cudnnGetConvolutionMathType)]
+async fn get_math(process: &Process, sweep: Handle, math: Out<i32>) -> Result {
+    Ok(math.set(descriptor::get::<Sweep>(process, sweep)?.math)?)
+}
+
+#[entry(cudnnGetConvolution2dForwardOutputDim)]
+async fn output_2d(
+    process: &Process,
+    sweep: Handle,
+    x: Handle,
+    filter: Handle,
+    n: Out<i32>,
+    c: Out<i32>,
+    h: Out<i32>,
+    w: Out<i32>,
+) -> Result {
+    let lens = output_lens(process, sweep, x, filter)?;
+    check(lens.len() == 4).and_then(|()| tell(&[n, c, h, w], lens))
+}
+
+#[entry(cudnnGetConvolutionNdForwardOutputDim)]
+async fn output_nd(
+    process: &Process,
+    sweep: Handle,
+    x: Handle,
+    filter: Handle,
+    rank: i32,
+    to: Out<i32>,
+) -> Result {
+    let lens = output_lens(process, sweep, x, filter)?;
+    check(lens.len() as i32 == rank).and_then(|()| Ok(to.set_all(lens)?))
+}

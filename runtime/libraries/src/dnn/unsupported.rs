@@ -1,0 +1,48 @@
+//! The rest of cuDNN.
+
+use super::status::Status;
+
+egpusim_capi::unsupported! {
+    Status::NotSupported;
+    cudnnB2BCausalConv1dBackward cudnnB2BCausalConv1dForward cudnnBackendCreateDescriptor
+    cudnnBackendDestroyDescriptor cudnnBackendExecute cudnnBackendFinalize cudnnBackendGetAttribute
+    cudnnBackendInitialize cudnnBackendPopulateCudaGraph cudnnBackendSetAttribute
+    cudnnBackendUpdateCudaGraph cudnnBuildRNNDynamic cudnnCTCLoss cudnnCTCLoss_v8
+    cudnnCausalConv1dBackward cudnnCausalConv1dForward cudnnCausalConv1dNwhBackward
+    cudnnCausalConv1dNwhForward cudnnCreateAttnDescriptor cudnnCreateCTCLossDescriptor
+    cudnnCreateFusedOpsConstParamPack cudnnCreateFusedOpsPlan cudnnCreateFusedOpsVariantParamPack
+    cudnnCreateRNNDataDescriptor cudnnCreateRNNDescriptor cudnnCreateSeqDataDescriptor
+    cudnnCreateSpatialTransformerDescriptor cudnnCreateTensorTransformDescriptor
+    cudnnDeriveNormTensorDescriptor cudnnDestroyAttnDescriptor cudnnDestroyCTCLossDescriptor
+    cudnnDestroyFusedOpsConstParamPack cudnnDestroyFusedOpsPlan cudnnDestroyFusedOpsVariantParamPack
+    cudnnDestroyRNNDataDescriptor cudnnDestroyRNNDescriptor cudnnDestroySeqDataDescriptor
+    cudnnDestroySpatialTransformerDescriptor cudnnDestroyTensorTransformDescriptor
+    cudnnDivisiveNormalizationBackward cudnnDivisiveNormalizationForward
+    cudnnFFTCausalConv1dBackward cudnnFFTCausalConv1dForward cudnnFusedOpsExecute
+    cudnnGetAttnDescriptor cudnnGetCTCLossDescriptor cudnnGetCTCLossDescriptorEx
+    cudnnGetCTCLossDescriptor_v8 cudnnGetCTCLossDescriptor_v9 cudnnGetCTCLossWorkspaceSize
+    cudnnGetCTCLossWorkspaceSize_v8 cudnnGetCallback cudnnGetConvolutionReorderType
+    cudnnGetFoldedConvBackwardDataDescriptors cudnnGetFusedOpsConstParamPackAttribute
+    cudnnGetFusedOpsVariantParamPackAttribute cudnnGetLastErrorString cudnnGetMultiHeadAttnBuffers
+    cudnnGetMultiHeadAttnWeights cudnnGetNormalizationBackwardWorkspaceSize
+    cudnnGetNormalizationForwardTrainingWorkspaceSize cudnnGetNormalizationTrainingReserveSpaceSize
+    cudnnGetRNNDataDescriptor cudnnGetRNNDescriptor_v8 cudnnGetRNNTempSpaceSizes
+    cudnnGetRNNWeightParams cudnnGetRNNWeightSpaceSize cudnnGetSeqDataDescriptor
+    cudnnGetTensorTransformDescriptor cudnnGnnAggHgBasisPostBackward cudnnGnnAggHgBasisPostForward
+    cudnnGnnAggSimpleBackward cudnnGnnAggSimpleForward cudnnGnnMhaGatBackward cudnnGnnMhaGatForward
+    cudnnGnnMhaGatV2Backward cudnnGnnMhaGatV2Forward cudnnGnnMhaSimpleBackward
+    cudnnGnnMhaSimpleForward cudnnIm2Col cudnnInitTransformDest cudnnLongFFTCausalConv1dBackward
+    cudnnLongFFTCausalConv1dForward cudnnLongFFTCausalConv1dGetBufferSizes cudnnMakeFusedOpsPlan
+    cudnnMultiHeadAttnBackwardData cudnnMultiHeadAttnBackwardWeights cudnnMultiHeadAttnForward
+    cudnnNormalizationBackward cudnnNormalizationForwardInference cudnnNormalizationForwardTraining
+    cudnnQueryRuntimeError cudnnRNNBackwardData_v8 cudnnRNNBackwardWeights_v8 cudnnRNNForward
+    cudnnRNNGetClip_v8 cudnnRNNGetClip_v9 cudnnRNNSetClip_v8 cudnnRNNSetClip_v9
+    cudnnReorderFilterAndBias cudnnSetAttnDescriptor cudnnSetCTCLossDescriptor
+    cudnnSetCTCLossDescriptorEx cudnnSetCTCLossDescriptor_v8 cudnnSetCTCLossDescriptor_v9
+    cudnnSetCallback cudnnSetConvolutionReorderType cudnnSetFusedOpsConstParamPackAttribute
+    cudnnSetFusedOpsVariantParamPackAttribute cudnnSetRNNDataDescriptor cudnnSetRNNDescriptor_v8
+    cudnnSetSeqDataDescriptor cudnnSetSpatialTransformerNdDescriptor
+    cudnnSetTensorTransformDescriptor cudnnSpatialTfGridGeneratorBackward
+    cudnnSpatialTfGridGeneratorForward cudnnSpatialTfSamplerBackward cudnnSpatialTfSamplerForward
+    cudnnSubquadraticOpsVersionCheck cudnnTransformFilter cudnnTransformTensorEx
+}
