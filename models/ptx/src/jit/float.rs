@@ -7,6 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::emitter::{Emitter, Input, Vector};
 use super::flushing::is_left_to_host;
+use super::halves;
 use crate::ir::{self, Approximation, Comparison, FloatMode, FloatOp, Instr, Rounding, Ty};
 use crate::math::{EXP2_LIMIT, EXP2_SERIES, ROUNDER};
 
@@ -16,8 +17,9 @@ pub fn is_compiled(op: FloatOp, mode: FloatMode, instr: &Instr) -> bool {
     let FloatMode { rounding, flush, saturate, .. } = mode;
     let (nearest, single) = (rounding == Rounding::NearestEven, from == Ty::F32);
     let supported = match op {
+        _ if halves::is_compiled(op, mode, instr) => true,
         FloatOp::Convert => match (from, to) {
-            (Ty::S32 | Ty::U32, Ty::F32) | (Ty::F32, Ty::F64) | (Ty::F64, Ty::F32) => {
+            (Ty::S32 | Ty::U32, Ty::F32 | Ty::F64) | (Ty::F32, Ty::F64) | (Ty::F64, Ty::F32) => {
                 mode == FloatMode::default()
             }
             (Ty::F32, Ty::S32 | Ty::U32) => rounding != Rounding::NearestAway && !saturate,
@@ -61,7 +63,9 @@ impl Emitter<'_> {
         inputs: &[Input],
     ) -> Vector {
         let (from, to) = (instr.sources[0].ty, instr.ty);
-        if op == FloatOp::Convert && (from != Ty::F32 || to == Ty::F64) {
+        if halves::is_compiled(op, mode, instr) {
+            return smallvec![self.vector_half(op, instr, inputs)];
+        } else if op == FloatOp::Convert && (from != Ty::F32 || to == Ty::F64) {
             return self.convert_bits(from, to, &inputs[0]);
         }
         let flushes = mode.flush && !(self.plan.host_flushes && is_left_to_host(op));
@@ -113,7 +117,7 @@ impl Emitter<'_> {
         held.into_iter().map(convert).collect()
     }
 
-    fn single(&mut self, value: f32) -> Value {
+    pub fn single(&mut self, value: f32) -> Value {
         self.constant(F32X4, value.to_bits().into())
     }
 
@@ -152,8 +156,12 @@ impl Emitter<'_> {
 
     /// Conversions from integers, and those that keep a NaN's payload.
     fn convert_bits(&mut self, from: Ty, to: Ty, input: &Input) -> Vector {
-        let bits = self.vector(input, from, from == Ty::F64);
+        let widens = !from.is_float() && to == Ty::F64;
+        let bits = self.vector(input, from, from == Ty::F64 || widens);
         match (from, to) {
+            _ if widens => {
+                bits.into_iter().map(|part| self.ins().fcvt_from_sint(F64X2, part)).collect()
+            }
             (Ty::S32, _) => smallvec![self.ins().fcvt_from_sint(F32X4, bits[0])],
             (Ty::U32, _) => smallvec![self.ins().fcvt_from_uint(F32X4, bits[0])],
             (_, Ty::F64) => self
@@ -269,19 +277,22 @@ impl Emitter<'_> {
         self.cast(F32X4, stepped)
     }
 
+    /// A sum, and by Knuth's method what its rounding lost.
+    pub fn two_sum(&mut self, a: Value, b: Value) -> (Value, Value) {
+        let sum = self.ins().fadd(a, b);
+        let b_part = self.ins().fsub(sum, a);
+        let a_part = self.ins().fsub(sum, b_part);
+        let lost = [self.ins().fsub(a, a_part), self.ins().fsub(b, b_part)];
+        (sum, self.ins().fadd(lost[0], lost[1]))
+    }
+
     /// Where `nearest` is greater than the exact `a * b + c`.
     fn exceeds_fma(&mut self, [a, b, c]: [Value; 3], nearest: Value) -> Value {
         let [a, b, c, rounded] = [a, b, c, nearest].map(|singles| self.doubles(singles));
         let [low, high] = [0, 1].map(|part| {
-            // The product is exact, and Knuth's two-sum finds what the addition loses.
-            let (product, addend) = (self.ins().fmul(a[part], b[part]), c[part]);
-            let sum = self.ins().fadd(product, addend);
-            let addend_part = self.ins().fsub(sum, product);
-            let product_part = self.ins().fsub(sum, addend_part);
-            let lost =
-                [self.ins().fsub(product, product_part), self.ins().fsub(addend, addend_part)];
-            let (lost, excess) =
-                (self.ins().fadd(lost[0], lost[1]), self.ins().fsub(rounded[part], sum));
+            let exact_product = self.ins().fmul(a[part], b[part]);
+            let (sum, lost) = self.two_sum(exact_product, c[part]);
+            let excess = self.ins().fsub(rounded[part], sum);
             self.ins().fcmp(FloatCC::LessThan, lost, excess)
         });
         self.permute(low, high, [0, 2, 4, 6])

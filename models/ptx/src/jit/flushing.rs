@@ -10,6 +10,7 @@ use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::types::I32;
 
 use super::emitter::Emitter;
+use super::halves;
 use super::runtime::Frame;
 use crate::ir::{FloatOp, Instr, Op, Ty};
 
@@ -44,7 +45,9 @@ pub fn suits<'k>(compiled: impl Iterator<Item = &'k Instr>) -> bool {
     for instr in compiled {
         let Op::Float(op, mode) = instr.op else { continue };
         let from = instr.sources[0].ty;
-        let is_unaffected = !from.is_float() || matches!(op, FloatOp::Neg | FloatOp::Abs);
+        let is_unaffected = !from.is_float()
+            || matches!(op, FloatOp::Neg | FloatOp::Abs)
+            || halves::is_compiled(op, mode, instr);
         if !(is_unaffected || mode.flush && from == Ty::F32) {
             return false;
         }

@@ -10,6 +10,7 @@ mod control;
 mod emitter;
 mod float;
 mod flushing;
+mod halves;
 mod integer;
 mod lanewise;
 mod plan;

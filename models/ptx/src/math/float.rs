@@ -28,12 +28,15 @@ pub fn float_lanes(
         {
             flushed_lanes(op, operands, out)
         }
-        (FloatOp::Convert, Ty::S32 | Ty::U32, Ty::F32) if plain => {
-            each_lane(operands, out, |a, _, _| (a as i64 as f32).to_bits().into());
-            true
-        }
-        (FloatOp::Convert, Ty::S32 | Ty::U32, Ty::F64) if plain => {
-            each_lane(operands, out, |a, _, _| (a as i64 as f64).to_bits());
+        (FloatOp::Convert, _, Ty::F32 | Ty::F64) if plain && !from.is_float() => {
+            match (from.is_signed(), to) {
+                (true, Ty::F32) => {
+                    each_lane(operands, out, |a, _, _| (a as i64 as f32).to_bits().into())
+                }
+                (false, Ty::F32) => each_lane(operands, out, |a, _, _| (a as f32).to_bits().into()),
+                (true, _) => each_lane(operands, out, |a, _, _| (a as i64 as f64).to_bits()),
+                (false, _) => each_lane(operands, out, |a, _, _| (a as f64).to_bits()),
+            }
             true
         }
         _ => plain && half_lanes(op, (from, to), operands, out),

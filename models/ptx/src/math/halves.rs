@@ -90,9 +90,11 @@ mod tests {
 
     #[test]
     fn every_shortcut_gives_the_bits_of_the_rule() {
-        let mut forms =
-            vec![(Convert, Ty::F16, Ty::F32, false), (Convert, Ty::S32, Ty::F32, false)];
+        let mut forms = vec![(Convert, Ty::F16, Ty::F32, false)];
         forms.extend([Ty::F16, Ty::Bf16].map(|to| (Convert, Ty::F32, to, false)));
+        for from in [Ty::S32, Ty::U64] {
+            forms.extend([Ty::F32, Ty::F64].map(|to| (Convert, from, to, false)));
+        }
         for ty in [Ty::F16, Ty::Bf16, Ty::F16x2, Ty::Bf16x2] {
             forms.extend([Add, Sub, Mul, Fma].map(|op| (op, ty, ty, false)));
         }
@@ -100,7 +102,7 @@ mod tests {
         let special =
             [0, 1, 0x7f_ffff, 0x80_0000, 0x3f7f_ffff, 0x3f80_0000, 0x7f80_7c00, 0x3c00_0080];
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-        for (op, from, to, flush) in forms.into_iter().cycle().take(26 * 500) {
+        for (op, from, to, flush) in forms.into_iter().cycle().take(12_000) {
             // Few bits set make ties and exact cancellations likely.
             let mut value = |_| {
                 let [dense, mask] = rng.random::<[u64; 2]>();

@@ -2,6 +2,7 @@
 
 mod differential;
 mod faults;
+mod halves;
 mod modules;
 mod oracle;
 mod progress;
