@@ -86,7 +86,10 @@ impl Testbed {
 
     /// When the hardware, a timer, a fault or a checker next has something to do.
     pub fn next_time(&self) -> Time {
-        self.machine().next_event_time().unwrap_or(Time::NEVER).min(self.host.next_due())
+        let machine = self.machine();
+        let hardware =
+            if machine.has_notice() { Some(machine.now()) } else { machine.next_event_time() };
+        hardware.unwrap_or(Time::NEVER).min(self.host.next_due())
     }
 
     /// Applies a fault now.

@@ -70,6 +70,10 @@ impl Machine {
         }
     }
 
+    pub fn has_notice(&self) -> bool {
+        !self.notices.is_empty()
+    }
+
     pub fn take_notice(&mut self) -> Option<(PortId, Notice)> {
         self.notices.pop_front()
     }

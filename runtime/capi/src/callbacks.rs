@@ -59,9 +59,9 @@ impl Callbacks {
         _ = worker.send(function);
     }
 
-    /// How far time may move, while a host function is running.
+    /// How far time may move, while a host function is running. Nothing holds a shared machine's.
     pub fn time_limit(&self, machine: &dyn Machine) -> Option<Duration> {
-        let (wall, simulated) = self.started.get()?;
+        let (wall, simulated) = self.started.get().filter(|_| machine.socket().is_none())?;
         let overtime = wall.elapsed().saturating_sub(PATIENCE);
         if !overtime.is_zero() {
             machine.lose_determinism("time followed the wall clock during a long host function");

@@ -69,6 +69,7 @@ impl Machine {
             testbed.platform().spawn(Box::pin(async move { _ = gpu.connect().await }));
         }
         for (index, gpu) in driver.gpus().iter().cloned().enumerate() {
+            // This also waits for the connect.
             let set = testbed.block_on(async move { gpu.set_limits(settings.limits()).await });
             if let Ok(Err(error)) = set {
                 tracing::warn!(
@@ -103,6 +104,7 @@ fn policy(given: Policy, mut stored: Settings) -> Policy {
 impl Server {
     /// Starts the machine, then listens. The folder must have been claimed.
     pub fn start(home: &Home, scenario: &Scenario, settings: Settings) -> Result<Self, Error> {
+        egpusim_log::set_time(Duration::ZERO);
         tracing::info!("the machine starts, as process {}", std::process::id());
         let machine = Rc::new(Machine::start(home, scenario, settings));
         let listener = home.listen(SOCKET).map_err(|cause| home.unusable(cause))?;

@@ -152,7 +152,8 @@ fn a_client_that_never_reads_holds_up_nobody_and_loses_no_answer() {
     }
     let mut answered = Vec::new();
     while answered.len() < ids.clone().count() {
-        let update: Update = postcard::from_bytes(&rig.next_frame(&mut deaf.wire).unwrap()).unwrap();
+        let update: Update =
+            postcard::from_bytes(&rig.next_frame(&mut deaf.wire).unwrap()).unwrap();
         answered.extend(update.answers.iter().map(|answer| answer.0));
     }
     assert!(answered.into_iter().eq(ids));
@@ -161,7 +162,8 @@ fn a_client_that_never_reads_holds_up_nobody_and_loses_no_answer() {
 fn nonsense(random: &mut impl Rng) -> Request {
     let kind = random.random_range(0..9);
     let mut number = || {
-        let telling = [0, 1, 3, 4096, VRAM, VRAM + 1, PINNED, 1 << 31, 1 << 63, u64::MAX - 1, u64::MAX];
+        let telling =
+            [0, 1, 3, 4096, VRAM, VRAM + 1, PINNED, 1 << 31, 1 << 63, u64::MAX - 1, u64::MAX];
         *telling.choose(random).unwrap()
     };
     let [to, from] = [(); 2].map(|()| Area { address: number(), pitch: number() });
@@ -176,7 +178,9 @@ fn nonsense(random: &mut impl Rng) -> Request {
             grid: [(); 3].map(|()| number() as u32),
             block: [(); 3].map(|()| number() as u32),
             shared_bytes: number() as u32,
-            ..Launch::default()
+            constants: Default::default(),
+            priority: number() as u8,
+            arguments: Vec::new(),
         }))),
         3 => Request::Channel(CHANNEL, transfer(HostEnd::Mapped(from))),
         4 => Request::Channel(CHANNEL, transfer(HostEnd::Staged(MEMORY))),

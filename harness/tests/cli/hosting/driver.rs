@@ -4,7 +4,7 @@ use egpusim_cuda::{Context, Event};
 use egpusim_driver::gpu::Limits;
 use egpusim_driver::{Cause, Rung, State};
 
-use super::{Site, eventually};
+use super::{Site, eventually, until};
 
 #[test]
 fn a_reader_that_looks_late_finds_every_change_with_its_cause() {
@@ -12,9 +12,9 @@ fn a_reader_that_looks_late_finds_every_change_with_its_cause() {
     let ((watcher, watched), (machine, gpu)) = (site.attach(), site.attach());
     let before = watched.status().changes;
     machine.inject(0, "link-drop", &["for=50ms".into()]).unwrap();
-    machine.block_on(gpu.until(|status| status.boots == 2));
+    until(&machine, &gpu, |status| status.boots == 2);
     machine.block_on(gpu.force_disconnect_because("the desk is moving")).unwrap();
-    watcher.block_on(watched.until(|status| status.state == State::Disconnected));
+    until(&watcher, &watched, |status| status.state == State::Disconnected);
     let changes = watched.changes_after(before);
     assert!(changes.iter().map(|it| it.number).eq(before + 1..=gpu.status().changes));
     assert_eq!(
@@ -47,7 +47,7 @@ fn a_new_policy_acts_at_once() {
     let mut policy = gpu.policy();
     policy.thermal_limit = 10;
     gpu.set_policy(policy);
-    let status = machine.block_on(gpu.until(|status| status.state == State::Disconnected));
+    let status = until(&machine, &gpu, |status| status.state == State::Disconnected);
     assert_eq!(status.error, Some(Cause::ThermalShutdown));
 }
 

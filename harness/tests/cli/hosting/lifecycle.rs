@@ -8,7 +8,7 @@ use std::{fs, thread};
 use egpusim_driver::{Cause, State};
 use egpusim_host::Home;
 
-use super::{Site, eventually, signal};
+use super::{Site, eventually, signal, until};
 use crate::assert_in_order;
 
 #[test]
@@ -43,7 +43,7 @@ fn a_killed_machine_fails_its_clients_and_its_socket_blocks_nothing() {
     let (machine, gpu) = site.attach();
     let context = machine.block_on(machine.runtime().create_context(0)).unwrap();
     signal("KILL", site.pid());
-    let status = machine.block_on(gpu.until(|status| !status.state.is_usable()));
+    let status = until(&machine, &gpu, |status| !status.state.is_usable());
     assert_eq!((status.state, machine.is_alive()), (State::Disconnected, false));
     let error = machine.block_on(context.allocate(4)).unwrap_err();
     assert_eq!(error.cause, Some(Cause::UnexpectedDisconnect));

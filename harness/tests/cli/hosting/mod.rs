@@ -10,10 +10,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use egpusim_driver::Gpu;
+use egpusim_driver::{Gpu, Status};
 use egpusim_host::{Attached, Home};
 
 use crate::{Desk, Ran};
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A folder for a machine, which is stopped at the end of the test.
 struct Site {
@@ -93,10 +95,15 @@ fn signal(name: &str, pid: u32) {
 }
 
 #[track_caller]
+fn until(machine: &Attached, gpu: &Gpu, wanted: fn(Status) -> bool) -> Status {
+    machine.block_on(gpu.port().within(PATIENCE, gpu.until(wanted))).expect("the status comes")
+}
+
+#[track_caller]
 fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(120), "it never came about that {what}");
+        assert!(began.elapsed() < PATIENCE, "it never came about that {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

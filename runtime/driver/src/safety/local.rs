@@ -83,7 +83,7 @@ impl GpuInterface for Supervisor {
                 return Err(Error::invalid("there is no such P-state"));
             }
             // A boot that is under way may already have been given the old ones.
-            self.changed.until(|| (!self.status.get().busy).then_some(())).await;
+            self.changed.until(|| self.is_settled().then_some(())).await;
             if let Ok(card) = self.usable_card() {
                 card.set_limits(limits).await?;
             }
