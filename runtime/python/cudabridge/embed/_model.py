@@ -1,0 +1,202 @@
+"""Reads a BERT-family model from a folder or the hub into one form, on the host."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+_FILES = ["*.json", "vocab.txt", "model.safetensors"]
+
+# RoBERTa counts positions from just past its padding token.
+_ROBERTAS = ("roberta", "xlm-roberta", "camembert")
+_ARCHITECTURES = ("bert", "distilbert", *_ROBERTAS)
+
+# From the names in older files and in DistilBERT's to BERT's.
+_RENAMED = [
+    (r"^(bert|distilbert|roberta)\.", ""),
+    (r"\.gamma$", ".weight"),
+    (r"\.beta$", ".bias"),
+    (r"^transformer\.", "encoder."),
+    (r"\.q_lin\.", ".self.query."),
+    (r"\.k_lin\.", ".self.key."),
+    (r"\.v_lin\.", ".self.value."),
+    (r"\.out_lin\.", ".output.dense."),
+    (r"\.sa_layer_norm\.", ".attention.output.LayerNorm."),
+    (r"\.ffn\.lin1\.", ".intermediate.dense."),
+    (r"\.ffn\.lin2\.", ".output.dense."),
+    (r"\.output_layer_norm\.", ".output.LayerNorm."),
+]
+_DISTILBERT_KEYS = {
+    "dim": "hidden_size",
+    "hidden_dim": "intermediate_size",
+    "n_heads": "num_attention_heads",
+    "n_layers": "num_hidden_layers",
+    "activation": "hidden_act",
+}
+_ACTIVATIONS = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "relu")
+POOLINGS = ("mean_tokens", "cls_token", "max_tokens")
+
+
+class ModelError(ValueError):
+    """The model cannot be found or read, or is of a kind that is not supported."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """`weights` has `words`, `positions`, and `<part>.weight` and `.bias` for `norm` and for each
+    layer's `<n>.qkv`, `<n>.merge`, `<n>.norm1`, `<n>.expand`, `<n>.contract` and `<n>.norm2`."""
+
+    folder: Path
+    width: int
+    inner_width: int
+    heads: int
+    layers: int
+    epsilon: float
+    uses_relu: bool
+    pooling: str
+    most_tokens: int
+    parameters: int
+    weights: dict[str, Floats]
+
+
+def read_json(path: Path, missing: Any = None) -> Any:
+    """`missing` stands for a file that need not be there, and has the type that the file must."""
+    if missing is not None and not path.exists():
+        return missing
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise ModelError(f"cannot read {path}: {error}") from None
+    if not isinstance(value, dict if missing is None else type(missing)):
+        raise ModelError(f"{path} does not hold what a model's {path.name} does")
+    return value
+
+
+def load(name: str | os.PathLike[str]) -> Model:
+    folder = Path(name).expanduser()
+    is_local = folder.is_dir()
+    # The architecture is known before any weights are fetched.
+    config = _config(folder if is_local else _fetch(name, ["config.json"]), name)
+    folder = folder if is_local else _fetch(name, _FILES)
+    try:
+        return _assemble(folder, config, _tensors(folder / "model.safetensors"))
+    except KeyError as error:
+        raise ModelError(f"{name} lacks {error}") from None
+    except TypeError as error:
+        raise ModelError(f"{name} has a setting of the wrong type: {error}") from None
+
+
+def _fetch(name: str | os.PathLike[str], patterns: list[str]) -> Path:
+    try:
+        return Path(huggingface_hub.snapshot_download(os.fspath(name), allow_patterns=patterns))
+    except Exception as error:  # The hub's client raises those of its HTTP library too.
+        raise ModelError(f"{name} is not a folder, and the hub cannot give it: {error}") from error
+
+
+def _config(folder: Path, name: object) -> dict[str, Any]:
+    stored = read_json(folder / "config.json")
+    config = {_DISTILBERT_KEYS.get(key, key): value for key, value in stored.items()}
+    for what, value, supported in [
+        ("architecture", config.get("model_type"), _ARCHITECTURES),
+        ("activation", config.get("hidden_act", "gelu"), _ACTIVATIONS),
+        ("position embedding", config.get("position_embedding_type", "absolute"), ("absolute",)),
+    ]:
+        if value not in supported:
+            raise ModelError(f"{name} has the {what} {value}; supported: {', '.join(supported)}")
+    return config
+
+
+def _tensors(path: Path) -> dict[str, Floats]:
+    try:
+        stored = safetensors.numpy.load_file(path)
+    except (OSError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+        raise ModelError(f"cannot read {path}: {error}") from None
+    tensors = {}
+    for name, tensor in stored.items():
+        for pattern, replacement in _RENAMED:
+            name = re.sub(pattern, replacement, name)
+        tensors[name] = tensor.astype(np.float32, copy=False)
+    return tensors
+
+
+def _assemble(folder: Path, config: dict[str, Any], tensors: dict[str, Floats]) -> Model:
+    width, inner, heads = (
+        config[key] for key in ("hidden_size", "intermediate_size", "num_attention_heads")
+    )
+    if heads < 1 or width % heads:
+        raise ModelError(f"{folder}: {heads} heads cannot share a width of {width}")
+
+    def take(name: str, *shape: int) -> Floats:
+        tensor = tensors[name]
+        if tensor.shape != tuple(len(tensor) if side < 0 else side for side in shape):
+            raise ModelError(f"{folder}: {name} has the shape {tensor.shape}, against config.json")
+        return tensor
+
+    positions = take("embeddings.position_embeddings.weight", -1, width)
+    if config["model_type"] in _ROBERTAS:
+        positions = positions[config.get("pad_token_id", 1) + 1 :]
+    if config["model_type"] != "distilbert":
+        # A single text is all of the first type.
+        positions = positions + take("embeddings.token_type_embeddings.weight", -1, width)[0]
+    weights = {
+        "words": take("embeddings.word_embeddings.weight", -1, width),
+        "positions": positions,
+    }
+
+    def join(part: str, sources: list[str], *shape: int) -> None:
+        for suffix, sides in ((".weight", shape), (".bias", shape[:1])):
+            weights[part + suffix] = np.concatenate([take(it + suffix, *sides) for it in sources])
+
+    join("norm", ["embeddings.LayerNorm"], width)
+    for layer in range(config["num_hidden_layers"]):
+        at = f"encoder.layer.{layer}"
+        projections = [f"{at}.attention.self.{name}" for name in ("query", "key", "value")]
+        join(f"{layer}.qkv", projections, width, width)
+        join(f"{layer}.merge", [f"{at}.attention.output.dense"], width, width)
+        join(f"{layer}.norm1", [f"{at}.attention.output.LayerNorm"], width)
+        join(f"{layer}.expand", [f"{at}.intermediate.dense"], inner, width)
+        join(f"{layer}.contract", [f"{at}.output.dense"], width, inner)
+        join(f"{layer}.norm2", [f"{at}.output.LayerNorm"], width)
+    limit = read_json(folder / "sentence_bert_config.json", {}).get("max_seq_length")
+    return Model(
+        folder=folder,
+        width=width,
+        inner_width=inner,
+        heads=heads,
+        layers=config["num_hidden_layers"],
+        epsilon=config.get("layer_norm_eps", 1e-12),
+        uses_relu=config.get("hidden_act") == "relu",
+        pooling=_pooling(folder),
+        most_tokens=min(limit or len(positions), len(positions)),
+        parameters=sum(tensor.size for tensor in weights.values()),
+        weights=weights,
+    )
+
+
+def _pooling(folder: Path) -> str:
+    """As the files of Sentence Transformers say, and otherwise the mean."""
+    modes = [POOLINGS[0]]
+    for module in read_json(folder / "modules.json", []):
+        kind = str(module["type"]).rpartition(".")[2]
+        if kind == "Pooling":
+            keys = read_json(folder / module["path"] / "config.json")
+            prefix = "pooling_mode_"
+            modes = [
+                key.removeprefix(prefix) for key in keys if key.startswith(prefix) and keys[key]
+            ]
+            named = str(keys.get("pooling_mode", ""))
+            modes = modes or [next((it for it in POOLINGS if it.startswith(named)), named)]
+        elif kind not in ("Transformer", "Normalize"):
+            raise ModelError(f"{folder} has a {kind} module, which is not supported")
+    if len(modes) != 1 or modes[0] not in POOLINGS:
+        raise ModelError(f"{folder} pools by {' and '.join(modes)}, which is not supported")
+    return modes[0]
