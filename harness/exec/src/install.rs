@@ -6,7 +6,10 @@ use std::{env, fs, io};
 
 use crate::names::LIBRARIES;
 
-const FILE: &str = "libegpusim_cuda_library.so";
+const FILE: &str = match cfg!(target_os = "macos") {
+    true => "libegpusim_cuda_library.dylib",
+    false => "libegpusim_cuda_library.so",
+};
 const OVERRIDE: &str = "EGPUSIM_LIBRARY";
 
 /// Where the library may be, from the folder of the program: in Cargo's build folder (where this
@@ -24,6 +27,11 @@ pub(crate) fn library() -> Result<PathBuf, String> {
     if !cfg!(target_os = "linux") {
         return Err("CUDA programs can be run only on Linux".into());
     }
+    find_library()
+}
+
+/// The same on any platform, for programs that link with it.
+pub fn find_library() -> Result<PathBuf, String> {
     if let Some(path) = env::var_os(OVERRIDE).filter(|path| !path.is_empty()) {
         let found = path::absolute(&path).ok().filter(|path| path.is_file());
         return found.ok_or(format!("{OVERRIDE} names {}, which is not a file", path.display()));

@@ -16,6 +16,7 @@ mod summary;
 pub mod sweep;
 mod tally;
 
+pub use install::find_library;
 pub use run::{Output, Program, Run, run_command};
 pub use session::{Ledger, Settings};
 pub use tally::{Tallier, Tally};

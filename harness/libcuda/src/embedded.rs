@@ -5,9 +5,11 @@ use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use egpusim_admin::Settings as Saved;
 use egpusim_capi::{Ending, EntryPoint, Machine, fatal, log};
 use egpusim_cuda::{Options, Runtime};
 use egpusim_driver::Driver;
+use egpusim_driver::gpu::Limits;
 use egpusim_exec::{Ledger, Settings, Tallier};
 use egpusim_host::Logbook;
 use egpusim_scenario::{Milestone, Scenario};
@@ -49,7 +51,11 @@ pub fn start(mut options: Options, wanted: Option<Scenario>) -> Result<Box<dyn M
     };
     let Settings { scenario, outputs, logs_calls, .. } = settings;
     let sweeps_allocations = settings.sweeps_allocations && wanted.is_none();
-    let scenario = wanted.unwrap_or(scenario);
+    // A run that was described elsewhere must repeat, whatever the user has configured.
+    let saved =
+        if ledger.is_none() && wanted.is_none() { saved_settings() } else { Saved::default() };
+    let mut scenario = wanted.unwrap_or(scenario);
+    scenario.policy = saved.policy(scenario.policy);
     options.always_needs_free_vram = sweeps_allocations;
 
     let recorder = Recorder::create(&scenario, &outputs).map_err(|error| error.to_string())?;
@@ -62,7 +68,15 @@ pub fn start(mut options: Options, wanted: Option<Scenario>) -> Result<Box<dyn M
     let driver = Driver::new(recorder.platform(&testbed), scenario.policy);
     let runtime = Runtime::with_options(driver.clone(), egpusim_ptx::assemble, options);
     let software = Shipped { driver, runtime };
-    egpusim_exec::connect_all(&testbed, &software);
+    if saved.limits() != Limits::default() {
+        for gpu in software.driver.gpus().iter().cloned() {
+            // No card is there yet to refuse them.
+            _ = testbed.block_on(async move { gpu.set_limits(saved.limits()).await });
+        }
+    }
+    if !egpusim_bridge::program_connects() {
+        egpusim_exec::connect_all(&testbed, &software);
+    }
 
     let mut moments = scenario.faults.iter().flat_map(|fault| &fault.trigger.moment);
     let machine = Embedded {
@@ -81,6 +95,13 @@ pub fn start(mut options: Options, wanted: Option<Scenario>) -> Result<Box<dyn M
     };
     machine.keep_records();
     Ok(Box::new(machine))
+}
+
+fn saved_settings() -> Saved {
+    Saved::load(&egpusim_log::home()).unwrap_or_else(|why| {
+        log::always(&format!("the settings are ignored: {why}"));
+        Saved::default()
+    })
 }
 
 impl Embedded {

@@ -12,10 +12,7 @@ mod progress;
 mod unsupported;
 
 // Naming a crate is what links its entry points in.
-use {
-    egpusim_bridge as _, egpusim_cudadrv as _, egpusim_cudart as _, egpusim_libraries as _,
-    egpusim_nvml as _,
-};
+use {egpusim_cudadrv as _, egpusim_cudart as _, egpusim_libraries as _, egpusim_nvml as _};
 
 /// The loader runs this before any of the program's own constructors.
 #[allow(unsafe_code, reason = "the section holds pointers to functions of just this type")]

@@ -14,6 +14,7 @@ mod output;
 mod recording;
 mod replay;
 mod run;
+mod sdk;
 mod trace;
 
 mod down;
@@ -79,6 +80,8 @@ enum Command {
     Exec(exec::Args),
     /// Run your nvcc so that the result works under exec
     Nvcc(nvcc::Args),
+    /// Print the prefix that holds CudaBridge's C headers and libraries, or fill one
+    Sdk(sdk::Args),
 
     /// List the faults, moments, presets, workloads or counters that a scenario can name
     List(list::Args),
@@ -120,6 +123,7 @@ pub fn main() -> ExitCode {
         Command::Inject(args) => inject::run(&args),
         Command::Exec(args) => exec::run(&args),
         Command::Nvcc(args) => nvcc::run(&args),
+        Command::Sdk(args) => sdk::run(&args),
 
         Command::List(args) => list::run(&args),
         Command::Faults => list::run(&Topic::Faults.into()),

@@ -1,6 +1,7 @@
 //! The `egpusim` program and crate, as their users meet them.
 
 mod bad_input;
+mod bridge;
 mod bundled;
 
 mod coverage;

@@ -116,6 +116,20 @@ impl Settings {
         base
     }
 
+    /// `policy`, with the default of each key that a user can set.
+    pub fn undo(policy: Policy) -> Policy {
+        let default = Policy::default();
+        let defaults = Self {
+            thermal_limit: Some(default.thermal_limit),
+            auto_recovery: Some(default.enable_auto_recovery),
+            data_integrity: Some(default.enable_data_integrity),
+            heartbeat_interval: Some(default.heartbeat_interval_ms),
+            max_retries: Some(default.max_retry_count),
+            ..Self::default()
+        };
+        defaults.policy(policy)
+    }
+
     /// What the card is told.
     pub fn limits(&self) -> Limits {
         Limits {

@@ -27,6 +27,8 @@ pub struct ContextSlot {
     pub users: Cell<u32>,
     used_by_runtime: Cell<bool>,
     core: RefCell<Option<Context>>,
+    /// Contexts that were lost with their GPU, and still hold their addresses.
+    set_aside: RefCell<Vec<Context>>,
     changing: Turnstile,
     thread_streams: RefCell<FxHashMap<Identity, Stream>>,
 }
@@ -66,6 +68,14 @@ impl ContextSlot {
     /// The context, unless it is a primary one that is not in use.
     pub fn core(&self) -> Option<Context> {
         self.core.borrow().clone()
+    }
+
+    /// Makes way for a fresh context, if `lost` is still the slot's. It ends when that one does.
+    pub fn set_aside(&self, lost: &Context) {
+        if self.core().as_ref() == Some(lost) {
+            self.set_aside.borrow_mut().extend(self.core.take());
+            self.thread_streams.take();
+        }
     }
 }
 
@@ -148,10 +158,11 @@ impl Process {
     /// Ends a slot's context, with its work, memory and objects.
     pub async fn deactivate(&self, slot: &ContextSlot) {
         let _turn = slot.changing.enter().await;
-        let Some(context) = slot.core.take() else { return };
-        context.destroy().await;
+        for context in slot.set_aside.take().into_iter().chain(slot.core.take()) {
+            context.destroy().await;
+            self.handles.remove_all_in(&context);
+        }
         slot.thread_streams.take();
-        self.handles.remove_all_in(&context);
         let is_still_pinned = |alias| self.runtime().region(alias).is_some();
         self.registered.borrow_mut().retain(|_, (_, alias)| is_still_pinned(*alias));
     }

@@ -23,7 +23,7 @@ async fn create(process: &Process, out: Out<Handle>, flags: u32) -> Result<()> {
 }
 
 #[entry(cudaEventCreate)]
-async fn create_plain(process: &Process, event: Out<Handle>) -> Result<()> {
+pub async fn create_plain(process: &Process, event: Out<Handle>) -> Result<()> {
     create(process, event, 0).await
 }
 
@@ -33,7 +33,7 @@ async fn destroy(process: &Process, event: Handle) -> Result<()> {
 }
 
 #[entry(cuEventRecord, cuEventRecord_ptsz, cudaEventRecord, cudaEventRecord_ptsz)]
-async fn record(process: &Process, event: Handle, stream: Handle) -> Result<()> {
+pub async fn record(process: &Process, event: Handle, stream: Handle) -> Result<()> {
     let object = process.handles.get::<EventObject>(event)?;
     let (context, stream) = process.stream(stream).await?;
     if context != object.context {

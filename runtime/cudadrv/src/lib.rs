@@ -6,6 +6,7 @@
 
 mod advice;
 mod attributes;
+pub mod bridged;
 mod capture_mode;
 mod context;
 mod copy;

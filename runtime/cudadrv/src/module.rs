@@ -40,7 +40,7 @@ impl ModuleObject {
 }
 
 #[entry(cuModuleLoadData, cuModuleLoadFatBinary)]
-async fn load(process: &Process, module: Out<Handle>, image: Address) -> Result<()> {
+pub async fn load(process: &Process, module: Out<Handle>, image: Address) -> Result<()> {
     load_logged(process, module, Logs::default(), || fatbin::sources_at(image)).await
 }
 
@@ -58,7 +58,7 @@ async fn load_with_options(
 }
 
 #[entry(cuModuleLoad)]
-async fn load_file(process: &Process, module: Out<Handle>, path: Text) -> Result<()> {
+pub async fn load_file(process: &Process, module: Out<Handle>, path: Text) -> Result<()> {
     load_logged(process, module, Logs::default(), || jit::sources_in_file(path)).await
 }
 
@@ -75,7 +75,7 @@ async fn load_logged(
 }
 
 #[entry(cuModuleUnload)]
-pub(crate) async fn unload(process: &Process, module: Handle) -> Result<()> {
+pub async fn unload(process: &Process, module: Handle) -> Result<()> {
     let object = process.handles.remove::<ModuleObject>(module)?;
     for function in object.functions.take().into_values() {
         process.handles.remove::<Function>(function)?;
@@ -84,7 +84,12 @@ pub(crate) async fn unload(process: &Process, module: Handle) -> Result<()> {
 }
 
 #[entry(cuModuleGetFunction)]
-async fn function(process: &Process, out: Out<Handle>, module: Handle, name: Text) -> Result<()> {
+pub async fn function(
+    process: &Process,
+    out: Out<Handle>,
+    module: Handle,
+    name: Text,
+) -> Result<()> {
     out.set(process.handles.get::<ModuleObject>(module)?.function(process, &name.get()?)?)
 }
 

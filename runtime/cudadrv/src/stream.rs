@@ -45,7 +45,7 @@ async fn create_with_flags(process: &Process, stream: Out<Handle>, flags: u32) -
 }
 
 #[entry(cudaStreamCreate)]
-async fn create_plain(process: &Process, stream: Out<Handle>) -> Result<()> {
+pub async fn create_plain(process: &Process, stream: Out<Handle>) -> Result<()> {
     create(process, stream, 0, 0).await
 }
 
