@@ -22,6 +22,7 @@ use {egpusim_cudadrv as _, egpusim_cudart as _, egpusim_libraries as _, egpusim_
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         egpusim_capi::install(choice::start);
+        egpusim_libraries::generate_on_host_with(egpusim_math::generate_on_host);
     }
     on_load
 };

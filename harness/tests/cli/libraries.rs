@@ -73,6 +73,10 @@ macro_rules! recorded {
 recorded! {
     cublas
     cublaslt
+    cufft
+    curand
+    cusolver
+    cusparse
 }
 
 #[test]

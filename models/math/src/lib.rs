@@ -6,13 +6,20 @@
 
 mod blas;
 mod dnn;
+mod fft;
 mod memory;
 mod nccl;
+mod packed;
+mod rand;
 mod real;
+mod solver;
+mod sparse;
 
 use egpusim_routines::{Routine, Type};
 pub use memory::{Memory, Space, Write};
 pub use real::Real;
+
+pub use self::rand::generate_on_host;
 
 /// Why a routine stopped.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -59,6 +66,10 @@ pub fn run(routine: &Routine, memory: &Memory<'_>) -> Result<Work> {
         Routine::Blas(routine) => blas::run(routine, memory),
         Routine::Dnn(routine) => dnn::run(routine, memory),
         Routine::Combine(routine) => nccl::run(routine, memory),
+        Routine::Fft(routine) => fft::run(routine, memory),
+        Routine::Rand(routine) => rand::run(routine, memory),
+        Routine::Solver(routine) => solver::run(routine, memory),
+        Routine::Sparse(routine) => sparse::run(routine, memory),
     }
 }
 

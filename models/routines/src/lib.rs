@@ -5,7 +5,11 @@
 
 pub mod blas;
 pub mod dnn;
+pub mod fft;
 pub mod nccl;
+pub mod rand;
+pub mod solver;
+pub mod sparse;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +19,10 @@ pub enum Routine {
     Blas(blas::Blas),
     Dnn(Box<dnn::Dnn>),
     Combine(nccl::Combine),
+    Fft(fft::Fft),
+    Rand(rand::Rand),
+    Solver(solver::Solver),
+    Sparse(sparse::Sparse),
 }
 
 impl Routine {
@@ -24,6 +32,10 @@ impl Routine {
             Self::Blas(routine) => routine.into(),
             Self::Dnn(routine) => routine.as_ref().into(),
             Self::Combine(_) => "combine",
+            Self::Fft(_) => "fft",
+            Self::Rand(routine) => routine.into(),
+            Self::Solver(solver) => solver.task.into(),
+            Self::Sparse(routine) => routine.into(),
         }
     }
 

@@ -5,6 +5,13 @@
 
 mod blas;
 mod dnn;
+mod fft;
 mod nccl;
 mod queue;
+mod rand;
+mod solver;
+mod sparse;
 mod status;
+mod version;
+
+pub use rand::generate_on_host_with;

@@ -43,3 +43,16 @@ pub(crate) fn host_scalar(at: Address, kind: Type) -> Result<Scalar> {
         Type::ComplexF64 => Scalar::Value(at.input().get()?),
     })
 }
+
+/// The type that a `cudaDataType` names, if it is one that routines have.
+pub(crate) fn data_type(code: u32) -> Option<Type> {
+    Some(match code {
+        0 => Type::F32,
+        1 => Type::F64,
+        2 => Type::F16,
+        4 => Type::ComplexF32,
+        5 => Type::ComplexF64,
+        14 => Type::Bf16,
+        _ => return None,
+    })
+}

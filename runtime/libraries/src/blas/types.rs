@@ -11,15 +11,8 @@ const ADJOINT: u32 = 2;
 
 /// From a `cudaDataType`.
 pub(super) fn data_type(number: u32) -> Result<Type> {
-    Ok(match number {
-        0 => Type::F32,
-        1 => Type::F64,
-        2 => Type::F16,
-        4 => Type::ComplexF32,
-        5 => Type::ComplexF64,
-        14 => Type::Bf16,
-        _ => return Err(Failure::unsupported(format!("data type {number}"))),
-    })
+    crate::queue::data_type(number)
+        .ok_or_else(|| Failure::unsupported(format!("data type {number}")))
 }
 
 /// The one type that all of `numbers` name.

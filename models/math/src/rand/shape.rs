@@ -1,0 +1,90 @@
+//! From random bits to a distribution.
+
+use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+
+use egpusim_routines::rand::{Distribution, Draw};
+use zerocopy::transmute;
+
+const TWO_TO_32: f64 = (1u64 << 32) as f64;
+const TWO_TO_53: f64 = (1u64 << 53) as f64;
+
+/// A draw's numbers so far.
+pub(super) struct Numbers {
+    pub words: Vec<u32>,
+    distribution: Distribution,
+    is_double: bool,
+}
+
+impl Numbers {
+    pub fn new(draw: &Draw) -> Self {
+        let words = Vec::with_capacity((draw.count as usize) << u32::from(draw.is_double));
+        Self { words, distribution: draw.distribution, is_double: draw.is_double }
+    }
+
+    /// Makes a uniform number, or two standard normal ones by Box and Muller's method, from as many
+    /// words as it needs. Gives how many it made.
+    pub fn sample(&self, mut next: impl FnMut() -> u32, samples: &mut [f64]) -> usize {
+        if self.distribution == Distribution::Bits {
+            samples[0] = next().into();
+            return 1;
+        }
+        let mut uniform = || match self.is_double {
+            true => ((u64::from(next()) ^ (u64::from(next()) << 21)) as f64 + 0.5) / TWO_TO_53,
+            false => single(next()),
+        };
+        samples[0] = uniform();
+        if self.distribution == Distribution::Uniform {
+            return 1;
+        }
+        let radius = (-2.0 * libm::log(samples[0])).sqrt();
+        let (sine, cosine) = libm::sincos(TAU * uniform());
+        (samples[0], samples[1]) = (radius * sine, radius * cosine);
+        2
+    }
+
+    /// Adds a number that is made from just one word, in either precision.
+    pub fn push_word(&mut self, word: u32) {
+        let share = (f64::from(word) + 0.5) / TWO_TO_32;
+        self.push(match self.distribution {
+            Distribution::Bits => word.into(),
+            Distribution::Uniform if self.is_double => share,
+            Distribution::Uniform => single(word),
+            Distribution::Normal { .. } => normal_quantile(share),
+        });
+    }
+
+    /// Adds a sample.
+    pub fn push(&mut self, sample: f64) {
+        let value = match self.distribution {
+            Distribution::Bits => return self.words.push(sample as u32),
+            Distribution::Uniform => sample,
+            Distribution::Normal { mean, deviation, is_logarithm } => {
+                let normal = mean + deviation * sample;
+                if is_logarithm { libm::exp(normal) } else { normal }
+            }
+        };
+        match self.is_double {
+            true => self.words.extend::<[u32; 2]>(transmute!(value)),
+            false => self.words.push((value as f32).to_bits()),
+        }
+    }
+}
+
+/// The word is rounded before the half is added, so the largest words give exactly one.
+fn single(word: u32) -> f64 {
+    f64::from(word as f32 + 0.5) / TWO_TO_32
+}
+
+/// The standard normal value that has `share` of the distribution below it.
+fn normal_quantile(share: f64) -> f64 {
+    let tail = share.min(1.0 - share);
+    // Abramowitz and Stegun's 26.2.22 is within 0.003, and each of Halley's steps cubes the error.
+    let t = (-2.0 * libm::log(tail)).sqrt();
+    let guess = t - (2.30753 + 0.27061 * t) / (1.0 + t * (0.99229 + 0.04481 * t));
+    let improve = |x: f64| {
+        let density = libm::exp(-x * x / 2.0) / TAU.sqrt();
+        let step = (libm::erfc(x * FRAC_1_SQRT_2) / 2.0 - tail) / density;
+        x + step / (1.0 - x * step / 2.0)
+    };
+    improve(improve(guess)).copysign(share - 0.5)
+}

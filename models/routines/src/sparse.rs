@@ -1,0 +1,77 @@
+//! cuSPARSE's routines.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Pointer, Scalar, Type};
+
+/// Sparse linear algebra.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Sparse {
+    /// A product in which B and C are one column.
+    Spmv(Box<Product>),
+    Spmm(Box<Product>),
+    /// Writes the 32-bit indices of `entries` entries, sorted into `size` rows, in their other form.
+    Convert {
+        from: Axis,
+        to: Pointer,
+        entries: u32,
+        size: u32,
+        is_one_based: bool,
+    },
+}
+
+/// `C = alpha A B + beta C`, for each member of a batch. C is not read if beta is zero.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Product {
+    /// A's rows, A's columns and B's columns.
+    pub sizes: [u64; 3],
+    pub batch: u32,
+    pub alpha: Scalar,
+    pub beta: Scalar,
+    pub a: Entries,
+    pub b: Dense,
+    pub c: Dense,
+}
+
+/// A sparse matrix. Its transpose is the same with its axes swapped.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entries {
+    pub count: u64,
+    /// The rows, then the columns.
+    pub axes: [Axis; 2],
+    /// Whether indices have 64 bits, and not 32.
+    pub is_wide: bool,
+    pub is_one_based: bool,
+    pub values: Values,
+}
+
+/// Where each entry lies along one dimension.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Axis {
+    pub at: Pointer,
+    /// Whether it gives the first entry of each index, and not the index of each entry.
+    pub is_compressed: bool,
+    /// The indices from one member of a batch to the next.
+    pub batch_stride: u64,
+}
+
+/// A matrix's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Values {
+    pub at: Pointer,
+    pub kind: Type,
+    pub conjugate: bool,
+    /// The elements from one member of a batch to the next.
+    pub batch_stride: u64,
+}
+
+/// A dense matrix. Its transpose is the same in the other order.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Dense {
+    pub values: Values,
+    /// Whether a row's elements are adjacent, and not a column's.
+    pub is_by_row: bool,
+    /// The leading dimension.
+    pub pitch: u64,
+}

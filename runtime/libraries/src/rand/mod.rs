@@ -1,0 +1,155 @@
+//! cuRAND's host API, for XORWOW, Philox and MT19937.
+
+mod generator;
+
+use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_cuda::Code;
+use egpusim_routines::rand::{Distribution, Engine};
+use generator::Generator;
+pub use generator::generate_on_host_with;
+
+use crate::status::{Failure, Statuses};
+use crate::version::Version;
+
+const VERSION: Version = Version([10, 4, 0]);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Status {
+    NotInitialized = 101,
+    AllocationFailed = 102,
+    TypeError = 103,
+    OutOfRange = 104,
+    LengthNotMultiple = 105,
+    LaunchFailure = 201,
+    InitializationFailed = 203,
+}
+
+type Result<T = ()> = std::result::Result<T, Failure<Status>>;
+
+impl Statuses for Status {
+    /// cuRAND has no status of that name. This is its answer to an unknown kind of generator.
+    const NOT_SUPPORTED: Self = Self::TypeError;
+
+    fn of(code: Code) -> Self {
+        match code {
+            Code::InvalidValue | Code::InvalidResourceHandle => Self::NotInitialized,
+            Code::MemoryAllocation => Self::AllocationFailed,
+            Code::NoDevice => Self::InitializationFailed,
+            _ => Self::LaunchFailure,
+        }
+    }
+
+    fn number(self) -> u32 {
+        self as u32
+    }
+}
+
+fn engine(kind: u32) -> Result<Engine> {
+    match kind {
+        100 | 101 => Ok(Engine::Xorwow),
+        142 => Ok(Engine::Twister),
+        161 => Ok(Engine::Philox),
+        121 => Err(Failure::unsupported("the MRG32k3a generator")),
+        141 => Err(Failure::unsupported("the MTGP32 generator")),
+        200..=204 => Err(Failure::unsupported("a Sobol generator")),
+        _ => Err(Status::TypeError.into()),
+    }
+}
+
+#[entry(curandGetVersion)]
+fn version(version: Out<i32>) -> Result {
+    Ok(version.set(VERSION.number())?)
+}
+
+#[entry(curandGetProperty)]
+fn property(property: u32, value: Out<i32>) -> Result {
+    Ok(value.set(VERSION.property(property).ok_or(Status::OutOfRange)?)?)
+}
+
+#[entry(curandCreateGenerator)]
+async fn create(process: &Process, handle: Out<Handle>, kind: u32) -> Result {
+    let handle = handle.required()?;
+    Ok(handle.set(process.handles.insert(Generator::on_device(process, engine(kind)?).await?))?)
+}
+
+#[entry(curandCreateGeneratorHost)]
+async fn create_on_host(process: &Process, handle: Out<Handle>, kind: u32) -> Result {
+    Ok(handle.required()?.set(process.handles.insert(Generator::on_host(engine(kind)?)))?)
+}
+
+#[entry(curandDestroyGenerator)]
+async fn destroy(process: &Process, handle: Handle) -> Result {
+    process.handles.remove::<Generator>(handle)?.free().await;
+    Ok(())
+}
+
+#[entry(curandSetStream)]
+async fn set_stream(process: &Process, handle: Handle, stream: Handle) -> Result {
+    process.handles.get::<Generator>(handle)?.queue.stream.set(stream);
+    Ok(())
+}
+
+#[entry(curandSetPseudoRandomGeneratorSeed)]
+async fn set_seed(process: &Process, handle: Handle, seed: u64) -> Result {
+    process.handles.get::<Generator>(handle)?.set_seed(seed);
+    Ok(())
+}
+
+#[entry(curandSetGeneratorOffset)]
+async fn set_offset(process: &Process, handle: Handle, offset: u64) -> Result {
+    process.handles.get::<Generator>(handle)?.set_offset(offset)
+}
+
+#[entry(curandSetGeneratorOrdering)]
+async fn set_ordering(process: &Process, handle: Handle, ordering: u32) -> Result {
+    process.handles.get::<Generator>(handle)?.set_ordering(ordering)
+}
+
+#[entry(curandGenerateSeeds)]
+async fn generate_seeds(process: &Process, handle: Handle) -> Result {
+    process.handles.get::<Generator>(handle)?.start(process).await
+}
+
+/// These are for quasirandom generators.
+#[entry(curandSetQuasiRandomGeneratorDimensions, curandGenerateLongLong)]
+async fn wrong_type(process: &Process, handle: Handle) -> Result {
+    process.handles.get::<Generator>(handle)?;
+    Err(Status::TypeError.into())
+}
+
+fn normal(mean: impl Into<f64>, deviation: impl Into<f64>, is_logarithm: bool) -> Distribution {
+    Distribution::Normal { mean: mean.into(), deviation: deviation.into(), is_logarithm }
+}
+
+macro_rules! generate {
+    ($($export:ident($($name:ident),*: $real:ty) => $distribution:expr;)*) => {$(
+        const _: () = {
+            #[entry($export)]
+            async fn export(
+                process: &Process, handle: Handle, out: Address, count: u64, $($name: $real),*
+            ) -> Result {
+                let generator = process.handles.get::<Generator>(handle)?;
+                let is_double = size_of::<$real>() == 8;
+                generator.generate(process, $distribution, is_double, out, count).await
+            }
+        };
+    )*};
+}
+
+generate! {
+    curandGenerate(: u32) => Distribution::Bits;
+    curandGenerateUniform(: f32) => Distribution::Uniform;
+    curandGenerateUniformDouble(: f64) => Distribution::Uniform;
+    curandGenerateNormal(mean, deviation: f32) => normal(mean, deviation, false);
+    curandGenerateNormalDouble(mean, deviation: f64) => normal(mean, deviation, false);
+    curandGenerateLogNormal(mean, deviation: f32) => normal(mean, deviation, true);
+    curandGenerateLogNormalDouble(mean, deviation: f64) => normal(mean, deviation, true);
+}
+
+egpusim_capi::unsupported! {
+    Status::NOT_SUPPORTED;
+    curandCreatePoissonDistribution curandDestroyDistribution curandGenerateBinomial
+    curandGenerateBinomialMethod curandGeneratePoisson curandGeneratePoissonMethod
+    curandGetDirectionVectors32 curandGetDirectionVectors64 curandGetScrambleConstants32
+    curandGetScrambleConstants64
+}

@@ -1,0 +1,174 @@
+//! Each task's checks, which the typed and the generic calls share. The numbers are those that
+//! NVIDIA's library puts in `info`, and so are the few departures from LAPACK's habits.
+
+use egpusim_capi::Address;
+use egpusim_routines::solver::{Batch, Pivots, Task, Vectors};
+
+use super::call::{Call, Operand, size};
+use super::{Result, Status};
+use crate::queue::pointer;
+use crate::status::require;
+
+const PLAIN: u32 = 0;
+const TRANSPOSE: u32 = 1;
+const ADJOINT: u32 = 2;
+pub(super) const UPPER: u32 = 1;
+const RIGHT: u32 = 1;
+const WITH_VECTORS: u32 = 1;
+
+/// No pivots means no pivoting.
+pub(super) fn pivots(at: Address, is_wide: bool) -> Option<Pivots> {
+    (!at.is_null()).then_some(Pivots { at: pointer(at), is_wide })
+}
+
+impl Call<'_> {
+    pub async fn getrf(self, a: Operand, pivots: Option<Pivots>) -> Result {
+        self.check(&[(a.rows >= 0, 1), (a.columns >= 0, 2)]).await?;
+        if a.fits() { self.run(Task::Getrf { pivots }, a).await } else { self.report(-4).await }
+    }
+
+    pub async fn getrs(self, op: u32, a: Operand, pivots: Option<Pivots>, b: Operand) -> Result {
+        let is_valid = op <= ADJOINT && b.rows >= 0 && b.columns >= 0 && a.fits() && b.fits();
+        require(is_valid, Status::InvalidValue)?;
+        let (transpose, conjugate, count) = (op != PLAIN, op == ADJOINT, size(b.columns)?);
+        let task = Task::Getrs { pivots, transpose, conjugate, b: b.place(), count };
+        if b.is_empty() { Ok(()) } else { self.run(task, a).await }
+    }
+
+    async fn check_triangle(&self, fill: u32, a: Operand) -> Result {
+        self.check(&[(fill <= UPPER, 1), (a.rows >= 0, 2), (a.fits(), 4)]).await
+    }
+
+    pub async fn potrf(self, fill: u32, a: Operand) -> Result {
+        self.check_triangle(fill, a).await?;
+        self.run(Task::Potrf { upper: fill == UPPER }, a).await
+    }
+
+    pub async fn potri(self, fill: u32, a: Operand) -> Result {
+        self.check_triangle(fill, a).await?;
+        if a.is_empty() { Ok(()) } else { self.run(Task::Potri { upper: fill == UPPER }, a).await }
+    }
+
+    pub async fn potrs(self, fill: u32, a: Operand, b: Operand) -> Result {
+        let has_sides =
+            if matches!(self.batch, Batch::Listed(_)) { b.columns == 1 } else { b.columns >= 0 };
+        self.check(&[(fill <= UPPER, 1), (a.rows >= 0, 2), (has_sides, 3)]).await?;
+        self.check(&[(a.fits(), 5), (b.fits(), 7), (self.batch != Batch::Listed(0), 9)]).await?;
+        self.run(Task::Potrs { upper: fill == UPPER, b: b.place(), count: size(b.columns)? }, a)
+            .await
+    }
+
+    pub async fn geqrf(self, a: Operand, taus: Address) -> Result {
+        self.check(&[(a.rows >= 0, 1), (a.columns >= 0, 2), (a.fits(), 4)]).await?;
+        self.run(Task::Geqrf { taus: pointer(taus) }, a).await
+    }
+
+    pub async fn orgqr(self, a: Operand, reflectors: i32, taus: Address) -> Result {
+        let (is_tall, has_room) =
+            ((0..=a.rows).contains(&a.columns), (0..=a.columns).contains(&reflectors.into()));
+        self.check(&[(a.rows >= 0, 1), (is_tall, 2), (has_room, 3), (a.fits(), 5)]).await?;
+        self.run(Task::Orgqr { taus: pointer(taus), reflectors: reflectors as u32 }, a).await
+    }
+
+    /// `a` has a column for each reflector, and gets its rows from `c`.
+    pub async fn ormqr(
+        self,
+        [side, op]: [u32; 2],
+        a: Operand,
+        taus: Address,
+        c: Operand,
+    ) -> Result {
+        let right = side == RIGHT;
+        let (rows, count) = if right { (c.columns, c.rows) } else { (c.rows, c.columns) };
+        let a = Operand { rows, ..a };
+        let adjoint = op == if self.kind.is_complex() { ADJOINT } else { TRANSPOSE };
+        self.check(&[
+            (side <= RIGHT, 1),
+            (adjoint || op == PLAIN, 2),
+            (c.rows >= 0, 3),
+            (c.columns >= 0, 4),
+        ])
+        .await?;
+        self.check(&[((0..=rows).contains(&a.columns), 5), (a.fits(), 7), (c.fits(), 10)]).await?;
+        self.run(
+            Task::Ormqr { taus: pointer(taus), right, adjoint, c: c.place(), count: size(count)? },
+            a,
+        )
+        .await
+    }
+
+    /// A job is a letter: all the vectors, some, overwrite A, or none. V is written as its adjoint.
+    pub async fn gesvd(
+        self,
+        jobs: [u8; 2],
+        a: Operand,
+        values: Address,
+        sides: [Operand; 2],
+    ) -> Result {
+        let is_job = jobs.map(|job| b"ASON".contains(&job));
+        let fits = [0, 1].map(|side| {
+            sides[side].fits() || (!b"AS".contains(&jobs[side]) && sides[side].pitch > 0)
+        });
+        self.check(&[
+            (is_job[0], 1),
+            (is_job[1] && jobs != *b"OO", 2),
+            (a.rows >= 0, 3),
+            (a.columns >= 0, 4),
+        ])
+        .await?;
+        self.check(&[
+            (a.fits(), 6),
+            (fits[0], 9),
+            (fits[1], 11),
+            (a.rows >= a.columns || a.is_empty(), 0),
+        ])
+        .await?;
+        let [u, v] = [0, 1].map(|side| {
+            let matrix = if jobs[side] == b'O' { a } else { sides[side] }.place();
+            (jobs[side] != b'N').then_some(Vectors {
+                matrix,
+                is_full: jobs[side] == b'A',
+                is_adjoint: side == 1,
+            })
+        });
+        self.run(Task::Gesvd { values: pointer(values), u, v }, a).await
+    }
+
+    pub async fn gesvdj(
+        self,
+        job: u32,
+        is_full: bool,
+        a: Operand,
+        values: Address,
+        sides: [Operand; 2],
+    ) -> Result {
+        self.check(&[(job <= WITH_VECTORS, 1), (a.rows >= 0, 3), (a.columns >= 0, 4)]).await?;
+        self.check(&[(a.fits(), 6), (sides[0].fits(), 9), (sides[1].fits(), 11)]).await?;
+        let [u, v] = sides.map(|side| {
+            (job == WITH_VECTORS).then_some(Vectors {
+                matrix: side.place(),
+                is_full,
+                is_adjoint: false,
+            })
+        });
+        if a.is_empty() {
+            Ok(())
+        } else {
+            self.run(Task::Gesvd { values: pointer(values), u, v }, a).await
+        }
+    }
+
+    /// `arguments` are the numbers of the job, the triangle, the size and the leading dimension.
+    pub async fn syevd(
+        self,
+        arguments: [i32; 4],
+        [job, fill]: [u32; 2],
+        a: Operand,
+        values: Address,
+    ) -> Result {
+        let conditions = [job <= WITH_VECTORS, fill <= UPPER, a.rows >= 0, a.fits()];
+        self.check(&[0, 1, 2, 3].map(|at| (conditions[at], arguments[at]))).await?;
+        let (upper, with_vectors) = (fill == UPPER, job == WITH_VECTORS);
+        self.run(Task::Syevd { upper, values: pointer(values), with_vectors }, a).await
+    }
+}

@@ -1,0 +1,80 @@
+//! What programs still use of the API that came before the generic one.
+
+use std::cell::Cell;
+
+use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_routines::Routine;
+use egpusim_routines::sparse::{Axis, Sparse};
+
+use super::{Result, Session, Status, amend, describe, described, destroy, valid};
+use crate::queue::pointer;
+use crate::status::require;
+
+/// A `cusparseMatDescr_t`. No call that is implemented reads one.
+#[derive(Clone, Copy, Default)]
+struct Properties {
+    kind: u32,
+    fill_mode: u32,
+    diagonal: u32,
+    base: u32,
+}
+
+#[entry(cusparseCreateMatDescr)]
+async fn create(process: &Process, handle: Out<Handle>) -> Result {
+    describe(process, handle, Properties::default())
+}
+
+#[entry(cusparseDestroyMatDescr)]
+async fn destroy_properties(process: &Process, handle: Handle) -> Result {
+    destroy::<Cell<Properties>>(process, handle)
+}
+
+macro_rules! properties {
+    ($($field:ident <= $most:literal: $get:ident $set:ident;)*) => {$(
+        const _: () = {
+            #[entry($get)]
+            async fn get(process: &Process, handle: Handle) -> u32 {
+                described::<Properties>(process, handle).unwrap_or_default().$field
+            }
+
+            #[entry($set)]
+            async fn set(process: &Process, handle: Handle, $field: u32) -> Result {
+                require(handle != Handle::NULL, Status::NotInitialized)?;
+                valid($field <= $most)?;
+                amend(process, handle, |others| Ok(Properties { $field, ..others }))
+            }
+        };
+    )*};
+}
+
+properties! {
+    kind <= 3: cusparseGetMatType cusparseSetMatType;
+    fill_mode <= 1: cusparseGetMatFillMode cusparseSetMatFillMode;
+    diagonal <= 1: cusparseGetMatDiagType cusparseSetMatDiagType;
+    base <= 1: cusparseGetMatIndexBase cusparseSetMatIndexBase;
+}
+
+macro_rules! conversions {
+    ($($export:ident from_compressed: $is_compressed:literal;)*) => {$(
+        const _: () = {
+            #[entry($export)]
+            async fn convert(
+                process: &Process, handle: Handle, from: Address, entries: i32, size: i32,
+                to: Address, base: u32,
+            ) -> Result {
+                let session = process.handles.get::<Session>(handle)?;
+                valid(entries >= 0 && size >= 0 && base <= 1)?;
+                let from =
+                    Axis { at: pointer(from), is_compressed: $is_compressed, batch_stride: 0 };
+                let (to, entries, size) = (pointer(to), entries as u32, size as u32);
+                let routine = Sparse::Convert { from, to, entries, size, is_one_based: base == 1 };
+                Ok(session.queue.run(process, Routine::Sparse(routine)).await?)
+            }
+        };
+    )*};
+}
+
+conversions! {
+    cusparseXcoo2csr from_compressed: false;
+    cusparseXcsr2coo from_compressed: true;
+}

@@ -1,0 +1,161 @@
+//! The descriptors of sparse matrices.
+
+use std::cell::Cell;
+
+use egpusim_capi::{Address, Handle, Out, Process, entry};
+
+use super::{LAST_DATA_TYPE, Result, Status, amend, describe, described, destroy, valid};
+use crate::status::require;
+
+pub(super) const INDEX_16: u32 = 1;
+pub(super) const INDEX_64: u32 = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Format {
+    Csr = 1,
+    Csc = 2,
+    Coo = 3,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct SparseMatrix {
+    pub format: Format,
+    /// Rows, then columns.
+    pub sizes: [i64; 2],
+    pub entries: i64,
+    /// The offsets, or COO's rows; the other indices; the values.
+    pub arrays: [Address; 3],
+    pub index_type: u32,
+    pub base: u32,
+    pub data_type: u32,
+    pub batch: i32,
+    /// That of the first array, and that of the other two.
+    pub batch_strides: [i64; 2],
+}
+
+impl SparseMatrix {
+    fn new(
+        format: Format,
+        [rows, columns, entries]: [i64; 3],
+        arrays: [Address; 3],
+        [offset_type, index_type, base, data_type]: [u32; 4],
+    ) -> Result<Self> {
+        let largest = if index_type == INDEX_64 { i64::MAX } else { i32::MAX.into() };
+        valid([rows, columns, entries].iter().all(|size| (0..=largest).contains(size)))?;
+        valid([offset_type, index_type].iter().all(|kind| (INDEX_16..=INDEX_64).contains(kind)))?;
+        valid(entries <= rows.saturating_mul(columns) && base <= 1 && data_type <= LAST_DATA_TYPE)?;
+        require(offset_type == index_type, Status::NotSupported)?;
+        let (sizes, batch, batch_strides) = ([rows, columns], 1, [0; 2]);
+        Ok(Self {
+            format,
+            sizes,
+            entries,
+            arrays,
+            index_type,
+            base,
+            data_type,
+            batch,
+            batch_strides,
+        })
+    }
+
+    fn batched(self, format: Format, batch: i32, batch_strides: [i64; 2]) -> Result<Self> {
+        let first =
+            if format == Format::Csr { self.sizes[0].saturating_add(1) } else { self.entries };
+        let fits = |(&stride, size): (&i64, i64)| stride == 0 || stride >= size;
+        valid(self.format == format && batch > 0)?;
+        valid(batch_strides.iter().zip([first, self.entries]).all(fits))?;
+        Ok(Self { batch, batch_strides, ..self })
+    }
+}
+
+/// COO has one index type, and the others have one for their offsets as well.
+macro_rules! formats {
+    ($($format:ident($($index_type:ident),+): $($create:ident)+, $($get:ident)+,
+        $set:ident;)*) => {$(
+        #[allow(clippy::too_many_arguments, reason = "the signatures are cuSPARSE's")]
+        const _: () = {
+            #[entry($($create),+)]
+            async fn create(
+                process: &Process, handle: Out<Handle>, rows: i64, columns: i64, entries: i64,
+                first: Address, second: Address, values: Address,
+                $($index_type: u32,)+ base: u32, data_type: u32,
+            ) -> Result {
+                let indices = [$($index_type),+];
+                let types = [indices[0], indices[indices.len() - 1], base, data_type];
+                let (sizes, arrays) = ([rows, columns, entries], [first, second, values]);
+                describe(process, handle, SparseMatrix::new(Format::$format, sizes, arrays, types)?)
+            }
+
+            #[entry($set)]
+            async fn set_arrays(
+                process: &Process, handle: Handle, first: Address, second: Address, values: Address,
+            ) -> Result {
+                amend(process, handle, |matrix: SparseMatrix| {
+                    valid(matrix.format == Format::$format)?;
+                    Ok(SparseMatrix { arrays: [first, second, values], ..matrix })
+                })
+            }
+        };
+
+        getters! {
+            $($get)+ (it: SparseMatrix where it.format == Format::$format) {
+                rows: i64 = it.sizes[0], columns: i64 = it.sizes[1], entries: i64 = it.entries,
+                first: Address = it.arrays[0], second: Address = it.arrays[1],
+                values: Address = it.arrays[2],
+                $($index_type: u32 = it.index_type,)+ base: u32 = it.base,
+                data_type: u32 = it.data_type
+            }
+        }
+    )*};
+}
+
+formats! {
+    Csr(offset_type, index_type): cusparseCreateCsr cusparseCreateConstCsr,
+        cusparseCsrGet cusparseConstCsrGet, cusparseCsrSetPointers;
+    Csc(offset_type, index_type): cusparseCreateCsc cusparseCreateConstCsc,
+        cusparseCscGet cusparseConstCscGet, cusparseCscSetPointers;
+    Coo(index_type): cusparseCreateCoo cusparseCreateConstCoo,
+        cusparseCooGet cusparseConstCooGet, cusparseCooSetPointers;
+}
+
+getters! {
+    cusparseSpMatGetSize (it: SparseMatrix) {
+        rows: i64 = it.sizes[0], columns: i64 = it.sizes[1], entries: i64 = it.entries
+    }
+    cusparseSpMatGetFormat (it: SparseMatrix) { format: u32 = it.format as u32 }
+    cusparseSpMatGetIndexBase (it: SparseMatrix) { base: u32 = it.base }
+    cusparseSpMatGetStridedBatch (it: SparseMatrix) { batch: i32 = it.batch }
+    cusparseSpMatGetValues cusparseConstSpMatGetValues (it: SparseMatrix) {
+        values: Address = it.arrays[2]
+    }
+}
+
+#[entry(cusparseDestroySpMat)]
+async fn destroy_matrix(process: &Process, handle: Handle) -> Result {
+    destroy::<Cell<SparseMatrix>>(process, handle)
+}
+
+#[entry(cusparseSpMatSetValues)]
+async fn set_values(process: &Process, handle: Handle, values: Address) -> Result {
+    amend(process, handle, |mut matrix: SparseMatrix| {
+        matrix.arrays[2] = values;
+        Ok(matrix)
+    })
+}
+
+#[entry(cusparseCsrSetStridedBatch)]
+async fn set_csr_batch(
+    process: &Process,
+    handle: Handle,
+    batch: i32,
+    offsets: i64,
+    entries: i64,
+) -> Result {
+    amend(process, handle, |it: SparseMatrix| it.batched(Format::Csr, batch, [offsets, entries]))
+}
+
+#[entry(cusparseCooSetStridedBatch)]
+async fn set_coo_batch(process: &Process, handle: Handle, batch: i32, stride: i64) -> Result {
+    amend(process, handle, |it: SparseMatrix| it.batched(Format::Coo, batch, [stride; 2]))
+}

@@ -1,0 +1,176 @@
+//! cuSPARSE: its generic API's SpMV and SpMM, on CSR, CSC and COO matrices.
+
+/// Exports calls that give out a descriptor's fields, in the order of their parameters.
+macro_rules! getters {
+    ($($($export:ident)+ ($it:ident: $kind:ty $(where $condition:expr)?) {
+        $($name:ident: $type:ty = $value:expr),*
+    })*) => {$(
+        #[allow(clippy::too_many_arguments, reason = "the signatures are cuSPARSE's")]
+        const _: () = {
+            #[entry($($export),+)]
+            async fn get(process: &Process, handle: Handle, $($name: Out<$type>),*) -> Result {
+                let $it: $kind = described(process, handle)?;
+                $(valid($condition)?;)?
+                $($name.set($value)?;)*
+                Ok(())
+            }
+        };
+    )*};
+}
+
+mod dense;
+mod legacy;
+mod matrix;
+mod product;
+mod unsupported;
+
+use std::cell::Cell;
+use std::ffi::CStr;
+
+use egpusim_capi::{Handle, Out, Process, entry};
+use egpusim_cuda::Code;
+
+use crate::queue::Queue;
+use crate::status::{Failure, Statuses, require};
+use crate::version::Version;
+
+const VERSION: Version = Version([12, 6, 3]);
+/// The highest `cudaDataType`.
+const LAST_DATA_TYPE: u32 = 33;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Status {
+    NotInitialized = 1,
+    AllocFailed = 2,
+    InvalidValue = 3,
+    ExecutionFailed = 6,
+    NotSupported = 10,
+}
+
+/// Each status's name and description, by its number.
+const TEXTS: [[&CStr; 2]; 12] = [
+    [c"CUSPARSE_STATUS_SUCCESS", c"success"],
+    [c"CUSPARSE_STATUS_NOT_INITIALIZED", c"initialization error"],
+    [c"CUSPARSE_STATUS_ALLOC_FAILED", c"out of memory"],
+    [c"CUSPARSE_STATUS_INVALID_VALUE", c"invalid value"],
+    [c"CUSPARSE_STATUS_ARCH_MISMATCH", c"architecture mismatch"],
+    [c"CUSPARSE_STATUS_MAPPING_ERROR", c"texture memory mapping error"],
+    [c"CUSPARSE_STATUS_EXECUTION_FAILED", c"kernel launch failure"],
+    [c"CUSPARSE_STATUS_INTERNAL_ERROR", c"internal error"],
+    [c"CUSPARSE_STATUS_MATRIX_TYPE_NOT_SUPPORTED", c"matrix type not supported"],
+    [c"CUSPARSE_STATUS_ZERO_PIVOT", c"zero pivot"],
+    [c"CUSPARSE_STATUS_NOT_SUPPORTED", c"operation not supported"],
+    [c"CUSPARSE_STATUS_INSUFFICIENT_RESOURCES", c"insufficient resources"],
+];
+
+type Result<T = ()> = std::result::Result<T, Failure<Status>>;
+
+impl Statuses for Status {
+    const NOT_SUPPORTED: Self = Self::NotSupported;
+
+    fn of(code: Code) -> Self {
+        match code {
+            Code::InvalidValue | Code::InvalidResourceHandle => Self::InvalidValue,
+            Code::MemoryAllocation => Self::AllocFailed,
+            Code::NoDevice => Self::NotInitialized,
+            _ => Self::ExecutionFailed,
+        }
+    }
+
+    fn number(self) -> u32 {
+        self as u32
+    }
+}
+
+fn valid(condition: bool) -> Result {
+    require(condition, Status::InvalidValue)
+}
+
+struct Session {
+    queue: Queue,
+    factors_on_device: Cell<bool>,
+}
+
+/// What a descriptor says now.
+fn described<T: Copy + 'static>(process: &Process, handle: Handle) -> Result<T> {
+    Ok(process.handles.get::<Cell<T>>(handle)?.get())
+}
+
+fn describe<T: 'static>(process: &Process, handle: Out<Handle>, description: T) -> Result {
+    Ok(handle.required()?.set(process.handles.insert(Cell::new(description)))?)
+}
+
+/// Changes a descriptor, unless `change` fails.
+fn amend<T: Copy + 'static>(
+    process: &Process,
+    handle: Handle,
+    change: impl FnOnce(T) -> Result<T>,
+) -> Result {
+    let descriptor = process.handles.get::<Cell<T>>(handle)?;
+    descriptor.set(change(descriptor.get())?);
+    Ok(())
+}
+
+fn destroy<T: 'static>(process: &Process, handle: Handle) -> Result {
+    valid(handle == Handle::NULL || process.handles.remove::<T>(handle).is_ok())
+}
+
+fn text(status: u32, which: usize) -> &'static CStr {
+    TEXTS.get(status as usize).map_or(c"unrecognized error code", |texts| texts[which])
+}
+
+#[entry(cusparseGetErrorName)]
+fn error_name(status: u32) -> &'static CStr {
+    text(status, 0)
+}
+
+#[entry(cusparseGetErrorString)]
+fn error_string(status: u32) -> &'static CStr {
+    text(status, 1)
+}
+
+#[entry(cusparseGetProperty)]
+fn property(property: u32, value: Out<i32>) -> Result {
+    Ok(value.set(VERSION.property(property).ok_or(Status::InvalidValue)?)?)
+}
+
+#[entry(cusparseGetVersion)]
+async fn version(process: &Process, handle: Handle, version: Out<i32>) -> Result {
+    process.handles.get::<Session>(handle)?;
+    Ok(version.set(VERSION.number())?)
+}
+
+#[entry(cusparseCreate)]
+async fn create(process: &Process, handle: Out<Handle>) -> Result {
+    let session =
+        Session { queue: Queue::open(process).await?, factors_on_device: Cell::default() };
+    Ok(handle.required()?.set(process.handles.insert(session))?)
+}
+
+#[entry(cusparseDestroy)]
+async fn close(process: &Process, handle: Handle) -> Result {
+    destroy::<Session>(process, handle)
+}
+
+#[entry(cusparseSetStream)]
+async fn set_stream(process: &Process, handle: Handle, stream: Handle) -> Result {
+    process.handles.get::<Session>(handle)?.queue.stream.set(stream);
+    Ok(())
+}
+
+#[entry(cusparseGetStream)]
+async fn stream(process: &Process, handle: Handle, stream: Out<Handle>) -> Result {
+    Ok(stream.set(process.handles.get::<Session>(handle)?.queue.stream.get())?)
+}
+
+#[entry(cusparseSetPointerMode)]
+async fn set_pointer_mode(process: &Process, handle: Handle, mode: u32) -> Result {
+    valid(mode <= 1)?;
+    process.handles.get::<Session>(handle)?.factors_on_device.set(mode == 1);
+    Ok(())
+}
+
+#[entry(cusparseGetPointerMode)]
+async fn pointer_mode(process: &Process, handle: Handle, mode: Out<u32>) -> Result {
+    Ok(mode.set(process.handles.get::<Session>(handle)?.factors_on_device.get().into())?)
+}

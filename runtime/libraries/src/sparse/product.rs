@@ -1,0 +1,183 @@
+//! SpMV and SpMM. Every algorithm is the same one here, and none needs its buffer.
+
+use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
+use egpusim_routines::{Routine, Scalar, Type};
+
+use super::dense::{DenseMatrix, Vector};
+use super::matrix::{Format, INDEX_16, INDEX_64, SparseMatrix};
+use super::{LAST_DATA_TYPE, Result, Session, Status, described, valid};
+use crate::queue::{data_type, host_scalar, pointer};
+use crate::status::{Failure, require};
+
+const PLAIN: u32 = 0;
+const CONJUGATE_TRANSPOSE: u32 = 2;
+/// Not zero, which some programs take for a failure.
+const BUFFER_BYTES: usize = 16;
+
+/// One call's arguments.
+struct Request {
+    session: Handle,
+    is_vector: bool,
+    /// What is done to A and to B.
+    operations: [u32; 2],
+    /// Alpha and beta.
+    factors: [Address; 2],
+    /// A, B and C.
+    operands: [Handle; 3],
+    compute_type: u32,
+    algorithm: u32,
+}
+
+impl Request {
+    /// Checks all but the operands' addresses, which may be set later.
+    fn product(&self, process: &Process) -> Result<Product> {
+        let session = process.handles.get::<Session>(self.session)?;
+        let dense = |handle| match self.is_vector {
+            true => described(process, handle).map(|Vector(column)| column),
+            false => described::<DenseMatrix>(process, handle),
+        };
+        let a: SparseMatrix = described(process, self.operands[0])?;
+        let (b, c) = (dense(self.operands[1])?, dense(self.operands[2])?);
+        let [op_a, op_b] = self.operations;
+        valid(op_a.max(op_b) <= CONJUGATE_TRANSPOSE && self.compute_type <= LAST_DATA_TYPE)?;
+        valid(!self.factors.contains(&Address::default()) && self.offers_algorithm(a.format))?;
+        let ([rows, inner], [b_rows, columns]) = (turned(a.sizes, op_a), turned(b.sizes, op_b));
+        valid(inner == b_rows && c.sizes == [rows, columns])?;
+        valid(self.is_vector || (a.batch == c.batch && b.batch == c.batch))?;
+        valid(c.batch == 1 || c.batch_stride > 0)?;
+        let [a_kind, b_kind, c_kind, compute] =
+            self.types([a.data_type, b.data_type, c.data_type])?;
+        valid(compute.is_complex() || !self.operations.contains(&CONJUGATE_TRANSPOSE))?;
+        let factor = |at| match session.factors_on_device.get() {
+            true => Ok(Scalar::At(pointer(at), compute)),
+            false => host_scalar(at, compute),
+        };
+        Ok(Product {
+            sizes: [rows, inner, columns].map(|size| size as u64),
+            batch: c.batch as u32,
+            alpha: factor(self.factors[0])?,
+            beta: factor(self.factors[1])?,
+            a: entries(&a, a_kind, op_a)?,
+            b: operand(&b, b_kind, op_b),
+            c: operand(&c, c_kind, PLAIN),
+        })
+    }
+
+    fn offers_algorithm(&self, format: Format) -> bool {
+        let offered: &[u32] = match (self.is_vector, format) {
+            (true, Format::Coo) => &[0, 1, 4],
+            (true, _) => &[0, 2, 3],
+            (false, Format::Coo) => &[0, 1, 2, 3, 5],
+            (false, Format::Csc) => &[0, 4, 6],
+            (false, Format::Csr) => &[0, 4, 6, 12],
+        };
+        offered.contains(&self.algorithm)
+    }
+
+    /// Those of A, B, C and the arithmetic, if they can go together.
+    fn types(&self, [a, b, c]: [u32; 3]) -> Result<[Type; 4]> {
+        use Type::{Bf16, F16, F32, F64};
+        let [Some(a), Some(b), Some(c), Some(compute)] =
+            [a, b, c, self.compute_type].map(data_type)
+        else {
+            return Err(Failure::unsupported("integers, 8-bit floats and complex halves"));
+        };
+        let is_offered = match a {
+            F16 | Bf16 => b == a && (c == a || c == F32) && compute == F32,
+            _ => {
+                let widens = self.is_vector && (a, b) == (F32, F64);
+                (a == b || a == b.part() || widens) && b == c && c == compute
+            }
+        };
+        require(is_offered, Status::NotSupported).and(Ok([a, b, c, compute]))
+    }
+
+    async fn run(&self, process: &Process) -> Result {
+        let product = Box::new(self.product(process)?);
+        let Product { sizes: [rows, inner, columns], a, b, c, .. } = *product;
+        let arrays = [a.axes[0].at, a.axes[1].at, a.values.at, b.values.at, c.values.at];
+        let sizes = [a.count, a.count, a.count, inner.min(columns), rows.min(columns)];
+        valid(arrays.iter().zip(sizes).all(|(at, size)| at.0 != 0 || size == 0))?;
+        let routine = if self.is_vector { Sparse::Spmv(product) } else { Sparse::Spmm(product) };
+        let session = process.handles.get::<Session>(self.session)?;
+        Ok(session.queue.run(process, Routine::Sparse(routine)).await?)
+    }
+}
+
+/// A pair for rows and columns, as it is after an operation.
+fn turned<T>([rows, columns]: [T; 2], operation: u32) -> [T; 2] {
+    if operation == PLAIN { [rows, columns] } else { [columns, rows] }
+}
+
+fn values(at: Address, kind: Type, operation: u32, batch_stride: i64) -> Values {
+    let conjugate = operation == CONJUGATE_TRANSPOSE;
+    Values { at: pointer(at), kind, conjugate, batch_stride: batch_stride as u64 }
+}
+
+fn entries(matrix: &SparseMatrix, kind: Type, operation: u32) -> Result<Entries> {
+    if matrix.index_type == INDEX_16 {
+        return Err(Failure::unsupported("16-bit indices"));
+    }
+    let axes = [0, 1].map(|array| Axis {
+        at: pointer(matrix.arrays[array]),
+        is_compressed: array == 0 && matrix.format != Format::Coo,
+        batch_stride: matrix.batch_strides[array] as u64,
+    });
+    Ok(Entries {
+        count: matrix.entries as u64,
+        axes: turned(turned(axes, u32::from(matrix.format == Format::Csc)), operation),
+        is_wide: matrix.index_type == INDEX_64,
+        is_one_based: matrix.base == 1,
+        values: values(matrix.arrays[2], kind, operation, matrix.batch_strides[1]),
+    })
+}
+
+fn operand(matrix: &DenseMatrix, kind: Type, operation: u32) -> Dense {
+    Dense {
+        values: values(matrix.values, kind, operation, matrix.batch_stride),
+        is_by_row: matrix.is_by_row == (operation == PLAIN),
+        pitch: matrix.pitch as u64,
+    }
+}
+
+/// A vector has no operation of its own.
+macro_rules! products {
+    ($($run:ident $preprocess:ident $buffer_size:ident $operations:tt;)*) => {$(
+        products!(@one $run $operations |process, request, _buffer: Address| {
+            request.run(process).await
+        });
+        products!(@one $preprocess $operations |process, request, _buffer: Address| {
+            request.product(process).map(drop)
+        });
+        products!(@one $buffer_size $operations |process, request, size: Out<usize>| {
+            request.product(process)?;
+            Ok(size.set(BUFFER_BYTES)?)
+        });
+    )*};
+    (@one $export:ident ($($operation:ident),+) |$process:ident, $request:ident,
+        $last:ident: $type:ty| $body:expr) => {
+        #[allow(clippy::too_many_arguments, reason = "the signatures are cuSPARSE's")]
+        const _: () = {
+            #[entry($export)]
+            async fn export(
+                $process: &Process, session: Handle, $($operation: u32,)+ alpha: Address,
+                a: Handle, b: Handle,
+                beta: Address, c: Handle, compute_type: u32, algorithm: u32, $last: $type,
+            ) -> Result {
+                let given = [$($operation,)+ PLAIN];
+                let (is_vector, operations) = (given.len() == 2, [given[0], given[1]]);
+                let (factors, operands) = ([alpha, beta], [a, b, c]);
+                let $request =
+                    Request { session, is_vector, operations, factors, operands, compute_type,
+                        algorithm };
+                $body
+            }
+        };
+    };
+}
+
+products! {
+    cusparseSpMV cusparseSpMV_preprocess cusparseSpMV_bufferSize (op_a);
+    cusparseSpMM cusparseSpMM_preprocess cusparseSpMM_bufferSize (op_a, op_b);
+}
