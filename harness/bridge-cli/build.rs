@@ -12,6 +12,16 @@ use std::{env, fs};
 
 const HEADERS: &str = "../../runtime/bridge/include";
 
+/// What runs if the real library that the loader finds lacks a function.
+const MISSING: &str = r#"#include <stdio.h>
+#include <stdlib.h>
+static void missing(const char *name) {
+    fprintf(stderr, "libcudabridge: the libegpusim_cuda_library.so that was loaded has no %s; "
+                    "it is from another release, so check LD_LIBRARY_PATH\n", name);
+    abort();
+}
+"#;
+
 fn main() {
     println!("cargo::rerun-if-changed={HEADERS}");
     println!("cargo::rerun-if-changed=src");
@@ -41,10 +51,10 @@ fn main() {
     } else {
         let mut names = BTreeSet::new();
         find_functions(Path::new(HEADERS), &mut names);
-        let stub = |name| format!("void {name}(void) {{ __builtin_trap(); }}\n");
-        let options = "-nostdlib -Wl,-soname,libcudabridge.so.1,-rpath,$ORIGIN \
+        let stub = |name| format!("void {name}(void) {{ missing(\"{name}\"); }}\n");
+        let options = "-Wl,-soname,libcudabridge.so.1,-rpath,$ORIGIN \
                        -Wl,--filter=libegpusim_cuda_library.so";
-        link(&names.iter().map(stub).collect::<String>(), "front", options);
+        link(&(MISSING.to_owned() + &names.iter().map(stub).collect::<String>()), "front", options);
     }
 }
 

@@ -23,6 +23,9 @@ impl Observer for Logbook {
             (Level::Violation, ..) => {
                 tracing::error!(target: "egpusim_host::hardware", gpu, "{name} is broken: {text}");
             }
+            (Level::Notable, "usb4", _) => tracing::info!(target: "usb4", gpu, "{text}"),
+            (Level::Notable, "pcie", _) => tracing::debug!(target: "pcie", gpu, "{text}"),
+            (Level::Notable, "gpu", _) => tracing::debug!(target: "driver", gpu, "{text}"),
             _ => tracing::info!(target: "egpusim_host::hardware", gpu, "{source}: {text}"),
         }
     }

@@ -97,6 +97,16 @@ fn benchmark_measures_the_link_and_feels_a_lower_clock() {
 }
 
 #[test]
+fn the_fan_setting_reaches_the_card_and_outlasts_a_reset() {
+    let user = User::connected();
+    user.json("config fan 37");
+    user.json("reset");
+    let mut monitor = user.start(CLI, "monitor --json");
+    let reading: Value = serde_json::from_str(&monitor.expect(&["state"])).unwrap();
+    assert_eq!(reading["fan_percent"], 37);
+}
+
+#[test]
 fn a_lower_thermal_limit_acts_at_once_and_on_the_next_machine() {
     let user = User::connected();
     user.json("config set thermal_limit 10");
@@ -133,6 +143,7 @@ fn across_terminals_a_program_outlives_a_pulled_cable_and_the_log_tells_the_stor
     log.expect(&story);
     let told = user.cli("log -n 100").stdout;
     assert_in_order(&told, &story);
+    assert_in_order(&told, &["[USB4   ] the USB4 link is down", "[USB4   ] the PCIe tunnel is up"]);
     assert!(
         told.lines().all(|line| line.ends_with(" s]")),
         "a line has no simulated time:\n{told}"

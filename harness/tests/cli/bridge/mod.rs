@@ -62,6 +62,8 @@ impl User {
         let mut command = Command::new(program.as_ref());
         command.args(words.split_whitespace()).current_dir(self.0.path(""));
         command.env("EGPUSIM_HOME", self.0.path("home")).env_remove("NO_COLOR");
+        // Cargo's may hold the library of an older build.
+        command.env_remove("LD_LIBRARY_PATH");
         command
     }
 

@@ -7,7 +7,7 @@ static volatile EGPUError last_failure;
 static void on_event(EGPUConnectionState state, EGPUError error, const char *message, void *data) {
     EGPUHealthMetrics health;
     CHECK(data == states && egpu_get_health(&health) == 0);
-    if (state == EGPU_STATE_ERROR) last_failure = error;
+    if (error) last_failure = error;
     if (state == EGPU_STATE_FORCE_DISCONNECT) snprintf(reason, sizeof reason, "%s", message);
     sprintf(states + strlen(states), " %d", (int)state);
 }
@@ -25,6 +25,7 @@ CASE(each_step_is_an_event_and_a_callback_may_call_back_in) {
     SAYS(states, " 1 2 3 4 5");
     IS(egpu_connect(4), EGPU_ERR_DEVICE_NOT_FOUND);
     OK(egpu_reset_link());
+    OK(last_failure);
     OK(egpu_force_disconnect("smoke"));
     SAYS(reason, "smoke");
     OK(egpu_connect(0));

@@ -77,7 +77,8 @@ impl Supervisor {
         while self.retries.get() < policy.max_retry_count {
             self.retries.update(|retries| retries + 1);
             for &rung in Rung::VARIANTS.iter().filter(|&&rung| rung >= first) {
-                self.enter(State::Recovering, Some(root_cause));
+                // A reset that was only asked for is no error.
+                self.enter(State::Recovering, self.status.get().error.map(|_| root_cause));
                 match self.try_rung(rung, root_cause).await {
                     Some(Ok(())) => {
                         self.become_connected();
