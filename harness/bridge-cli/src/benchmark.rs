@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use egpusim_cuda::{Context, DevicePtr, Event, Op, Shape};
 use egpusim_driver::State;
-use egpusim_routines::blas::{Gemm, Matrix, Place};
-use egpusim_routines::{Pointer, Routine, Type};
+use egpusim_spec::routines::blas::{Gemm, Matrix, Place};
+use egpusim_spec::routines::{Pointer, Routine, Type};
 use serde::Serialize;
 use zerocopy::IntoBytes;
 

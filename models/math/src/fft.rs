@@ -1,7 +1,7 @@
 //! Fourier transforms, one dimension at a time, in double precision.
 
-use egpusim_routines::fft::{Fft, Grid, Transform};
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::fft::{Fft, Grid, Transform};
+use egpusim_spec::routines::{Pointer, Type};
 use num_complex::Complex64;
 use rustfft::{FftDirection, FftPlannerScalar};
 

@@ -15,7 +15,7 @@ mod real;
 mod solver;
 mod sparse;
 
-use egpusim_routines::{Routine, Type};
+use egpusim_spec::routines::{Routine, Type};
 pub use memory::{Memory, Space, Write};
 pub use real::Real;
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 
-use egpusim_routines::Pointer;
+use egpusim_spec::routines::Pointer;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{Error, Result, product};

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use egpusim_routines::nccl::{Combine, Number, Operator};
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::nccl::{Combine, Number, Operator};
+use egpusim_spec::routines::{Pointer, Type};
 
 use crate::memory::Rows;
 use crate::{Error, Memory, Real, Result, Work};

@@ -1,6 +1,6 @@
 //! Operands in the forms that the sparse and the dense solvers both compute on.
 
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::{Pointer, Type};
 
 use crate::memory::Rows;
 use crate::real::parts;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::iter::Sum;
 use std::ops::AddAssign;
 
-use egpusim_routines::{Pointer, Scalar, Type};
+use egpusim_spec::routines::{Pointer, Scalar, Type};
 use faer::traits::RealField;
 use faer::traits::num_traits::Float;
 use half::slice::HalfFloatSliceExt;

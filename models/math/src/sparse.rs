@@ -2,8 +2,8 @@
 
 use std::iter::repeat_n;
 
-use egpusim_routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
+use egpusim_spec::routines::{Pointer, Type};
 use num_complex::{Complex64, ComplexFloat};
 
 use crate::memory::Rows;

@@ -14,6 +14,8 @@ pub mod port;
 
 pub mod program;
 
+pub mod routines;
+
 pub mod texture;
 
 pub mod usb4;

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use egpusim_capi::{Address, Handle, Process};
 use egpusim_cuda::{Op, Result};
-use egpusim_routines::{Pointer, Routine, Scalar, Type};
+use egpusim_spec::routines::{Pointer, Routine, Scalar, Type};
 use half::{bf16, f16};
 
 /// The stream that a library's handle works on.

@@ -1,9 +1,9 @@
 //! Compute methods: inline writes, launches and built-in commands.
 
-use egpusim_routines::Routine;
 use egpusim_sim::{Span, Time};
 use egpusim_spec::nvidia::method::compute::*;
 use egpusim_spec::nvidia::sensors::Engine;
+use egpusim_spec::routines::Routine;
 use zerocopy::FromBytes;
 
 use super::Channel;

@@ -4,9 +4,9 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use egpusim_math::{Error, Memory, Space, Work, Write};
-use egpusim_routines::Routine;
 use egpusim_spec::nvidia::fault::FaultKind;
 use egpusim_spec::nvidia::mmu::{FaultType, Location};
+use egpusim_spec::routines::Routine;
 
 use super::Channel;
 use crate::board::Board;

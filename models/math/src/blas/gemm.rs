@@ -4,8 +4,8 @@ use std::num::NonZero;
 use std::sync::{LazyLock, Mutex};
 use std::thread;
 
-use egpusim_routines::Type;
-use egpusim_routines::blas::{Activation, Gemm, Matrix};
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::blas::{Activation, Gemm, Matrix};
 use faer::linalg::matmul::matmul;
 use faer::traits::num_traits::{Float, One, Zero};
 use faer::{Accum, MatMut, MatRef, Par};

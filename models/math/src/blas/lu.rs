@@ -1,8 +1,8 @@
 //! LU factors of many small matrices. Unlike faer's, these may go without pivoting, and carry on
 //! past a zero pivot as LAPACK's do.
 
-use egpusim_routines::blas::Matrix;
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::blas::Matrix;
+use egpusim_spec::routines::{Pointer, Type};
 
 use super::operand::{Lines, check_batch};
 use crate::{Memory, Result, Work};

@@ -8,8 +8,8 @@ mod rotation;
 mod tests;
 mod vector;
 
-use egpusim_routines::Type;
-use egpusim_routines::blas::Blas;
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::blas::Blas;
 use num_complex::Complex64;
 
 use crate::{Memory, Result, Work};

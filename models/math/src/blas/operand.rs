@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::ops::{Add, Mul};
 
-use egpusim_routines::blas::{Matrix, Place};
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::blas::{Matrix, Place};
+use egpusim_spec::routines::{Pointer, Type};
 use faer::MatRef;
 use faer::traits::ComplexField;
 use half::{bf16, f16};

@@ -1,7 +1,7 @@
 //! Plane rotations, as Lawson, Hanson, Kincaid and Krogh define them for BLAS.
 
-use egpusim_routines::blas::{Matrix, Rotation};
-use egpusim_routines::{Pointer, Scalar, Type};
+use egpusim_spec::routines::blas::{Matrix, Rotation};
+use egpusim_spec::routines::{Pointer, Scalar, Type};
 use num_complex::Complex64;
 
 use super::operand::{Element, Lines};

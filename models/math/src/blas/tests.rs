@@ -1,7 +1,7 @@
 //! Products against plain loops, and routines that make no sense.
 
-use egpusim_routines::blas::{Activation, Blas, Gemm, Matrix, Place};
-use egpusim_routines::{Pointer, Routine, Type};
+use egpusim_spec::routines::blas::{Activation, Blas, Gemm, Matrix, Place};
+use egpusim_spec::routines::{Pointer, Routine, Type};
 use half::{bf16, f16};
 use num_complex::Complex64;
 use proptest::prelude::*;

@@ -1,7 +1,7 @@
 //! Sums, copies and reductions.
 
-use egpusim_routines::blas::{Matrix, Reduction};
-use egpusim_routines::{Pointer, Scalar};
+use egpusim_spec::routines::blas::{Matrix, Reduction};
+use egpusim_spec::routines::{Pointer, Scalar};
 use num_complex::Complex64;
 
 use super::operand::{Element, Lines, Shape};

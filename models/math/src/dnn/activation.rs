@@ -1,6 +1,6 @@
 //! Activation functions. Each slope is taken from whichever of `x` and `y` cuDNN takes it from.
 
-use egpusim_routines::dnn::{Activation, Curve, Nans, Output, Tensor};
+use egpusim_spec::routines::dnn::{Activation, Curve, Nans, Output, Tensor};
 
 use super::work;
 use crate::{Memory, Result, Work};

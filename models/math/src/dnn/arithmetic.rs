@@ -1,7 +1,7 @@
 //! Copying, combining and reducing tensors.
 
-use egpusim_routines::Pointer;
-use egpusim_routines::dnn::{Nans, Operation, Output, Reduction, Tensor};
+use egpusim_spec::routines::Pointer;
+use egpusim_spec::routines::dnn::{Nans, Operation, Output, Reduction, Tensor};
 
 use super::{divide, work};
 use crate::{Memory, Result, Work};

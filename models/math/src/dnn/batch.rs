@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use egpusim_routines::Pointer;
-use egpusim_routines::dnn::{Batch, Gate, Output, Tensor};
+use egpusim_spec::routines::Pointer;
+use egpusim_spec::routines::dnn::{Batch, Gate, Output, Tensor};
 
 use super::{agree, divide, work};
 use crate::{Memory, Result, Work};

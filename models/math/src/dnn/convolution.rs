@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use egpusim_routines::Type;
-use egpusim_routines::dnn::{Convolution, Epilogue, Output, Tensor};
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::dnn::{Convolution, Epilogue, Output, Tensor};
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 

@@ -1,7 +1,7 @@
 //! Dropout. The generator's state is in the GPU's memory, so a replay draws the same mask.
 
-use egpusim_routines::Pointer;
-use egpusim_routines::dnn::Tensor;
+use egpusim_spec::routines::Pointer;
+use egpusim_spec::routines::dnn::Tensor;
 use rand_mt::Mt64;
 
 use super::work;

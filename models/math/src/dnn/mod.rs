@@ -16,8 +16,8 @@ mod tensor;
 mod tests;
 mod window;
 
-use egpusim_routines::Type;
-use egpusim_routines::dnn::{Dnn, Tensor};
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::dnn::{Dnn, Tensor};
 
 use crate::{Error, Memory, Result, Work};
 

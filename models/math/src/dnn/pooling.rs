@@ -1,6 +1,6 @@
 //! Pooling. A maximum's gradient goes to the first of equal inputs.
 
-use egpusim_routines::dnn::{Output, Pool, Pooling, Tensor};
+use egpusim_spec::routines::dnn::{Output, Pool, Pooling, Tensor};
 
 use super::arithmetic::place_of_greatest;
 use super::window::{Track, coordinates, tracks};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use egpusim_routines::dnn::{Output, Response, Tensor};
+use egpusim_spec::routines::dnn::{Output, Response, Tensor};
 
 use super::work;
 use crate::{Memory, Result, Work};

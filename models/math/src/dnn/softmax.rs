@@ -3,8 +3,8 @@
 
 use std::f32::consts::LOG2_E;
 
-use egpusim_routines::Type;
-use egpusim_routines::dnn::{Output, Softmax, Tensor};
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::dnn::{Output, Softmax, Tensor};
 use faer::traits::SimdArch;
 
 use super::{divide, work};

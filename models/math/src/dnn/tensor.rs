@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use egpusim_routines::dnn::{Axis, Output, Tensor};
+use egpusim_spec::routines::dnn::{Axis, Output, Tensor};
 
 use super::agree;
 use crate::memory::Rows;

@@ -1,8 +1,8 @@
 //! Each layer against plain loops, and each gradient against differences, on tensors of random
 //! shapes whose axes lie in any order and have gaps.
 
-use egpusim_routines::dnn::*;
-use egpusim_routines::{Pointer, Routine, Type};
+use egpusim_spec::routines::dnn::*;
+use egpusim_spec::routines::{Pointer, Routine, Type};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rand::seq::SliceRandom;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use egpusim_routines::dnn::{Slide, Tensor};
+use egpusim_spec::routines::dnn::{Slide, Tensor};
 
 use super::agree;
 use crate::Result;

@@ -8,8 +8,8 @@ mod xorwow;
 
 use std::ops::Range;
 
-use egpusim_routines::rand::{Distribution, Draw, Engine, Rand};
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::rand::{Distribution, Draw, Engine, Rand};
+use egpusim_spec::routines::{Pointer, Type};
 use shape::Numbers;
 
 use crate::{Memory, Result, Work, product};

@@ -2,7 +2,7 @@
 //!
 //! A lane's state is its key and its count of blocks. Its number is the top half of the counter.
 
-use egpusim_routines::rand::Engine;
+use egpusim_spec::routines::rand::Engine;
 use zerocopy::transmute;
 
 use super::{Numbers, Turn};

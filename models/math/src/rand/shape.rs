@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
-use egpusim_routines::rand::{Distribution, Draw};
+use egpusim_spec::routines::rand::{Distribution, Draw};
 use zerocopy::transmute;
 
 const TWO_TO_32: f64 = (1u64 << 32) as f64;

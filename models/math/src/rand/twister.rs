@@ -5,7 +5,7 @@
 
 use std::array;
 
-use egpusim_routines::rand::Engine;
+use egpusim_spec::routines::rand::Engine;
 use rand_mt::Mt;
 
 use super::{Numbers, Turn};

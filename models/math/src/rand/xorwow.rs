@@ -4,7 +4,7 @@ use std::array;
 use std::iter::successors;
 use std::sync::LazyLock;
 
-use egpusim_routines::rand::Engine;
+use egpusim_spec::routines::rand::Engine;
 
 use super::{Numbers, Turn};
 

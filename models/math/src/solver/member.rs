@@ -1,8 +1,8 @@
 //! Each task, on one matrix of a batch.
 
 use egpusim_dense::{self as dense, Matrix as Dense, Svd};
-use egpusim_routines::solver::{Batch, Matrix, Pivots, Solver, Task, Vectors};
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::solver::{Batch, Matrix, Pivots, Solver, Task, Vectors};
+use egpusim_spec::routines::{Pointer, Type};
 
 use crate::memory::Rows;
 use crate::{Error, Memory, Result};

@@ -2,8 +2,8 @@
 
 mod member;
 
-use egpusim_routines::Pointer;
-use egpusim_routines::solver::{Batch, Solver, Task};
+use egpusim_spec::routines::Pointer;
+use egpusim_spec::routines::solver::{Batch, Solver, Task};
 use member::Member;
 
 use crate::real::parts;

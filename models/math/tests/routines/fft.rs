@@ -1,7 +1,7 @@
 use std::f64::consts::TAU;
 
-use egpusim_routines::fft::{Fft, Grid, Transform};
-use egpusim_routines::{Routine, Type};
+use egpusim_spec::routines::fft::{Fft, Grid, Transform};
+use egpusim_spec::routines::{Routine, Type};
 use num_complex::Complex64;
 use proptest::prelude::*;
 

@@ -6,7 +6,7 @@ mod solver;
 mod sparse;
 
 use egpusim_math::{Memory, Result};
-use egpusim_routines::{Pointer, Routine, Type};
+use egpusim_spec::routines::{Pointer, Routine, Type};
 use num_complex::Complex64;
 use proptest::test_runner::{Config, RngSeed};
 use rand::{Rng, SeedableRng};

@@ -1,6 +1,6 @@
 use egpusim_math::generate_on_host;
-use egpusim_routines::rand::{Distribution, Draw, Engine, Rand};
-use egpusim_routines::{Pointer, Routine};
+use egpusim_spec::routines::rand::{Distribution, Draw, Engine, Rand};
+use egpusim_spec::routines::{Pointer, Routine};
 use proptest::prelude::*;
 
 use crate::{Bench, cases};

@@ -1,5 +1,5 @@
-use egpusim_routines::solver::{Batch, Matrix, Pivots, Solver, Task, Vectors};
-use egpusim_routines::{Pointer, Routine, Type};
+use egpusim_spec::routines::solver::{Batch, Matrix, Pivots, Solver, Task, Vectors};
+use egpusim_spec::routines::{Pointer, Routine, Type};
 use num_complex::Complex64;
 use proptest::prelude::*;
 

@@ -1,6 +1,6 @@
 use egpusim_math::Error;
-use egpusim_routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
-use egpusim_routines::{Pointer, Routine, Scalar, Type};
+use egpusim_spec::routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
+use egpusim_spec::routines::{Pointer, Routine, Scalar, Type};
 use num_complex::Complex64;
 use proptest::prelude::*;
 use rand::Rng;

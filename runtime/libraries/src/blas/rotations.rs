@@ -2,8 +2,8 @@
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
 use egpusim_capi::Address;
-use egpusim_routines::Type::{self, ComplexF32, ComplexF64, F32, F64};
-use egpusim_routines::blas::{Blas, Rotation};
+use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F32, F64};
+use egpusim_spec::routines::blas::{Blas, Rotation};
 
 use super::Result;
 use super::level1::{count, vector};

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
 use egpusim_cudadrv::Copy;
-use egpusim_routines::blas::Blas;
-use egpusim_routines::{Pointer, Routine, Scalar, Type};
+use egpusim_spec::routines::blas::Blas;
+use egpusim_spec::routines::{Pointer, Routine, Scalar, Type};
 
 use super::{Result, Status, valid};
 use crate::queue::{Queue, host_scalar, pointer};

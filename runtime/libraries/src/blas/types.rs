@@ -1,7 +1,7 @@
 //! The numbers that name types and operations, and which of them go together.
 
-use egpusim_routines::Type;
-use egpusim_routines::blas::Matrix;
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::blas::Matrix;
 
 use super::{Failure, Result, Status, valid};
 

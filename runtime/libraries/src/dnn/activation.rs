@@ -1,7 +1,7 @@
 //! Activation functions.
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_routines::dnn::{Activation, Curve, Dnn, Nans};
+use egpusim_spec::routines::dnn::{Activation, Curve, Dnn, Nans};
 
 use super::descriptor::{self, lifetime, tell};
 use super::status::{Result, check, choice, supported};

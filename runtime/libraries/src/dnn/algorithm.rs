@@ -5,8 +5,8 @@
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
 use egpusim_cuda::{DevicePtr, Event};
-use egpusim_routines::Pointer;
-use egpusim_routines::dnn::Convolution;
+use egpusim_spec::routines::Pointer;
+use egpusim_spec::routines::dnn::Convolution;
 
 use super::Call;
 use super::convolution::{Direction, Problem};

@@ -1,7 +1,7 @@
 //! Copying, setting, scaling and combining tensors.
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_routines::dnn::{Dnn, Nans, Operation, Output, Tensor};
+use egpusim_spec::routines::dnn::{Dnn, Nans, Operation, Output, Tensor};
 
 use super::descriptor::{self, lifetime, tell};
 use super::status::{Result, check, choice, supported};

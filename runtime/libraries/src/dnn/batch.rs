@@ -1,8 +1,8 @@
 //! Batch normalisation. It needs no workspace and no reserve.
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_routines::dnn::{Batch, Curve, Dnn, Gate, Tensor};
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::dnn::{Batch, Curve, Dnn, Gate, Tensor};
+use egpusim_spec::routines::{Pointer, Type};
 
 use super::activation::Setting;
 use super::status::{Result, check, choice, supported};

@@ -1,8 +1,8 @@
 //! Convolutions, in their three directions.
 
 use egpusim_capi::{Address, Handle, Process, entry};
-use egpusim_routines::Type;
-use egpusim_routines::dnn::{Convolution, Curve, Dnn, Epilogue, Tensor};
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::dnn::{Convolution, Curve, Dnn, Epilogue, Tensor};
 
 use super::activation::Setting;
 use super::filter::Filter;

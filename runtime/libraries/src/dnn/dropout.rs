@@ -1,8 +1,8 @@
 //! Dropout. The masks are as random as cuDNN's, but not the same.
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_routines::Pointer;
-use egpusim_routines::dnn::{Dnn, Tensor};
+use egpusim_spec::routines::Pointer;
+use egpusim_spec::routines::dnn::{Dnn, Tensor};
 
 use super::Call;
 use super::descriptor::{self, lifetime};

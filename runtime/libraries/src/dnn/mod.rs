@@ -20,8 +20,8 @@ mod unsupported;
 use std::rc::Rc;
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_routines::dnn::{Dnn, Output, Tensor};
-use egpusim_routines::{Routine, Type};
+use egpusim_spec::routines::dnn::{Dnn, Output, Tensor};
+use egpusim_spec::routines::{Routine, Type};
 
 use crate::queue::Queue;
 use status::{Result, Status, check, supported};

@@ -1,7 +1,7 @@
 //! Pooling. As in cuDNN, the output may have any size: that is how callers round it up.
 
 use egpusim_capi::{Address, Handle, In, Out, Process, entry};
-use egpusim_routines::dnn::{Dnn, Nans, Pool, Pooling, Slide, Tensor};
+use egpusim_spec::routines::dnn::{Dnn, Nans, Pool, Pooling, Slide, Tensor};
 
 use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
 use super::status::{Result, check, choice, supported};

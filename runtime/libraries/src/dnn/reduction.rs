@@ -1,8 +1,8 @@
 //! Reducing a tensor along the axes where the result's length is one.
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_routines::dnn::{Dnn, Nans, Output, Reduction, Tensor};
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::dnn::{Dnn, Nans, Output, Reduction, Tensor};
+use egpusim_spec::routines::{Pointer, Type};
 
 use super::convolution::is_bias_of;
 use super::descriptor::{self, lifetime, tell};

@@ -1,8 +1,8 @@
 //! The layers that work across channels: softmax and local response normalisation.
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_routines::Type;
-use egpusim_routines::dnn::{Dnn, Response, Softmax, Tensor};
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::dnn::{Dnn, Response, Softmax, Tensor};
 
 use super::descriptor::{self, lifetime};
 use super::status::{Result, check, supported};

@@ -1,7 +1,7 @@
 //! Convolution descriptors: how a filter sweeps its input.
 
 use egpusim_capi::{Handle, In, Out, Process, entry};
-use egpusim_routines::dnn::Slide;
+use egpusim_spec::routines::dnn::Slide;
 
 use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
 use super::filter::Filter;

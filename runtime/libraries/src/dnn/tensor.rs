@@ -1,8 +1,8 @@
 //! Tensor descriptors.
 
 use egpusim_capi::{Address, Handle, In, Out, Process, entry};
-use egpusim_routines::dnn::{Axis, Tensor};
-use egpusim_routines::{Pointer, Type};
+use egpusim_spec::routines::dnn::{Axis, Tensor};
+use egpusim_spec::routines::{Pointer, Type};
 
 use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
 use super::status::{Result, check, choice, supported};

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
 use egpusim_cuda::Code;
-use egpusim_routines::Routine;
+use egpusim_spec::routines::Routine;
 use shape::{FORWARD, INVERSE, Shape};
 
 use crate::queue::Queue;

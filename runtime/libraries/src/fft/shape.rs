@@ -1,8 +1,8 @@
 //! What a plan transforms, and where its elements lie.
 
 use egpusim_capi::{Address, In};
-use egpusim_routines::Type;
-use egpusim_routines::fft::{Fft, Grid, Transform};
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::fft::{Fft, Grid, Transform};
 
 use super::{Result, Status};
 use crate::queue::{data_type, pointer};

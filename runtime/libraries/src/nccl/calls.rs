@@ -2,7 +2,7 @@
 
 use egpusim_capi::{Address, Handle, Process, entry};
 use egpusim_cuda::{Context, DevicePtr, Stream};
-use egpusim_routines::nccl::{Number, Operator};
+use egpusim_spec::routines::nccl::{Number, Operator};
 
 use super::communicator::Communicator;
 use super::group::{self, Task};

@@ -7,8 +7,8 @@
 use std::rc::Rc;
 
 use egpusim_cuda::{DevicePtr, Extent, Lane, Op};
-use egpusim_routines::nccl::{Combine, Number, Operator};
-use egpusim_routines::{Pointer, Routine};
+use egpusim_spec::routines::nccl::{Combine, Number, Operator};
+use egpusim_spec::routines::{Pointer, Routine};
 
 use super::communicator::{Communicator, SCRATCH_BYTES};
 use super::group::Task;

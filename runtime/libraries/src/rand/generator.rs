@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use egpusim_capi::{Address, Process};
 use egpusim_cuda::{Context, DevicePtr};
-use egpusim_routines::rand::{Distribution, Draw, Engine, Rand};
-use egpusim_routines::{Pointer, Routine};
+use egpusim_spec::routines::rand::{Distribution, Draw, Engine, Rand};
+use egpusim_spec::routines::{Pointer, Routine};
 
 use super::{Result, Status};
 use crate::queue::{Queue, pointer};

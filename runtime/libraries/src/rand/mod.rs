@@ -4,7 +4,7 @@ mod generator;
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
 use egpusim_cuda::Code;
-use egpusim_routines::rand::{Distribution, Engine};
+use egpusim_spec::routines::rand::{Distribution, Engine};
 use generator::Generator;
 pub use generator::generate_on_host_with;
 

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use egpusim_capi::{Address, Handle, Process};
-use egpusim_routines::solver::{Batch, Matrix, Solver, Task};
-use egpusim_routines::{Routine, Type};
+use egpusim_spec::routines::solver::{Batch, Matrix, Solver, Task};
+use egpusim_spec::routines::{Routine, Type};
 
 use super::{Result, Session, Status, session};
 use crate::queue::{data_type, pointer};

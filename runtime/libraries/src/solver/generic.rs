@@ -1,7 +1,7 @@
 //! The 64-bit calls, which take their types as arguments. Their two buffers are not used.
 
 use egpusim_capi::{Address, Handle};
-use egpusim_routines::solver::Batch;
+use egpusim_spec::routines::solver::Batch;
 
 use super::call::{matrix, size};
 use super::tasks::pivots;

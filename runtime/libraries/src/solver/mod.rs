@@ -15,7 +15,7 @@ macro_rules! calls {
             async fn export(
                 process: &egpusim_capi::Process, handle: Handle, $($name: $type),*
             ) -> super::Result {
-                let $call = super::call::Call::new(process, handle, egpusim_routines::Type::$kind)?;
+                let $call = super::call::Call::new(process, handle, egpusim_spec::routines::Type::$kind)?;
                 $body
             }
         };

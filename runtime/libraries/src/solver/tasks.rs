@@ -2,7 +2,7 @@
 //! NVIDIA's library puts in `info`, and so are the few departures from LAPACK's habits.
 
 use egpusim_capi::Address;
-use egpusim_routines::solver::{Batch, Pivots, Task, Vectors};
+use egpusim_spec::routines::solver::{Batch, Pivots, Task, Vectors};
 
 use super::call::{Call, Operand, size};
 use super::{Result, Status};

@@ -1,7 +1,7 @@
 //! The calls with a letter for their type. Workspaces are not used.
 
 use egpusim_capi::{Address, Handle};
-use egpusim_routines::solver::Batch;
+use egpusim_spec::routines::solver::Batch;
 
 use super::Status;
 use super::call::matrix;

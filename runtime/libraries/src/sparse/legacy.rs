@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_routines::Routine;
-use egpusim_routines::sparse::{Axis, Sparse};
+use egpusim_spec::routines::Routine;
+use egpusim_spec::routines::sparse::{Axis, Sparse};
 
 use super::{Result, Session, Status, amend, describe, described, destroy, valid};
 use crate::queue::pointer;

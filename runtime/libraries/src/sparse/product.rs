@@ -1,8 +1,8 @@
 //! SpMV and SpMM. Every algorithm is the same one here, and none needs its buffer.
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
-use egpusim_routines::{Routine, Scalar, Type};
+use egpusim_spec::routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
+use egpusim_spec::routines::{Routine, Scalar, Type};
 
 use super::dense::{DenseMatrix, Vector};
 use super::matrix::{Format, INDEX_16, INDEX_64, SparseMatrix};

@@ -6,8 +6,8 @@ mod descriptor;
 use bitflags::bitflags;
 use descriptor::{LAYOUT, OPERATION};
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_routines::blas::{Activation, Gemm, Matrix, Place};
-use egpusim_routines::{Pointer, Routine, Type};
+use egpusim_spec::routines::blas::{Activation, Gemm, Matrix, Place};
+use egpusim_spec::routines::{Pointer, Routine, Type};
 
 use super::level1::count;
 use super::level3::batch_count;

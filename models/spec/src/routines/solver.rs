@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Pointer, Type};
+use super::{Pointer, Type};
 
 /// A task on the matrix A, or on each of a batch of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

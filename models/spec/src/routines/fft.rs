@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Pointer, Type};
+use super::{Pointer, Type};
 
 /// A batch of discrete Fourier transforms, none of them scaled.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

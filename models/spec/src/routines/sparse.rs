@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Pointer, Scalar, Type};
+use super::{Pointer, Scalar, Type};
 
 /// Sparse linear algebra.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::IntoStaticStr)]
