@@ -3,106 +3,67 @@
 use egpusim_capi::{Address, Handle, Process, entry};
 use egpusim_cuda::{Code, Context, Result};
 
-use crate::copy::{DOWNLOAD, UPLOAD, WITHIN_DEVICE};
+use crate::copy::{DOWNLOAD, INFERRED, UPLOAD, WITHIN_DEVICE};
 use crate::{Copy, Side};
 
-#[entry(cuMemcpy, cuMemcpy_ptds)]
-async fn copy(process: &Process, to: Address, from: Address, bytes: u64) -> Result<()> {
-    Copy::line(to, from, bytes).run(process).await
-}
+/// Exports a copy under its blocking names, and under those that also take a stream.
+#[macro_export]
+macro_rules! copy_calls {
+    ($blocking:tt, $queued:tt, |$process:ident $(, $name:ident: $kind:ty)*| $copy:expr) => {
+        const _: () = {
+            #[entry $blocking]
+            async fn blocking($process: &Process, $($name: $kind),*) -> Result<()> {
+                $copy.run($process).await
+            }
 
-#[entry(cuMemcpyAsync, cuMemcpyAsync_ptsz)]
-async fn copy_on(
-    process: &Process,
-    to: Address,
-    from: Address,
-    bytes: u64,
-    stream: Handle,
-) -> Result<()> {
-    Copy::line(to, from, bytes).run_on(process, stream).await
-}
-
-/// The Driver API has a blocking and an asynchronous call for each kind of copy.
-macro_rules! directed {
-    ($kind:ident: $blocking:ident $blocking_names:tt, $queued:ident $queued_names:tt) => {
-        #[entry $blocking_names]
-        async fn $blocking(process: &Process, to: Address, from: Address, bytes: u64) -> Result<()> {
-            copy_of_kind(process, to, from, bytes, $kind).await
-        }
-
-        #[entry $queued_names]
-        async fn $queued(
-            process: &Process,
-            to: Address,
-            from: Address,
-            bytes: u64,
-            stream: Handle,
-        ) -> Result<()> {
-            copy_of_kind_on(process, to, from, bytes, $kind, stream).await
-        }
+            #[entry $queued]
+            async fn queued($process: &Process, $($name: $kind,)* stream: Handle) -> Result<()> {
+                $copy.run_on($process, stream).await
+            }
+        };
     };
 }
 
-directed!(UPLOAD: upload(cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds),
-    upload_on(cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz));
-directed!(DOWNLOAD: download(cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds),
-    download_on(cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz));
-directed!(WITHIN_DEVICE: copy_within(cuMemcpyDtoD_v2, cuMemcpyDtoD_v2_ptds),
-    copy_within_on(cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz));
-
-#[entry(cudaMemcpy, cudaMemcpy_ptds)]
-async fn copy_of_kind(
-    process: &Process,
-    to: Address,
-    from: Address,
-    bytes: u64,
-    kind: u32,
-) -> Result<()> {
-    Copy::line(to, from, bytes).of_kind(process, kind)?.run(process).await
+/// The Driver API has calls for each kind of copy.
+macro_rules! directed {
+    ($kind:ident: $blocking:tt, $queued:tt) => {
+        copy_calls!($blocking, $queued, |process, to: Address, from: Address, bytes: u64| {
+            Copy::line(to, from, bytes).of_kind(process, $kind)?
+        });
+    };
 }
 
-#[entry(cudaMemcpyAsync, cudaMemcpyAsync_ptsz)]
-async fn copy_of_kind_on(
-    process: &Process,
-    to: Address,
-    from: Address,
-    bytes: u64,
-    kind: u32,
-    stream: Handle,
-) -> Result<()> {
-    Copy::line(to, from, bytes).of_kind(process, kind)?.run_on(process, stream).await
-}
+directed!(INFERRED: (cuMemcpy, cuMemcpy_ptds), (cuMemcpyAsync, cuMemcpyAsync_ptsz));
+directed!(UPLOAD: (cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds),
+    (cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz));
+directed!(DOWNLOAD: (cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds),
+    (cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz));
+directed!(WITHIN_DEVICE: (cuMemcpyDtoD_v2, cuMemcpyDtoD_v2_ptds),
+    (cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz));
 
-#[entry(cudaMemcpy2D, cudaMemcpy2D_ptds)]
-async fn copy_rows(
-    process: &Process,
-    to: Address,
-    to_pitch: u64,
-    from: Address,
-    from_pitch: u64,
-    width: u64,
-    rows: u64,
-    kind: u32,
-) -> Result<()> {
-    let copy = Copy::rows(Side::flat(to, to_pitch), Side::flat(from, from_pitch), width, rows)?;
-    copy.of_kind(process, kind)?.run(process).await
-}
+copy_calls!(
+    (cudaMemcpy, cudaMemcpy_ptds),
+    (cudaMemcpyAsync, cudaMemcpyAsync_ptsz),
+    |process, to: Address, from: Address, bytes: u64, kind: u32| {
+        Copy::line(to, from, bytes).of_kind(process, kind)?
+    }
+);
 
-#[entry(cudaMemcpy2DAsync, cudaMemcpy2DAsync_ptsz)]
-async fn copy_rows_on(
-    process: &Process,
-    to: Address,
-    to_pitch: u64,
-    from: Address,
-    from_pitch: u64,
-    width: u64,
-    rows: u64,
-    kind: u32,
-    stream: Handle,
-) -> Result<()> {
-    let copy = Copy::rows(Side::flat(to, to_pitch), Side::flat(from, from_pitch), width, rows)?;
-    copy.of_kind(process, kind)?.run_on(process, stream).await
-}
+copy_calls!(
+    (cudaMemcpy2D, cudaMemcpy2D_ptds),
+    (cudaMemcpy2DAsync, cudaMemcpy2DAsync_ptsz),
+    |process,
+     to: Address,
+     to_pitch: u64,
+     from: Address,
+     from_pitch: u64,
+     width: u64,
+     rows: u64,
+     kind: u32| {
+        let (to, from) = (Side::flat(to, to_pitch), Side::flat(from, from_pitch));
+        Copy::rows(to, from, width, rows)?.of_kind(process, kind)?
+    }
+);
 
 #[entry(cudaMemcpyPeer)]
 async fn copy_between_devices(
@@ -152,7 +113,7 @@ async fn copy_between_devices_on(
     stream: Handle,
 ) -> Result<()> {
     process.ordinal(to_device).and(process.ordinal(from_device))?;
-    copy_on(process, to, from, bytes, stream).await
+    Copy::line(to, from, bytes).run_on(process, stream).await
 }
 
 #[entry(cuMemcpyPeerAsync, cuMemcpyPeerAsync_ptsz)]
@@ -166,5 +127,5 @@ async fn copy_between_contexts_on(
     stream: Handle,
 ) -> Result<()> {
     process.slot(target).and(process.slot(source))?;
-    copy_on(process, to, from, bytes, stream).await
+    Copy::line(to, from, bytes).run_on(process, stream).await
 }

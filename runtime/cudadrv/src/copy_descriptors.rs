@@ -239,46 +239,21 @@ impl RuntimePeerCopy3D {
     }
 }
 
-#[entry(cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds)]
-async fn copy_2d(process: &Process, copy: In<DriverCopy2D>) -> Result<()> {
-    copy.get()?.copy(process)?.run(process).await
+macro_rules! described {
+    ($description:ty: $blocking:tt, $queued:tt) => {
+        crate::copy_calls!($blocking, $queued, |process, copy: In<$description>| {
+            copy.get()?.copy(process)?
+        });
+    };
 }
 
-#[entry(cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz)]
-async fn copy_2d_on(process: &Process, copy: In<DriverCopy2D>, stream: Handle) -> Result<()> {
-    copy.get()?.copy(process)?.run_on(process, stream).await
-}
-
-#[entry(cuMemcpy3D_v2, cuMemcpy3D_v2_ptds, cuMemcpy3DPeer, cuMemcpy3DPeer_ptds)]
-async fn copy_3d(process: &Process, copy: In<DriverCopy3D>) -> Result<()> {
-    copy.get()?.copy(process)?.run(process).await
-}
-
-#[entry(cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync_ptsz)]
-async fn copy_3d_on(process: &Process, copy: In<DriverCopy3D>, stream: Handle) -> Result<()> {
-    copy.get()?.copy(process)?.run_on(process, stream).await
-}
-
-#[entry(cudaMemcpy3D, cudaMemcpy3D_ptds)]
-async fn copy_volume(process: &Process, copy: In<RuntimeCopy3D>) -> Result<()> {
-    copy.get()?.copy(process)?.run(process).await
-}
-
-#[entry(cudaMemcpy3DAsync, cudaMemcpy3DAsync_ptsz)]
-async fn copy_volume_on(process: &Process, copy: In<RuntimeCopy3D>, stream: Handle) -> Result<()> {
-    copy.get()?.copy(process)?.run_on(process, stream).await
-}
-
-#[entry(cudaMemcpy3DPeer, cudaMemcpy3DPeer_ptds)]
-async fn copy_peer_volume(process: &Process, copy: In<RuntimePeerCopy3D>) -> Result<()> {
-    copy.get()?.copy(process)?.run(process).await
-}
-
-#[entry(cudaMemcpy3DPeerAsync, cudaMemcpy3DPeerAsync_ptsz)]
-async fn copy_peer_volume_on(
-    process: &Process,
-    copy: In<RuntimePeerCopy3D>,
-    stream: Handle,
-) -> Result<()> {
-    copy.get()?.copy(process)?.run_on(process, stream).await
-}
+described!(DriverCopy2D:
+    (cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds),
+    (cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz));
+described!(DriverCopy3D:
+    (cuMemcpy3D_v2, cuMemcpy3D_v2_ptds, cuMemcpy3DPeer, cuMemcpy3DPeer_ptds),
+    (cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync_ptsz));
+described!(RuntimeCopy3D:
+    (cudaMemcpy3D, cudaMemcpy3D_ptds), (cudaMemcpy3DAsync, cudaMemcpy3DAsync_ptsz));
+described!(RuntimePeerCopy3D:
+    (cudaMemcpy3DPeer, cudaMemcpy3DPeer_ptds), (cudaMemcpy3DPeerAsync, cudaMemcpy3DPeerAsync_ptsz));

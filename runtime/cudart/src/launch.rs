@@ -90,31 +90,32 @@ fn pop(
     stream.set(top.stream)
 }
 
-#[entry(cudaLaunchKernel, cudaLaunchKernel_ptsz, __cudaLaunchKernel, __cudaLaunchKernel_ptsz)]
-async fn launch(
-    process: &Process,
-    name: Address,
-    grid: Sides,
-    block: Sides,
-    each: In<Address>,
-    shared_bytes: u64,
-    stream: Handle,
-) -> Result<()> {
-    start(process, name, Configuration { grid, block, shared_bytes, stream }, each, false).await
+macro_rules! launch_call {
+    ($function:ident $names:tt, cooperative: $cooperative:literal) => {
+        #[entry $names]
+        async fn $function(
+            process: &Process,
+            name: Address,
+            grid: Sides,
+            block: Sides,
+            each: In<Address>,
+            shared_bytes: u64,
+            stream: Handle,
+        ) -> Result<()> {
+            let configuration = Configuration { grid, block, shared_bytes, stream };
+            start(process, name, configuration, each, $cooperative).await
+        }
+    };
 }
 
-#[entry(cudaLaunchCooperativeKernel, cudaLaunchCooperativeKernel_ptsz)]
-async fn launch_cooperative(
-    process: &Process,
-    name: Address,
-    grid: Sides,
-    block: Sides,
-    each: In<Address>,
-    shared_bytes: u64,
-    stream: Handle,
-) -> Result<()> {
-    start(process, name, Configuration { grid, block, shared_bytes, stream }, each, true).await
-}
+launch_call!(
+    launch(cudaLaunchKernel, cudaLaunchKernel_ptsz, __cudaLaunchKernel, __cudaLaunchKernel_ptsz),
+    cooperative: false
+);
+launch_call!(
+    launch_cooperative(cudaLaunchCooperativeKernel, cudaLaunchCooperativeKernel_ptsz),
+    cooperative: true
+);
 
 #[entry(cudaLaunchKernelExC, cudaLaunchKernelExC_ptsz)]
 async fn launch_configured(

@@ -2,7 +2,7 @@
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
 use egpusim_cuda::{Code, Result};
-use egpusim_cudadrv::{Copy, check_kind, registered, require};
+use egpusim_cudadrv::{Copy, check_kind, copy_calls, registered, require};
 
 const HOST_TO_HOST: u32 = 0;
 const HOST_TO_DEVICE: u32 = 1;
@@ -49,54 +49,18 @@ async fn size(process: &Process, out: Out<u64>, symbol: Address) -> Result<()> {
     out.set(registered::variable(process, symbol).await?.1)
 }
 
-#[entry(cudaMemcpyToSymbol, cudaMemcpyToSymbol_ptds)]
-async fn write(
-    process: &Process,
-    symbol: Address,
-    from: Address,
-    bytes: u64,
-    offset: u64,
-    kind: u32,
-) -> Result<()> {
-    Part { symbol, bytes, offset, kind }.copy_from(process, from).await?.run(process).await
-}
+copy_calls!(
+    (cudaMemcpyToSymbol, cudaMemcpyToSymbol_ptds),
+    (cudaMemcpyToSymbolAsync, cudaMemcpyToSymbolAsync_ptsz),
+    |process, symbol: Address, from: Address, bytes: u64, offset: u64, kind: u32| {
+        Part { symbol, bytes, offset, kind }.copy_from(process, from).await?
+    }
+);
 
-#[entry(cudaMemcpyToSymbolAsync, cudaMemcpyToSymbolAsync_ptsz)]
-async fn write_on(
-    process: &Process,
-    symbol: Address,
-    from: Address,
-    bytes: u64,
-    offset: u64,
-    kind: u32,
-    stream: Handle,
-) -> Result<()> {
-    let copy = Part { symbol, bytes, offset, kind }.copy_from(process, from).await?;
-    copy.run_on(process, stream).await
-}
-
-#[entry(cudaMemcpyFromSymbol, cudaMemcpyFromSymbol_ptds)]
-async fn read(
-    process: &Process,
-    to: Address,
-    symbol: Address,
-    bytes: u64,
-    offset: u64,
-    kind: u32,
-) -> Result<()> {
-    Part { symbol, bytes, offset, kind }.copy_to(process, to).await?.run(process).await
-}
-
-#[entry(cudaMemcpyFromSymbolAsync, cudaMemcpyFromSymbolAsync_ptsz)]
-async fn read_on(
-    process: &Process,
-    to: Address,
-    symbol: Address,
-    bytes: u64,
-    offset: u64,
-    kind: u32,
-    stream: Handle,
-) -> Result<()> {
-    let copy = Part { symbol, bytes, offset, kind }.copy_to(process, to).await?;
-    copy.run_on(process, stream).await
-}
+copy_calls!(
+    (cudaMemcpyFromSymbol, cudaMemcpyFromSymbol_ptds),
+    (cudaMemcpyFromSymbolAsync, cudaMemcpyFromSymbolAsync_ptsz),
+    |process, to: Address, symbol: Address, bytes: u64, offset: u64, kind: u32| {
+        Part { symbol, bytes, offset, kind }.copy_to(process, to).await?
+    }
+);
