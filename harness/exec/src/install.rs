@@ -19,6 +19,9 @@ const PLACES: [&str; 4] = ["deps", "", "../lib/egpusim", "../lib"];
 /// Each name's file, which build.rs makes.
 const FRONTS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/fronts.rs"));
 
+/// The files whose functions have no symbol version, so that they need no front.
+const UNVERSIONED: [&str; 2] = ["libcuda.so.1", "libnvidia-ml.so.1"];
+
 /// Keeps the loader from preferring a toolkit's libraries to those.
 pub(crate) const AUDITOR: &str = "libegpusim_auditor.so";
 
@@ -55,7 +58,11 @@ pub fn find_library() -> Result<PathBuf, String> {
 pub(crate) fn offer_to_loader(library: &Path, folder: &Path) -> io::Result<()> {
     symlink(library, folder.join(FILE))?;
     fs::write(folder.join(AUDITOR), include_bytes!(concat!(env!("OUT_DIR"), "/auditor.so")))?;
-    FRONTS.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?;
+    // A front has no functions to link with, and Triton links with the driver's file as it runs.
+    FRONTS.iter().try_for_each(|(name, bytes)| match UNVERSIONED.contains(name) {
+        true => symlink(FILE, folder.join(name)),
+        false => fs::write(folder.join(name), bytes),
+    })?;
     LIBRARIES.iter().try_for_each(|(name, [_, version])| {
         symlink(format!("{name}.{version}"), folder.join(name))
     })

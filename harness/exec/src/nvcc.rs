@@ -144,9 +144,13 @@ fn rewrite(arguments: &[OsString]) -> Vec<OsString> {
             || joined.map(str::to_owned).or_else(|| Some(arguments.next()?.to_str()?.into()));
         match name {
             "cudart" => _ = value(),
+            // Link-time optimisation leaves no PTX.
+            "dlto" | "dlink-time-opt" | "lto" => {}
             "arch" | "gpu-architecture" => architecture = value(),
             "code" | "gpu-code" => codes = value(),
-            "gencode" | "generate-code" => targets.extend(value()),
+            "gencode" | "generate-code" => {
+                targets.extend(value().map(|it| it.replace("lto_", "compute_")))
+            }
             _ => {
                 has_single_output |= SINGLE_OUTPUTS.contains(&name);
                 kept.push(argument.clone());
@@ -226,6 +230,12 @@ mod tests {
         assert!(
             !rewritten("-cubin -gencode arch=compute_80,code=sm_80 a.cu").contains("code=compute")
         );
+    }
+
+    #[test]
+    fn link_time_optimisation_gives_way_to_ptx() {
+        let line = rewritten("-dlto -gencode arch=compute_80,code=lto_80 a.cu");
+        assert!(!line.contains("lto") && line.contains("code=compute_80"), "{line}");
     }
 
     #[test]

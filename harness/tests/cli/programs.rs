@@ -201,6 +201,14 @@ fn a_trace_past_its_budget_is_a_simulator_error() {
 }
 
 #[test]
+fn a_host_with_no_room_for_the_vram_is_a_simulator_error() {
+    let script = format!("ulimit -d 1000000; '{}' count", *ACTS);
+    let ran = Desk::new().egpusim(&["exec", "sh", "-c", &script]);
+    ran.assert_gave(70, "");
+    assert_in_order(&ran.stderr, &["simulator error: the host has run out of memory"]);
+}
+
+#[test]
 fn a_command_workload_runs_under_run() {
     let desk = Desk::new();
     let workload = format!("[workload]\nkind = 'command'\ncommand = ['{}', 'count']\n", *ACTS);
@@ -239,6 +247,14 @@ fn a_program_linked_with_either_runtime_gets_ours_despite_its_rpath_and_with_no_
         let ran = desk.egpusim(&["exec", "--quiet", "./a.out"]);
         assert_eq!((ran.status, ran.stderr.as_str()), (major, ""));
     }
+}
+
+#[test]
+fn a_program_can_be_linked_with_the_driver_that_it_finds_as_it_runs() {
+    let desk = Desk::new();
+    desk.write("a.c", "int cuDriverGetVersion(int *); int main() { int v; cuDriverGetVersion(&v); return v / 1000; }");
+    let script = "cc a.c -L${LD_LIBRARY_PATH%%:*} -l:libcuda.so.1 && ./a.out";
+    desk.egpusim(&["exec", "sh", "-c", script]).assert_gave(13, "");
 }
 
 #[test]

@@ -9,6 +9,9 @@ const PER_THREAD_STREAM_FLAG: u64 = 2;
 const FOUND: u32 = 0;
 const NOT_FOUND: u32 = 1;
 
+/// These ask for the private tables too, and work as well without them.
+const COMPILERS: [&str; 2] = ["libnvrtc", "libnvJitLink"];
+
 /// The release that brought a later signature of a call. Those not listed are older than
 /// `cuGetProcAddress` itself.
 const INTRODUCED: &[(&str, i32)] = &[
@@ -56,10 +59,13 @@ fn runtime_version(version: Out<i32>) -> Result<()> {
 #[entry(cuGetExportTable, cudaGetExportTable)]
 fn private_table(table: Out<u64>, _id: Address) -> Result<()> {
     table.set_if_wanted(0);
+    let caller = egpusim_capi::log::calling_object().unwrap_or_else(|| "the program".into());
+    if COMPILERS.iter().any(|compiler| caller.contains(compiler)) {
+        return Err(Code::NotSupported.into());
+    }
     Err(Code::NotSupported.because(format!(
-        "{} holds NVIDIA's own CUDA runtime, which runs only on NVIDIA's driver; it is probably \
-         linked statically, so rebuild it with `egpusim nvcc`, or add `-cudart shared`",
-        egpusim_capi::log::calling_object().unwrap_or_else(|| "the program".into())
+        "{caller} holds NVIDIA's own CUDA runtime, which runs only on NVIDIA's driver; it is \
+         probably linked statically, so rebuild it with `egpusim nvcc`, or add `-cudart shared`"
     )))
 }
 
