@@ -1,18 +1,20 @@
 #!/usr/bin/env python3
 """Compares start-up and an empty launch through the whole stack with PoCL's.
 
-Needs `cargo build --release`, a C compiler, and Debian's pocl-opencl-icd and ocl-icd-opencl-dev.
+Needs `cargo build --release` (or another folder of programs as the argument),
+a C compiler, and Debian's pocl-opencl-icd and ocl-icd-opencl-dev.
 The two take turns, and the best round of each counts, so PoCL's kernel cache is warm.
 """
 
 import resource
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-RELEASE = HERE.parents[1] / "target/release"
+RELEASE = Path(sys.argv[1]).resolve() if sys.argv[1:] else HERE.parents[1] / "target/release"
 ROUNDS = 7
 LAUNCHES = 5000
 FIGURES = ["start-up, wall", "start-up, CPU", "launch and wait, wall", "launch and wait, CPU"]
@@ -32,15 +34,20 @@ def measure(command: list[str]) -> list[float]:
     return start_up + [float(word) for word in output.split()]
 
 
-def build(source: str, library: str, folder: str) -> str:
+def build(source: str, linked: str, folder: str) -> str:
     program = f"{folder}/{Path(source).stem}"
-    subprocess.run(["cc", "-O2", str(HERE / source), library, "-o", program], check=True)
+    subprocess.run(["cc", "-O2", str(HERE / source), linked, "-o", program], check=True)
     return program
+
+
+def library() -> Path:
+    places = (RELEASE / folder / "libegpusim_cuda_library.so" for folder in ("deps", "."))
+    return next(place for place in places if place.exists())
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        cuda = build("cuda.c", str(RELEASE / "deps/libegpusim_cuda_library.so"), folder)
+        cuda = build("cuda.c", str(library()), folder)
         ours = [str(RELEASE / "egpusim"), "exec", "--quiet", "--", cuda]
         theirs = [build("opencl.c", "-lOpenCL", folder)]
         rounds = [(measure(ours), measure(theirs)) for _ in range(ROUNDS)]
