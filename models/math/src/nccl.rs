@@ -72,3 +72,50 @@ fn fold<'a, T: Copy + 'a>(
     }
     Ok(totals)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(9),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn integers_are_reduced_as_unbounded_ones_would_be_and_then_cut_short(
+            words in prop::collection::vec(any::<u64>(), 1..5),
+            number in 0..6_usize,
+            operator in 0..5_usize,
+        ) {
+            let (is_signed, number) = (number % 2 == 0, Number::from_repr(number).unwrap());
+            let spare = 128 - 8 * number.bytes();
+            let cut = |wide: i128| match is_signed {
+                true => wide << spare >> spare,
+                false => ((wide as u128) << spare >> spare) as i128,
+            };
+            let values = words.iter().map(|&word| cut(word.into()));
+            let sum = cut(values.clone().sum());
+            let right = [
+                sum,
+                cut(values.clone().fold(1, i128::wrapping_mul)),
+                values.clone().max().unwrap(),
+                values.min().unwrap(),
+                sum / words.len() as i128,
+            ][operator];
+
+            let from = (0..words.len() as u64).map(|rank| Pointer(8 * rank)).collect();
+            let operator = Operator::from_repr(operator).unwrap();
+            let memory = Memory::new(&words);
+            run(&Combine { number, operator, len: 1, from, to: Pointer(0) }, &memory).unwrap();
+            let mut got = [0; 16];
+            memory.finish().0[0].apply(&mut got);
+            prop_assert_eq!(cut(i128::from_le_bytes(got)), right);
+        }
+    }
+}

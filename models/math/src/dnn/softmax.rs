@@ -79,10 +79,12 @@ pub(super) fn forward<R: Real>(
     let (inputs, row) = (memory.load::<R>(x)?, row as usize);
     divide(inputs.len(), row)?;
     let mut outputs = vec![R::of(0.0); inputs.len()];
+    // The closure uses these up. One that could be called twice would not get the wide vectors.
+    let rows = inputs.chunks_exact(row).zip(outputs.chunks_exact_mut(row));
     R::Arch::default().dispatch(
         #[inline(always)]
         || {
-            for (x, y) in inputs.chunks_exact(row).zip(outputs.chunks_exact_mut(row)) {
+            for (x, y) in rows {
                 softmax(x, y, is_log);
             }
         },

@@ -1,12 +1,12 @@
 //! Choosing a convolution's algorithm.
 //!
-//! One routine serves them all. Each is still refused where cuDNN 9.19 refused it on an H200, and
+//! One routine serves them all. Each is still refused where cuDNN 9.19 refused it on an H100, and
 //! wants a workspace where that did, so that a program's handling of both is exercised.
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
 use egpusim_cuda::{DevicePtr, Event};
-use egpusim_spec::routines::Pointer;
 use egpusim_spec::routines::dnn::Convolution;
+use egpusim_spec::routines::{Pointer, Type};
 
 use super::Call;
 use super::convolution::{Direction, Problem};
@@ -59,16 +59,20 @@ impl Direction {
 impl Problem {
     fn method(&self, algorithm: i32) -> Result<Method> {
         let slides = &self.how.slides;
-        let is_undilated = !self.has_channels_last && slides.iter().all(|it| it.dilation == 1);
-        let is_dense = is_undilated && slides.iter().all(|slide| slide.stride == 1);
+        let (is_flat, is_planar) = (slides.len() == 2, !self.has_channels_last);
+        let is_undilated = slides.iter().all(|slide| slide.dilation == 1);
+        let can_transform = |stride| {
+            let has_stride = slides.iter().all(|slide| slide.stride == stride);
+            has_stride && is_planar && is_undilated && self.how.x.kind != Type::F64
+        };
         let is_square = |side| slides.iter().map(|slide| slide.size).eq([side; 2]);
         let suits = |method: &&Method| match method {
             Method::Implicit | Method::Indexed => true,
-            Method::Unrolled => !self.has_channels_last && slides.len() == 2,
-            Method::Undilated => is_undilated,
-            Method::Fft => is_dense && slides.len() == 2,
-            Method::TiledFft => is_dense,
-            Method::Winograd => is_dense && (is_square(3) || is_square(5)),
+            Method::Unrolled => is_planar && is_flat,
+            Method::Undilated => is_planar && (is_undilated || !is_flat),
+            Method::Fft => can_transform(1) && is_flat,
+            Method::TiledFft => can_transform(1) || (can_transform(2) && is_flat),
+            Method::Winograd => can_transform(1) && (is_square(3) || is_square(5)),
             Method::Missing => false,
         };
         let method = self.direction.methods().get(algorithm as usize);

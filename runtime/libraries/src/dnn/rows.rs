@@ -80,8 +80,8 @@ impl Default for Setting {
     }
 }
 
-fn response(process: &Process, setting: Handle, mode: u32, x: &Tensor) -> Result<Response> {
-    check(mode == 0 && x.axes.len() == 4)?;
+fn response(process: &Process, setting: Handle, x: &Tensor) -> Result<Response> {
+    check(x.axes.len() == 4)?;
     supported(x.kind != Type::Bf16, "bfloat16")?;
     Ok(descriptor::get::<Setting>(process, setting)?.0)
 }
@@ -124,7 +124,7 @@ async fn response_forward(
     process: &Process,
     handle: Handle,
     setting: Handle,
-    mode: u32,
+    _mode: u32,
     alpha: Address,
     x: Handle,
     x_data: Address,
@@ -134,7 +134,7 @@ async fn response_forward(
 ) -> Result {
     let call = Call::on(process, handle)?;
     let [x, y] = call.alike((x, x_data), (y, y_data))?.map(channels_last);
-    let how = response(process, setting, mode, &x)?;
+    let how = response(process, setting, &x)?;
     call.run(Dnn::Lrn { how, x, y: output(alpha, beta, y)? }).await
 }
 
@@ -143,7 +143,7 @@ async fn response_backward(
     process: &Process,
     handle: Handle,
     setting: Handle,
-    mode: u32,
+    _mode: u32,
     alpha: Address,
     y: Handle,
     y_data: Address,
@@ -159,6 +159,6 @@ async fn response_backward(
     let [x, _] = call.alike((x, x_data), (y, y_data))?.map(channels_last);
     let [dy, dx] = call.alike((dy, dy_data), (dx, dx_data))?.map(channels_last);
     check(are_alike(&x, &dx))?;
-    let how = response(process, setting, mode, &x)?;
+    let how = response(process, setting, &x)?;
     call.run(Dnn::LrnBackward { how, x, dy, dx: output(alpha, beta, dx)? }).await
 }
