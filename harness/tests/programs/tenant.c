@@ -27,8 +27,9 @@ static const char *PTX =
     ".entry bump(.param .u64 to) { .reg .u64 a; .reg .u32 i, b, v; ld.param.u64 a, [to];\n"
     "  mov.u32 i, %tid.x; mov.u32 b, %ctaid.x; mad.lo.u32 i, b, 256, i; mad.wide.u32 a, i, 4, a;\n"
     "  ld.u32 v, [a]; add.u32 v, v, 1; st.u32 [a], v; }\n"
-    ".entry spin(.param .u64 on) { .reg .u64 a; .reg .u32 v; .reg .pred p; ld.param.u64 a, [on];\n"
-    "  again: ld.volatile.u32 v, [a]; setp.eq.u32 p, v, 0; @p bra again; }\n";
+    ".entry spin(.param .u64 on) { .reg .u64 a; .reg .u32 v, n; .reg .pred p; ld.param.u64 a, [on];\n"
+    "  mov.u32 n, 0; again: add.u32 n, n, 1; st.volatile.u32 [a+4], n; ld.volatile.u32 v, [a];\n"
+    "  setp.eq.u32 p, v, 0; @p bra again; }\n";
 
 static int launch(const char *name, void *words) {
   void *module, *kernel, *arguments[] = {&words};

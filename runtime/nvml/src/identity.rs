@@ -97,6 +97,13 @@ async fn switched_on(process: &Process, device: Handle, mode: Out<u32>) -> Resul
     give(process, device, mode, |_| 1)
 }
 
+/// A GeForce under Linux has none of these, so the refusal is the answer and needs no remark.
+#[entry(nvmlDeviceGetMigMode, nvmlDeviceGetDriverModel_v2, nvmlDeviceGetSerial)]
+async fn absent(process: &Process, device: Handle) -> Result<()> {
+    card_of(process, device)?;
+    Err(Error::NotSupported)
+}
+
 #[entry(nvmlDeviceGetPciInfo_v2, nvmlDeviceGetPciInfo_v3)]
 async fn pci(process: &Process, device: Handle, out: Out<PciInfo>) -> Result<()> {
     fn padded<const N: usize>(text: String) -> [u8; N] {

@@ -61,15 +61,14 @@ impl Connection {
         self.wire.interest(self.session.backlog() < MOST_OPEN_REQUESTS)
     }
 
-    pub fn demand(&mut self) -> Demand {
-        self.measurement.take_if(
-            |it| matches!(it, Measurement::Computing(since) if since.elapsed() > LONGEST_STANDSTILL),
-        );
+    pub fn demand(&self) -> Demand {
         match self.measurement {
-            Some(Measurement::Computing(_)) => Demand::Standstill,
+            Some(Measurement::Computing(since)) if since.elapsed() < LONGEST_STANDSTILL => {
+                Demand::Standstill
+            }
             Some(Measurement::Waiting) => Demand::Measurement,
-            None if self.session.is_waiting() => Demand::Progress,
-            None => Demand::Nothing,
+            _ if self.session.is_waiting() => Demand::Progress,
+            _ => Demand::Nothing,
         }
     }
 

@@ -144,7 +144,7 @@ impl Server {
 
     /// Waits for something to do, lets time catch up, and serves every client once.
     fn turn(&mut self) {
-        let demand = self.connections.iter_mut().map(Connection::demand).max().unwrap_or_default();
+        let demand = self.connections.iter().map(Connection::demand).max().unwrap_or_default();
         let mut sockets = Vec::from_iter(self.connections.iter().map(Connection::interest));
         sockets.push(PollFd::new(self.listener.as_fd(), PollFlags::POLLIN));
         wire::wait(&mut sockets, self.pace.rest(&self.machine.testbed, demand));

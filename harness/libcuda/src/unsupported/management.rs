@@ -14,7 +14,7 @@ egpusim_capi::unsupported! {
     nvmlDeviceGetCpuAffinityWithinScope nvmlDeviceGetCurrentClockFreqs
     nvmlDeviceGetDefaultApplicationsClock nvmlDeviceGetDefaultEccMode nvmlDeviceGetDetailedEccErrors
     nvmlDeviceGetDeviceHandleFromMigDeviceHandle nvmlDeviceGetDramEncryptionMode
-    nvmlDeviceGetDriverModel_v2 nvmlDeviceGetDynamicPstatesInfo nvmlDeviceGetEccMode
+    nvmlDeviceGetDynamicPstatesInfo nvmlDeviceGetEccMode
     nvmlDeviceGetEncoderCapacity nvmlDeviceGetEncoderSessions nvmlDeviceGetEncoderStats
     nvmlDeviceGetFBCSessions nvmlDeviceGetFBCStats nvmlDeviceGetFanControlPolicy_v2
     nvmlDeviceGetFanSpeedRPM nvmlDeviceGetFieldValues nvmlDeviceGetGpcClkMinMaxVfOffset
@@ -27,7 +27,7 @@ egpusim_capi::unsupported! {
     nvmlDeviceGetJpgUtilization nvmlDeviceGetLastBBXFlushTime nvmlDeviceGetMarginTemperature
     nvmlDeviceGetMaxCustomerBoostClock nvmlDeviceGetMaxMigDeviceCount
     nvmlDeviceGetMemClkMinMaxVfOffset nvmlDeviceGetMemClkVfOffset nvmlDeviceGetMemoryAffinity
-    nvmlDeviceGetMemoryErrorCounter nvmlDeviceGetMigDeviceHandleByIndex nvmlDeviceGetMigMode
+    nvmlDeviceGetMemoryErrorCounter nvmlDeviceGetMigDeviceHandleByIndex
     nvmlDeviceGetMinMaxClockOfPState nvmlDeviceGetMinMaxFanSpeed nvmlDeviceGetModuleId
     nvmlDeviceGetNumaNodeId nvmlDeviceGetNvLinkCapability nvmlDeviceGetNvLinkErrorCounter
     nvmlDeviceGetNvLinkInfo nvmlDeviceGetNvLinkRemoteDeviceType nvmlDeviceGetNvLinkRemotePciInfo_v2
@@ -41,7 +41,7 @@ egpusim_capi::unsupported! {
     nvmlDeviceGetRemappedRows nvmlDeviceGetRepairStatus nvmlDeviceGetRetiredPages
     nvmlDeviceGetRetiredPagesPendingStatus nvmlDeviceGetRetiredPages_v2
     nvmlDeviceGetRowRemapperHistogram nvmlDeviceGetRunningProcessDetailList nvmlDeviceGetSamples
-    nvmlDeviceGetSerial nvmlDeviceGetSramEccErrorStatus
+    nvmlDeviceGetSramEccErrorStatus
     nvmlDeviceGetSramUniqueUncorrectedEccErrorCounts nvmlDeviceGetSupportedGraphicsClocks
     nvmlDeviceGetSupportedMemoryClocks nvmlDeviceGetSupportedPerformanceStates
     nvmlDeviceGetTargetFanSpeed nvmlDeviceGetThermalSettings nvmlDeviceGetTopologyCommonAncestor
