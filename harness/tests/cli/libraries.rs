@@ -11,7 +11,12 @@ const FOLDER: &str = "harness/tests/programs/libraries";
 
 impl Desk {
     /// Builds one of the folder's programs, and runs it under `exec`.
-    fn run_program(&self, name: &str, options: &[&str]) -> Ran {
+    pub(crate) fn run_program(&self, name: &str, options: &[&str]) -> Ran {
+        self.build_program(name);
+        self.egpusim(&[&["exec"], options, &["--", &format!("./{name}")]].concat())
+    }
+
+    pub(crate) fn build_program(&self, name: &str) {
         let source = repository().join(format!("{FOLDER}/{name}.c"));
         let mut cc = Command::new("cc");
         compile(
@@ -21,7 +26,6 @@ impl Desk {
                 .args(["-lm", "-pthread", "-o"])
                 .arg(self.path(name)),
         );
-        self.egpusim(&[&["exec"], options, &["--", &format!("./{name}")]].concat())
     }
 }
 
@@ -41,14 +45,14 @@ fn lines_agree(ours: &str, theirs: &str) -> bool {
 }
 
 /// Lines that start with a word in `<name>.differences`, where each has its reason, are left out.
-fn assert_answers_as_recorded(name: &str) {
+fn assert_answers_as_recorded(name: &str, options: &[&str]) {
     let file =
         |suffix: &str| fs::read_to_string(repository().join(format!("{FOLDER}/{name}.{suffix}")));
     let (recorded, differences) =
         (file("expected").unwrap(), file("differences").unwrap_or_default());
     let first_word = |line: &str| line.split_whitespace().next().map(str::to_owned);
     let skipped: Vec<_> = differences.lines().map(first_word).collect();
-    let ran = Desk::new().run_program(name, &[]);
+    let ran = Desk::new().run_program(name, options);
     assert_eq!(ran.status, 0, "{}", ran.stderr);
     let [ours, theirs] = [&ran.stdout, &recorded].map(|text| {
         text.lines().filter(|line| !skipped.contains(&first_word(line))).collect::<Vec<_>>()
@@ -60,17 +64,23 @@ fn assert_answers_as_recorded(name: &str) {
 }
 
 macro_rules! recorded {
-    ($($name:ident)*) => {
+    ($($name:ident $([$($option:literal)*])?)*) => {
         mod answers_as_recorded {
             $(#[test]
             fn $name() {
-                super::assert_answers_as_recorded(stringify!($name));
+                super::assert_answers_as_recorded(stringify!($name), &[$($($option),*)?]);
             })*
         }
     };
 }
 
 recorded! {
+    nccl_alone
+    nccl_ranks ["--gpus" "3"]
+    cudnn_convolution
+    cudnn_descriptors
+    cudnn_layers
+    cudnn_training
     cublas
     cublaslt
     cufft

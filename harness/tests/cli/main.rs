@@ -16,6 +16,7 @@ mod library;
 
 mod listings;
 
+mod networks;
 mod own_kernel;
 
 mod packets;
