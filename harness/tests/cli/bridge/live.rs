@@ -69,16 +69,21 @@ fn the_device_option_picks_one_gpu_of_several() {
 #[test]
 fn diag_passes_until_there_is_a_fault() {
     let user = User::connected();
-    user.json("config set heartbeat_interval 50");
-    assert_in_order(&user.cli("diag").assert_status(0).stdout, &["[1/6]", "[6/6]", "6 of 6"]);
-    for (fault, check) in [("silent-corruption", 4), ("fan-failure", 5), ("lane-loss", 3)] {
-        user.egpusim(&format!("inject {fault}"));
-        if fault == "lane-loss" {
-            user.await_state("Degraded");
-        }
+    let assert_fails = |check: usize| {
         let report = user.cli("diag -j").assert_status(3).json().remove(0);
-        assert_eq!(report["checks"][check]["passed"], false, "{fault}: {report}");
-    }
+        assert_eq!(report["checks"][check - 1]["passed"], false, "{report}");
+    };
+    // A heartbeat's own test copy would use up the one damaged packet.
+    user.json("config set heartbeat_interval 3600000");
+    assert_in_order(&user.cli("diag").assert_status(0).stdout, &["[1/6]", "[6/6]", "6 of 6"]);
+    user.egpusim("inject silent-corruption");
+    assert_fails(5);
+    user.json("config set heartbeat_interval 50");
+    user.egpusim("inject fan-failure");
+    assert_fails(6);
+    user.egpusim("inject lane-loss");
+    user.await_state("Degraded");
+    assert_fails(4);
 }
 
 #[test]
