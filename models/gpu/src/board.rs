@@ -19,7 +19,7 @@ use crate::dma::Dma;
 use crate::engines::Engines;
 use crate::gsp::Gsp;
 use crate::mmu::Mmu;
-use crate::power::Governor;
+use crate::power::{Governor, Meter};
 use crate::registers::Registers;
 use crate::task::{Agenda, TaskId};
 use crate::vram::Vram;
@@ -38,6 +38,8 @@ pub struct Board {
     pub trace: Trace,
     pub now: Time,
     pub host_clock: Option<HostClock>,
+    /// Present with a host clock.
+    pub meter: Option<Meter>,
     pub ailments: Ailments,
     pub governor: Governor,
     /// Whether the card has switched itself off since the last fundamental reset.
@@ -75,6 +77,7 @@ impl Board {
             trace,
             now: Time::ZERO,
             host_clock: None,
+            meter: None,
             ailments: Ailments::default(),
             has_tripped: false,
             tenant_bytes: 0,
@@ -182,6 +185,7 @@ impl Board {
     }
 
     pub fn govern(&mut self) {
+        self.meter = self.meter.map(|meter| meter.after(self.now, self.governor.watts));
         let changes = self.governor.update(self.now);
         if changes.alarm {
             self.interrupt(Interrupts::ALARM);

@@ -6,6 +6,7 @@ use egpusim_pcie::{DmaError, Function, Request, Reset, TransferId};
 use egpusim_sim::{Seed, Time, Trace};
 
 use crate::board::Board;
+use crate::power::Meter;
 use crate::task::Executor;
 use crate::{Ailment, Config, HostClock, records};
 
@@ -57,9 +58,12 @@ impl Gpu {
         board.govern();
     }
 
-    /// With a clock, kernels and library calls last at least as long as the host computes them.
+    /// With a clock, kernels and library calls last at least as long as the host computes them,
+    /// and the power sensor averages.
     pub fn set_host_clock(&mut self, clock: Option<HostClock>) {
-        self.executor.board_mut().host_clock = clock;
+        let board = self.executor.board_mut();
+        board.host_clock = clock;
+        board.meter = clock.map(|_| Meter { time: board.now, watts: board.governor.watts });
     }
 
     /// Whether an ailment of this kind has touched anything since it was last switched on.

@@ -21,6 +21,25 @@ const SHUTDOWN_HYSTERESIS: f64 = 10.0;
 /// Guessed: how long too much heat or too little power lasts before the card switches off.
 const TRIP_DELAY: Span = Span::millis(5);
 
+/// How quickly an averaged power reading follows the draw. NVML's is the mean of the last second.
+const METER_TIME: Span = Span::millis(250);
+
+/// The draw, averaged. While the host computes for the GPU nobody can read its sensors, so a
+/// reading of the instant would mostly find it between two pieces of work.
+#[derive(Clone, Copy, Debug)]
+pub struct Meter {
+    pub time: Time,
+    pub watts: f64,
+}
+
+impl Meter {
+    /// The reading at `now`, after a steady draw of `watts` since the last.
+    pub fn after(self, now: Time, watts: f64) -> Self {
+        let kept = (-(now - self.time).as_secs_f64() / METER_TIME.as_secs_f64()).exp();
+        Self { time: now, watts: watts + (self.watts - watts) * kept }
+    }
+}
+
 /// What faults do to the card's surroundings.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Surroundings {
@@ -207,4 +226,18 @@ impl Governor {
 /// Whether the die is on the hot side of `threshold`. Touching it counts as crossing it.
 fn is_past(celsius: f64, threshold: f64, was_past: bool) -> bool {
     celsius >= threshold + if was_past { TOLERANCE } else { -TOLERANCE }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_meter_that_is_read_only_between_bursts_still_shows_them() {
+        let mut meter = Meter { time: Time::ZERO, watts: 30.0 };
+        for watts in [430.0, 30.0].repeat(1000) {
+            meter = meter.after(meter.time + Span::millis(1), watts);
+        }
+        assert!((meter.watts - 230.0).abs() < 2.0, "{meter:?}");
+    }
 }

@@ -199,7 +199,7 @@ impl Board {
     }
 
     fn sensors(&mut self) -> Sensors {
-        let Self { now, ref governor, ref engines, .. } = *self;
+        let Self { now, meter, ref governor, ref engines, .. } = *self;
         governor.sample(now);
         let milli = |value: f64| ((value * 1e3).round() as u32).into();
         let is_idle =
@@ -217,7 +217,9 @@ impl Board {
         Sensors {
             signature: Sensors::SIGNATURE.into(),
             millicelsius: milli(governor.course.celsius(now)),
-            milliwatts: milli(governor.watts),
+            milliwatts: milli(
+                meter.map_or(governor.watts, |it| it.after(now, governor.watts).watts),
+            ),
             power_limit_milliwatts: milli(governor.power_limit()),
             supply_milliwatts: milli(
                 governor.surroundings.supply_watts.unwrap_or(self.config.max_power_limit),
