@@ -9,7 +9,6 @@ use std::{env, fs};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const PROGRAMS: [&str; 3] = ["egpusim", "egpusim-nvcc", "cudabridge-cli"];
-const PACKAGES: [&str; 3] = ["egpusim", "egpusim-bridge-cli", "egpusim-libcuda"];
 const SOURCES: [&str; 7] =
     ["Cargo.lock", "Cargo.toml", "harness", "models", "runtime", "scenarios", "sim"];
 
@@ -32,17 +31,21 @@ fn main() -> Result<()> {
         Some(folder) => root.join(folder),
         None => build(&root, &out.join("target"))?,
     };
+    run(Command::new("sh").arg(root.join("runtime/bridge/static-library")).arg(&built))?;
     lay_out(&built, &out.join(format!("egpusim-{}.data", env!("CARGO_PKG_VERSION"))))
 }
 
 /// The outer Cargo holds the lock on its own target folder, so this one needs another.
 fn build(root: &Path, target_folder: &Path) -> Result<PathBuf> {
-    let (profile, target) = (env::var("PROFILE")?, env::var("TARGET")?);
+    if env::var("TARGET")? != env::var("HOST")? {
+        return Err("the wheel cannot be cross-compiled, since one of its programs lays it out".into());
+    }
+    let profile = env::var("PROFILE")?;
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.current_dir(root).args(["build", "--target", &target, "--target-dir"]).arg(target_folder);
-    cargo.args(PACKAGES.map(|package| format!("--package={package}")));
+    cargo.current_dir(root).env_remove("CARGO_BUILD_TARGET");
+    cargo.args(["build", "--package=egpusim", "--target-dir"]).arg(target_folder);
     run(cargo.args((profile == "release").then_some("--release")))?;
-    Ok(target_folder.join(target).join(profile))
+    Ok(target_folder.join(profile))
 }
 
 fn lay_out(built: &Path, folder: &Path) -> Result<()> {

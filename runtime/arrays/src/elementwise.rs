@@ -55,7 +55,7 @@ pub fn map(operation: Operation, inputs: &[Input], result: &Array) -> Option<Lau
                 writer.load("param", parameter, dtype)
             }
         }));
-        let value = writer.apply(operation, &values);
+        let value = writer.apply_widely(operation, &values);
         writer.store(to, value, result.dtype);
     })
 }
@@ -71,7 +71,14 @@ pub fn transpose(array: &Array, axes: &[usize], result: &Array) -> Option<Launch
 }
 
 impl Writer {
+    /// Arithmetic whose result is of the operands' type.
     pub fn apply(&mut self, operation: Operation, values: &[Value]) -> Value {
+        let wide = self.apply_widely(operation, values);
+        self.convert(wide, values[0].dtype)
+    }
+
+    /// The result is not yet wrapped or rounded to the operands' type.
+    fn apply_widely(&mut self, operation: Operation, values: &[Value]) -> Value {
         use Operation::*;
         let Value { dtype, .. } = values[0];
         let (ty, is_float) = (values[0].ty(), dtype.is_float());
@@ -97,7 +104,7 @@ impl Writer {
             Greater => return self.compare("gt", values),
             GreaterEqual => return self.compare("ge", values),
         };
-        self.narrow(register, dtype)
+        Value { register, dtype: dtype.widened() }
     }
 
     fn compare(&mut self, test: &str, values: &[Value]) -> Value {

@@ -53,11 +53,12 @@ impl Writer {
     }
 
     pub fn store(&mut self, address: Name, value: Value, dtype: Dtype) {
-        let value = self.convert(value, dtype);
         if dtype == Float16 {
-            let half = self.pack_half(value);
+            let float = if value.dtype.is_float() { value } else { self.convert(value, Float32) };
+            let half = self.pack_half(float);
             return emit!(self, "st.global.b16 [{address}], {half};");
         }
+        let value = self.convert(value, dtype);
         emit!(self, "st.global.{} [{address}], {value};", dtype.ptx());
     }
 
@@ -85,7 +86,7 @@ impl Writer {
     }
 
     /// Wraps or rounds a register of the widened type into the range of `dtype`.
-    pub fn narrow(&mut self, register: Name, dtype: Dtype) -> Value {
+    fn narrow(&mut self, register: Name, dtype: Dtype) -> Value {
         let wide = Value { register, dtype: dtype.widened() };
         let spare_bits = (wide.dtype.bytes() - dtype.bytes()) * 8;
         match dtype {

@@ -1,5 +1,6 @@
 """The GPUs of the process's machine, each with one live context at a time."""
 
+import contextlib
 import operator
 import os
 import threading
@@ -8,7 +9,7 @@ from typing import TypeVar
 
 from . import _failures, _library, _native
 from ._context import Buffer, Context, Event, Function, Module, Stream
-from .errors import Error
+from .errors import DeviceLostError, Error
 
 __all__ = ["Buffer", "Context", "Device", "Event", "Function", "Module", "Stream"]
 
@@ -17,6 +18,9 @@ T = TypeVar("T")
 # `CUdevice_attribute`
 _MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76
 
+# What it takes to find no GPU. Without it, a loop that retries at once would hold time still.
+_ABSENCE_SECONDS = 0.1
+
 _devices: dict[int, "Device"] = {}
 
 
@@ -24,7 +28,11 @@ def _ask(question: Callable[..., T], *arguments: int) -> T:
     try:
         return question(_library.load(), *arguments)
     except _native.CallError as failure:
-        raise _failures.explain(failure) from None
+        error = _failures.explain(failure)
+    if isinstance(error, DeviceLostError):
+        with contextlib.suppress(ValueError):
+            _library.load().sleep(_ABSENCE_SECONDS)
+    raise error
 
 
 class Device:

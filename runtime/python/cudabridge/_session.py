@@ -1,8 +1,8 @@
 """Starting and stopping, and which GPU new arrays go to."""
 
-from . import _device
+from . import _device, _library
 from ._context import Context
-from .errors import Error
+from .errors import DeviceLostError, Error
 
 _is_started = False
 _chosen = 0
@@ -13,7 +13,15 @@ def init() -> None:
     if _is_started:
         print("[CudaBridge] Already initialized")
         return
-    device().context()
+    try:
+        device().context()
+    except DeviceLostError:
+        if not _library.load().is_attached():
+            raise
+        # The machine that was up may have been stopped, or started again.
+        _device.close_all("the array was on a machine that has stopped")
+        _library.load().replace_machine(None)
+        device().context()
     start()
     print(f"[CudaBridge] Initialized: {get_device_name(_chosen)}")
 

@@ -3,6 +3,7 @@
 Each function waits for its kernels, so a fault is raised by the operation that it hit.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -43,7 +44,7 @@ class Tensor:
 
     @property
     def native(self) -> tuple[int, str, Shape]:
-        return self.buffer.address, self.dtype.name, self.shape
+        return self.buffer.address, _name(self.dtype), self.shape
 
     def shaped(self, shape: Iterable[int]) -> "Tensor":
         return replace(self, shape=tuple(shape))
@@ -53,13 +54,19 @@ class Tensor:
 Operand = Tensor | np.generic | int | float
 
 
+@functools.cache
+def _name(dtype: np.dtype[Any]) -> str:
+    """numpy works it out afresh each time, and slowly."""
+    return dtype.name
+
+
 def supported(dtype: DTypeLike) -> np.dtype[Any]:
     dtype = np.dtype(dtype)
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise TypeError(
             f"the GPU has no dtype {dtype}: it has bool, integers, float16, float32 and float64"
         )
-    return np.dtype(dtype.name)
+    return np.dtype(_name(dtype))
 
 
 def to_shape(shape: ShapeLike) -> Shape:
@@ -106,8 +113,8 @@ def download(tensor: Tensor) -> NDArray[Any]:
 def _map(name: str, operands: Sequence[Operand], types: Sequence[Any], result: Tensor) -> Tensor:
     def described(operand: Operand, dtype: np.dtype[Any]) -> tuple[Any, str]:
         if isinstance(operand, Tensor):
-            return operand.native, dtype.name
-        return int.from_bytes(np.array(operand, dtype).tobytes(), "little"), dtype.name
+            return operand.native, _name(dtype)
+        return int.from_bytes(np.array(operand, dtype).tobytes(), "little"), _name(dtype)
 
     return _run(result, _native.map(name, list(map(described, operands, types)), result.native))
 

@@ -105,6 +105,7 @@ functions! {
         cuEventQuery(event: u64);
     }
     u32 => u32, by pass_on {
+        egpusimIsAttached();
         egpusimTakeFailure(cause: &mut Text, message: &mut Text, capacity: usize);
     }
     f64 => f64, by pass_on {

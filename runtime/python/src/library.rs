@@ -89,6 +89,10 @@ impl Library {
         py.detach(|| self.0.egpusimSleep(seconds))
     }
 
+    fn is_attached(&self, py: Python<'_>) -> PyResult<bool> {
+        Ok(py.detach(|| self.0.egpusimIsAttached())? != 0)
+    }
+
     fn time(&self, py: Python<'_>) -> PyResult<f64> {
         py.detach(|| self.0.egpusimTime())
     }
