@@ -38,7 +38,9 @@ fn main() -> Result<()> {
 /// The outer Cargo holds the lock on its own target folder, so this one needs another.
 fn build(root: &Path, target_folder: &Path) -> Result<PathBuf> {
     if env::var("TARGET")? != env::var("HOST")? {
-        return Err("the wheel cannot be cross-compiled, since one of its programs lays it out".into());
+        return Err(
+            "the wheel cannot be cross-compiled, since one of its programs lays it out".into()
+        );
     }
     let profile = env::var("PROFILE")?;
     let mut cargo = Command::new(env::var("CARGO")?);

@@ -34,6 +34,9 @@ cases! {
     a_degraded_link_returns_to_connected_by_itself
     recovery_fails_with_no_device
     the_drivers_entries_reach_a_callback_outside_the_machine
+    an_array_describes_itself_and_comes_back
+    arithmetic_on_arrays_runs_as_kernels
+    arrays_give_their_memory_back_and_are_lost_with_the_gpu
 }
 
 impl User {

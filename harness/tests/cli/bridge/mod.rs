@@ -23,7 +23,11 @@ static SDK: LazyLock<PathBuf> = LazyLock::new(|| {
 /// The program that holds the cases in tests/programs/bridge.
 static CASES: LazyLock<PathBuf> = LazyLock::new(|| {
     let source = |name| format!("harness/tests/programs/bridge/{name}.c");
-    build("cc -D_GNU_SOURCE -rdynamic", &["main", "runtime", "safety", "log"].map(source), "cases")
+    build(
+        "cc -D_GNU_SOURCE -rdynamic",
+        &["main", "runtime", "safety", "log", "arrays"].map(source),
+        "cases",
+    )
 });
 
 fn build(compiler: &str, sources: &[String], name: &str) -> PathBuf {

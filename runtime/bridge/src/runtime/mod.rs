@@ -4,6 +4,7 @@
 //! calls go on in a fresh context. The lost one is set aside and keeps its addresses, so an old
 //! pointer gives an error and never reaches new memory.
 
+mod arrays;
 mod device;
 mod error;
 mod kernel;
