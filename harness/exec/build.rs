@@ -15,37 +15,33 @@ const OURS: &str = "libegpusim_cuda_library.so";
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rerun-if-changed=src/auditor.c");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
     let is_linux = env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux");
     let write =
         |name: &str, text: &str| fs::write(out.join(name), text).expect("OUT_DIR is writable");
-    let link = |source: &str, name: &str, options: &[&str]| {
+    let link = |name: &str, options: &[&str]| {
         if !is_linux {
             return write(name, "");
         }
         let status = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()))
             .current_dir(&out)
-            .args(["-shared", "-nostdlib", source, "-o", name, &format!("-Wl,-soname,{name}")])
+            .args(["-shared", "-nostdlib", "front.c", "-o", name, &format!("-Wl,-soname,{name}")])
             .args(options)
             .status();
         assert!(status.is_ok_and(|status| status.success()), "the C compiler cannot link {name}");
     };
     write("front.c", "const char egpusim_front = 0;\n");
-    link("front.c", OURS, &[]);
+    link(OURS, &[]);
     let depend = "-Wl,--no-as-needed,-rpath,$ORIGIN";
-    let (mut fronts, mut offered) = (String::new(), String::from("-DNAMES="));
+    let mut fronts = String::new();
     for (library, versions) in names::LIBRARIES {
         for name in BTreeSet::from(versions).iter().map(|version| format!("{library}.{version}")) {
             // A version's name cannot have a hyphen, and NVML's functions have no version.
             let version = name.replace('-', "_");
             write("versions", &format!("{version} {{ global: egpusim_front; }};\n"));
-            link("front.c", &name, &["-Wl,--version-script=versions", depend, OURS]);
+            link(&name, &["-Wl,--version-script=versions", depend, OURS]);
             fronts += &format!("({name:?}, include_bytes!({name:?})),");
-            offered += &format!("{name:?},");
         }
     }
-    write("auditor.c", include_str!("src/auditor.c"));
-    link("auditor.c", "auditor.so", &["-fPIC", "-fno-stack-protector", &offered]);
     write("fronts.rs", &format!("&[{fronts}]"));
 }

@@ -22,9 +22,6 @@ const FRONTS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/fronts.rs")
 /// The files whose functions have no symbol version, so that they need no front.
 const UNVERSIONED: [&str; 2] = ["libcuda.so.1", "libnvidia-ml.so.1"];
 
-/// Keeps the loader from preferring a toolkit's libraries to those.
-pub(crate) const AUDITOR: &str = "libegpusim_auditor.so";
-
 /// The shared library's path, or how to get one.
 pub(crate) fn library() -> Result<PathBuf, String> {
     if !cfg!(target_os = "linux") {
@@ -57,7 +54,6 @@ pub fn find_library() -> Result<PathBuf, String> {
 /// Fills a folder for the loader's search path.
 pub(crate) fn offer_to_loader(library: &Path, folder: &Path) -> io::Result<()> {
     symlink(library, folder.join(FILE))?;
-    fs::write(folder.join(AUDITOR), include_bytes!(concat!(env!("OUT_DIR"), "/auditor.so")))?;
     // A front has no functions to link with, and Triton links with the driver's file as it runs.
     FRONTS.iter().try_for_each(|(name, bytes)| match UNVERSIONED.contains(name) {
         true => symlink(FILE, folder.join(name)),

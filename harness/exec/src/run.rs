@@ -129,12 +129,9 @@ impl Program {
     ) -> io::Result<Option<ExitStatus>> {
         let mut command = Command::new(name);
         command.args(&self.words[1..]).env(session::VARIABLE, session);
-        let auditor = session.join(install::AUDITOR);
-        for (variable, first) in
-            [("LD_LIBRARY_PATH", session), ("PATH", session), ("LD_AUDIT", &auditor)]
-        {
+        for variable in ["LD_LIBRARY_PATH", "PATH"] {
             let old = env::var_os(variable).filter(|old| !old.is_empty());
-            let paths = iter::once(first.to_owned()).chain(old.iter().flat_map(env::split_paths));
+            let paths = iter::once(session.to_owned()).chain(old.iter().flat_map(env::split_paths));
             command.env(variable, env::join_paths(paths).map_err(io::Error::other)?);
         }
         self.folder.iter().for_each(|folder| _ = command.current_dir(folder));

@@ -65,12 +65,14 @@ pub(crate) fn object_at(address: *const c_void) -> Option<String> {
     }
 }
 
-/// The file of the program or library whose code made the present call.
+/// The file of the program or library whose code made the present call, itself or through NVIDIA's
+/// shared runtime.
 pub fn calling_object() -> Option<String> {
     let mut frames = [std::ptr::null_mut(); 32];
     // SAFETY: it writes no more frames than there is room for.
     let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as i32) };
     let ours = object_at(calling_object as *const c_void)?;
     let objects = frames.iter().take(depth as usize).filter_map(|&frame| object_at(frame));
-    objects.skip_while(|object| *object != ours).find(|object| *object != ours)
+    let mut callers = objects.skip_while(|object| *object != ours);
+    callers.find(|object| *object != ours && !object.contains("libcudart"))
 }

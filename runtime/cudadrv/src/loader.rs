@@ -64,8 +64,9 @@ fn private_table(table: Out<u64>, _id: Address) -> Result<()> {
         return Err(Code::NotSupported.into());
     }
     Err(Code::NotSupported.because(format!(
-        "{caller} holds NVIDIA's own CUDA runtime, which runs only on NVIDIA's driver; it is \
-         probably linked statically, so rebuild it with `egpusim nvcc`, or add `-cudart shared`"
+        "{caller} uses NVIDIA's own CUDA runtime, which runs only on NVIDIA's driver; it is \
+         linked statically or has an RPATH to that, so rebuild it with `egpusim nvcc`, or with \
+         `-cudart shared` and no RPATH"
     )))
 }
 
