@@ -69,7 +69,8 @@ pub fn start(mut options: Options, wanted: Option<Scenario>) -> Result<Box<dyn M
     let runtime = Runtime::with_options(driver.clone(), egpusim_ptx::assemble, options);
     let software = Shipped { driver, runtime };
     if saved.limits() != Limits::default() {
-        for gpu in software.driver.gpus().iter().cloned() {
+        for gpu in software.driver.gpus() {
+            let gpu = gpu.clone();
             // No card is there yet to refuse them.
             _ = testbed.block_on(async move { gpu.set_limits(saved.limits()).await });
         }
