@@ -9,7 +9,7 @@ use crate::FaultKind;
 use crate::ir::{Detail, ImageOp, Instr, LANES, Lanes, Layout, Read, ReadKind, Space, lanes_of};
 use crate::memory::Access;
 use crate::memory::region::with_size;
-use crate::texture::{self, Lookup, Reader, Sampler, Taps, Texel};
+use crate::texture::{self, Field, Lookup, Reader, Sampler, Taps, Texel};
 use crate::timing::Event;
 
 /// Host memory is asked for in pieces of this size, which holds any texel.
@@ -62,13 +62,11 @@ impl Cursor<'_, '_> {
     /// Each lane's operands.
     fn lookups(&self, instr: &Instr, op: ImageOp) -> [Lookup; LANES] {
         let (mut lookups, mut sources) = ([Lookup::default(); LANES], instr.sources[1..].iter());
-        let mut take = |count: usize, field: fn(&mut Lookup) -> &mut [u32]| {
+        let mut take = |field: Field, count: usize| {
             for (index, &source) in sources.by_ref().take(count).enumerate() {
-                let values = self.lanes(source);
-                lookups
-                    .iter_mut()
-                    .zip(values)
-                    .for_each(|(own, value)| field(own)[index] = value as u32);
+                for (own, &value) in lookups.iter_mut().zip(&self.lanes(source)) {
+                    *own.field(field, index) = value as u32;
+                }
             }
         };
         let (layout, detail) = match op {
@@ -77,16 +75,11 @@ impl Cursor<'_, '_> {
             ImageOp::Size { .. } => (None, Detail::Given),
         };
         let axes = layout.map_or(0, Layout::axes);
-        take(layout.is_some_and(|it| it.layered).into(), |own| {
-            std::slice::from_mut(&mut own.layer)
-        });
-        take(axes, |own| &mut own.at);
-        take((detail == Detail::Given).into(), |own| std::slice::from_mut(&mut own.level));
-        if detail == Detail::Gradients {
-            take(axes, |own| &mut own.gradients[0]);
-            take(axes, |own| &mut own.gradients[1]);
-        }
-        take(axes, |own| &mut own.offsets);
+        take(Field::Layer, layout.is_some_and(|it| it.layered).into());
+        take(Field::At, axes);
+        take(Field::Level, (detail == Detail::Given).into());
+        take(Field::Gradients(axes), if detail == Detail::Gradients { 2 * axes } else { 0 });
+        take(Field::Offsets, axes);
         lookups
     }
 
@@ -118,17 +111,20 @@ impl Cursor<'_, '_> {
     }
 
     /// Reads what [`Self::locate`] found. What has yet to cross the link reads as zero, and is noted.
-    #[inline]
+    #[inline(always)]
     fn piece(
         &mut self,
         (target, offset): (Target, u64),
         bytes: u32,
         missing: &mut Vec<u64>,
     ) -> Texel {
-        let mut word = |at: u64| match target {
-            Target::Vram => Some(with_size!(bytes, N => self.global.vram.load::<N>(offset + at))),
-            _ => self.get(0, (target, offset + at), bytes.min(8)),
-        };
+        if target == Target::Vram {
+            let vram = self.global.vram;
+            let high = if bytes > 8 { vram.load::<8>(offset + 8) } else { 0 };
+            return Texel::from(high) << 64
+                | Texel::from(with_size!(bytes, N => vram.load::<N>(offset)));
+        }
+        let mut word = |at: u64| self.get(0, (target, offset + at), bytes.min(8));
         let (Some(low), Some(high)) = (word(0), if bytes > 8 { word(8) } else { Some(0) }) else {
             missing.push(offset - offset % u64::from(PIECE_BYTES));
             return 0;
@@ -174,7 +170,15 @@ impl Cursor<'_, '_> {
         let (bytes, channels) = (header.image.texel_bytes(), usize::from(header.image.channels));
         let filters = read.kind == ReadKind::Sample && header.sampling.contains(Sampling::LINEAR);
         let (mut taps, mut texels) = (Taps::new(), SmallVec::<[(Texel, u32); 16]>::new());
+        let has_shortcut = sampler.has_shortcut(read);
         for lane in lanes_of(lanes) {
+            if has_shortcut && let Some(address) = sampler.sole_texel(read.kind, &lookups[lane]) {
+                let texel = self.texel(read.site, (address, bytes), lane, progress)?;
+                for channel in 0..channels {
+                    progress.results[channel][lane] = reader.whole(texel, channel, filters).into();
+                }
+                continue;
+            }
             taps.clear();
             texels.clear();
             sampler.find(read, &lookups[lane], &mut taps);
@@ -191,9 +195,9 @@ impl Cursor<'_, '_> {
                 (ReadKind::Gather(channel), texels) => results.for_each(|(corner, result)| {
                     *result = reader.convert(texels[corner].0, channel.into()).into();
                 }),
-                (_, &[(texel, _)]) if !filters => results
-                    .take(channels)
-                    .for_each(|(channel, result)| *result = reader.convert(texel, channel).into()),
+                (_, &[(texel, _)]) => results.take(channels).for_each(|(channel, result)| {
+                    *result = reader.whole(texel, channel, filters).into()
+                }),
                 (_, texels) => results
                     .take(channels)
                     .for_each(|(channel, result)| *result = reader.blend(texels, channel).into()),

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{InstBuilder, Value};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::emitter::{CHECKED, CHUNK, Emitter, Input, Scalar, TRUSTED, Vector};
+use super::emitter::{CHECKED, CHUNK, CHUNKS, Emitter, Input, Scalar, TRUSTED, Vector};
 use super::plan::Method;
 use super::runtime::Frame;
 use super::shapes::Shapes;
@@ -29,6 +29,11 @@ pub fn place(instr: &Instr) -> Place {
 pub fn moves_quads(instr: &Instr) -> bool {
     let is_narrow = instr.destinations.iter().all(|reg| reg.class == Class::Narrow);
     instr.access_bytes() == 16 && instr.ty.bits() == 32 && is_narrow
+}
+
+/// Whether each lane has two words, and the next lane's follow.
+fn is_run_of_pairs(instr: &Instr, pointers: &Pointers) -> bool {
+    instr.ty.bits() == 32 && instr.access_bytes() == 8 && pointers.start.stride == 8
 }
 
 pub fn method(kernel: &Kernel, instr: &Instr, shapes: &Shapes) -> Method {
@@ -290,6 +295,17 @@ impl Emitter<'_> {
                 .map(|lane| self.element_at(instr, pointers, 0, self.chunk * CHUNK + lane));
             return self.load_quads(places).into_iter().map(|element| smallvec![element]).collect();
         }
+        if is_run_of_pairs(instr, pointers) {
+            let [low, high] = [0, 2].map(|lane| {
+                let (pointer, offset) =
+                    self.element_at(instr, pointers, 0, self.chunk * CHUNK + lane);
+                self.ins().load(I32X4, CHECKED, pointer, offset)
+            });
+            return [[0, 2, 4, 6], [1, 3, 5, 7]]
+                .map(|words| smallvec![self.permute(low, high, words)])
+                .into_iter()
+                .collect();
+        }
         (0..instr.destinations.len())
             .map(|element| self.load_vector(instr, pointers, element))
             .collect()
@@ -331,29 +347,42 @@ impl Emitter<'_> {
         (first..first + CHUNK).step_by(lanes).map(part).collect()
     }
 
+    /// Stores the chunks of each element for a full warp, in vectors.
+    fn store_vectors(&mut self, instr: &Instr, pointers: &Pointers, elements: &[Vec<Vector>]) {
+        for chunk in 0..CHUNKS {
+            let places =
+                [0, 1, 2, 3].map(|lane| self.element_at(instr, pointers, 0, chunk * CHUNK + lane));
+            let parts: Vector = match elements {
+                [only] => only[chunk].clone(),
+                [a, b] => [[0, 4, 1, 5], [2, 6, 3, 7]]
+                    .map(|words| self.permute(a[chunk][0], b[chunk][0], words))
+                    .into(),
+                _ => {
+                    self.store_quads(
+                        [0, 1, 2, 3].map(|element| elements[element][chunk][0]),
+                        places,
+                    );
+                    continue;
+                }
+            };
+            for (part, (pointer, offset)) in parts.into_iter().zip([places[0], places[2]]) {
+                self.ins().store(CHECKED, part, pointer, offset);
+            }
+        }
+    }
+
     /// Stores the chunks of each element: as vectors if the warp is full and they allow it.
     pub fn store(&mut self, instr: &Instr, pointers: &Pointers, elements: &[Vec<Vector>]) {
         let parts = |chunks: &[Vector]| chunks.iter().flatten().copied().collect::<Vec<Value>>();
         let (bytes, after) = (instr.ty.bytes() as usize, self.builder.create_block());
-        if moves_quads(instr) || bytes >= 4 && pointers.start.stride == bytes as i64 {
+        let is_run = bytes >= 4 && pointers.start.stride == bytes as i64;
+        if is_run || moves_quads(instr) || is_run_of_pairs(instr, pointers) {
             let (full, partial, mask) =
                 (self.builder.create_block(), self.builder.create_block(), self.mask());
             let absent = self.ins().bnot(mask);
             self.ins().brif(absent, partial, &[], full, &[]);
             self.builder.switch_to_block(full);
-            for (index, part) in parts(&elements[0]).into_iter().enumerate() {
-                let place = |lane| self.element_at(instr, pointers, 0, index * 16 / bytes + lane);
-                if moves_quads(instr) {
-                    let places = [0, 1, 2, 3].map(place);
-                    self.store_quads(
-                        [0, 1, 2, 3].map(|element| elements[element][index][0]),
-                        places,
-                    );
-                } else {
-                    let (pointer, offset) = place(0);
-                    self.ins().store(CHECKED, part, pointer, offset);
-                }
-            }
+            self.store_vectors(instr, pointers, elements);
             self.ins().jump(after, &[]);
             self.builder.switch_to_block(partial);
         }

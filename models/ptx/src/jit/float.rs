@@ -9,10 +9,9 @@ use super::emitter::{Emitter, Input, Vector};
 use super::flushing::is_left_to_host;
 use super::halves;
 use crate::ir::{self, Approximation, Comparison, FloatMode, FloatOp, Instr, Rounding, Ty};
-use crate::math::{EXP2_LIMIT, EXP2_SERIES, ROUNDER};
 
 pub fn is_compiled(op: FloatOp, mode: FloatMode, instr: &Instr) -> bool {
-    use Approximation::{Ex2, Rcp, Rsqrt, Sqrt};
+    use Approximation::{Ex2, Lg2, Rcp, Rsqrt, Sqrt};
     let (from, to) = (instr.sources[0].ty, instr.ty);
     let FloatMode { rounding, flush, saturate, .. } = mode;
     let (nearest, single) = (rounding == Rounding::NearestEven, from == Ty::F32);
@@ -38,7 +37,9 @@ pub fn is_compiled(op: FloatOp, mode: FloatMode, instr: &Instr) -> bool {
         FloatOp::Neg | FloatOp::Abs | FloatOp::Min | FloatOp::Max | FloatOp::Compare(_) => {
             !saturate
         }
-        FloatOp::Approximate(Ex2 | Rcp | Sqrt | Rsqrt | Approximation::Div) => single && !saturate,
+        FloatOp::Approximate(Ex2 | Lg2 | Rcp | Sqrt | Rsqrt | Approximation::Div) => {
+            single && !saturate
+        }
         _ => false,
     };
     let plain = mode == FloatMode { rounding, flush, saturate, ..FloatMode::default() };
@@ -121,7 +122,7 @@ impl Emitter<'_> {
         self.constant(F32X4, value.to_bits().into())
     }
 
-    fn magnitude(&mut self, value: Value) -> Value {
+    pub fn magnitude(&mut self, value: Value) -> Value {
         let all_but_sign = self.constant(F32X4, i32::MAX as u64);
         self.ins().band(value, all_but_sign)
     }
@@ -296,53 +297,5 @@ impl Emitter<'_> {
             self.ins().fcmp(FloatCC::LessThan, lost, excess)
         });
         self.permute(low, high, [0, 2, 4, 6])
-    }
-
-    fn approximate(&mut self, function: Approximation, a: Value, b: Value) -> Value {
-        let (dividend, divisor) = match function {
-            Approximation::Ex2 => return self.exp2(a),
-            Approximation::Sqrt => return self.ins().sqrt(a),
-            Approximation::Rsqrt => (self.single(1.0), self.ins().sqrt(a)),
-            Approximation::Rcp => (self.single(1.0), a),
-            _ => {
-                let (magnitude, limit) = (self.magnitude(b), self.single(1.0 / f32::MIN_POSITIVE));
-                let (huge, infinity) = (
-                    self.ins().fcmp(FloatCC::GreaterThan, magnitude, limit),
-                    self.single(f32::INFINITY),
-                );
-                let unbounded = self.ins().fmul(b, infinity);
-                (a, self.choose(huge, unbounded, b))
-            }
-        };
-        self.ins().fdiv(dividend, divisor)
-    }
-
-    fn exp2(&mut self, mut x: Value) -> Value {
-        let (least, most) = (self.single(-EXP2_LIMIT), self.single(EXP2_LIMIT));
-        let below = self.ins().fcmp(FloatCC::LessThan, x, least);
-        x = self.choose(below, least, x);
-        let above = self.ins().fcmp(FloatCC::LessThan, most, x);
-        x = self.choose(above, most, x);
-        let rounder = self.single(ROUNDER);
-        let shifted = self.ins().fadd(x, rounder);
-        let nearest = self.ins().fsub(shifted, rounder);
-        let (fraction, mut result) = (self.ins().fsub(x, nearest), self.single(EXP2_SERIES[0]));
-        for &term in &EXP2_SERIES[1..] {
-            let term = self.single(term);
-            result = self.ins().fma(result, fraction, term);
-        }
-        // The sum of two biased exponents, each about half of the whole power.
-        let (shifted, rebias) = (
-            self.cast(I32X4, shifted),
-            self.constant(I32X4, u64::from(ROUNDER.to_bits()) - 2 * 127),
-        );
-        let both = self.ins().isub(shifted, rebias);
-        let first = self.ins().sshr_imm_u(both, 1);
-        for exponent in [first, self.ins().isub(both, first)] {
-            let power = self.ins().ishl_imm_u(exponent, 23);
-            let power = self.cast(F32X4, power);
-            result = self.ins().fmul(result, power);
-        }
-        result
     }
 }

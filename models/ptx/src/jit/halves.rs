@@ -88,11 +88,11 @@ impl Emitter<'_> {
         combine(self, value, word)
     }
 
-    fn masked(&mut self, value: Value, mask: u32) -> Value {
+    pub fn masked(&mut self, value: Value, mask: u32) -> Value {
         self.with_word(value, mask, |e, a, b| e.ins().band(a, b))
     }
 
-    fn plus(&mut self, value: Value, addend: u32) -> Value {
+    pub fn plus(&mut self, value: Value, addend: u32) -> Value {
         self.with_word(value, addend, |e, a, b| e.ins().iadd(a, b))
     }
 

@@ -5,6 +5,7 @@
 //! the kernel's own body is compiled; the functions that it calls are interpreted.
 
 mod access;
+mod approximate;
 mod compact;
 mod control;
 mod emitter;

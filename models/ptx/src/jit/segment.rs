@@ -1,6 +1,7 @@
 //! Compiles one segment: its scalars and checks, then its chunks, then its stores and results.
 
-use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{F32X4, I32, I32X4, I64};
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -8,7 +9,13 @@ use smallvec::SmallVec;
 use super::access::{Pointers, Windows};
 use super::emitter::{CHUNK, CHUNKS, Emitter, Held, Input, TRUSTED, Vector, vector_type};
 use super::plan::{Method, Segment};
+use crate::interpreter::Row;
 use crate::ir::{Class, Instr, LANES, Op, Reg, Ty};
+
+/// Fewer steps than this are better unrolled.
+const LEAST_ROLLED: usize = 24;
+/// A quarter of x86-64's vector registers.
+const MOST_KEPT: usize = 4;
 
 /// What is left of an instruction once the scalars are done.
 struct Step<'a> {
@@ -37,19 +44,10 @@ impl<'a> Emitter<'a> {
             .filter_map(|(at, instr)| self.begin(instr, at, &mut windows))
             .collect();
         let mut masks = FxHashMap::default();
-        let together = chunks_together(&steps, &segment.outputs);
-        for first in (0..CHUNKS).step_by(together) {
-            for step in &mut steps {
-                self.broadcasts.clear();
-                for chunk in first..first + together {
-                    self.chunk = chunk;
-                    self.step(step);
-                }
-            }
-            for chunk in first..first + together {
-                self.chunk = chunk;
-                segment.outputs.iter().for_each(|&reg| self.keep_chunk(segment, reg, &mut masks));
-            }
+        if can_roll(&steps) {
+            self.rolled_chunks(segment, &mut steps);
+        } else {
+            self.unrolled_chunks(segment, &mut steps, &mut masks);
         }
         for step in &steps {
             if let (Op::Store(_), Some(pointers)) = (step.instr.op, &step.pointers) {
@@ -61,6 +59,72 @@ impl<'a> Emitter<'a> {
             self.keep_scalar(segment, reg);
         }
         self.fallback.take()
+    }
+
+    fn unrolled_chunks(
+        &mut self,
+        segment: &Segment,
+        steps: &mut [Step],
+        masks: &mut FxHashMap<u32, Value>,
+    ) {
+        let together = chunks_together(steps, &segment.outputs);
+        for first in (0..CHUNKS).step_by(together) {
+            for step in &mut *steps {
+                self.broadcasts.clear();
+                for chunk in first..first + together {
+                    self.chunk = chunk;
+                    self.step(step);
+                }
+            }
+            for chunk in first..first + together {
+                self.chunk = chunk;
+                let running = self.running(segment, None);
+                segment
+                    .outputs
+                    .iter()
+                    .for_each(|&reg| self.keep_chunk(segment, reg, running, masks));
+            }
+        }
+    }
+
+    /// The code of one chunk, in a loop that moves along the register file. Long runs of arithmetic
+    /// would otherwise overflow the host's instruction caches.
+    fn rolled_chunks(&mut self, segment: &Segment, steps: &mut [Step]) {
+        let (registers, mask) = (self.registers, self.mask());
+        let (top, after) = (self.builder.create_block(), self.builder.create_block());
+        let end = self.ins().iadd_imm_u(registers, size_of::<Row>() as i64);
+        let [moved, lanes] = [I64, I32].map(|ty| self.builder.append_block_param(top, ty));
+        self.ins().jump(top, &[registers.into(), mask.into()]);
+        self.builder.switch_to_block(top);
+        (self.registers, self.chunk) = (moved, 0);
+        for reg in most_read(steps) {
+            let loaded = self.load_chunk(reg, F32X4);
+            // Typed as integers, it keeps the bits of any NaN.
+            let exact = [self.cast(I32X4, loaded[0])].into_iter().collect();
+            self.vectors.insert((reg.index, 0), Held::Value(exact));
+        }
+        steps.iter_mut().for_each(|step| self.step(step));
+        let running = self.running(segment, Some(lanes));
+        for &reg in &segment.outputs {
+            self.keep_chunk(segment, reg, running, &mut FxHashMap::default());
+        }
+        let next = self.ins().iadd_imm_u(moved, (size_of::<Row>() / CHUNKS) as i64);
+        let (lanes, more) = (
+            self.ins().ushr_imm_u(lanes, CHUNK as i64),
+            self.ins().icmp(IntCC::NotEqual, next, end),
+        );
+        self.ins().brif(more, top, &[next.into(), lanes.into()], after, &[]);
+        self.builder.switch_to_block(after);
+        self.registers = registers;
+    }
+
+    /// All ones in the current chunk's running lanes, if any result must spare the others.
+    fn running(&mut self, segment: &Segment, lanes: Option<Value>) -> Option<Value> {
+        let spares = |&reg: &Reg| reg.class != Class::Pred && self.is_contended(segment, reg);
+        segment.outputs.iter().any(spares).then(|| {
+            let lanes = lanes.unwrap_or_else(|| self.mask());
+            self.lanes_set(lanes)
+        })
     }
 
     /// Does all of an instruction that can be done in scalars.
@@ -132,7 +196,13 @@ impl<'a> Emitter<'a> {
     }
 
     /// Writes the current chunk of a result to the register file, or adds it to a predicate's bits.
-    fn keep_chunk(&mut self, segment: &Segment, reg: Reg, masks: &mut FxHashMap<u32, Value>) {
+    fn keep_chunk(
+        &mut self,
+        segment: &Segment,
+        reg: Reg,
+        running: Option<Value>,
+        masks: &mut FxHashMap<u32, Value>,
+    ) {
         if !matches!(self.known[&reg.index], Input::Register(_)) {
             return;
         }
@@ -150,9 +220,9 @@ impl<'a> Emitter<'a> {
         let inspected = self.plan.shapes.is_inspected(reg);
         let mut vector: Vector =
             vector.into_iter().map(|part| if inspected { self.bits(part) } else { part }).collect();
-        if self.is_contended(segment, reg) {
-            let (mask, old) = (self.mask(), self.load_chunk(reg, ty));
-            let running = self.vector(&Input::Mask(mask), Ty::Pred, reg.class == Class::Wide);
+        if let Some(running) = running.filter(|_| self.is_contended(segment, reg)) {
+            let old = self.load_chunk(reg, ty);
+            let running = self.resize_vector(&[running], Ty::Pred, reg.class == Class::Wide);
             vector = (0..vector.len())
                 .map(|part| self.choose(running[part], vector[part], old[part]))
                 .collect();
@@ -196,6 +266,34 @@ impl<'a> Emitter<'a> {
             _ => {}
         }
     }
+}
+
+/// Whether the steps are many, and do the same in every chunk to registers of one word a lane.
+fn can_roll(steps: &[Step]) -> bool {
+    let is_alike = |input: &Input| match input {
+        Input::Constant(_) => true,
+        Input::Scalar(scalar) => scalar.stride == 0 && scalar.bases.len() == 1,
+        Input::Register(reg) => reg.class == Class::Narrow,
+        Input::Mask(_) | Input::Thread(_) => false,
+    };
+    let rolls = |Step { instr, inputs, .. }: &Step| {
+        matches!(instr.op, Op::Int(_) | Op::Float(..))
+            && instr.destinations[0].class == Class::Narrow
+            && inputs.iter().all(is_alike)
+    };
+    steps.len() >= LEAST_ROLLED && steps.iter().all(rolls)
+}
+
+/// The registers that are worth loading once and keeping in the host's own.
+fn most_read(steps: &[Step]) -> Vec<Reg> {
+    let mut reads: Vec<Reg> = (steps.iter().flat_map(|step| &step.inputs))
+        .filter_map(|input| if let &Input::Register(reg) = input { Some(reg) } else { None })
+        .filter(|reg| !steps.iter().any(|step| step.instr.destinations.contains(reg)))
+        .collect();
+    reads.sort_by_key(|reg| reg.index);
+    let mut groups: Vec<&[Reg]> = reads.chunk_by(Reg::eq).filter(|same| same.len() > 2).collect();
+    groups.sort_by_key(|same| std::cmp::Reverse(same.len()));
+    groups.iter().take(MOST_KEPT).map(|same| same[0]).collect()
 }
 
 /// Working on several chunks at once hides latencies, for as long as the host has the registers.

@@ -22,6 +22,18 @@ pub const EXP2_LIMIT: f32 = 160.0;
 /// Adding it to a small single leaves the nearest whole number in the low bits.
 pub const ROUNDER: f32 = 12_582_912.0;
 
+/// The series of log2((1 + s) / (1 - s)) / s in the square of s, highest power first.
+pub const LOG2_SERIES: [f32; 5] = {
+    const FIRST: f32 = 2.0 * std::f32::consts::LOG2_E;
+    [FIRST / 9.0, FIRST / 7.0, FIRST / 5.0, FIRST / 3.0, FIRST]
+};
+
+/// Logarithms are taken of numbers from this to twice this.
+pub const LOG2_FLOOR: f32 = std::f32::consts::FRAC_1_SQRT_2;
+
+/// Two to this power makes any subnormal single normal.
+pub const SUBNORMAL_BITS: u32 = 23;
+
 /// The function of one argument, to be rounded to the instruction's type.
 pub fn approximate(function: Approximation, x: f64) -> f64 {
     match function {
@@ -44,6 +56,7 @@ pub fn approximate_single(function: Approximation, flush: bool, a: u64, b: u64) 
     let (a, b) = (f32::from_bits(flushed(a) as u32), f32::from_bits(flushed(b) as u32));
     let result = match function {
         Approximation::Ex2 => exp2(a),
+        Approximation::Lg2 => log2(a),
         Approximation::Rcp => 1.0 / a,
         Approximation::Sqrt => a.sqrt(),
         Approximation::Rsqrt => 1.0 / a.sqrt(),
@@ -55,6 +68,19 @@ pub fn approximate_single(function: Approximation, flush: bool, a: u64, b: u64) 
         _ => approximate(function, a.into()) as f32,
     };
     if result.is_nan() { format.nan() } else { flushed(result.to_bits().into()) }
+}
+
+fn log2(x: f32) -> f32 {
+    if !(x > 0.0 && x < f32::INFINITY) {
+        return if x == 0.0 { f32::NEG_INFINITY } else { x.sqrt() };
+    }
+    let boost = if x < f32::MIN_POSITIVE { SUBNORMAL_BITS } else { 0 };
+    let bits = (x * (1 << boost) as f32).to_bits() as i32;
+    let exponent = (bits - LOG2_FLOOR.to_bits() as i32) >> 23;
+    let near_one = f32::from_bits((bits - (exponent << 23)) as u32);
+    let s = (near_one - 1.0) / (near_one + 1.0);
+    let series = LOG2_SERIES[1..].iter().fold(LOG2_SERIES[0], |sum, &term| sum * (s * s) + term);
+    series * s + (exponent - boost as i32) as f32
 }
 
 fn exp2(x: f32) -> f32 {

@@ -81,15 +81,20 @@ host_arithmetic!(double_lanes, f64, Ty::F64);
 /// [`single_lanes`] with `.ftz`. It gives up on a result that may have been rounded up from a
 /// subnormal.
 fn flushed_lanes(op: FloatOp, operands: &Operands, out: &mut Lanes) -> bool {
-    let format = Format::of(Ty::F32);
-    let flush = |lanes: &mut Lanes| lanes.iter_mut().for_each(|bits| *bits = format.flush(*bits));
+    const EXPONENT: u32 = f32::INFINITY.to_bits();
+    let flush = |lanes: &mut Lanes| {
+        for bits in lanes {
+            let word = *bits as u32;
+            *bits = if word & EXPONENT == 0 { word & 1 << 31 } else { word }.into();
+        }
+    };
     let mut operands = *operands;
     operands[..3].iter_mut().for_each(flush);
     let done = single_lanes(op, &operands, out);
     if !matches!(op, FloatOp::Compare(_)) {
         flush(out);
     }
-    done && out.iter().all(|&bits| format.magnitude(bits) != format.least_normal())
+    done && out.iter().all(|&bits| f32::from_bits(bits as u32).abs() != f32::MIN_POSITIVE)
 }
 
 /// Computes one lane.

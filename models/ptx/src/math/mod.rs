@@ -7,7 +7,7 @@ mod halves;
 mod integer;
 mod soft;
 
-pub use approximate::{EXP2_LIMIT, EXP2_SERIES, ROUNDER};
+pub use approximate::{EXP2_LIMIT, EXP2_SERIES, LOG2_FLOOR, LOG2_SERIES, ROUNDER, SUBNORMAL_BITS};
 pub use float::{evaluate_float, float_lanes};
 pub use halves::widen;
 pub use integer::integer_lanes;

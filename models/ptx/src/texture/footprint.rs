@@ -9,8 +9,8 @@ use crate::ir::{Detail, Read, ReadKind};
 
 /// Positions count texels with this many bits of fraction.
 const FRACTION_BITS: u32 = 23;
-/// Coordinates are limited to this, far outside any image, so that positions fit 64 bits.
-const FARTHEST: f32 = (1 << 22) as f32;
+/// Coordinates are limited to two to this power, far outside any image, so that positions fit 64 bits.
+const FARTHEST_POWER: i32 = 22;
 
 /// One texel's part in a result.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +29,11 @@ pub struct Sampler<'a> {
     modes: [AddressMode; 3],
     /// How many bits of fraction a normalised coordinate keeps. None if they are not normalised.
     normalized_bits: Option<u32>,
+    is_linear: bool,
+    is_seamless: bool,
+    /// Of the first level: its size, and the bytes from a texel to the next along each axis.
+    size: [u32; 3],
+    steps: [u64; 3],
 }
 
 /// A lookup's place in one mipmap level.
@@ -41,17 +46,31 @@ struct Spot<'a> {
 }
 
 /// `weight` times a fraction. Products are rounded to eight bits as they are formed.
-#[inline]
+#[inline(always)]
 fn share(weight: u32, fraction: u32) -> u32 {
     (weight * fraction + ONE / 2) / ONE
 }
 
 /// The first of two neighbouring texels, and the weight of the second.
-#[inline]
+#[inline(always)]
 fn neighbours(position: i64) -> (i64, u32) {
     let rounded = ((position >> (FRACTION_BITS - 9)) + 1) >> 1;
     let from_centre = rounded - i64::from(ONE / 2);
     (from_centre >> 8, from_centre as u32 % ONE)
+}
+
+/// A coordinate with [`FRACTION_BITS`], rounded down. Subnormals and NaNs count as zero.
+#[inline(always)]
+fn fixed(bits: u32) -> i64 {
+    let (power, fraction) = ((bits >> 23 & 0xff) as i32 - 127, bits & 0x7f_ffff);
+    let significand = i64::from(fraction | 1 << 23);
+    let sign = if bits >> 31 == 0 { 1 } else { -1 };
+    match power {
+        0..FARTHEST_POWER => (sign * significand) << power,
+        -126..0 => (sign * significand) >> (-power).min(32),
+        _ if power < 0 || f32::from_bits(bits).is_nan() => 0,
+        _ => sign << (FARTHEST_POWER as u32 + FRACTION_BITS),
+    }
 }
 
 impl<'a> Sampler<'a> {
@@ -71,7 +90,47 @@ impl<'a> Sampler<'a> {
         if image.geometry == Geometry::Line && image.layered {
             modes[1] = AddressMode::Clamp;
         }
-        Self { header, modes, normalized_bits: normalized.then_some(bits) }
+        let step = |at| image.texel_address(at).wrapping_sub(image.address.get());
+        Self {
+            header,
+            modes,
+            normalized_bits: normalized.then_some(bits),
+            is_linear: sampling.contains(Sampling::LINEAR),
+            is_seamless: sampling.contains(Sampling::SEAMLESS) && image.geometry == Geometry::Cube,
+            size: image.size.map(|size| size.get()),
+            steps: [step([1, 0, 0]), step([0, 1, 0]), step([0, 0, 1])],
+        }
+    }
+
+    /// Whether [`Self::sole_texel`] applies to an instruction.
+    pub fn has_shortcut(&self, read: Read) -> bool {
+        let is_flat = !matches!(read.layout.geometry, Geometry::Volume | Geometry::Cube);
+        let is_plain = !read.has_offsets
+            && read.detail == Detail::Base
+            && !matches!(read.kind, ReadKind::Gather(_));
+        is_flat && is_plain && self.header.image.levels == 1
+    }
+
+    /// A shortcut for most lookups of most programs: the address of a texel inside the image that
+    /// has all the weight.
+    #[inline(always)]
+    pub fn sole_texel(&self, kind: ReadKind, lookup: &Lookup) -> Option<u64> {
+        let (x, y) = (self.sole_index(kind, lookup, 0)?, self.sole_index(kind, lookup, 1)?);
+        let offset =
+            x * self.steps[0] + y * self.steps[1] + u64::from(lookup.layer) * self.steps[2];
+        (lookup.layer < self.size[2])
+            .then_some(self.header.image.address.get().wrapping_add(offset))
+    }
+
+    #[inline(always)]
+    fn sole_index(&self, kind: ReadKind, lookup: &Lookup, axis: usize) -> Option<u64> {
+        let (at, size) = (lookup.at[axis], self.size[axis]);
+        let (index, rest) = match kind {
+            ReadKind::Fetch => (at.into(), 0),
+            _ if self.is_linear => neighbours(self.position(at, size)),
+            _ => (self.position(at, size) >> FRACTION_BITS, 0),
+        };
+        (rest == 0 && (index as u64) < size.into()).then_some(index as u64)
     }
 
     /// Adds the texels of a lookup. There are none if it reads zeros.
@@ -81,20 +140,21 @@ impl<'a> Sampler<'a> {
         if read.kind == ReadKind::Fetch {
             return taps.extend(self.fetch(lookup));
         }
-        let (mut at, layers) = (lookup.at.map(f32::from_bits), image.size[2].get());
-        let hit = (image.geometry == Geometry::Cube).then(|| Hit::new(at));
+        let (mut at, layers) = (lookup.at, self.size[2]);
+        let hit = (image.geometry == Geometry::Cube).then(|| Hit::new(at.map(f32::from_bits)));
         let slice = match hit {
             Some(hit) => {
-                at = hit.place();
+                at = hit.place().map(f32::to_bits);
                 lookup.layer.min(layers / FACES - 1) * FACES + hit.face
             }
             None => lookup.layer.min(layers - 1),
         };
         let mut add = |image: &Image, weight| {
-            let position = [0, 1, 2].map(|axis| {
+            let mut position = [0; 3];
+            for (axis, position) in position.iter_mut().enumerate() {
                 let offset = i64::from(lookup.offsets[axis] as i8) << FRACTION_BITS;
-                self.position(at[axis], image.size[axis].get()) + offset
-            });
+                *position = self.position(at[axis], image.size[axis].get()) + offset;
+            }
             self.add_level(read.kind, &Spot { image, slice, position }, weight, taps);
         };
         if image.levels == 1 || read.kind != ReadKind::Sample {
@@ -133,12 +193,9 @@ impl<'a> Sampler<'a> {
         is_inside.then(|| Tap { address: Some(image.texel_address(at)), weight: ONE })
     }
 
-    #[inline]
-    fn position(&self, coordinate: f32, size: u32) -> i64 {
-        let coordinate = if coordinate.is_subnormal() { 0.0 } else { coordinate };
-        let scaled = coordinate.clamp(-FARTHEST, FARTHEST) * (1 << FRACTION_BITS) as f32;
-        let truncated = scaled as i64;
-        let fixed = truncated - i64::from(truncated as f32 > scaled);
+    #[inline(always)]
+    fn position(&self, coordinate: u32, size: u32) -> i64 {
+        let fixed = fixed(coordinate);
         match self.normalized_bits {
             Some(bits) => (fixed & -1 << (FRACTION_BITS - bits)) * i64::from(size),
             None => fixed,
@@ -147,10 +204,10 @@ impl<'a> Sampler<'a> {
 
     #[inline]
     fn add_level(&self, kind: ReadKind, spot: &Spot, weight: u32, taps: &mut Taps) {
-        let is_linear = self.header.sampling.contains(Sampling::LINEAR);
-        if kind == ReadKind::Sample && !is_linear {
+        if kind == ReadKind::Sample && !self.is_linear {
+            let [x, y, z] = spot.position;
             let address =
-                self.address(spot, spot.position.map(|position| position >> FRACTION_BITS));
+                self.address(spot, [x >> FRACTION_BITS, y >> FRACTION_BITS, z >> FRACTION_BITS]);
             return taps.push(Tap { address, weight });
         }
         if let ReadKind::Gather(_) = kind {
@@ -158,7 +215,8 @@ impl<'a> Sampler<'a> {
             let corners = [[x, y + 1, 0], [x + 1, y + 1, 0], [x + 1, y, 0], [x, y, 0]];
             return taps.extend(corners.map(|at| Tap { address: self.address(spot, at), weight }));
         }
-        let [(x, right), (y, down), (z, back)] = [0, 1, 2].map(|axis| self.blended(spot, axis));
+        let ((x, right), (y, down), (z, back)) =
+            (self.blended(spot, 0), self.blended(spot, 1), self.blended(spot, 2));
         let behind = if spot.image.geometry == Geometry::Volume { share(weight, back) } else { 0 };
         for (z, weight) in [(z, weight - behind), (z + 1, behind)] {
             if weight == 0 {
@@ -168,10 +226,10 @@ impl<'a> Sampler<'a> {
             let (first, last) = (share(weight - on_right, ONE - down), share(on_right, down));
             let mut weights = [first, on_right - last, weight - on_right - first, last];
             let corners = [[x, y, z], [x + 1, y, z], [x, y + 1, z], [x + 1, y + 1, z]];
-            if self.is_seamless() {
+            if self.is_seamless {
                 share_out_missing_corner(&corners, spot.image.size[0].get(), &mut weights);
             }
-            for (at, weight) in corners.into_iter().zip(weights) {
+            for (&at, &weight) in corners.iter().zip(&weights) {
                 if weight > 0 {
                     taps.push(Tap { address: self.address(spot, at), weight });
                 }
@@ -180,11 +238,11 @@ impl<'a> Sampler<'a> {
     }
 
     /// [`neighbours`] along an axis. Beyond a clamped edge, one texel has all the weight.
-    #[inline]
+    #[inline(always)]
     fn blended(&self, spot: &Spot, axis: usize) -> (i64, u32) {
         let (first, weight) = neighbours(spot.position[axis]);
         let last = i64::from(spot.image.size[axis].get()) - 1;
-        let clamps = self.modes[axis] == AddressMode::Clamp && !self.is_seamless();
+        let clamps = self.modes[axis] == AddressMode::Clamp && !self.is_seamless;
         if clamps && !(0..last).contains(&first) {
             (first.clamp(0, last), 0)
         } else {
@@ -192,21 +250,16 @@ impl<'a> Sampler<'a> {
         }
     }
 
-    #[inline]
-    fn is_seamless(&self) -> bool {
-        self.header.sampling.contains(Sampling::SEAMLESS)
-            && self.header.image.geometry == Geometry::Cube
-    }
-
     /// Where a texel lies once the address modes have had their say.
     #[inline(always)]
     fn address(&self, spot: &Spot, [x, y, z]: [i64; 3]) -> Option<u64> {
         let Spot { image, slice, .. } = *spot;
-        let [width, height, depth] = image.size.map(|size| size.get());
+        let (width, height, depth) =
+            (image.size[0].get(), image.size[1].get(), image.size[2].get());
         let is_inside = (x as u64) < width.into() && (y as u64) < height.into();
         let at = if is_inside {
             [x as u32, y as u32, slice]
-        } else if self.is_seamless() {
+        } else if self.is_seamless {
             let [x, y, face] = across_edge(slice % FACES, [x, y], width);
             [x, y, slice - slice % FACES + face]
         } else {

@@ -29,6 +29,30 @@ pub struct Lookup {
     pub offsets: [u32; 3],
 }
 
+/// A part of a [`Lookup`].
+#[derive(Clone, Copy)]
+pub enum Field {
+    Layer,
+    At,
+    Level,
+    /// Both, of so many axes each.
+    Gradients(usize),
+    Offsets,
+}
+
+impl Lookup {
+    #[inline(always)]
+    pub fn field(&mut self, field: Field, index: usize) -> &mut u32 {
+        match field {
+            Field::Layer => &mut self.layer,
+            Field::At => &mut self.at[index],
+            Field::Level => &mut self.level,
+            Field::Gradients(axes) => &mut self.gradients[index / axes][index % axes],
+            Field::Offsets => &mut self.offsets[index],
+        }
+    }
+}
+
 /// Whether an instruction can read an image at all. One that cannot reads zeros.
 pub fn suits(image: &Image, layout: Layout) -> bool {
     let is_flat = |geometry| matches!(geometry, Geometry::Line | Geometry::Plane);

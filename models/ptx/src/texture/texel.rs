@@ -16,6 +16,8 @@ pub type Texel = u128;
 pub struct Reader {
     format: Format,
     channels: usize,
+    /// Of one channel.
+    bits: u32,
     /// Whether integers are read as floats.
     normalizes: bool,
     is_srgb: bool,
@@ -30,22 +32,18 @@ impl Reader {
             && !format.is_float()
             && format.bytes() < 4;
         let is_srgb = normalizes && format == Format::U8 && sampling.contains(Sampling::SRGB);
-        let reader = Self { format, channels, normalizes, is_srgb, border: 0 };
+        let reader =
+            Self { format, channels, bits: 8 * format.bytes(), normalizes, is_srgb, border: 0 };
         let placed = |channel: usize| {
             let stored = reader.store(channel, header.border[channel].get()) & reader.all_ones();
-            Texel::from(stored) << (channel as u32 * reader.bits())
+            Texel::from(stored) << (channel as u32 * reader.bits)
         };
         Self { border: (0..channels).map(placed).sum(), ..reader }
     }
 
     #[inline]
-    fn bits(&self) -> u32 {
-        8 * self.format.bytes()
-    }
-
-    #[inline]
     fn all_ones(&self) -> u32 {
-        u32::MAX >> (32 - self.bits())
+        u32::MAX >> (32 - self.bits)
     }
 
     /// The integer that is read as 1.
@@ -75,17 +73,17 @@ impl Reader {
     }
 
     /// A channel as stored, extended by its sign if it is a signed integer.
-    #[inline]
+    #[inline(always)]
     fn stored(&self, texel: Texel, channel: usize) -> i64 {
-        let raised = ((texel >> (channel as u32 * self.bits())) as u64) << (64 - self.bits());
+        let raised = ((texel >> (channel as u32 * self.bits)) as u64) << (64 - self.bits);
         match self.format.is_signed() {
-            true => raised as i64 >> (64 - self.bits()),
-            false => (raised >> (64 - self.bits())) as i64,
+            true => raised as i64 >> (64 - self.bits),
+            false => (raised >> (64 - self.bits)) as i64,
         }
     }
 
     /// One channel of one texel. Channels that the texture lacks are zero.
-    #[inline]
+    #[inline(always)]
     pub fn convert(&self, texel: Texel, channel: usize) -> u32 {
         if channel >= self.channels {
             return 0;
@@ -99,8 +97,19 @@ impl Reader {
         }
     }
 
+    /// One channel of a texel that has all the weight. Filtering changes few floats.
+    #[inline(always)]
+    pub fn whole(&self, texel: Texel, channel: usize, filters: bool) -> u32 {
+        let converted = self.convert(texel, channel);
+        let is_ordinary = converted == 0 || f32::from_bits(converted).is_normal();
+        if !filters || self.format == Format::F32 && is_ordinary {
+            converted
+        } else {
+            self.blend(&[(texel, ONE)], channel)
+        }
+    }
+
     /// One channel of the blend of some texels, whose weights add up to one.
-    #[inline]
     pub fn blend(&self, texels: &[(Texel, u32)], channel: usize) -> u32 {
         if channel >= self.channels {
             return 0;
@@ -116,7 +125,7 @@ impl Reader {
         };
         let sum: i64 = texels.iter().map(part).sum();
         if !self.normalizes {
-            let rounding = if self.bits() < 32 { ONE / 2 } else { 0 };
+            let rounding = if self.bits < 32 { ONE / 2 } else { 0 };
             return ((sum + i64::from(rounding)) >> 8) as u32;
         }
         // The filter gives sixteen bits, whatever the texels have.

@@ -43,6 +43,7 @@ const INSTRUCTIONS: &[&str] = &[
     "$a atom.global.(add.u32|min.s32|exch.b32|inc.u32) $R, [%at], $r;",
     "$w ld.global.v2.f64 {$G, $G}, [%at]; st.global.v4.f32 [%at+16], {$f, $f, $f, $f};",
     "$w ld.global.v4.b32 {$R, $F, $R, $F}, [%at]; $w st.global.v4.b32 [%at], {$r, $f, $#, %x};",
+    "mad.wide.u32 %at, (%x|%laneid), 8, %buffer; ld.v2.b32 {$R, $F}, [%at]; st.v2.b32 [%at+8], {$f, $r};",
     "$w ld.global.u64 $D, [%at+8]; st.global.u64 [%at], $d;",
     "$s ld.shared.u32 $R, [%in+4]; st.shared.f32 [%in], $f;",
     "$s st.shared.u32 [%in], $r; ld.shared.f32 $F, [%in+8]; red.shared.add.u32 [%in], $r;",
@@ -53,7 +54,7 @@ const ANY_FLOATS: &[&str] = &[
     "(add|sub|mul|div.rn|div.approx|min|max)(|.ftz).f32 $F, $f, $f;",
     "fma.(rn|rm|rn.ftz|rn.sat|rz).f32 $F, $f, $f, $f;",
     "cvt.sat.f32.f32 %e, $f; fma.rm.f32 $F, %e, (252.0|-3.0|0.3|1.0), (12582913.0|-600.0|2.0);",
-    "(neg|abs|sqrt.rn|ex2.approx|rcp.approx|rsqrt.approx)(|.ftz).f32 $F, $f;",
+    "(neg|abs|sqrt.rn|ex2.approx|lg2.approx|rcp.approx|rsqrt.approx)(|.ftz).f32 $F, $f;",
     "cvt.(rni|rzi|rmi|rpi|sat).f32.f32 $F, $f; mov.f32 $F, $f;",
     "cvt.(rni|rzi|rmi).(s32|u32).f32 $R, $f; cvt.rn.f32.(s32|u32) $F, $r;",
     "setp.(eq|ne|lt|ge|equ|neu|gtu|num|nan).f32 $P, $f, $f; mov.b32 $R, $f;",
@@ -65,10 +66,10 @@ const FAST_MATH: &[&str] = &[
     "(add|sub|mul|div.rn|div.approx|min|max).ftz.f32 $F, $f, $f;",
     "(mul|div.rn).ftz.f32 $F, $f, $f; div.approx.ftz.f32 $F, $f, (0f3f800001|$f);",
     "fma.rn.ftz(|.sat).f32 $F, $f, $f, $f; mul.ftz.f32 $F, $f, 0f3f7fffff;",
-    "(neg|abs|sqrt.rn|sqrt.approx|ex2.approx|rcp.approx|rsqrt.approx).ftz.f32 $F, $f; neg.f32 $F, $f;",
+    "(neg|abs|sqrt.rn|sqrt.approx|ex2.approx|lg2.approx|rcp.approx|rsqrt.approx).ftz.f32 $F, $f; neg.f32 $F, $f;",
     "cvt.(rni.ftz|rmi.ftz|ftz.sat).f32.f32 $F, $f; cvt.(rzi|rpi).ftz.(s32|u32).f32 $R, $f;",
     "setp.(eq|lt|neu|gtu).ftz.f32 $P, $f, $f; cvt.rn.f32.(s32|u32) $F, $r;",
-    "(sin|tanh|lg2).approx.f32 $F, $f;",
+    "(sin|tanh|cos).approx.f32 $F, $f;",
 ];
 
 const INDEX: &str =
@@ -135,6 +136,16 @@ impl Writer {
             self.labels += 1;
             let (label, inner) = (self.labels, self.rng.random_range(1..5));
             match self.rng.random_range(0..if depth < 3 { 16 } else { 1 }) {
+                // A long run of arithmetic alone is compiled as a loop.
+                3 if inner == 1 => {
+                    self.put("popc.b32 $R, $r;\n");
+                    (0..13).for_each(|_| {
+                        self.put(
+                            "fma.rn.ftz.f32 $F, $f, %f0, $f; (xor.b32|add.s32) $R, $f, (%r0|$#);\n",
+                        )
+                    });
+                    self.put("popc.b32 $R, $r;\n");
+                }
                 1 => {
                     self.put(&format!("@$p bra else{label};\n"));
                     self.statements(inner, depth + 1);
