@@ -26,13 +26,15 @@ def gpu(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def python():
+def python(tmp_path):
     """Runs a program, perhaps under another, and gives what it wrote once it has succeeded."""
 
     def run(program, under=()):
         source = "import cudabridge as cb, numpy as np\n" + textwrap.dedent(program)
         command = [*under, sys.executable, "-c", source]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+        done = subprocess.run(
+            command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False
+        )
         assert done.returncode == 0, done.stderr
         return done
 
