@@ -3,12 +3,14 @@
 mod liveness;
 mod loops;
 mod order;
+mod overtaking;
 
 use smallvec::SmallVec;
 
 pub use liveness::{live_in, peak_words};
 pub use loops::classify_loops;
 pub use order::arrange;
+pub use overtaking::prevent_overtaking;
 
 use crate::ir::Instr;
 

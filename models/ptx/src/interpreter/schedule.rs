@@ -30,7 +30,7 @@ pub enum TurnEnd {
     Synchronising(usize),
     /// It waits for host memory.
     Parked,
-    /// Its fuel ran out.
+    /// Its fuel ran out, or it gave way to the other warps.
     Paused,
     /// Its fuel ran out where it may be waiting for another thread.
     Yielded,
@@ -107,6 +107,10 @@ impl Cursor<'_, '_> {
             }
             (Op::Jump, None) => {
                 self.warp.send(kernel, block.successors[0], group.mask, Wait::Ready)
+            }
+            (Op::GiveWay, _) => {
+                self.warp.send(kernel, block.successors[0], group.mask, Wait::Ready);
+                return Ok(Some(TurnEnd::Paused));
             }
             (Op::Branch, _) => {
                 let taken = self.condition(instr.sources[0]);

@@ -38,6 +38,8 @@ pub enum Op {
 
     /// To the block's one successor.
     Jump,
+    /// To the block's one successor, once the other warps have had a turn.
+    GiveWay,
     /// To the first successor where `a` holds, and to the second elsewhere.
     Branch,
     /// To successor number `a`.

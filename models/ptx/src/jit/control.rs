@@ -14,7 +14,8 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
 use super::emitter::{Emitter, TRUSTED};
 use super::plan::{Method, Plan};
-use super::runtime::{Exit, Frame};
+use super::runtime::{Exit, Frame, NO_BARRIER};
+use super::shapes::Shapes;
 use crate::interpreter::{Row, WARP_FUEL};
 use crate::ir::{BarrierOp, Instr, Kernel, Op};
 
@@ -75,6 +76,18 @@ pub fn build_function(
     skeleton.epilogue();
     skeleton.emitter.builder.seal_all_blocks();
     skeleton.emitter.builder.finalize(target);
+}
+
+/// The number of a barrier that is for all threads and reduces nothing.
+fn plain_barrier(instr: &Instr, shapes: &Shapes) -> Option<u32> {
+    let constant = |index: usize| shapes.constant(instr.sources[index]);
+    match instr.op {
+        Op::GiveWay => Some(NO_BARRIER),
+        Op::Barrier(BarrierOp::Sync) if constant(1) == Some(0) => {
+            constant(0).filter(|&id| id < NO_BARRIER.into()).map(|id| id as u32)
+        }
+        _ => None,
+    }
 }
 
 impl Skeleton<'_> {
@@ -260,16 +273,14 @@ impl Skeleton<'_> {
             }
             Op::Branch => self.branch(index, instr),
             Op::Exit => self.search_from(waiting.first().copied().unwrap_or(u32::MAX)),
-            Op::Barrier(BarrierOp::Sync)
-                if let [Some(id @ 0..16), Some(0)] =
-                    [0, 1].map(|i| shapes.constant(instr.sources[i]))
-                    && self.emitter.plan.entries[block.successors[0] as usize] =>
+            _ if let Some(id) = plain_barrier(instr, shapes)
+                && self.emitter.plan.entries[block.successors[0] as usize] =>
             {
                 for &other in waiting {
                     let (_, lanes) = self.waiting(other);
                     self.leave_if(lanes, Exit::Within, index, pc);
                 }
-                self.leave(Exit::Barrier, block.successors[0], id as u32);
+                self.leave(Exit::Barrier, block.successors[0], id);
             }
             _ => self.leave(Exit::Within, index, pc),
         }

@@ -28,7 +28,7 @@ type Code = unsafe extern "C" fn(frame: *mut Frame, registers: *mut Row, mask: u
 pub enum Exit {
     /// Every lane has exited.
     Done,
-    /// Every lane is at a plain barrier, and will go on at the block.
+    /// Every lane is at a plain barrier, or at [`NO_BARRIER`], and will go on at the block.
     Barrier,
     /// The interpreter must start the block.
     Before,
@@ -37,6 +37,9 @@ pub enum Exit {
     /// The callback has already handed the warp to the interpreter.
     HandedBack,
 }
+
+/// In place of a barrier's number: the warp only gives way.
+pub const NO_BARRIER: u32 = 16;
 
 impl Exit {
     pub fn pack(self, block: u32, detail: u32) -> u64 {
@@ -302,7 +305,11 @@ impl<'a, 'm> Frame<'a, 'm> {
             (Exit::Barrier, next, id) => {
                 let pc = kernel.blocks[next as usize].code.start;
                 state.groups[0] = Group { block: next, pc, mask, wait: Wait::Ready };
-                Some(TurnEnd::Synchronising(id as usize))
+                Some(if id == NO_BARRIER {
+                    TurnEnd::Paused
+                } else {
+                    TurnEnd::Synchronising(id as usize)
+                })
             }
             (Exit::HandedBack, ..) => self.end.take(),
             (exit, at, pc) => {

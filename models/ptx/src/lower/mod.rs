@@ -227,7 +227,8 @@ fn reaches_itself(graph: &FxHashMap<ItemId, Vec<ItemId>>, start: ItemId) -> bool
     seen.contains(&start)
 }
 
-fn append(kernel: &mut Kernel, lowered: Lowered, recursive: bool) {
+fn append(kernel: &mut Kernel, mut lowered: Lowered, recursive: bool) {
+    flow::prevent_overtaking(&mut lowered.blocks);
     let drafts = flow::arrange(lowered.blocks);
     let live_in = flow::live_in(&drafts);
     kernel.info.registers = kernel.info.registers.max(flow::peak_words(&drafts, &live_in));

@@ -75,7 +75,7 @@ impl Cost {
                 let operations = products * halves / LANES as f64;
                 Self { issued: 1.0, ..Self::new(pipe, operations, TENSOR_LATENCY) }
             }
-            Op::Collective(Collective::Distribute { .. }) | Op::Jump => Self::FREE,
+            Op::Collective(Collective::Distribute { .. }) | Op::Jump | Op::GiveWay => Self::FREE,
             Op::Collective(Collective::Sync | Collective::Vote(_)) => control(ALU_LATENCY),
             Op::Collective(_) => shared(SHARED_LATENCY),
             Op::Barrier(_) => shared(BARRIER_LATENCY),

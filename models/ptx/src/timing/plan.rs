@@ -50,7 +50,8 @@ impl Plan {
             };
             plan.blocks[index].is_unrolled =
                 block.successors.iter().any(leads_back) && unroll(code, costs);
-            plan.blocks[index].falls_through = code.last().is_some_and(|last| last.op == Op::Jump);
+            plan.blocks[index].falls_through =
+                code.last().is_some_and(|last| matches!(last.op, Op::Jump | Op::GiveWay));
         }
         (0..kernel.blocks.len()).for_each(|index| plan.predicate(kernel, index));
         for (index, block) in kernel.blocks.iter().enumerate() {

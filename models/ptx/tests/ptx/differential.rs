@@ -37,6 +37,7 @@ const INSTRUCTIONS: &[&str] = &[
     "shfl.sync.(up|down|bfly|idx).b32 $R/$P, $r, ($#|$r), (31|0|0x101f), -1;",
     "activemask.b32 $R; vote.sync.ballot.b32 $R, $p, -1; bar.warp.sync -1;",
     "bar.sync 0;",
+    "bar.sync 0; $s ld.shared.u32 $R, [%in]; $a ld.global.u32 $R, [%at]; st.shared.u32 [%in], $r;",
     "@$p ret;",
     "$a ld(|.global).(u32|s16|u8) $R, [%at+16]; ld.global.f32 $F, [%at+32];",
     "$a st.global.(u32|u16) [%at+(0|16)], $r; ld.global.u32 $R, [%at+4];",

@@ -168,3 +168,14 @@ fn a_diverged_loop_that_outlasts_many_turns_still_counts_right() {
     let expected: Vec<u32> = (0..32).map(|lane| 2 * (1000 * lane + 1)).collect();
     assert_eq!(run(&[&module("", &body)], 3, 32, 32).unwrap(), expected);
 }
+
+#[test]
+fn a_warp_that_waits_for_global_memory_does_not_overtake_the_others() {
+    // One barrier a round is too few: warp 0 writes the next round's value while others may read.
+    let body = "mad.wide.u32 %d0, %t, 4, %a; setp.eq.u32 %p0, %t, 0; mov.u32 %r0, 1;
+        again: ld.global.u32 %r1, [%d0]; @%p0 st.shared.u32 [cell], %r0; bar.sync 0;
+        ld.shared.u32 %r2, [cell]; mad.lo.u32 %r1, %r1, 10, %r2; st.global.u32 [%d0], %r1;
+        add.u32 %r0, %r0, 1; setp.le.u32 %p1, %r0, 4; @%p1 bra again;";
+    let words = run(&[&module(".shared .b32 cell;", body)], 1, 96, 96).unwrap();
+    assert_eq!(words, [1234; 96]);
+}
