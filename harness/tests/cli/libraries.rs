@@ -113,3 +113,14 @@ fn a_library_call_suffers_a_pulled_cable_and_is_replayed_like_a_kernel() {
         recovered.stderr
     );
 }
+
+#[test]
+fn a_generator_goes_on_with_the_same_numbers_after_a_transparent_recovery() {
+    let desk = Desk::new();
+    let pull = "[[fault]]\nkind = 'link-drop'\non = 'kernel generate 40'\nfor = '800 ms'\n";
+    desk.write("pull.toml", pull);
+    let options = ["--scenario", "pull.toml", "--recovery", "transparent"];
+    let recovered = desk.run_program("curand", &options);
+    assert_in_order(&recovered.stderr, &["Outcome: recovered"]);
+    assert_eq!(recovered.stdout, desk.run_program("curand", &[]).stdout);
+}

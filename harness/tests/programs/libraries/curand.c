@@ -7,7 +7,8 @@ int curandSetStream(Handle, Handle), curandGenerateSeeds(Handle);
 int curandSetPseudoRandomGeneratorSeed(Handle, i64), curandSetGeneratorOffset(Handle, i64);
 int curandSetGeneratorOrdering(Handle, int), curandSetQuasiRandomGeneratorDimensions(Handle, int);
 int curandGenerate(Handle, void *, size_t), curandGenerateLongLong(Handle, void *, size_t);
-int curandGenerateUniform(Handle, void *, size_t), curandGenerateUniformDouble(Handle, void *, size_t);
+int curandGenerateUniform(Handle, void *, size_t),
+    curandGenerateUniformDouble(Handle, void *, size_t);
 int curandGenerateNormal(Handle, void *, size_t, float, float);
 int curandGenerateLogNormal(Handle, void *, size_t, float, float);
 int curandGenerateNormalDouble(Handle, void *, size_t, double, double);
@@ -49,8 +50,10 @@ static void draw(int what, int count) {
   unsigned hash = 0;
   for (int at = 0; at < bytes / 4; at++) hash = hash * 1000003 + ((unsigned *)host)[at];
   if (what < NORMAL) SAY(hash);
-  if (what == BITS) SAY(*(unsigned *)host);
-  else EACH(at, 0, count / 2, count - 1) number(get(type, host, at));
+  if (what == BITS)
+    SAY(*(unsigned *)host);
+  else
+    EACH(at, 0, count / 2, count - 1) number(get(type, host, at));
 }
 
 static void sequences(int type) {
@@ -65,7 +68,8 @@ static void sequences(int type) {
   EACH(what, BITS, UNIFORM64, NORMAL, NORMAL64, UNIFORM, BITS) draw(what, what < NORMAL ? 5 : 6);
   line("%d %d seeded again", on_host, type);
   start(type, 7), draw(BITS, 9);
-  EACH(seed, 7, 8, 7) SAY(curandSetPseudoRandomGeneratorSeed(generator, seed)), draw(BITS, 9), draw(NORMAL, 6);
+  EACH(seed, 7, 8, 7)
+    SAY(curandSetPseudoRandomGeneratorSeed(generator, seed)), draw(BITS, 9), draw(NORMAL, 6);
   line("%d %d started again", on_host, type);
   EACH(offset, 0, 0, 9, 18) SAY(curandSetGeneratorOffset(generator, offset)), draw(BITS, 9);
   line("%d %d seeds made early", on_host, type);
@@ -73,7 +77,8 @@ static void sequences(int type) {
   SAY(curandGenerateSeeds(generator)), draw(BITS, 9);
   line("%d %d reordered", on_host, type);
   start(type, 7), draw(UNIFORM64, 9);
-  EACH(order, 101, 103, 101) SAY(curandSetGeneratorOrdering(generator, order)), draw(UNIFORM64, 9), draw(BITS, 3);
+  EACH(order, 101, 103, 101)
+    SAY(curandSetGeneratorOrdering(generator, order)), draw(UNIFORM64, 9), draw(BITS, 3);
 }
 
 static void long_sequences(int type) {
@@ -109,13 +114,15 @@ static void twister(void) {
   for (on_host = 0; on_host < 2; on_host++) {
     line("%d twister distributions", on_host), start(MT19937, 0);
     for (int what = BITS; what <= (on_host ? BITS : LOG_NORMAL64); what++)
-      SAY(curandSetPseudoRandomGeneratorSeed(generator, 77 + what)), draw(what, 1), SAY(generate(what, on_host ? host : device, 3));
+      SAY(curandSetPseudoRandomGeneratorSeed(generator, 77 + what)), draw(what, 1),
+          SAY(generate(what, on_host ? host : device, 3));
   }
   on_host = 0;
   line("twister seeds");
   EACH(seed, 0, 1LL << 32, -1) start(MT19937, seed), draw(BITS, 1);
   line("twister started again"), SAY(curandSetGeneratorOffset(generator, 0));
-  SAY(curandGenerateSeeds(generator)), draw(BITS, 1), SAY(curandSetGeneratorOrdering(generator, 103)), draw(BITS, 1);
+  SAY(curandGenerateSeeds(generator)), draw(BITS, 1),
+      SAY(curandSetGeneratorOrdering(generator, 103)), draw(BITS, 1);
 }
 
 static void calls(void) {
@@ -124,14 +131,17 @@ static void calls(void) {
   line("version"), SAY(curandGetVersion(&value)), SAY(value);
   EACH(property, 0, 1, 2, 3) SAY(curandGetProperty(property, &value)), SAY(value);
   line("unknown types");
-  EACH(type, 1, 102, 999) SAY(curandCreateGenerator(&other, type)), SAY(curandCreateGeneratorHost(&other, type));
-  for (on_host = 0; on_host < 2; on_host++) EACH(type, XORWOW, PHILOX, MT19937) {
-    line("%d %lld settings", on_host, type), start(type, 0);
-    EACH(order, 100, 101, 102, 103, 104, 201, 7) SAY(curandSetGeneratorOrdering(generator, order));
-    SAY(curandSetQuasiRandomGeneratorDimensions(generator, 2));
-    SAY(curandGenerateLongLong(generator, on_host ? host : device, 2));
-    SAY(curandSetStream(generator, stream));
-  }
+  EACH(type, 1, 102, 999)
+    SAY(curandCreateGenerator(&other, type)), SAY(curandCreateGeneratorHost(&other, type));
+  for (on_host = 0; on_host < 2; on_host++)
+    EACH(type, XORWOW, PHILOX, MT19937) {
+      line("%d %lld settings", on_host, type), start(type, 0);
+      EACH(order, 100, 101, 102, 103, 104, 201, 7)
+        SAY(curandSetGeneratorOrdering(generator, order));
+      SAY(curandSetQuasiRandomGeneratorDimensions(generator, 2));
+      SAY(curandGenerateLongLong(generator, on_host ? host : device, 2));
+      SAY(curandSetStream(generator, stream));
+    }
   on_host = 0;
   EACH(type, XORWOW, PHILOX) {
     line("%lld in a graph", type), start(type, 3);
@@ -156,6 +166,10 @@ static void no_output(void) {
 
 int main(int argc, char **argv) {
   device = room(sizeof host);
-  PART(on_the_gpu); PART(on_the_host); PART(twister); PART(calls); PART(no_output);
+  PART(on_the_gpu);
+  PART(on_the_host);
+  PART(twister);
+  PART(calls);
+  PART(no_output);
   puts("");
 }

@@ -25,7 +25,8 @@ enum { R32 = 0, R64 = 1, R16 = 2, C32 = 4, C64 = 5, RB16 = 14, I32 = 10, I64 = 2
 
 // Prints the status of `call` with each of `good` in turn replaced by `bad`. It sees them as `v`.
 #define SPOIL(bad, call, ...) \
-  for (i64 good[] = {__VA_ARGS__}, v[sizeof good / 8], spoilt = 0; spoilt < sizeof good / 8; spoilt++) { \
+  for (i64 good[] = {__VA_ARGS__}, v[sizeof good / 8], spoilt = 0; spoilt < sizeof good / 8; \
+       spoilt++) { \
     memcpy(v, good, sizeof good), v[spoilt] = bad; \
     call; \
   }
@@ -46,7 +47,10 @@ static int part_size(int type) {
 }
 
 static void put(int type, void *array, int at, double value) {
-  union { float value; unsigned bits; } single = {value};
+  union {
+    float value;
+    unsigned bits;
+  } single = {value};
   switch (part_of(type)) {
     case R16: ((_Float16 *)array)[at] = value; break;
     case RB16: ((unsigned short *)array)[at] = single.bits >> 16; break;
@@ -60,7 +64,12 @@ static void put(int type, void *array, int at, double value) {
 static double get(int type, const void *array, int at) {
   switch (part_of(type)) {
     case R16: return ((_Float16 *)array)[at];
-    case RB16: return (union { unsigned bits; float value; }){((unsigned short *)array)[at] << 16}.value;
+    case RB16:
+      return (union {
+               unsigned bits;
+               float value;
+             }){((unsigned short *)array)[at] << 16}
+          .value;
     case R32: return ((float *)array)[at];
     case R64: return ((double *)array)[at];
     case I32: return ((int *)array)[at];
@@ -93,7 +102,9 @@ static double *download(int type, int count, const void *device) {
 }
 
 // Quarters between -4 and 4, which every type holds exactly.
-static double mixed(int at, int salt) { return (at * at * 7 + at * 11 + salt * 5 + at / 3) % 31 / 4. - 3.75; }
+static double mixed(int at, int salt) {
+  return (at * at * 7 + at * 11 + salt * 5 + at / 3) % 31 / 4. - 3.75;
+}
 
 static void *filled(int type, int count, int salt) {
   double values[2 * count + 1];
@@ -132,4 +143,5 @@ static Handle new_stream(void) {
 }
 
 // Runs the part that the command line names, or all of them.
-#define PART(name) if (argc < 2 || !strcmp(argv[1], #name)) name()
+#define PART(name) \
+  if (argc < 2 || !strcmp(argv[1], #name)) name()

@@ -20,8 +20,10 @@ pub(crate) fn run(solver: &Solver, memory: &Memory<'_>) -> Result<Work> {
         _ => 1,
     };
     let elements = product(&[count, rows, columns.max(others as usize)])?;
-    if matches!(solver.batch, Batch::Listed(_)) && elements > MOST_LISTED_ELEMENTS {
-        return Err(Error::Malformed("a batch has too many elements"));
+    let can_be_listed = elements <= MOST_LISTED_ELEMENTS
+        && matches!(solver.task, Task::Report(_) | Task::Potrf { .. } | Task::Potrs { .. });
+    if matches!(solver.batch, Batch::Listed(_)) && !can_be_listed {
+        return Err(Error::Malformed("a list of matrices is too large, or its task takes none"));
     }
     let reports = match solver.task {
         _ if solver.info == Pointer(0) => 0,
