@@ -19,9 +19,8 @@ use nix::unistd;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::home::SOCKET;
 use crate::server::Server;
-use crate::{Error, Home};
+use crate::{Attached, Error, Home};
 
 const FLAG: &str = "--host-machine-in";
 /// How long another process that has claimed the folder gets to open its socket.
@@ -62,7 +61,7 @@ pub fn serve(home: &Home, scenario: &Scenario, ready: impl FnOnce()) -> Result<(
 /// The program's `main` must begin with [`serve_if_asked`].
 pub fn start(home: &Home, scenario: &Scenario) -> Result<bool, Error> {
     let began = Instant::now();
-    while home.dial(SOCKET).is_err() {
+    while matches!(Attached::find(home), Ok(None) | Err(Error::Home { .. })) {
         if began.elapsed() > START_LIMIT {
             return Err(Error::Silent(io::ErrorKind::TimedOut.into()));
         }

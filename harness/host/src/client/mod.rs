@@ -16,7 +16,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use egpusim_cuda::{Options, Runtime};
 use egpusim_driver::{Driver, Gpu};
@@ -27,6 +27,9 @@ use crate::home::SOCKET;
 use crate::protocol::{Message, Request};
 use crate::{Error, Home};
 
+/// A machine that has just been killed may take a caller and hang up, until its socket has closed.
+const DYING_TIME: Duration = Duration::from_secs(1);
+
 /// A connection to the machine that is up. Dropping it frees all that it has made there.
 pub struct Attached {
     link: Rc<Link>,
@@ -36,6 +39,20 @@ pub struct Attached {
 impl Attached {
     /// Attaches to the machine in `home`. None if no machine is up there.
     pub fn find(home: &Home) -> Result<Option<Self>, Error> {
+        let began = Instant::now();
+        loop {
+            match Self::knock(home) {
+                Err(Error::Silent(why))
+                    if is_hang_up(why.kind()) && began.elapsed() < DYING_TIME =>
+                {
+                    std::thread::sleep(DYING_TIME / 100);
+                }
+                found => return found,
+            }
+        }
+    }
+
+    fn knock(home: &Home) -> Result<Option<Self>, Error> {
         let stream = match home.dial(SOCKET) {
             Ok(stream) => stream,
             Err(error) if is_absence(error.kind()) => return Ok(None),
@@ -153,6 +170,10 @@ impl Drop for Attached {
 /// A socket that nobody listens on was left by a machine that was killed.
 fn is_absence(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::ConnectionRefused)
+}
+
+fn is_hang_up(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::ConnectionReset | ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof)
 }
 
 struct Woken(AtomicBool);

@@ -52,6 +52,16 @@ fn a_killed_machine_fails_its_clients_and_its_socket_blocks_nothing() {
 }
 
 #[test]
+fn a_machine_that_dies_as_it_takes_a_caller_counts_as_absent() {
+    let site = Site::empty("home");
+    std::fs::create_dir_all(&site.home).unwrap();
+    let socket = std::os::unix::net::UnixListener::bind(site.home.join("machine.sock")).unwrap();
+    let dying = std::thread::spawn(move || drop(socket.accept()));
+    assert!(!site.succeed(&["up"]).contains("already"));
+    dying.join().unwrap();
+}
+
+#[test]
 fn down_stops_a_machine_in_the_foreground_even_if_that_is_suspended() {
     let site = Site::empty("home");
     let mut up = site.command(&["up", "--foreground"]).stdout(Stdio::piped()).spawn().unwrap();
