@@ -8,7 +8,7 @@ use egpusim_cuda::{Code, Error};
 
 /// A library's statuses other than success.
 pub(crate) trait Statuses: Copy + Send + fmt::Debug + Eq {
-    /// What a call answers when it can do only what NVIDIA's library does not need.
+    /// What a call answers for something that is not implemented.
     const NOT_SUPPORTED: Self;
 
     /// The status for a failure of the CUDA core. A null pointer is [`Code::InvalidValue`].
@@ -17,6 +17,28 @@ pub(crate) trait Statuses: Copy + Send + fmt::Debug + Eq {
     /// Its number in C.
     fn number(self) -> u32;
 }
+
+/// Implements [`Statuses`] for a library's `Status`, from its answers to the core's errors.
+macro_rules! statuses {
+    (not_supported: $missing:ident; $($($code:ident)|+ => $status:ident),+; otherwise: $other:ident;) => {
+        impl $crate::status::Statuses for Status {
+            const NOT_SUPPORTED: Self = Self::$missing;
+
+            fn of(code: egpusim_cuda::Code) -> Self {
+                match code {
+                    $($(egpusim_cuda::Code::$code)|+ => Self::$status,)+
+                    _ => Self::$other,
+                }
+            }
+
+            fn number(self) -> u32 {
+                self as u32
+            }
+        }
+    };
+}
+
+pub(crate) use statuses;
 
 /// Why a library call failed.
 #[derive(Debug)]

@@ -39,9 +39,9 @@ mod unsupported;
 use std::ffi::CStr;
 
 use egpusim_capi::{Out, entry, runtime_major};
-use egpusim_cuda::{CUDA_VERSION, Code};
+use egpusim_cuda::CUDA_VERSION;
 
-use crate::status::{Failure, Statuses, name_of, require};
+use crate::status::{Failure, name_of, require, statuses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Status {
@@ -55,22 +55,13 @@ enum Status {
 
 type Result<T = ()> = std::result::Result<T, Failure<Status>>;
 
-impl Statuses for Status {
-    const NOT_SUPPORTED: Self = Self::NotSupported;
-
-    fn of(code: Code) -> Self {
-        match code {
-            Code::InvalidValue => Self::InvalidValue,
-            Code::MemoryAllocation => Self::AllocFailed,
-            Code::NoDevice | Code::DevicesUnavailable => Self::NotInitialized,
-            Code::NotSupported => Self::NotSupported,
-            _ => Self::ExecutionFailed,
-        }
-    }
-
-    fn number(self) -> u32 {
-        self as u32
-    }
+statuses! {
+    not_supported: NotSupported;
+    InvalidValue => InvalidValue,
+    MemoryAllocation => AllocFailed,
+    NoDevice | DevicesUnavailable => NotInitialized,
+    NotSupported => NotSupported;
+    otherwise: ExecutionFailed;
 }
 
 /// Refuses an argument.

@@ -3,9 +3,8 @@
 use std::ffi::CStr;
 
 use egpusim_capi::entry;
-use egpusim_cuda::Code;
 
-use crate::status::{Failure, Statuses, name_of, require};
+use crate::status::{Failure, name_of, require, statuses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Status {
@@ -18,21 +17,12 @@ pub(super) enum Status {
 
 pub(super) type Result<T = ()> = std::result::Result<T, Failure<Status>>;
 
-impl Statuses for Status {
-    const NOT_SUPPORTED: Self = Self::NotSupported;
-
-    fn of(code: Code) -> Self {
-        match code {
-            Code::InvalidValue | Code::InvalidResourceHandle => Self::BadParam,
-            Code::NoDevice | Code::DevicesUnavailable => Self::NotInitialized,
-            Code::MemoryAllocation => Self::DeviceAllocationFailed,
-            _ => Self::ExecutionFailed,
-        }
-    }
-
-    fn number(self) -> u32 {
-        self as u32
-    }
+statuses! {
+    not_supported: NotSupported;
+    InvalidValue | InvalidResourceHandle => BadParam,
+    NoDevice | DevicesUnavailable => NotInitialized,
+    MemoryAllocation => DeviceAllocationFailed;
+    otherwise: ExecutionFailed;
 }
 
 /// Refuses a bad argument.

@@ -9,12 +9,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_cuda::Code;
 use egpusim_spec::routines::Routine;
 use shape::{FORWARD, INVERSE, Shape};
 
 use crate::queue::Queue;
-use crate::status::{Failure, Statuses, require};
+use crate::status::{Failure, require, statuses};
 use crate::version::Version;
 
 const VERSION: Version = Version([12, 0, 0]);
@@ -34,21 +33,12 @@ enum Status {
 
 type Result<T = ()> = std::result::Result<T, Failure<Status>>;
 
-impl Statuses for Status {
-    const NOT_SUPPORTED: Self = Self::NotSupported;
-
-    fn of(code: Code) -> Self {
-        match code {
-            Code::InvalidValue => Self::InvalidValue,
-            Code::MemoryAllocation => Self::AllocFailed,
-            Code::NoDevice => Self::InternalError,
-            _ => Self::ExecFailed,
-        }
-    }
-
-    fn number(self) -> u32 {
-        self as u32
-    }
+statuses! {
+    not_supported: NotSupported;
+    InvalidValue => InvalidValue,
+    MemoryAllocation => AllocFailed,
+    NoDevice => InternalError;
+    otherwise: ExecFailed;
 }
 
 struct Plan {

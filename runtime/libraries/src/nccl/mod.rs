@@ -13,9 +13,8 @@ mod unsupported;
 use std::ffi::CStr;
 
 use egpusim_capi::{Address, Out, Process, entry, log};
-use egpusim_cuda::Code;
 
-use crate::status::{Failure, Statuses, name_of, require};
+use crate::status::{Failure, name_of, require, statuses};
 
 /// The release whose answers the tests hold.
 const VERSION: i32 = 22809;
@@ -30,22 +29,11 @@ enum Status {
 
 type Result<T = ()> = std::result::Result<T, Failure<Status>>;
 
-impl Statuses for Status {
-    /// NCCL has no status for this.
-    const NOT_SUPPORTED: Self = Self::InvalidUsage;
-
-    fn of(code: Code) -> Self {
-        match code {
-            Code::InvalidValue | Code::InvalidResourceHandle | Code::InvalidDevice => {
-                Self::InvalidArgument
-            }
-            _ => Self::UnhandledCudaError,
-        }
-    }
-
-    fn number(self) -> u32 {
-        self as u32
-    }
+statuses! {
+    // NCCL has no status for this.
+    not_supported: InvalidUsage;
+    InvalidValue | InvalidResourceHandle | InvalidDevice => InvalidArgument;
+    otherwise: UnhandledCudaError;
 }
 
 fn check(is_good: bool) -> Result {

@@ -3,12 +3,11 @@
 mod generator;
 
 use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_cuda::Code;
 use egpusim_spec::routines::rand::{Distribution, Engine};
 use generator::Generator;
 pub use generator::generate_on_host_with;
 
-use crate::status::{Failure, Statuses};
+use crate::status::{Failure, statuses};
 use crate::version::Version;
 
 const VERSION: Version = Version([10, 4, 0]);
@@ -26,22 +25,13 @@ enum Status {
 
 type Result<T = ()> = std::result::Result<T, Failure<Status>>;
 
-impl Statuses for Status {
-    /// cuRAND has no status of that name. This is its answer to an unknown kind of generator.
-    const NOT_SUPPORTED: Self = Self::TypeError;
-
-    fn of(code: Code) -> Self {
-        match code {
-            Code::InvalidValue | Code::InvalidResourceHandle => Self::NotInitialized,
-            Code::MemoryAllocation => Self::AllocationFailed,
-            Code::NoDevice => Self::InitializationFailed,
-            _ => Self::LaunchFailure,
-        }
-    }
-
-    fn number(self) -> u32 {
-        self as u32
-    }
+statuses! {
+    // cuRAND has no status of that name. This is its answer to an unknown kind of generator.
+    not_supported: TypeError;
+    InvalidValue | InvalidResourceHandle => NotInitialized,
+    MemoryAllocation => AllocationFailed,
+    NoDevice => InitializationFailed;
+    otherwise: LaunchFailure;
 }
 
 fn engine(kind: u32) -> Result<Engine> {
@@ -147,7 +137,7 @@ generate! {
 }
 
 egpusim_capi::unsupported! {
-    Status::NOT_SUPPORTED;
+    Status::TypeError;
     curandCreatePoissonDistribution curandDestroyDistribution curandGenerateBinomial
     curandGenerateBinomialMethod curandGeneratePoisson curandGeneratePoissonMethod
     curandGetDirectionVectors32 curandGetDirectionVectors64 curandGetScrambleConstants32

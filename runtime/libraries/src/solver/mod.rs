@@ -35,10 +35,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use egpusim_capi::{Handle, Out, Process, entry};
-use egpusim_cuda::Code;
 
 use crate::queue::Queue;
-use crate::status::{Failure, Statuses, require};
+use crate::status::{Failure, require, statuses};
 use crate::version::Version;
 
 const VERSION: Version = Version([12, 0, 4]);
@@ -57,21 +56,12 @@ enum Status {
 
 type Result<T = ()> = std::result::Result<T, Failure<Status>>;
 
-impl Statuses for Status {
-    const NOT_SUPPORTED: Self = Self::NotSupported;
-
-    fn of(code: Code) -> Self {
-        match code {
-            Code::InvalidValue => Self::InvalidValue,
-            Code::InvalidResourceHandle | Code::NoDevice => Self::NotInitialized,
-            Code::MemoryAllocation => Self::AllocFailed,
-            _ => Self::ExecutionFailed,
-        }
-    }
-
-    fn number(self) -> u32 {
-        self as u32
-    }
+statuses! {
+    not_supported: NotSupported;
+    InvalidValue => InvalidValue,
+    InvalidResourceHandle | NoDevice => NotInitialized,
+    MemoryAllocation => AllocFailed;
+    otherwise: ExecutionFailed;
 }
 
 struct Session {

@@ -28,10 +28,9 @@ use std::cell::Cell;
 use std::ffi::CStr;
 
 use egpusim_capi::{Handle, Out, Process, entry};
-use egpusim_cuda::Code;
 
 use crate::queue::Queue;
-use crate::status::{Failure, Statuses, require};
+use crate::status::{Failure, require, statuses};
 use crate::version::Version;
 
 const VERSION: Version = Version([12, 6, 3]);
@@ -65,21 +64,12 @@ const TEXTS: [[&CStr; 2]; 12] = [
 
 type Result<T = ()> = std::result::Result<T, Failure<Status>>;
 
-impl Statuses for Status {
-    const NOT_SUPPORTED: Self = Self::NotSupported;
-
-    fn of(code: Code) -> Self {
-        match code {
-            Code::InvalidValue | Code::InvalidResourceHandle => Self::InvalidValue,
-            Code::MemoryAllocation => Self::AllocFailed,
-            Code::NoDevice => Self::NotInitialized,
-            _ => Self::ExecutionFailed,
-        }
-    }
-
-    fn number(self) -> u32 {
-        self as u32
-    }
+statuses! {
+    not_supported: NotSupported;
+    InvalidValue | InvalidResourceHandle => InvalidValue,
+    MemoryAllocation => AllocFailed,
+    NoDevice => NotInitialized;
+    otherwise: ExecutionFailed;
 }
 
 fn valid(condition: bool) -> Result {
