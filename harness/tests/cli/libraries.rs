@@ -87,6 +87,7 @@ recorded! {
     curand
     cusolver
     cusparse
+    textures
 }
 
 #[test]
@@ -123,4 +124,17 @@ fn a_generator_goes_on_with_the_same_numbers_after_a_transparent_recovery() {
     let recovered = desk.run_program("curand", &options);
     assert_in_order(&recovered.stderr, &["Outcome: recovered"]);
     assert_eq!(recovered.stdout, desk.run_program("curand", &[]).stdout);
+}
+
+#[test]
+fn arrays_and_texture_objects_come_back_after_a_pulled_cable() {
+    let desk = Desk::new();
+    desk.write("pull.toml", "[[fault]]\nkind = 'link-drop'\non = 'kernel k 3'\nfor = '800 ms'\n");
+    desk.build_program("textures");
+    let run = |options: &[&str]| {
+        desk.egpusim(&[&["exec"], options, &["./textures", "samplers"]].concat())
+    };
+    let recovered = run(&["--scenario", "pull.toml", "--recovery", "transparent", "--"]);
+    assert_in_order(&recovered.stderr, &["Outcome: recovered from unexpected-disconnect"]);
+    assert_eq!((recovered.status, recovered.stdout), (0, run(&["--"]).stdout));
 }

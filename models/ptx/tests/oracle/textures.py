@@ -173,7 +173,7 @@ def mipmaps() -> Iterator[Case]:
         level = tex(geometry, variant=".level", more=", %i4")
         yield make(f"level {name}", geometry, level, rows, **settings)
         if geometry == "2d":
-            limited = settings | {"level_bias": 0.75, "level_range": [0.5, 2.25]}
+            limited: Case = settings | {"level_bias": 0.75, "level_range": [0.5, 2.25]}
             yield make(f"limited {name}", geometry, level, rows, **limited)
             yield make(f"base {name}", geometry, tex(geometry), rows, **limited)
             gradient = tex(geometry, variant=".grad", more=", {%i4, %i5}, {%i6, %i7}")
