@@ -19,6 +19,7 @@ cases! {
     calls_need_an_initialised_runtime_and_their_pointers
     every_interface_shows_the_same_device
     freed_memory_comes_back_zeroed_and_is_freed_only_once
+    zeroed_memory_costs_the_host_nothing_until_it_is_written
     at_most_4096_allocations_live_until_shutdown_frees_them
     a_copy_finds_its_own_direction_and_refuses_a_bad_range
     a_loaded_kernel_runs_and_events_time_it

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include "cases.h"
 
 CASE(the_structs_have_the_sizes_of_the_interface) {
@@ -91,6 +93,23 @@ CASE(freed_memory_comes_back_zeroed_and_is_freed_only_once) {
     IS((size_t)memory % 4096, 0);
     OK(cbFree(memory));
     OK(cbFree(NULL));
+}
+
+CASE(zeroed_memory_costs_the_host_nothing_until_it_is_written) {
+    const size_t bytes = (size_t)2 << 30;
+    char *memory, last = 1;
+    struct rusage before, after;
+    OK(getrusage(RUSAGE_SELF, &before));
+    OK(cbInit());
+    for (int round = 0; round < 2; round++) {
+        OK(cbMalloc((void **)&memory, bytes));
+        OK(cbMemcpy(&last, memory + bytes - 1, 1, CB_MEMCPY_DEVICE_TO_HOST));
+        IS(last, 0);
+        OK(cbMemset(memory + bytes - 1, 7, 1));
+        OK(cbFree(memory));
+    }
+    OK(getrusage(RUSAGE_SELF, &after));
+    CHECK((size_t)(after.ru_maxrss - before.ru_maxrss) * 1024 < bytes / 2);
 }
 
 CASE(at_most_4096_allocations_live_until_shutdown_frees_them) {

@@ -20,6 +20,8 @@ const WINDOW_BYTES: u64 = 16 << 20;
 const WINDOW_TRANSFERS: usize = 32;
 /// The most that goes through the engine's own buffer at once.
 const BUFFER_BYTES: u64 = 1 << 20;
+/// Zeroing this much gives the pages back to the host. Less is likely to be written again soon.
+const SPARSE_BYTES: u64 = 4 << 20;
 /// The flags that only order or flush, which a channel that does one thing at a time may ignore.
 const HINTS: u32 = 1 << 5 | 1 << 11 | 1 << 25 | 1 << 26;
 
@@ -40,6 +42,14 @@ struct Plan {
     line_bytes: u64,
     lines: u64,
     wants_checksum: bool,
+}
+
+impl Plan {
+    /// Whether it is a large fill with zeros, whose bytes need not be made.
+    fn only_clears(&self) -> bool {
+        let is_zero = matches!(&self.source, Source::Pattern(it) if it.iter().all(|&it| it == 0));
+        is_zero && self.line_bytes >= SPARSE_BYTES && !self.wants_checksum
+    }
 }
 
 /// A copy under way.
@@ -180,8 +190,13 @@ impl Channel {
             }
             Source::Pattern(element) => {
                 let (len, phase) = (to.len.min(BUFFER_BYTES), offset as usize % element.len());
-                let bytes = element.repeat(len as usize / element.len() + 2);
-                self.put(plan, flow, to.location, &bytes[phase..][..len as usize]).await?;
+                match to.location {
+                    Location::Vram(at) if plan.only_clears() => self.clear(flow, at, len).await?,
+                    _ => {
+                        let bytes = element.repeat(len as usize / element.len() + 2);
+                        self.put(plan, flow, to.location, &bytes[phase..][..len as usize]).await?;
+                    }
+                }
                 return Ok(len);
             }
         };
@@ -225,6 +240,14 @@ impl Channel {
             flow.crc.update(bytes);
         }
         self.write_at(to, bytes).await
+    }
+
+    /// As [`Self::put`], for zeros in VRAM.
+    async fn clear(&self, flow: &mut Flow, at: u64, len: u64) -> Result<(), Fault> {
+        self.drain(flow, |_| true).await?;
+        self.use_memory(flow.engine, len).await;
+        self.task.with(|board| board.vram.clear(at as usize..(at + len) as usize));
+        Ok(())
     }
 
     async fn copy_within_vram(
