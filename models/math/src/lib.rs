@@ -6,6 +6,7 @@
 
 mod blas;
 mod dnn;
+mod exp;
 mod fft;
 mod memory;
 mod nccl;

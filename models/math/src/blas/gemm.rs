@@ -7,11 +7,13 @@ use std::thread;
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::blas::{Activation, Gemm, Matrix};
 use faer::linalg::matmul::matmul;
-use faer::traits::num_traits::{Float, One, Zero};
+use faer::traits::SimdArch;
+use faer::traits::num_traits::{Float, Zero};
 use faer::{Accum, MatMut, MatRef, Par};
 use num_complex::Complex64;
 
 use super::operand::{Dense, Element, Lines, Shape, check_batch};
+use crate::exp::exp_of;
 use crate::{Memory, Real, Result, Unit, Work};
 
 /// A result is made in panels of this many columns, so that it is the same on any number of threads.
@@ -116,20 +118,32 @@ fn for_each_panel<E: Send>(
 }
 
 fn activate<E: Element>(values: &mut [E], activation: Activation) {
-    let change = |value: &mut E, change: fn(E::Part) -> E::Part| *value = value.map_real(change);
     match activation {
-        Activation::Relu => {
-            values.iter_mut().for_each(|value| change(value, |x| x.max(Zero::zero())))
-        }
-        Activation::Gelu => values.iter_mut().for_each(|value| change(value, gelu)),
+        Activation::Relu => change_each(values, |x| x.max(Zero::zero())),
+        Activation::Gelu => change_each(values, gelu),
     }
 }
 
-/// `x (1 + tanh u) / 2` is `x / (1 + exp(-2u))`.
-#[inline]
+/// With the CPU's widest vectors. Calling the C library's `expf` here instead took four times as
+/// long as a transformer's products.
+fn change_each<E: Element>(values: &mut [E], change: impl Fn(E::Part) -> E::Part) {
+    let values = values.iter_mut();
+    E::Arch::default().dispatch(
+        #[inline(always)]
+        || {
+            for value in values {
+                *value = value.map_real(&change);
+            }
+        },
+    );
+}
+
+/// `(1 + tanh u) / 2` is the logistic function of `2u`.
+#[inline(always)]
 fn gelu<R: Real>(x: R) -> R {
-    let root_8_over_pi = R::of(1.595_769_121_605_730_8);
-    x / (<R as One>::one() + Float::exp(-root_8_over_pi * (x + R::of(0.044_715) * x * x * x)))
+    let (one, root_8_over_pi) = (R::of(1.0), R::of(1.595_769_121_605_730_8));
+    let tail = exp_of(-Float::abs(root_8_over_pi * (x + R::of(0.044_715) * x * x * x)));
+    x * if x < R::of(0.0) { tail } else { one } / (one + tail)
 }
 
 /// Keeps ten bits of the significand, rounding to even as an H200 does.

@@ -51,7 +51,7 @@ macro_rules! real_element {
                 Real::of(value.re)
             }
 
-            #[inline]
+            #[inline(always)]
             fn map_real(self, change: impl Fn(Self) -> Self) -> Self {
                 change(self)
             }

@@ -367,9 +367,9 @@ fn a_convolution_of_several_tiles_has_no_seams() {
 #[test]
 fn the_vectorised_exponential_is_as_good_as_a_float_can_be() {
     for x in (0..87_000).map(|step| step as f32 / -1000.0) {
-        let error = f64::from(super::softmax::exp(x)) / f64::from(x).exp() - 1.0;
+        let error = f64::from(crate::exp::exp(x)) / f64::from(x).exp() - 1.0;
         assert!(error.abs() < f64::from(f32::EPSILON), "{error} at {x}");
     }
-    assert_eq!([-1e30, f32::NEG_INFINITY, 0.0].map(super::softmax::exp), [0.0, 0.0, 1.0]);
-    assert!(super::softmax::exp(f32::NAN).is_nan());
+    assert_eq!([-1e30, f32::NEG_INFINITY, 0.0].map(crate::exp::exp), [0.0, 0.0, 1.0]);
+    assert!(crate::exp::exp(f32::NAN).is_nan());
 }
