@@ -147,7 +147,9 @@ impl Options {
 
 /// The arguments, or the exit status once the mistake in them has been reported.
 pub fn parse() -> Result<Arguments, ExitCode> {
-    let instead = |command| Ok(Arguments { options: Options::default(), command });
+    let json = env::args_os().any(|argument| argument == "--json" || argument == "-j");
+    let instead =
+        |command| Ok(Arguments { options: Options { json, ..Options::default() }, command });
     if env::args_os().len() <= 1 {
         return instead(Command::Help { command: None });
     }
@@ -156,12 +158,12 @@ pub fn parse() -> Result<Arguments, ExitCode> {
         Err(error) => error,
     };
     let text = error.render().to_string();
-    let json = env::args_os().any(|argument| argument == "--json" || argument == "-j");
     let out = Output::new(&Options { json, no_color: true, ..Options::default() });
     match error.kind() {
         ErrorKind::DisplayVersion => instead(Command::Version),
         ErrorKind::DisplayHelp => {
-            Err(out.line(text.trim_end()).map_or_else(|it| it.report(&out), |()| ExitCode::SUCCESS))
+            let shown = out.either(&serde_json::json!({ "help": text }), text.trim_end());
+            Err(shown.map_or_else(|it| it.report(&out), |()| ExitCode::SUCCESS))
         }
         ErrorKind::InvalidSubcommand if !names_a_command() => {
             _ = write!(

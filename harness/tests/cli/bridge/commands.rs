@@ -16,6 +16,8 @@ fn help_and_version_succeed_however_they_are_asked_for() {
         assert_in_order(&text, &["cudabridge-cli version 1.0.0\n", "1.0.0\n", "12.0\n"]);
         assert_eq!(text.lines().count(), 4);
     }
+    assert_eq!(user.json("--version")["version"], "1.0.0");
+    assert!(user.json("info --help")["help"].is_string());
     assert_in_order(&user.cli("completions bash").assert_status(0).stdout, &["benchmark"]);
 }
 
