@@ -3,7 +3,7 @@
 //! It can name only its own objects. Naming one that it has not made is garbage.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
@@ -33,6 +33,8 @@ pub struct Session {
     spaces: RefCell<BTreeMap<Id, Slot>>,
     channels: RefCell<BTreeMap<Id, Rc<Worker>>>,
     memory: RefCell<BTreeMap<Id, HostPages>>,
+    /// The GPUs whose heartbeat it has stopped.
+    unmonitored: RefCell<BTreeSet<u8>>,
     open_requests: Cell<usize>,
     answers: RefCell<Vec<(Id, Answer)>>,
 }
@@ -70,13 +72,14 @@ impl Drop for Reply {
 
 impl Session {
     pub(super) fn new(machine: &Rc<Machine>, pid: u32) -> Rc<Self> {
-        let (spaces, channels, memory, open_requests, answers) = Default::default();
+        let (spaces, channels, memory, unmonitored, open_requests, answers) = Default::default();
         let session = Rc::new(Self {
             machine: machine.clone(),
             pid,
             spaces,
             channels,
             memory,
+            unmonitored,
             open_requests,
             answers,
         });
@@ -119,7 +122,7 @@ impl Session {
         self.open_requests.update(|count| count + 1);
         let reply = Reply { session: self.clone(), id };
         match request {
-            Request::Gpu(gpu, request) => self.serve_gpu(self.gpu(gpu)?, request, reply)?,
+            Request::Gpu(gpu, request) => self.serve_gpu(gpu, request, reply)?,
             Request::Card { gpu, boot, request } => match card_of(&self.gpu(gpu)?, boot) {
                 Ok(card) => self.serve_card(card, request, reply),
                 Err(cause) => reply.send(Err::<(), _>(Error::Lost(cause))),
@@ -157,10 +160,15 @@ impl Session {
         Ok(())
     }
 
-    fn serve_gpu(&self, gpu: Gpu, request: GpuRequest, reply: Reply) -> io::Result<()> {
+    fn serve_gpu(&self, index: u8, request: GpuRequest, reply: Reply) -> io::Result<()> {
+        let gpu = self.gpu(index)?;
         match request {
             GpuRequest::Ask(request) => {
                 tracing::info!(target: LOG, "process {} asks for {request:?}", self.pid);
+                if let egpusim_driver::Request::Monitor(on) = request {
+                    let mut unmonitored = self.unmonitored.borrow_mut();
+                    _ = if on { unmonitored.remove(&index) } else { unmonitored.insert(index) };
+                }
                 reply.after(async move { Ok(gpu.ask(request).await) });
             }
             GpuRequest::Packets => reply.after(async move { Ok(gpu.packets().await) }),
@@ -297,6 +305,10 @@ impl Session {
         spaces.into_values().filter_map(|slot| slot.space).for_each(|space| self.close(space));
         self.channels.take().values().for_each(|worker| worker.close());
         self.memory.take();
+        // Otherwise nothing would guard the others against heat and hangs.
+        for gpu in self.unmonitored.take().into_iter().flat_map(|index| self.gpu(index)) {
+            self.spawn(async move { _ = gpu.set_monitoring(true).await });
+        }
         count
     }
 

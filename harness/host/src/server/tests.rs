@@ -159,6 +159,26 @@ fn a_client_that_never_reads_holds_up_nobody_and_loses_no_answer() {
     assert!(answered.into_iter().eq(ids));
 }
 
+#[test]
+fn a_heartbeat_that_a_client_has_stopped_starts_again_when_it_goes() {
+    let mut rig = Rig::new();
+    let beats = |rig: &Rig| {
+        let Machine { testbed, driver, .. } = &*rig.server.machine;
+        let before = driver.gpus()[0].health().last_heartbeat;
+        testbed.run_for(Span::secs(3));
+        driver.gpus()[0].health().last_heartbeat > before
+    };
+    let mut client = rig.greeted_with(GREETING);
+    let stop = GpuRequest::Ask(egpusim_driver::Request::Monitor(false));
+    rig.ask(&mut client, Request::Gpu(0, stop)).unwrap().unwrap();
+    assert!(!beats(&rig));
+    drop(client);
+    while !rig.server.connections.is_empty() {
+        rig.server.turn();
+    }
+    assert!(beats(&rig));
+}
+
 fn nonsense(random: &mut impl Rng) -> Request {
     let kind = random.random_range(0..9);
     let mut number = || {
