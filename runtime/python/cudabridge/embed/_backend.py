@@ -1,11 +1,12 @@
 """The public face of the embedding backend."""
 
+import contextlib
 import dataclasses
 import functools
 import operator
 import threading
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,6 +19,8 @@ from ._index import Index
 from ._model import Floats, Model, load
 from ._settings import Settings
 from ._tokens import Tokenizer
+
+T = TypeVar("T")
 
 _GB = 2**30
 _TEXTS_BETWEEN_RELEASES = 10_000
@@ -49,7 +52,11 @@ class CUDABackend:
     def is_available(self) -> bool:
         """Whether the GPU that the settings name can take work."""
         try:
-            _device.device(self.settings.cuda_device).context().synchronize()
+            gpu = _device.device(self.settings.cuda_device)
+            # This may only report a fault that is over, and the next context is then a new one.
+            with contextlib.suppress(FaultError):
+                gpu.context().synchronize()
+            gpu.context().synchronize()
         except (Error, ValueError):
             return False
         return True
@@ -104,32 +111,38 @@ class CUDABackend:
             if self._index is None:
                 raise Error("there is no index: call build_faiss_index first")
             search = functools.partial(self._index.search, queries=queries, k=operator.index(k))
-            try:
-                return search(self._gpu().context())
-            except FaultError:
-                if self._crew:
-                    self._crew.muster()
-                return search(self._gpu().context())
+            return self._despite_a_fault(lambda: search(self._gpu().context()))
 
     def get_info(self) -> dict[str, Any]:
         """The figures are those of the first GPU that is working."""
         with self._lock:
-            crew = self._started()
-            crew.muster()
-            gpu = self._gpu()
-            free, total = gpu.memory()
-            return {
-                "gpu_name": gpu.name,
-                "vram_gb": total / _GB,
-                "vram_used_gb": (total - free) / _GB,
-                "compute_capability": "{}.{}".format(*gpu.capability),
-                "batch_size": crew.batch_size,
-                "mixed_precision": self.settings.mixed_precision,
-                "multi_gpu": self.settings.multi_gpu,
-                "gpu_count": len(crew.encoders),
-                "gpu_utilization": gpu.utilization(),
-                "gpu_temperature": gpu.temperature(),
-            }
+            return self._despite_a_fault(self._info)
+
+    def _despite_a_fault(self, action: Callable[[], T]) -> T:
+        try:
+            return action()
+        except FaultError:
+            if self._crew:
+                self._crew.muster()
+            return action()
+
+    def _info(self) -> dict[str, Any]:
+        crew = self._started()
+        crew.muster()
+        gpu = self._gpu()
+        free, total = gpu.memory()
+        return {
+            "gpu_name": gpu.name,
+            "vram_gb": total / _GB,
+            "vram_used_gb": (total - free) / _GB,
+            "compute_capability": "{}.{}".format(*gpu.capability),
+            "batch_size": crew.batch_size,
+            "mixed_precision": self.settings.mixed_precision,
+            "multi_gpu": self.settings.multi_gpu,
+            "gpu_count": len(crew.encoders),
+            "gpu_utilization": gpu.utilization(),
+            "gpu_temperature": gpu.temperature(),
+        }
 
     def _gpu(self) -> _device.Device:
         working = self._crew.encoders if self._crew else ()
@@ -156,12 +169,7 @@ class CUDABackend:
             embeddings[indexes] = rows
             bar.update(len(indexes))
 
-        try:
-            Job(crew, self._tokenizer.encode(texts), deliver).run()
-        except KeyboardInterrupt:
-            # Copies that are still queued must not meet the next job's.
-            crew.close()
-            raise
+        Job(crew, self._tokenizer.encode(texts), deliver).run()
         self._texts_since_release = (
             self._texts_since_release + len(texts)
         ) % _TEXTS_BETWEEN_RELEASES

@@ -50,7 +50,7 @@ class Crew:
             self.encoders.popitem()[1].close()
 
     def _enlist(self, device: int) -> Error | None:
-        if device in self.encoders and self.encoders[device].context.is_live:
+        if device in self.encoders and self._answers(device):
             return None
         self.encoders.pop(device, None)
         try:
@@ -60,6 +60,16 @@ class Crew:
             log.warning("GPU %d cannot be used: %s", device, failure)
             return failure
         return None
+
+    def _answers(self, device: int) -> bool:
+        """Notices a fault that came while it was idle, and drains the work of a job that failed."""
+        context = self.encoders[device].context
+        try:
+            if context.is_live:
+                context.synchronize()
+        except FaultError as fault:
+            log.warning("GPU %d has lost the model: %s", device, fault)
+        return context.is_live
 
 
 class Job:
@@ -73,6 +83,7 @@ class Job:
         self._in_flight: list[tuple[Encoder, list[int], Pending]] = []
         self._share = -(-sum(map(len, texts)) // len(crew.devices))
         self._halvings = self._faults = 0
+        self._has_just_released = False
 
     def run(self) -> None:
         while self._waiting or self._in_flight:
@@ -91,6 +102,7 @@ class Job:
             pending = encoder.submit([self._texts[index] for index in batch])
         except OutOfMemoryError as shortage:
             return self._halve(batch, shortage)
+        self._has_just_released = False
         self._in_flight.append((encoder, batch, pending))
         for _ in batch:
             self._waiting.popleft()
@@ -117,10 +129,17 @@ class Job:
         while self._in_flight:
             self._collect()
         crew.release_memory()
+        had_released, self._has_just_released = self._has_just_released, True
+        if len(batch) == 1 and not had_released:
+            # It cannot shrink, but may fit in what earlier batches held.
+            return
         if self._halvings == _MOST_HALVINGS or len(batch) == 1:
+            what, remedy = f"a batch of {len(batch)} texts", "lower batch_size"
+            if len(batch) == 1:
+                what, remedy = "a single text", "free some VRAM"
             raise OutOfMemoryError(
-                f"a batch of {len(batch)} texts does not fit, after halving the batch size "
-                f"{self._halvings} times; lower batch_size or set mixed_precision ({shortage})",
+                f"{what} does not fit, after halving the batch size {self._halvings} times; "
+                f"{remedy} or set mixed_precision ({shortage})",
                 shortage.code,
             ) from None
         self._halvings += 1

@@ -9,12 +9,14 @@ from typing import Any
 
 import huggingface_hub
 import numpy as np
-import safetensors.numpy
+import safetensors
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
 _FILES = ["*.json", "vocab.txt", "model.safetensors"]
+# numpy has no bfloat16, which is the upper half of a float32.
+_FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 
 # RoBERTa counts positions from just past its padding token.
 _ROBERTAS = ("roberta", "xlm-roberta", "camembert")
@@ -117,14 +119,21 @@ def _config(folder: Path, name: object) -> dict[str, Any]:
 
 def _tensors(path: Path) -> dict[str, Floats]:
     try:
-        stored = safetensors.numpy.load_file(path)
-    except (OSError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+        stored = safetensors.deserialize(path.read_bytes())
+    except (OSError, safetensors.SafetensorError) as error:
         raise ModelError(f"cannot read {path}: {error}") from None
     tensors = {}
-    for name, tensor in stored.items():
+    for name, tensor in stored:
+        if tensor["dtype"] not in _FLOATS:
+            if name.endswith(".weight"):
+                raise ModelError(f"{path}: {name} is of type {tensor['dtype']}, not a plain float")
+            continue
+        values = np.frombuffer(tensor["data"], _FLOATS[tensor["dtype"]]).reshape(tensor["shape"])
+        if tensor["dtype"] == "BF16":
+            values = (values.astype(np.uint32) << 16).view(np.float32)
         for pattern, replacement in _RENAMED:
             name = re.sub(pattern, replacement, name)
-        tensors[name] = tensor.astype(np.float32, copy=False)
+        tensors[name] = values.astype(np.float32, copy=False)
     return tensors
 
 

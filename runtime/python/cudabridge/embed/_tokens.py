@@ -29,8 +29,8 @@ def build(folder: Path, most_tokens: int) -> Any:
 
 
 def _describe_word_pieces(folder: Path) -> dict[str, Any]:
-    lines = (folder / "vocab.txt").read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
-    ids = {piece: number for number, piece in enumerate(lines)}
+    lines = (folder / "vocab.txt").read_text(encoding="utf-8-sig").rstrip(" \t\n").split("\n")
+    ids = {piece.rstrip(" \t"): number for number, piece in enumerate(lines)}
     lowercase = read_json(folder / "tokenizer_config.json", {}).get("do_lower_case", True)
     start, end = ([token, ids[token]] for token in ("[CLS]", "[SEP]"))
     return {

@@ -4,6 +4,7 @@ import subprocess
 import cudabridge as cb
 import numpy as np
 import pytest
+import safetensors.numpy
 import tiny_model
 from cudabridge.embed import CUDABackend, ModelError, Settings
 from cudabridge.embed._backend import texts_per_gb
@@ -88,6 +89,28 @@ def test_a_model_that_cannot_be_used_is_refused_with_the_reason(tmp_path, config
         backend(model).initialize()
 
 
+def test_a_vocabulary_may_come_from_an_editor(model, tmp_path):
+    expected = backend(model).generate_embeddings(ODD_TEXTS)
+    text = "\ufeff" + " \r\n".join(tiny_model.VOCABULARY) + "\r\n \r\n\r\n"
+    (tmp_path / "vocab.txt").write_bytes(text.encode())
+    np.testing.assert_array_equal(backend(model).generate_embeddings(ODD_TEXTS), expected)
+
+
+def test_bfloat16_weights_are_read_and_integer_ones_refused(model, tmp_path):
+    expected, file = backend(model).generate_embeddings(ODD_TEXTS), tmp_path / "model.safetensors"
+    halves = {
+        name: it.view(np.uint16)[..., 1::2].copy() for name, it in tiny_model.weights().items()
+    }
+    stored = safetensors.numpy.save(halves)
+    file.write_bytes(stored)
+    with pytest.raises(ModelError, match="weight is of type U16"):
+        backend(model).initialize()
+    end = 8 + int.from_bytes(stored[:8], "little")
+    header = stored[8:end].replace(b'"U16"', b'"BF16"')
+    file.write_bytes(len(header).to_bytes(8, "little") + header + stored[end:])
+    np.testing.assert_allclose(backend(model).generate_embeddings(ODD_TEXTS), expected, atol=0.02)
+
+
 @pytest.mark.egpu(gpu="rtx3060")
 def test_batches_are_sized_from_free_vram_less_the_reserve(egpu, model):
     info = backend(model, cuda_vram_reserved_gb=4).get_info()
@@ -115,6 +138,14 @@ def test_a_small_gpu_halves_the_batch_up_to_three_times(egpu, tmp_path):
         backend(model, batch_size=128).generate_embeddings(texts)
 
 
+def test_a_single_text_gets_the_memory_that_earlier_batches_held(egpu, tmp_path):
+    embedder, texts = backend(tiny_model.write(tmp_path, inner=16_384)), ["a " * 100] * 8
+    expected, size = embedder.generate_embeddings(texts), embedder.current_batch_size
+    egpu.inject("vram-pressure")
+    np.testing.assert_allclose(embedder.generate_embeddings(texts[:1]), expected[:1], atol=1e-4)
+    assert embedder.current_batch_size == size
+
+
 def test_cached_memory_is_released_at_the_ten_thousandth_text(egpu, model):
     embedder = backend(model)
     embedder.generate_embeddings([""] * 9_999)
@@ -140,6 +171,20 @@ def test_a_job_gives_the_same_embeddings_after_a_fault(egpu, model, caplog, scen
     np.testing.assert_array_equal(disturbed.generate_embeddings(texts), undisturbed)
     assert "unexpected-disconnect" in caplog.text
     assert disturbed.get_info()["gpu_count"] == left
+
+
+def test_a_fault_between_calls_is_noticed_and_survived(egpu, model):
+    egpu.restart(gpus=2)
+    embedder = backend(model, multi_gpu=True)
+    embedder.initialize()
+    for is_well in (embedder.is_available, lambda: embedder.get_info()["gpu_count"] == 2):
+        egpu.inject("link-drop", "100 ms")
+        egpu.sleep(5)
+        assert is_well()
+        embedder.generate_embeddings(["a"])
+    egpu.inject("link-drop", gpu=1)
+    egpu.sleep(5)
+    assert embedder.get_info()["gpu_count"] == 1
 
 
 def test_losing_the_only_gpu_for_good_is_an_error(egpu, model):
