@@ -160,6 +160,10 @@ impl FromStr for Milestone {
 
 const SEPARATORS: [char; 4] = [' ', ':', '#', '-'];
 
+/// What the names of calls start with, before a capital letter.
+const CALL_PREFIXES: [&str; 10] =
+    ["cuda", "cu", "nvml", "cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "nccl"];
+
 /// `kernel NAME`, `call NAME`, or a CUDA call's name alone.
 fn named(text: &str) -> Option<Milestone> {
     let is_identifier = |part: &str| {
@@ -168,7 +172,7 @@ fn named(text: &str) -> Option<Milestone> {
     };
     let (kind, name) = text.split_once(SEPARATORS).unwrap_or(("", text));
     let name = name.trim();
-    let is_cuda = ["cuda", "cu", "nvml"].iter().any(|prefix| {
+    let is_cuda = CALL_PREFIXES.iter().any(|prefix| {
         name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with(char::is_uppercase))
     });
     match kind.to_ascii_lowercase().as_str() {
@@ -239,6 +243,8 @@ mod tests {
         assert_eq!(read("launch ns::pass2 #3"), "kernel ns::pass2 3");
         assert_eq!(read("cuMemsetD32"), "call cuMemsetD32");
         assert_eq!(read("cudaMemcpy:2"), "call cudaMemcpy 2");
+        assert_eq!(read("cublasSgemm 3"), "call cublasSgemm 3");
+        assert_eq!(read("ncclAllReduce"), "call ncclAllReduce");
     }
 
     #[test]
