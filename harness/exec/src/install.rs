@@ -54,13 +54,16 @@ pub fn find_library() -> Result<PathBuf, String> {
 /// Fills a folder for the loader's search path.
 pub(crate) fn offer_to_loader(library: &Path, folder: &Path) -> io::Result<()> {
     symlink(library, folder.join(FILE))?;
-    // A front has no functions to link with, and Triton links with the driver's file as it runs.
-    FRONTS.iter().try_for_each(|(name, bytes)| match UNVERSIONED.contains(name) {
-        true => symlink(FILE, folder.join(name)),
-        false => fs::write(folder.join(name), bytes),
-    })?;
+    FRONTS.iter().try_for_each(|(name, bytes)| fs::write(folder.join(name), bytes))?;
     LIBRARIES.iter().try_for_each(|(name, [_, version])| {
-        symlink(format!("{name}.{version}"), folder.join(name))
+        let versioned = format!("{name}.{version}");
+        if !UNVERSIONED.contains(&versioned.as_str()) {
+            return symlink(versioned, folder.join(name));
+        }
+        // A front has no functions to link with, and Triton links with the driver's file as it
+        // runs. The plain name stays a front, whose soname Python's `find_library` reads.
+        fs::rename(folder.join(&versioned), folder.join(name))?;
+        symlink(FILE, folder.join(versioned))
     })
 }
 

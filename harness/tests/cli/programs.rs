@@ -258,6 +258,22 @@ fn a_program_can_be_linked_with_the_driver_that_it_finds_as_it_runs() {
 }
 
 #[test]
+fn the_drivers_plain_name_has_the_soname_that_python_looks_for() {
+    let script = "objdump -p ${LD_LIBRARY_PATH%%:*}/libcuda.so | awk '/SONAME/ { print $2 }'";
+    Desk::new().egpusim(&["exec", "sh", "-c", script]).assert_gave(0, "libcuda.so.1\n");
+}
+
+#[test]
+fn cudnns_last_error_is_a_text_that_fits_its_buffer() {
+    let desk = Desk::new();
+    let source = "int puts(const char *); void cudnnGetLastErrorString(char *, unsigned long);
+        int main() { char text[] = \"............\"; cudnnGetLastErrorString(text, 8); puts(text); }";
+    desk.write("a.c", source);
+    let script = "cc a.c -L${LD_LIBRARY_PATH%%:*} -l:libegpusim_cuda_library.so && ./a.out";
+    desk.egpusim(&["exec", "sh", "-c", script]).assert_gave(0, "egpusim\n");
+}
+
+#[test]
 fn nvidia_smi_describes_the_machine_that_was_asked_for() {
     let smi = |arguments: &[&str]| {
         let exec = ["exec", "--gpu", "rtx3060", "--gpus", "2", "--", "nvidia-smi"];

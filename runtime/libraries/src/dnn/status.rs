@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use egpusim_capi::entry;
+use egpusim_capi::{Out, entry};
 
 use crate::status::{Failure, name_of, require, statuses};
 
@@ -43,6 +43,12 @@ pub(super) fn choice<T>(found: Option<T>) -> Result<T> {
 #[entry(cudnnGetErrorString)]
 fn error_string(status: u32) -> &'static CStr {
     name_of(status, NAMES).unwrap_or(c"CUDNN_UNKNOWN_STATUS")
+}
+
+/// It has no status to refuse with, and its caller prints whatever the buffer holds.
+#[entry(cudnnGetLastErrorString)]
+fn last_error(message: Out<u8>, capacity: usize) {
+    _ = message.set_text("egpusim writes the particulars of errors to standard error", capacity);
 }
 
 const NAMES: &[(u32, &CStr)] = &[

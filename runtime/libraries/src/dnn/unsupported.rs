@@ -23,7 +23,7 @@ egpusim_capi::unsupported! {
     cudnnGetCTCLossDescriptor_v8 cudnnGetCTCLossDescriptor_v9 cudnnGetCTCLossWorkspaceSize
     cudnnGetCTCLossWorkspaceSize_v8 cudnnGetCallback cudnnGetConvolutionReorderType
     cudnnGetFoldedConvBackwardDataDescriptors cudnnGetFusedOpsConstParamPackAttribute
-    cudnnGetFusedOpsVariantParamPackAttribute cudnnGetLastErrorString cudnnGetMultiHeadAttnBuffers
+    cudnnGetFusedOpsVariantParamPackAttribute cudnnGetMultiHeadAttnBuffers
     cudnnGetMultiHeadAttnWeights cudnnGetNormalizationBackwardWorkspaceSize
     cudnnGetNormalizationForwardTrainingWorkspaceSize cudnnGetNormalizationTrainingReserveSpaceSize
     cudnnGetRNNDataDescriptor cudnnGetRNNDescriptor_v8 cudnnGetRNNTempSpaceSizes
