@@ -23,12 +23,19 @@ pub trait PortInterface {
 
 impl dyn PortInterface {
     /// Runs `work`, and drops it if it takes longer than `limit`.
-    pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-        let expiry = async {
+    pub fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Option<T>> {
+        // Inline, the work would be held several times over at each level of nested limits, and an
+        // unoptimised build would overflow a thread's stack.
+        let work = Box::pin(work);
+        let expiry = async move {
             self.sleep(limit).await;
             None
         };
-        async { Some(work.await) }.or(expiry).await
+        async { Some(work.await) }.or(expiry)
     }
 }
 
@@ -60,8 +67,12 @@ impl Port {
     }
 
     /// Runs `work`, and drops it if it takes longer than `limit`.
-    pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
-        <dyn PortInterface>::within(self, limit, work).await
+    pub fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = T>,
+    ) -> impl Future<Output = Option<T>> {
+        <dyn PortInterface>::within(self, limit, work)
     }
 
     /// Calls `probe` until it gives a value or `limit` has passed. The gaps double from `first_gap`,
@@ -100,5 +111,21 @@ impl PortInterface for Port {
 
     fn note(&self, note: Note<'_>) {
         Self::note(self, note);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn result_bytes<R>(_: impl FnOnce(&'static Port) -> R) -> usize {
+        size_of::<R>()
+    }
+
+    #[test]
+    fn a_limit_is_small_however_large_its_work() {
+        let work = std::future::ready([0u8; 10_000]);
+        let work = async { work.await.len() };
+        assert!(result_bytes(|port| port.within(Duration::ZERO, work)) < 200);
     }
 }
