@@ -1,6 +1,7 @@
 """Embeddings through the whole stack against ONNX Runtime, on the cores that this process may use.
 
-Needs the wheel with its `embed` and `pytest` and `onnxruntime` beside it. Exits 1 if a target is missed.
+Needs the wheel with its `embed` extra, and pytest, onnxruntime and tokenizers 1 beside it.
+Exits with 1 if a target is missed.
 """
 
 import os
