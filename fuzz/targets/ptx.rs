@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| egpusim_fuzz::ptx(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| egpusim::fuzz::ptx(bytes));

@@ -18,6 +18,8 @@
 
 pub mod driver;
 mod exploration;
+#[doc(hidden)]
+pub mod fuzz;
 mod report;
 mod scenario;
 

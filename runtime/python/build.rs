@@ -31,7 +31,7 @@ fn main() -> Result<()> {
         Some(folder) => root.join(folder),
         None => build(&root, &out.join("target"))?,
     };
-    run(Command::new("sh").arg(root.join("runtime/bridge/static-library")).arg(&built))?;
+    run(Command::new("sh").arg(root.join("runtime/cudabridge/static-library")).arg(&built))?;
     lay_out(&built, &out.join(format!("egpusim-{}.data", env!("CARGO_PKG_VERSION"))))
 }
 

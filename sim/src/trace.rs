@@ -11,20 +11,45 @@ use crate::Time;
 /// What a kind of record is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
-    /// A packet's bytes, or a sample. Made only on request, and left out of the digest.
+    /// A packet's bytes, a sample or a marker. Left out of the digest, and mostly made on request.
     Wire,
     /// Routine work, such as a doorbell or a finished copy.
     Activity,
     /// Rare enough for a timeline that a person reads.
     Notable,
-    /// Software did something that the hardware does not support.
-    Finding,
+    /// A finding: software used something that the model lacks, and real hardware may have.
+    Unmodelled,
+    /// A finding: software broke one of the hardware's rules.
+    Misuse,
     /// An invariant does not hold. [`Kind::name`] is the invariant's name.
     Violation,
 }
 
-/// A kind of record, declared once as a constant beside the code that makes it.
-#[derive(Debug, PartialEq, Eq)]
+impl Level {
+    pub fn is_finding(self) -> bool {
+        matches!(self, Self::Unmodelled | Self::Misuse)
+    }
+}
+
+/// Declares a crate's kinds of record as constants, and `ALL` as the list of them.
+///
+/// The constants are patterns, so a reader matches a record by its kind and takes its values:
+/// `if let (DOORBELL, &[channel]) = (*record.kind, record.values)`.
+#[macro_export]
+macro_rules! records {
+    ($($(#[$doc:meta])* $constant:ident = $level:ident $source:literal $name:literal $fields:expr;)*) => {
+        $(
+            $(#[$doc])*
+            pub const $constant: $crate::Kind =
+                $crate::Kind::new($source, $name, $crate::Level::$level, &$fields);
+        )*
+        /// Every kind in this module.
+        pub const ALL: &[$crate::Kind] = &[$($constant),*];
+    };
+}
+
+/// A kind of record, declared by [`records!`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind {
     /// The part of the machine, such as `pcie`.
     pub source: &'static str,

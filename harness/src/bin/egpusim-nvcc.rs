@@ -4,6 +4,6 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    eprintln!("error: {}", egpusim_exec::nvcc::exec(&arguments));
+    eprintln!("error: {}", egpusim_launch::nvcc::exec(&arguments));
     ExitCode::from(2)
 }

@@ -2,13 +2,17 @@
 
 use std::process::ExitCode;
 
-use egpusim_host::Home;
+use egpusim_serve::daemon::Home;
 
 use super::{Result, print};
 
 pub fn run() -> Result {
     let home = Home::find()?;
-    let said = if egpusim_host::stop(&home)? { "the machine is down" } else { "no machine was up" };
+    let said = if egpusim_serve::daemon::stop(&home)? {
+        "the machine is down"
+    } else {
+        "no machine was up"
+    };
     print(format_args!("{said} in {}", home.path().display()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use egpusim_exec::sweep::{self, Target};
-use egpusim_exec::{Program, Settings};
-use egpusim_host::Home;
+use egpusim_launch::sweep::{self, Target};
+use egpusim_launch::{Program, Settings};
 use egpusim_scenario::{Folder, Scenario, set_machine, set_policy};
+use egpusim_serve::daemon::Home;
 use egpusim_trace::Outputs;
 
 use super::serve::Setup;

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use egpusim_host::{Attached, Home};
-use egpusim_remote::control::{self, Injection};
+use egpusim_serve::bus::control::{self, Injection};
+use egpusim_serve::daemon::{Attached, Home};
 
 use super::Result;
 use super::up::HOME_HELP;

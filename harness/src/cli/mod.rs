@@ -102,10 +102,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    egpusim_host::serve_if_asked();
+    egpusim_serve::daemon::serve_if_asked();
     let called_as = std::env::args_os().next().map(std::path::PathBuf::from).unwrap_or_default();
-    if called_as.ends_with(egpusim_exec::smi::NAME) {
-        return egpusim_exec::smi::main();
+    if called_as.ends_with(egpusim_launch::smi::NAME) {
+        return egpusim_launch::smi::main();
     }
     let result = match Cli::parse().command {
         Command::Run(args) => run::run(&args),

@@ -13,5 +13,5 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result {
-    Err(egpusim_exec::nvcc::exec(&args.arguments).into())
+    Err(egpusim_launch::nvcc::exec(&args.arguments).into())
 }

@@ -107,7 +107,7 @@ fn run_case<'a>(path: &'a Path, args: &Args, outputs: &Outputs) -> Case<'a> {
 
 fn simulate(scenario: &Scenario, outputs: &Outputs) -> Result<Report> {
     match &scenario.workload {
-        Workload::Command(command) => Ok(egpusim_exec::run_command(scenario, command, outputs)?),
+        Workload::Command(command) => Ok(egpusim_launch::run_command(scenario, command, outputs)?),
         _ => Ok(egpusim_trace::run(scenario, outputs)?),
     }
 }

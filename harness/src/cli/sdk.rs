@@ -3,8 +3,8 @@
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
-use egpusim_bridge_cli::sdk;
-use egpusim_host::Home;
+use egpusim_launch::sdk;
+use egpusim_serve::daemon::Home;
 
 use super::{Result, print};
 
@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result {
-    let library = egpusim_exec::find_library()?;
+    let library = egpusim_launch::find_library()?;
     let prefix = match (&args.prefix, sdk::installed_around(&library)) {
         (None, Some(installed)) => installed,
         (prefix, _) => {

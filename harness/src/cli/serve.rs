@@ -7,10 +7,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use egpusim_host::Home;
-use egpusim_remote::Server;
-use egpusim_remote::control::Control;
 use egpusim_scenario::{Scenario, Workload, set_machine};
+use egpusim_serve::bus::Server;
+use egpusim_serve::bus::control::Control;
+use egpusim_serve::daemon::Home;
 use egpusim_sim::Level;
 use egpusim_testbed::Report;
 use egpusim_trace::Outputs;
@@ -104,7 +104,7 @@ pub fn open_control(server: &mut Server) {
 /// The verdict, after the timeline if anything happened.
 pub fn summarize(report: &Report) {
     let is_eventful = report.timeline.iter().any(|entry| {
-        entry.source == "fault" || entry.name == "xid" || entry.level >= Level::Finding
+        entry.source == "fault" || entry.name == "xid" || entry.level >= Level::Unmodelled
     });
     if is_eventful || report.error.is_some() || !report.passed() {
         tell(format_args!("{}", report.to_string().trim_end()));

@@ -14,10 +14,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use egpusim_machine::Fault;
-use egpusim_remote::{Launcher, Server};
 use egpusim_scenario::{
     Effect, Expect, Milestone, Moment, Scenario, ScheduledFault, Trigger, parse_time,
 };
+use egpusim_serve::bus::{Launcher, Server};
 use egpusim_sim::{Observer, Record, Span};
 use egpusim_testbed::Report;
 use egpusim_trace::Outputs;

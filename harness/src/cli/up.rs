@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use egpusim_host::{Attached, Error, Home};
+use egpusim_serve::daemon::{Attached, Error, Home};
 
 use super::exec::{self, MachineOptions};
 use super::{Result, print};
@@ -25,10 +25,10 @@ pub fn run(args: &Args) -> Result {
     if args.foreground {
         // With standard output closed, the machine is still of use.
         let ready = || _ = print(format_args!("the machine is up in {place}"));
-        egpusim_host::serve(&home, &scenario, ready)?;
+        egpusim_serve::daemon::serve(&home, &scenario, ready)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let is_new = egpusim_host::start(&home, &scenario)?;
+    let is_new = egpusim_serve::daemon::start(&home, &scenario)?;
     if !is_new && args.machine != MachineOptions::default() {
         return Err(Error::AlreadyUp(home.path().into()).into());
     }

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use egpusim_capi::{EntryPoint, Library};
 use egpusim_cuda_library as _;
+use egpusim_ffi::{EntryPoint, Library};
 
 use crate::{repository, shipped};
 

@@ -55,7 +55,7 @@ impl Class {
             Level::Wire => Self::Sample,
             Level::Activity => Self::Activity,
             Level::Notable => Self::Notable,
-            Level::Finding => Self::Finding,
+            Level::Unmodelled | Level::Misuse => Self::Finding,
             Level::Violation => Self::Violation,
         }
     }

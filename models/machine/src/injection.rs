@@ -4,15 +4,12 @@ use std::mem::discriminant;
 
 use egpusim_gpu::Ailment;
 use egpusim_pcie::{Damage, Hop, PacketKind, Reset, Side, Trap};
-use egpusim_sim::{Kind, Level, Time};
+use egpusim_sim::Time;
 use egpusim_spec::port::HostEvent;
 
 use crate::chain::{Chain, Notices};
+use crate::records;
 use crate::{ClearedBy, Direction, Fault, FaultId, Notice, Place, Target};
-
-const SLEEP: Kind = Kind::new("host", "sleep", Level::Activity, &["asleep"]);
-/// What a plain slot's presence pin shows.
-const PRESENCE: Kind = Kind::new("slot", "presence", Level::Activity, &["present"]);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Injection {
@@ -163,7 +160,7 @@ impl Chain {
             return;
         }
         if new.is_asleep != old.is_asleep {
-            self.trace.record(now, &SLEEP, &[new.is_asleep.into()]);
+            self.trace.record(now, &records::SLEEP, &[new.is_asleep.into()]);
         }
         self.pcie.set_asleep(new.is_asleep);
         if is_tunnelled {
@@ -171,7 +168,7 @@ impl Chain {
         } else {
             let is_present = !new.is_unplugged && !new.is_asleep;
             if is_present == (old.is_unplugged || old.is_asleep) {
-                self.trace.record(now, &PRESENCE, &[is_present.into()]);
+                self.trace.record(now, &records::PRESENCE, &[is_present.into()]);
             }
             self.pcie.set_attached(now, is_present);
             self.pcie.set_slot_narrowed(now, new.is_lane_lost);

@@ -6,6 +6,7 @@ mod fault;
 mod figures;
 mod injection;
 mod machine;
+pub mod records;
 mod report;
 mod tunnel;
 mod wiring;

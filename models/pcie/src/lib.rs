@@ -13,6 +13,7 @@ mod frames;
 mod function;
 mod hierarchy;
 mod link;
+pub mod records;
 mod root;
 mod settings;
 mod space;

@@ -1,15 +1,13 @@
 //! Faults that lie in wait for the next few packets.
 
-use egpusim_sim::{Kind, Level, Stream, Time, Trace};
+use egpusim_sim::{Stream, Time, Trace};
 use egpusim_spec::pcie::dllp::Class;
 use egpusim_spec::pcie::tlp::{Attributes, Header, field};
 use egpusim_spec::port::MSI_ADDRESS;
 use rand::Rng;
 
 use crate::link::{Hop, Side};
-
-const FIRST_HIT: Kind = Kind::new("pcie", "packet-hit", Level::Notable, &["left"]);
-const LATER_HIT: Kind = Kind::new("pcie", "packet-hit-again", Level::Activity, &["left"]);
+use crate::records;
 
 /// What is done to a TLP. The first two happen on a link, and the rest where no LCRC covers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,10 +151,10 @@ impl Traps {
         trap.count -= 1;
         let (damage, left) = (trap.damage, u64::from(trap.count));
         if std::mem::replace(has_hit, true) {
-            self.trace.record(now, &LATER_HIT, &[left]);
+            self.trace.record(now, &records::PACKET_HIT_AGAIN, &[left]);
         } else {
             let text = format!("a TLP on its way to {} {}", side.destination(), damage.effect());
-            self.trace.describe(now, &FIRST_HIT, &[left], &text);
+            self.trace.describe(now, &records::PACKET_HIT, &[left], &text);
         }
         if left == 0 {
             self.armed.remove(index);

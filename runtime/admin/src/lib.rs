@@ -4,6 +4,7 @@
 mod control;
 mod device;
 mod health;
+pub mod log;
 mod settings;
 mod texts;
 

@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind, Read};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+use crate::log::Level;
 use egpusim_driver::Policy;
 use egpusim_driver::gpu::Limits;
-use egpusim_log::Level;
 use serde::Serialize;
 
 const FILE: &str = "settings.toml";
@@ -63,7 +63,7 @@ impl Settings {
 
     /// Keeps other writers out until the result is dropped. Take it before [`Self::load`].
     pub fn lock(home: &Path) -> io::Result<File> {
-        egpusim_log::create_private(home)?;
+        crate::log::create_private(home)?;
         let lock = File::create(home.join("settings.lock"))?;
         lock.lock()?;
         Ok(lock)

@@ -3,8 +3,8 @@
 use std::fs;
 
 use egpusim_admin::Settings;
+use egpusim_admin::log::Level;
 use egpusim_driver::Policy;
-use egpusim_log::Level;
 use tempfile::TempDir;
 
 fn load(text: &str) -> Result<Settings, String> {

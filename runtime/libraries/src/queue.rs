@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use egpusim_capi::{Address, Handle, Process};
 use egpusim_cuda::{Op, Result};
+use egpusim_ffi::{Address, Handle, Process};
 use egpusim_spec::routines::{Pointer, Routine, Scalar, Type};
 use half::{bf16, f16};
 

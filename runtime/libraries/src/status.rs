@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 use std::fmt;
 
-use egpusim_capi::{EntryPoint, Status, log};
 use egpusim_cuda::{Code, Error};
+use egpusim_ffi::{EntryPoint, Status, log};
 
 /// A library's statuses other than success.
 pub(crate) trait Statuses: Copy + Send + fmt::Debug + Eq {

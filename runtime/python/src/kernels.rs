@@ -1,8 +1,8 @@
-//! The kernels of `egpusim-arrays`, for Python. Types and operations go by numpy's names.
+//! The kernels of `egpusim-kernels`, for Python. Types and operations go by numpy's names.
 
 use std::str::FromStr;
 
-use egpusim_arrays::{self as arrays, Input, Reduction};
+use egpusim_kernels::{self as arrays, Input, Reduction};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 

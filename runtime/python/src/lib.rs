@@ -1,5 +1,5 @@
 //! `cudabridge._native`: the shared library's C interfaces, called with the GIL released, and the
-//! kernels of `egpusim-arrays`. What they mean to a user is in the Python package beside this.
+//! kernels of `egpusim-kernels`. What they mean to a user is in the Python package beside this.
 
 mod c;
 mod context;

@@ -97,8 +97,11 @@ fn the_examples_are_strict_c_and_run() {
     for (name, words) in
         [("vector_add", ["RTX 4090", " 0 wrong"]), ("safety", ["state 5", "state 9"])]
     {
-        let program =
-            build("cc -std=c99 -pedantic", &[format!("runtime/bridge/examples/{name}.c")], name);
+        let program = build(
+            "cc -std=c99 -pedantic",
+            &[format!("runtime/cudabridge/examples/{name}.c")],
+            name,
+        );
         assert_in_order(&User::new().run(program, "").assert_status(0).stdout, &words);
     }
 }
@@ -108,14 +111,13 @@ fn every_function_that_the_headers_declare_is_exported() {
     let headers =
         ["cudabridge.h", "cuda/cuda_runtime.h", "cudabridge/egpu_safety.h", "cudabridge/cb_log.h"];
     let counts = headers.map(|header| {
-        let text = shipped(&format!("runtime/bridge/include/{header}"));
+        let text = shipped(&format!("runtime/cudabridge/include/{header}"));
         assert_eq!(text, fs::read_to_string(SDK.join("include").join(header)).unwrap());
         let declarations = text.lines().filter(|line| line.starts_with(char::is_alphabetic));
         let names =
             declarations.filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next());
-        let is_entry = |name: &&str| {
-            egpusim_capi::EntryPoint::all().any(|it| it.name == *name && it.supported)
-        };
+        let is_entry =
+            |name: &&str| egpusim_ffi::EntryPoint::all().any(|it| it.name == *name && it.supported);
         names.filter(is_entry).count()
     });
     // Four load PTX, and one is CUDA 12's name for the properties. `cb_log_write` is no entry.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::LazyLock;
 
-use egpusim_host::Home;
+use egpusim_serve::daemon::Home;
 
 use super::{Site, eventually, ran, signal};
 use crate::{assert_in_order, repository};

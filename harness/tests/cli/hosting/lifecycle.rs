@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::{fs, thread};
 
 use egpusim_driver::{Cause, State};
-use egpusim_host::Home;
+use egpusim_serve::daemon::Home;
 
 use super::{Site, eventually, signal, until};
 use crate::assert_in_order;

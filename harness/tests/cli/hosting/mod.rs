@@ -11,7 +11,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use egpusim_driver::{Gpu, Status};
-use egpusim_host::{Attached, Home};
+use egpusim_serve::daemon::{Attached, Home};
 
 use crate::{Desk, Ran};
 

@@ -23,7 +23,7 @@ fn every_preset_boots_names_itself_and_then_schedules_nothing() {
         assert_eq!(u64::from(rig.register(VRAM_MIB)) << 20, config.vram_bytes());
         assert!(config.parameters().iter().all(|figure| figure.range.contains(&figure.value)));
         rig.run_for(Span::micros(5));
-        assert!(rig.is_quiet() && rig.said(Level::Finding).is_empty());
+        assert!(rig.is_quiet() && rig.said(Level::Unmodelled).is_empty());
     }
 }
 
@@ -71,7 +71,7 @@ fn unknown_registers_rpcs_and_classes_are_named_in_findings() {
     assert_eq!(rig.register(0x4444) >> 16, 0xbadf);
     assert_eq!(rig.call(0x999, vec![]).unwrap().result, Status::NotSupported as u32);
     assert_eq!(rig.alloc_as(DEVICE, 78, 0xc9b0, &[]), Status::InvalidClass);
-    let findings = rig.said(Level::Finding).join("\n");
+    let findings = rig.said(Level::Unmodelled).join("\n");
     assert!(["0x4444", "0x999", "0xc9b0"].iter().all(|name| findings.contains(name)), "{findings}");
 }
 

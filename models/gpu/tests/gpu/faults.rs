@@ -33,7 +33,7 @@ fn an_unknown_method_is_a_finding_and_a_fault() {
     let mut channel = rig.channel();
     rig.submit(&mut channel, &[methods(4, 0x900, &[0])]);
     assert_eq!(rig.fault().0, FaultKind::BadCommand);
-    assert_eq!(rig.said(Level::Finding), ["copy method 0x900"]);
+    assert_eq!(rig.said(Level::Unmodelled), ["copy method 0x900"]);
 }
 
 #[test]

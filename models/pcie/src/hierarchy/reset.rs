@@ -1,16 +1,13 @@
 //! Makes links and resets follow the cable, the bridges' registers and the device.
 
-use egpusim_sim::{Kind, Level, Time};
+use egpusim_sim::Time;
 use egpusim_spec::pcie::aer::Uncorrectable;
 
 use super::{Enclosure, Hierarchy, outlet};
 use crate::link::{Event, Outlet};
+use crate::records;
 use crate::space::{LinkView, Role};
 use crate::{Function, Hop, Medium, Reset, Side, Speed};
-
-const LINK_UP: Kind = Kind::new("pcie", "link-up", Level::Notable, &["hop", "generation", "lanes"]);
-const LINK_DOWN: Kind = Kind::new("pcie", "link-down", Level::Notable, &["hop"]);
-const RESET: Kind = Kind::new("pcie", "reset", Level::Notable, &["depth"]);
 
 impl<F: Function, M: Medium> Hierarchy<F, M> {
     /// Passes what the data link layers have noticed on to the ports.
@@ -109,7 +106,7 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
             Reset::Hot => "the GPU gets a hot reset",
             Reset::Fundamental => "the GPU gets a fundamental reset",
         };
-        self.trace.describe(now, &RESET, &[reset as u64], text);
+        self.trace.describe(now, &records::RESET, &[reset as u64], text);
         self.endpoint.reset(now, reset);
         self.last_reset = self.last_reset.max(Some(reset));
         // After a function level reset, the device's earlier requests may still be on their way.
@@ -174,7 +171,7 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
             };
             self.trace.describe(
                 now,
-                &LINK_UP,
+                &records::LINK_UP,
                 &[hop as u64, speed.generation.into(), speed.lanes.into()],
                 &text,
             );
@@ -182,7 +179,7 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         }
         self.trace.describe(
             now,
-            &LINK_DOWN,
+            &records::LINK_DOWN,
             &[hop as u64],
             &format!("the {hop}'s PCIe link is down"),
         );

@@ -3,14 +3,13 @@
 
 use std::collections::VecDeque;
 
-use egpusim_sim::{Kind, Level, Span, Time, Trace};
+use egpusim_sim::{Span, Time, Trace};
 use egpusim_spec::pcie::dllp::{CREDIT_BYTES, Class, FlowControl, LCRC_BYTES, Phase};
 use egpusim_spec::pcie::dllp::{SEQUENCE_BYTES, SEQUENCE_MASK};
 use egpusim_spec::pcie::tlp::Header;
 
 use super::{Hop, Side};
-
-const PROTOCOL: Kind = Kind::new("pcie", "protocol", Level::Violation, &[]);
+use crate::records;
 
 #[derive(Debug)]
 pub(super) struct Checker {
@@ -111,7 +110,7 @@ impl Checker {
         if !std::mem::replace(&mut self.has_reported, true) {
             let (hop, to) = (self.hop, from.other().destination());
             let text = format!("on the {hop} link, a TLP on its way to {to} {broken}");
-            self.trace.describe(now, &PROTOCOL, &[], &text);
+            self.trace.describe(now, &records::PROTOCOL, &[], &text);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A live link's traffic: TLPs, Acks and Naks, replays and credit updates.
 
-use egpusim_sim::{Kind, Level, Span, Time};
+use egpusim_sim::{Span, Time};
 use egpusim_spec::pcie::aer::Correctable;
 use egpusim_spec::pcie::dllp::{Class, Dllp, Phase, SEQUENCE_BYTES};
 use egpusim_spec::pcie::tlp::Header;
@@ -9,11 +9,8 @@ use super::layer::{Event, State};
 use super::receiver::Verdict;
 use super::training::REPEAT_CREDITS;
 use super::{Credits, FrameKind, Link, Medium, Side};
+use crate::records;
 use crate::traps::Traps;
-
-/// Frames as they arrive, damage included. `hop` is 0 for the tunnel and 1 for the slot.
-const TLP: Kind = Kind::new("pcie", "tlp", Level::Wire, &["hop", "to-host"]);
-const DLLP: Kind = Kind::new("pcie", "dllp", Level::Wire, &["hop", "to-host"]);
 
 /// TLPs are handed to the medium this far ahead, so that few need an event of their own.
 const LOOKAHEAD: Span = Span::nanos(200);
@@ -88,7 +85,7 @@ impl<M: Medium> Link<M> {
     }
 
     fn take_tlp(&mut self, now: Time, at: Side, frame: &[u8]) -> Option<Header> {
-        self.trace.wire(now, &TLP, &[self.hop as u64, (at == Side::Upper).into()], frame);
+        self.trace.wire(now, &records::TLP, &[self.hop as u64, (at == Side::Upper).into()], frame);
         let end = &mut self.layer.ends[at];
         let verdict = end.rx.check(frame);
         if matches!(verdict, Verdict::BadCrc | Verdict::Early) {
@@ -126,7 +123,7 @@ impl<M: Medium> Link<M> {
         if matches!(self.layer.state, State::Down | State::Training) {
             return;
         }
-        self.trace.wire(now, &DLLP, &[self.hop as u64, (at == Side::Upper).into()], bytes);
+        self.trace.wire(now, &records::DLLP, &[self.hop as u64, (at == Side::Upper).into()], bytes);
         match Dllp::decode(bytes) {
             Ok(Dllp::Ack(sequence)) => self.take_ack(now, at, sequence),
             Ok(Dllp::Nak(sequence)) => {

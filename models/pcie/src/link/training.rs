@@ -1,13 +1,11 @@
 //! How a link comes up, trains again and goes down.
 
-use egpusim_sim::{Kind, Level, Span, Time};
+use egpusim_sim::{Span, Time};
 use egpusim_spec::pcie::dllp::{Class, FlowControl, Phase};
 
 use super::layer::{End, Event, State};
 use super::{Credits, Link, Medium, Side};
-
-const RETRAIN: Kind = Kind::new("pcie", "retrain", Level::Activity, &["hop"]);
-const FAILED: Kind = Kind::new("pcie", "link-failed", Level::Notable, &["hop"]);
+use crate::records;
 
 /// Specified: credits are repeated at least this often.
 pub(super) const REPEAT_CREDITS: Span = Span::micros(30);
@@ -40,7 +38,7 @@ impl<M: Medium> Link<M> {
     /// Trains a live link again. No TLP is lost.
     pub fn retrain(&mut self, now: Time) {
         if self.layer.state == State::Up {
-            self.trace.record(now, &RETRAIN, &[self.hop as u64]);
+            self.trace.record(now, &records::RETRAIN, &[self.hop as u64]);
             self.enter(State::Recovering, now + self.settings.retraining_time);
         }
     }
@@ -60,7 +58,7 @@ impl<M: Medium> Link<M> {
             return;
         }
         let text = format!("nothing has crossed the {} link for {GIVE_UP_AFTER}", self.hop);
-        self.trace.describe(now, &FAILED, &[self.hop as u64], &text);
+        self.trace.describe(now, &records::LINK_FAILED, &[self.hop as u64], &text);
         self.set_enabled(now, false);
         self.layer.events.push(Event::Changed);
     }

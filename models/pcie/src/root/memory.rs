@@ -4,14 +4,10 @@ use std::cell::{Cell, Ref};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use egpusim_sim::{Kind, Level, Span, Time, Trace};
+use egpusim_sim::{Span, Time, Trace};
 use egpusim_spec::host::{BusAddr, HostPages, PAGE_BYTES};
 
-const DMA_SAFETY: Kind = Kind::new("iommu", "dma-safety", Level::Violation, &["address"]);
-const REFUSED: Kind = Kind::new("iommu", "refused", Level::Notable, &["address"]);
-const STRAY: Kind = Kind::new("iommu", "not-mapped", Level::Finding, &["address"]);
-const DMA_WRITE: Kind = Kind::new("host", "dma-write", Level::Wire, &["address"]);
-const DMA_READ: Kind = Kind::new("host", "dma-read", Level::Wire, &["address", "bytes"]);
+use crate::records;
 
 /// Above the MSI window and the 32-bit BARs, and within the 40 bits that every engine can use.
 /// Addresses are given out in turn, so a stale one finds nothing for a long time.
@@ -166,7 +162,7 @@ impl HostMemory {
 
     fn report_stray(&self, now: Time, address: BusAddr, verb: &str) {
         let text = format!("the driver {verb} DMA memory at {address}, which it has not mapped");
-        self.trace.describe(now, &STRAY, &[address.0], &text);
+        self.trace.describe(now, &records::NOT_MAPPED, &[address.0], &text);
     }
 
     #[inline]
@@ -201,7 +197,7 @@ impl HostMemory {
         let range = mapping.locate(address, data.len());
         let data = &data[..range.len()];
         mapping.pages.bytes_mut()[range].copy_from_slice(data);
-        self.trace.wire(now, &DMA_WRITE, &[address.0], data);
+        self.trace.wire(now, &records::DMA_WRITE, &[address.0], data);
         Ok(())
     }
 
@@ -218,7 +214,7 @@ impl HostMemory {
             return Err(self.refuse(now, address, len, "read"));
         };
         let range = mapping.locate(address, len);
-        self.trace.wire(now, &DMA_READ, &[address.0, range.len() as u64], &[]);
+        self.trace.wire(now, &records::DMA_READ, &[address.0, range.len() as u64], &[]);
         let bytes = &mapping.pages.bytes()[range];
         if bytes.len() == len {
             take(bytes);
@@ -234,11 +230,11 @@ impl HostMemory {
         let starts_a_run = self.last_refusal.replace(now).is_none_or(|last| now - last > FAULT_RUN);
         if starts_a_run {
             let (kind, reason) = match self.find(address, len) {
-                Some(_) => (&REFUSED, "although it is mapped"),
+                Some(_) => (&records::REFUSED, "although it is mapped"),
                 None if self.is_device_misled => {
-                    (&REFUSED, "which damaged data may have led it to")
+                    (&records::REFUSED, "which damaged data may have led it to")
                 }
-                None => (&DMA_SAFETY, "which the driver has unmapped or never mapped"),
+                None => (&records::DMA_SAFETY, "which the driver has unmapped or never mapped"),
             };
             let text = format!("the IOMMU stops the GPU's {access} at {address}, {reason}");
             self.trace.describe(now, kind, &[address.0], &text);

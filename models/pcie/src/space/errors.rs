@@ -1,6 +1,6 @@
 //! Advanced error reporting: what a function logs, and which message it sends.
 
-use egpusim_sim::{Kind, Level, Span, Time};
+use egpusim_sim::{Span, Time};
 use egpusim_spec::pcie::aer::{self, Correctable, RootCommand, RootStatus, Uncorrectable};
 use egpusim_spec::pcie::express::{self, DeviceControl, DeviceStatus};
 use egpusim_spec::pcie::header::Command;
@@ -8,11 +8,7 @@ use egpusim_spec::pcie::tlp::{Header, Message};
 use egpusim_spec::port::Bdf;
 
 use super::Space;
-
-const FIELDS: &[&str] = &["function", "status"];
-const CORRECTED: Kind = Kind::new("pcie", "corrected-error", Level::Notable, FIELDS);
-const CORRECTED_AGAIN: Kind = Kind::new("pcie", "corrected-error-again", Level::Activity, FIELDS);
-const UNCORRECTED: Kind = Kind::new("pcie", "uncorrected-error", Level::Notable, FIELDS);
+use crate::records;
 
 /// Correctable errors closer together than this get one line of a timeline between them.
 const ERROR_RUN: Span = Span::secs(1);
@@ -31,9 +27,9 @@ impl Space {
         let values = [self.bdf.0.into(), error.bits().into()];
         if std::mem::replace(&mut self.errors_routine_until, now + ERROR_RUN) <= now {
             let text = format!("{} corrects an error: {}", self.role, in_words(error.iter_names()));
-            self.trace.describe(now, &CORRECTED, &values, &text);
+            self.trace.describe(now, &records::CORRECTED, &values, &text);
         } else if is_new {
-            self.trace.record(now, &CORRECTED_AGAIN, &values);
+            self.trace.record(now, &records::CORRECTED_AGAIN, &values);
         }
         let is_masked = self.read(self.at.aer + aer::CORRECTABLE_MASK) & error.bits() != 0;
         let is_enabled = self.device_control().contains(DeviceControl::REPORT_CORRECTABLE);
@@ -70,7 +66,12 @@ impl Space {
         self.raise(self.at.express + express::DEVICE_STATUS, status.bits().into());
         let text =
             format!("{} logs a {severity} error: {}", self.role, in_words(error.iter_names()));
-        self.trace.describe(now, &UNCORRECTED, &[self.bdf.0.into(), error.bits().into()], &text);
+        self.trace.describe(
+            now,
+            &records::UNCORRECTED,
+            &[self.bdf.0.into(), error.bits().into()],
+            &text,
+        );
         if self.read(at + aer::UNCORRECTABLE_MASK) & error.bits() != 0 {
             return None;
         }

@@ -1,8 +1,8 @@
 //! The helpers that move vectors and matrices between host and GPU.
 
-use egpusim_capi::{Address, Handle, Process, entry, log};
 use egpusim_cuda::Extent;
-use egpusim_cudadrv::{Copy, Side};
+use egpusim_cuda_api::{Copy, Side};
+use egpusim_ffi::{Address, Handle, Process, entry, log};
 
 use super::{Result, Status, valid};
 

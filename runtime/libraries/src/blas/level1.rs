@@ -1,7 +1,7 @@
 //! Level 1: sums, copies and reductions of vectors.
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
-use egpusim_capi::Address;
+use egpusim_ffi::Address;
 use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F32, F64};
 use egpusim_spec::routines::blas::{Blas, Gemm, Matrix, Reduction};
 

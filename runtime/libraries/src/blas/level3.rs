@@ -1,7 +1,7 @@
 //! Level 3: products and sums of matrices, singly and in batches.
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
-use egpusim_capi::Address;
+use egpusim_ffi::Address;
 use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F16, F32, F64};
 use egpusim_spec::routines::blas::{Blas, Gemm, Matrix, Place};
 

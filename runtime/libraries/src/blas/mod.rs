@@ -13,10 +13,10 @@ macro_rules! typed {
             type Int = $int;
 
             #[allow(clippy::useless_conversion, reason = "only integers are widened")]
-            #[egpusim_capi::entry($export)]
+            #[egpusim_ffi::entry($export)]
             async fn export(
-                process: &egpusim_capi::Process,
-                handle: egpusim_capi::Handle,
+                process: &egpusim_ffi::Process,
+                handle: egpusim_ffi::Handle,
                 $($name: $type),*
             ) -> super::Result {
                 let call = super::session::Call::new(process, handle, size_of::<Int>() == 8)?;
@@ -38,8 +38,8 @@ mod unsupported;
 
 use std::ffi::CStr;
 
-use egpusim_capi::{Out, entry, runtime_major};
 use egpusim_cuda::CUDA_VERSION;
+use egpusim_ffi::{Out, entry, runtime_major};
 
 use crate::status::{Failure, name_of, require, statuses};
 
@@ -118,7 +118,7 @@ fn version() -> usize {
 }
 
 #[entry(cublasGetVersion_v2)]
-fn version_into(_: egpusim_capi::Handle, to: Out<i32>) -> Result {
+fn version_into(_: egpusim_ffi::Handle, to: Out<i32>) -> Result {
     Ok(to.set(version() as i32)?)
 }
 

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
-use egpusim_cudadrv::Copy;
+use egpusim_cuda_api::Copy;
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::blas::Blas;
 use egpusim_spec::routines::{Pointer, Routine, Scalar, Type};
 

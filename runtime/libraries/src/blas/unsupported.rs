@@ -1,6 +1,6 @@
 //! The rest of cuBLAS and cuBLASLt 13.1.
 
-egpusim_capi::unsupported! {
+egpusim_ffi::unsupported! {
     super::Status::NotSupported;
     cublasCdgmm cublasCdgmm_64 cublasCgbmv_v2 cublasCgbmv_v2_64 cublasCgelsBatched
     cublasCgemm3mBatched cublasCgemm3mBatched_64 cublasCgemm3mEx cublasCgemm3mEx_64
@@ -78,7 +78,7 @@ egpusim_capi::unsupported! {
 }
 
 // cuBLASXt.
-egpusim_capi::unsupported! {
+egpusim_ffi::unsupported! {
     super::Status::NotSupported;
     cublasXtCgemm cublasXtChemm cublasXtCher2k cublasXtCherk cublasXtCherkx cublasXtCreate
     cublasXtCspmm cublasXtCsymm cublasXtCsyr2k cublasXtCsyrk cublasXtCsyrkx cublasXtCtrmm
@@ -93,7 +93,7 @@ egpusim_capi::unsupported! {
 
 // The legacy API. Most of its calls have no status of their own, but `cublasInit` and
 // `cublasGetError` do.
-egpusim_capi::unsupported! {
+egpusim_ffi::unsupported! {
     super::Status::NotSupported;
     cublasAlloc cublasCaxpy cublasCcopy cublasCdotc cublasCdotu cublasCgbmv cublasCgemm cublasCgemv
     cublasCgerc cublasCgeru cublasChbmv cublasChemm cublasChemv cublasCher cublasCher2 cublasCher2k

@@ -1,6 +1,6 @@
 //! Activation functions.
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Activation, Curve, Dnn, Nans};
 
 use super::descriptor::{self, lifetime, tell};

@@ -1,6 +1,6 @@
 //! Copying, setting, scaling and combining tensors.
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Operation, Output, Tensor};
 
 use super::descriptor::{self, lifetime, tell};

@@ -1,6 +1,6 @@
 //! Batch normalisation. It needs no workspace and no reserve.
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Batch, Curve, Dnn, Gate, Tensor};
 use egpusim_spec::routines::{Pointer, Type};
 

@@ -1,6 +1,6 @@
 //! Convolutions, in their three directions.
 
-use egpusim_capi::{Address, Handle, Process, entry};
+use egpusim_ffi::{Address, Handle, Process, entry};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::dnn::{Convolution, Curve, Dnn, Epilogue, Tensor};
 

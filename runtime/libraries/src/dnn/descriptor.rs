@@ -3,7 +3,7 @@
 
 use std::cell::RefCell;
 
-use egpusim_capi::{Handle, In, Out, Process};
+use egpusim_ffi::{Handle, In, Out, Process};
 
 use super::status::{Result, check, supported};
 

@@ -1,6 +1,6 @@
 //! Dropout. The masks are as random as cuDNN's, but not the same.
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::Pointer;
 use egpusim_spec::routines::dnn::{Dnn, Tensor};
 

@@ -1,6 +1,6 @@
 //! Filter descriptors.
 
-use egpusim_capi::{Handle, In, Out, Process, entry};
+use egpusim_ffi::{Handle, In, Out, Process, entry};
 
 use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
 use super::status::Result;

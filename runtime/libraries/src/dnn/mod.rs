@@ -19,7 +19,7 @@ mod unsupported;
 
 use std::rc::Rc;
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Dnn, Output, Tensor};
 use egpusim_spec::routines::{Routine, Type};
 

@@ -1,6 +1,6 @@
 //! Pooling. As in cuDNN, the output may have any size: that is how callers round it up.
 
-use egpusim_capi::{Address, Handle, In, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, In, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Pool, Pooling, Slide, Tensor};
 
 use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};

@@ -1,6 +1,6 @@
 //! Reducing a tensor along the axes where the result's length is one.
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Output, Reduction, Tensor};
 use egpusim_spec::routines::{Pointer, Type};
 

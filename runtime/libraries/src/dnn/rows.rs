@@ -1,6 +1,6 @@
 //! The layers that work across channels: softmax and local response normalisation.
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::dnn::{Dnn, Response, Softmax, Tensor};
 

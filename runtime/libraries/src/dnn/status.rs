@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use egpusim_capi::{Out, entry};
+use egpusim_ffi::{Out, entry};
 
 use crate::status::{Failure, name_of, require, statuses};
 

@@ -1,6 +1,6 @@
 //! Convolution descriptors: how a filter sweeps its input.
 
-use egpusim_capi::{Handle, In, Out, Process, entry};
+use egpusim_ffi::{Handle, In, Out, Process, entry};
 use egpusim_spec::routines::dnn::Slide;
 
 use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};

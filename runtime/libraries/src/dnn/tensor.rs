@@ -1,6 +1,6 @@
 //! Tensor descriptors.
 
-use egpusim_capi::{Address, Handle, In, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, In, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Axis, Tensor};
 use egpusim_spec::routines::{Pointer, Type};
 

@@ -2,7 +2,7 @@
 
 use super::status::Status;
 
-egpusim_capi::unsupported! {
+egpusim_ffi::unsupported! {
     Status::NotSupported;
     cudnnB2BCausalConv1dBackward cudnnB2BCausalConv1dForward cudnnBackendCreateDescriptor
     cudnnBackendDestroyDescriptor cudnnBackendExecute cudnnBackendFinalize cudnnBackendGetAttribute

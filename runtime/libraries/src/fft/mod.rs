@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::Routine;
 use shape::{FORWARD, INVERSE, Shape};
 

@@ -1,6 +1,6 @@
 //! The calls that describe a transform. Each description can be planned, made or only sized.
 
-use egpusim_capi::{In, Out, Process, entry};
+use egpusim_ffi::{In, Out, Process, entry};
 
 use super::shape::{Embedding, Kind, Shape};
 use super::{Result, Status, add_plan, plan};

@@ -1,6 +1,6 @@
 //! What a plan transforms, and where its elements lie.
 
-use egpusim_capi::{Address, In};
+use egpusim_ffi::{Address, In};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::fft::{Fft, Grid, Transform};
 

@@ -1,6 +1,6 @@
 //! The rest of cuFFT.
 
-egpusim_capi::unsupported! {
+egpusim_ffi::unsupported! {
     super::Status::NotSupported;
     cufftGetPlanPropertyInt64 cufftResetPlanProperty cufftSetPlanPropertyInt64 cufftXtClearCallback
     cufftXtExecDescriptor cufftXtExecDescriptorC2C cufftXtExecDescriptorC2R cufftXtExecDescriptorD2Z

@@ -1,7 +1,7 @@
 //! The collectives, and sends and receives: checking their arguments.
 
-use egpusim_capi::{Address, Handle, Process, entry};
 use egpusim_cuda::{Context, DevicePtr, Stream};
+use egpusim_ffi::{Address, Handle, Process, entry};
 use egpusim_spec::routines::nccl::{Number, Operator};
 
 use super::communicator::Communicator;

@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use egpusim_capi::{Handle, In, Out, Process, entry};
 use egpusim_cuda::{Context, DevicePtr, Event, Exchange, Stream};
+use egpusim_ffi::{Handle, In, Out, Process, entry};
 
 use super::{Result, Status, check, group, insist};
 use crate::status::Failure;

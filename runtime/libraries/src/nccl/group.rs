@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::thread::ThreadId;
 
-use egpusim_capi::{Process, entry};
 use egpusim_cuda::{Context, Event, Op, Stream};
+use egpusim_ffi::{Process, entry};
 
 use super::communicator::Communicator;
 use super::schedule::{self, Work};

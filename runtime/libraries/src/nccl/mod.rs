@@ -12,7 +12,7 @@ mod unsupported;
 
 use std::ffi::CStr;
 
-use egpusim_capi::{Address, Out, Process, entry, log};
+use egpusim_ffi::{Address, Out, Process, entry, log};
 
 use crate::status::{Failure, name_of, require, statuses};
 

@@ -2,7 +2,7 @@
 
 use super::Status;
 
-egpusim_capi::unsupported! {
+egpusim_ffi::unsupported! {
     Status::InvalidUsage;
     ncclAllGatherConfig ncclAllReduceConfig ncclAlltoAllConfig ncclBroadcastConfig
     ncclCommDeregister ncclCommGetUniqueId ncclCommGrow ncclCommInitRankScalable ncclCommMemStats

@@ -3,8 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::sync::OnceLock;
 
-use egpusim_capi::{Address, Process};
 use egpusim_cuda::{Context, DevicePtr};
+use egpusim_ffi::{Address, Process};
 use egpusim_spec::routines::rand::{Distribution, Draw, Engine, Rand};
 use egpusim_spec::routines::{Pointer, Routine};
 

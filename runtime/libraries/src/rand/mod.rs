@@ -2,7 +2,7 @@
 
 mod generator;
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::rand::{Distribution, Engine};
 use generator::Generator;
 pub use generator::generate_on_host_with;
@@ -136,7 +136,7 @@ generate! {
     curandGenerateLogNormalDouble(mean, deviation: f64) => normal(mean, deviation, true);
 }
 
-egpusim_capi::unsupported! {
+egpusim_ffi::unsupported! {
     Status::TypeError;
     curandCreatePoissonDistribution curandDestroyDistribution curandGenerateBinomial
     curandGenerateBinomialMethod curandGeneratePoisson curandGeneratePoissonMethod

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use egpusim_capi::{Address, Handle, Process};
+use egpusim_ffi::{Address, Handle, Process};
 use egpusim_spec::routines::solver::{Batch, Matrix, Solver, Task};
 use egpusim_spec::routines::{Routine, Type};
 

@@ -1,6 +1,6 @@
 //! The 64-bit calls, which take their types as arguments. Their two buffers are not used.
 
-use egpusim_capi::{Address, Handle};
+use egpusim_ffi::{Address, Handle};
 use egpusim_spec::routines::solver::Batch;
 
 use super::call::{matrix, size};

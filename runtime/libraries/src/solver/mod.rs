@@ -11,9 +11,9 @@ macro_rules! calls {
     ) => {
         #[allow(clippy::too_many_arguments, reason = "the signatures are cuSOLVER's")]
         const _: () = {
-            #[egpusim_capi::entry($export)]
+            #[egpusim_ffi::entry($export)]
             async fn export(
-                process: &egpusim_capi::Process, handle: Handle, $($name: $type),*
+                process: &egpusim_ffi::Process, handle: Handle, $($name: $type),*
             ) -> super::Result {
                 let $call = super::call::Call::new(process, handle, egpusim_spec::routines::Type::$kind)?;
                 $body
@@ -34,7 +34,7 @@ mod workspace;
 use std::cell::Cell;
 use std::rc::Rc;
 
-use egpusim_capi::{Handle, Out, Process, entry};
+use egpusim_ffi::{Handle, Out, Process, entry};
 
 use crate::queue::Queue;
 use crate::status::{Failure, require, statuses};

@@ -3,7 +3,7 @@
 //! There is one algorithm here for each task. It makes no Jacobi sweeps, always converges to the
 //! working precision and always sorts, which satisfies any of these settings.
 
-use egpusim_capi::{Handle, Out, Process, entry};
+use egpusim_ffi::{Handle, Out, Process, entry};
 
 use super::{Result, Status, session};
 use crate::status::require;

@@ -1,7 +1,7 @@
 //! Each task's checks, which the typed and the generic calls share. The numbers are those that
 //! NVIDIA's library puts in `info`, and so are the few departures from LAPACK's habits.
 
-use egpusim_capi::Address;
+use egpusim_ffi::Address;
 use egpusim_spec::routines::solver::{Batch, Pivots, Task, Vectors};
 
 use super::call::{Call, Operand, size};

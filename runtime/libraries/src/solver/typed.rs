@@ -1,6 +1,6 @@
 //! The calls with a letter for their type. Workspaces are not used.
 
-use egpusim_capi::{Address, Handle};
+use egpusim_ffi::{Address, Handle};
 use egpusim_spec::routines::solver::Batch;
 
 use super::Status;

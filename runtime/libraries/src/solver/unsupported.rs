@@ -1,6 +1,6 @@
 //! The rest of cuSOLVER.
 
-egpusim_capi::unsupported! {
+egpusim_ffi::unsupported! {
     super::Status::NotSupported;
     cusolverDnCCgels cusolverDnCCgels_bufferSize cusolverDnCCgesv cusolverDnCCgesv_bufferSize
     cusolverDnCEgels cusolverDnCEgels_bufferSize cusolverDnCEgesv cusolverDnCEgesv_bufferSize

@@ -1,6 +1,6 @@
 //! The queries for a workspace's size. Like NVIDIA's, they check almost nothing.
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 
 use super::tasks::UPPER;
 use super::{Result, Status, session};

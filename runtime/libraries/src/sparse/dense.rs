@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 
 use super::{LAST_DATA_TYPE, Result, amend, describe, described, destroy, valid};
 

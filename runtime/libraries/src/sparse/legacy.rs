@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::Routine;
 use egpusim_spec::routines::sparse::{Axis, Sparse};
 

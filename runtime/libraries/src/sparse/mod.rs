@@ -27,7 +27,7 @@ mod unsupported;
 use std::cell::Cell;
 use std::ffi::CStr;
 
-use egpusim_capi::{Handle, Out, Process, entry};
+use egpusim_ffi::{Handle, Out, Process, entry};
 
 use crate::queue::Queue;
 use crate::status::{Failure, require, statuses};

@@ -1,6 +1,6 @@
 //! SpMV and SpMM. Every algorithm is the same one here, and none needs its buffer.
 
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
 use egpusim_spec::routines::{Routine, Scalar, Type};
 

@@ -1,6 +1,6 @@
 //! The rest of cuSPARSE.
 
-egpusim_capi::unsupported! {
+egpusim_ffi::unsupported! {
     super::Status::NotSupported;
     cusparseAxpby cusparseBlockedEllGet cusparseBsrSetStridedBatch cusparseCbsr2csr cusparseCbsric02
     cusparseCbsric02_analysis cusparseCbsric02_bufferSize cusparseCbsric02_bufferSizeExt

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use egpusim_capi::{Address, Out, entry};
+use egpusim_ffi::{Address, Out, entry};
 use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 

@@ -5,7 +5,7 @@ mod descriptor;
 
 use bitflags::bitflags;
 use descriptor::{LAYOUT, OPERATION};
-use egpusim_capi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::blas::{Activation, Gemm, Matrix, Place};
 use egpusim_spec::routines::{Pointer, Routine, Type};
 

@@ -1,0 +1,95 @@
+//! `config`: checks a setting against the card, saves it, and gives it to the machine that is up.
+
+mod change;
+mod listing;
+
+use egpusim_admin::Settings;
+use egpusim_driver::gpu::Info;
+use egpusim_driver::{Gpu, Policy};
+use egpusim_scenario::Scenario;
+use egpusim_sim::Trace;
+use egpusim_testbed::{Shipped, Testbed};
+use listing::Listing;
+use tracing::subscriber::NoSubscriber;
+
+use crate::arguments::Action;
+use crate::failure::{Exit, Failure, Result};
+use crate::machine::Machine;
+use crate::output::GOOD;
+use crate::{Session, help};
+
+pub const KEYS_HELP: &str = "Keys for `config set`:
+  thermal_limit       The temperature that disconnects the GPU, 1 to 150 °C
+  auto_recovery       Whether a failure starts a recovery, 0 or 1
+  data_integrity      Whether transfers are checksummed, 0 or 1
+  heartbeat_interval  How often health is checked, 1 to 3600000 ms
+  max_retries         How many recoveries are tried, 0 to 1000
+  log_level           trace, debug, info, warn, error, fatal or off";
+
+pub fn run(session: &Session, action: Option<Action>) -> Result {
+    let (out, home) = (&session.out, egpusim_admin::log::home());
+    let Some(action) = action else { return help::show(out, Some("config")) };
+    let machine = Machine::find(session)?;
+    let policy = machine.as_ref().map_or_else(Policy::default, |machine| machine.gpu.policy());
+    let card = card(machine.as_ref())?;
+    let change = match action {
+        Action::Change(change) => Some(change),
+        Action::Reset => None,
+        Action::Show => {
+            let settings = Settings::load(&home).map_err(refusal)?;
+            let policy = if machine.is_some() { policy } else { settings.policy(policy) };
+            let listing = Listing::new(&policy, &settings, &card);
+            return out.either(&listing.to_json(), listing.to_text(out));
+        }
+    };
+    let unsaved =
+        |error| refusal(format!("cannot save the settings in {}: {error}", home.display()));
+    let _lock = Settings::lock(&home).map_err(unsaved)?;
+    let (settings, base, news) = match change {
+        None => (Settings::default(), Settings::undo(policy), "the defaults are restored".into()),
+        Some(change) => {
+            let mut settings = Settings::load(&home).map_err(refusal)?;
+            let news = change::apply(change, &mut settings, &card).map_err(refusal)?;
+            (settings, policy, news)
+        }
+    };
+    let policy = settings.policy(base);
+    machine.iter().try_for_each(|machine| set_limits(machine, &settings))?;
+    settings.save(&home).map_err(unsaved)?;
+    machine.iter().for_each(|machine| set_policy(machine, policy));
+    tracing::info!("config: {news}");
+    out.either(
+        &Listing::new(&policy, &settings, &card).to_json(),
+        out.paint(GOOD, format!("Saved: {news}.")),
+    )
+}
+
+fn refusal(why: String) -> Failure {
+    Failure::new(Exit::Configuration, why)
+}
+
+/// The card that is connected, or else the one that `connect` would start.
+fn card(machine: Option<&Machine>) -> Result<Info> {
+    if let Some(Ok(card)) = machine.map(|machine| machine.gpu.card()) {
+        return Ok(card.info());
+    }
+    // The log tells of the user's machine, and not of this passing one.
+    let asked = tracing::subscriber::with_default(NoSubscriber::new(), || {
+        let testbed = Testbed::new(&Scenario::default(), Trace::default());
+        let gpu = Shipped::new(testbed.platform(), Policy::default()).gpu(0);
+        testbed.block_on(async move { gpu.connect().await.and_then(|()| Ok(gpu.card()?.info())) })
+    });
+    asked.ok().and_then(|info| info.ok()).ok_or(Failure::new(Exit::Unknown, "no card would start"))
+}
+
+fn set_limits(machine: &Machine, settings: &Settings) -> Result {
+    let set = |gpu: &Gpu| machine.block_on(gpu.set_limits(settings.limits()));
+    let all = machine.attached.driver().gpus().iter().try_for_each(set);
+    all.map_err(|error| refusal(format!("the GPU did not take the settings: {error}")))
+}
+
+fn set_policy(machine: &Machine, policy: Policy) {
+    machine.attached.driver().gpus().iter().for_each(|gpu| gpu.set_policy(policy));
+    // Any answer shows that the machine has heard what was sent before.
+    machine.block_on(machine.gpu.packets());
+}

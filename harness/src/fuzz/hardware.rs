@@ -1,0 +1,181 @@
+//! Stateful targets, on a live machine. Nothing may panic, and no task may poll without end.
+
+use arbitrary::{Result, Unstructured};
+use egpusim_scenario::FAULTS;
+use egpusim_sim::Span;
+use egpusim_spec::host::BusAddr;
+use egpusim_spec::nvidia::{falcon, regs};
+use egpusim_spec::pcie::dllp::{self, SEQUENCE_BYTES};
+use egpusim_spec::port::{Bdf, PortId};
+use egpusim_spec::usb4::{Access, Body, ControlPacket, FrameKind, Route, Space};
+
+use crate::fuzz::meddler::{Edits, Traffic};
+use crate::fuzz::packets::{seal_control, seal_dllp, with_stated_length};
+use crate::fuzz::rig::Rig;
+
+const PORT: PortId = PortId(0);
+const MOST_MOVES: usize = 64;
+/// Long enough for a hang to be noticed and a ladder of resets to be climbed.
+const AFTERMATH: Span = Span::secs(12);
+
+/// Forged frames into both ends of the tunnel, control packets, configuration writes and faults,
+/// while the driver works.
+pub fn link(bytes: &[u8]) {
+    let rig = Rig::new(Edits::default(), 3);
+    assert!(rig.connect());
+    play(&rig, &mut Unstructured::new(bytes), |rig, input| match input.int_in_range(0..=7)? {
+        0..=2 => forge_tlp(rig, input),
+        3 => forge_other_frame(rig, input),
+        4 | 5 => send_control(rig, input),
+        6 => write_config(rig, input),
+        _ => {
+            let effect = (input.choose(FAULTS)?.blank)();
+            rig.testbed.inject(0, effect);
+            Ok(())
+        }
+    });
+}
+
+/// Alters the driver's pushbuffers, QMDs, page tables, code and RPCs, and writes registers at random.
+pub fn gpu(bytes: &[u8]) {
+    let kinds =
+        [(Traffic::ShortWrite, 120), (Traffic::LongWrite, 120), (Traffic::MemoryWrite, 120)];
+    let mut input = Unstructured::new(bytes);
+    let most = input.int_in_range(0..=6).unwrap_or_default();
+    let rig = Rig::new(Edits::draw(&mut input, &kinds, most), 2);
+    rig.connect();
+    play(&rig, &mut input, access_register);
+}
+
+/// Alters what the device answers.
+pub fn driver(bytes: &[u8]) {
+    let kinds = [
+        (Traffic::ConfigReply, 250),
+        (Traffic::RegisterReply, 120),
+        (Traffic::MemoryReply, 250),
+        (Traffic::Event, 120),
+    ];
+    Rig::new(Edits::draw(&mut Unstructured::new(bytes), &kinds, 8), 2).run(AFTERMATH, || false);
+}
+
+/// Makes moves until the input runs out, with a pause of up to 17 ms before each.
+fn play(
+    rig: &Rig,
+    input: &mut Unstructured<'_>,
+    make: fn(&Rig, &mut Unstructured<'_>) -> Result<()>,
+) {
+    for _ in 0..MOST_MOVES {
+        let Ok(&[pause]) = input.bytes(1) else { break };
+        let pause = Span::nanos((u64::from(pause & 7) + 1) << (u32::from(pause >> 3) % 22));
+        if !rig.run(pause, || false) || make(rig, input).is_err() {
+            break;
+        }
+    }
+    rig.run(AFTERMATH, || false);
+}
+
+fn some_bytes<'a>(input: &mut Unstructured<'a>, most: usize) -> Result<&'a [u8]> {
+    let len = input.int_in_range(0..=most)?;
+    input.bytes(len)
+}
+
+/// The last TLP that went this way, altered, under the next sequence number and a right LCRC.
+fn forge_tlp(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
+    let (to_host, copies_other_way): (bool, bool) = (input.arbitrary()?, input.ratio(1, 4)?);
+    let frames = rig.watcher.borrow().last_frames.clone();
+    let sequence =
+        frames[usize::from(to_host)].first_chunk().map_or(0, |&it| u16::from_be_bytes(it));
+    let mut tlp = Vec::from_iter(
+        frames[usize::from(to_host ^ copies_other_way)].iter().copied().skip(SEQUENCE_BYTES),
+    );
+    tlp.resize(tlp.len().max(32), 0);
+    for _ in 0..input.int_in_range(0..=4)? {
+        tlp[input.int_in_range(0..=19)?] = input.arbitrary()?;
+    }
+    if input.ratio(7, 8)? {
+        tlp = with_stated_length(&tlp);
+    }
+    let mut frame = Vec::new();
+    dllp::frame(sequence.wrapping_add(*input.choose(&[1, 1, 1, 1, 2, 0])?), &tlp, &mut frame);
+    rig.testbed.machine_mut().forge_frame(PORT, to_host, FrameKind::Tlp, &frame);
+    Ok(())
+}
+
+fn forge_other_frame(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
+    let (kind, frame) = match input.int_in_range(0..=3)? {
+        0 => {
+            let kinds = [FrameKind::Tlp, FrameKind::Dllp, FrameKind::OrderedSet];
+            (*input.choose(&kinds)?, some_bytes(input, 24)?.to_vec())
+        }
+        1 => {
+            let mut frame = Vec::new();
+            dllp::frame(input.arbitrary()?, some_bytes(input, 16)?, &mut frame);
+            (FrameKind::Tlp, frame)
+        }
+        _ => (FrameKind::Dllp, seal_dllp(input.arbitrary()?).into()),
+    };
+    rig.testbed.machine_mut().forge_frame(PORT, input.arbitrary()?, kind, &frame);
+    Ok(())
+}
+
+fn send_control(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
+    let access = Access {
+        space: *input.choose(&[Space::Path, Space::Adapter, Space::Router, Space::Counters])?,
+        adapter: input.int_in_range(0..=15)?,
+        address: input.int_in_range(0..=255)?,
+        words: input.int_in_range(0..=2)?,
+        sequence: 0,
+    };
+    let route = Route(input.int_in_range(0..=3)?);
+    let words = (0..access.words).map(|_| input.arbitrary()).collect::<Result<_>>()?;
+    let (pdf, bytes) = match input.int_in_range(0..=3)? {
+        0 => (input.int_in_range(0..=15)?, seal_control(some_bytes(input, 24)?.into())),
+        1 => ControlPacket { route, body: Body::ReadRequest(access) }.encode(),
+        _ => ControlPacket { route, body: Body::WriteRequest(access, words) }.encode(),
+    };
+    rig.testbed.platform().control_send(PORT, pdf, &bytes);
+    Ok(())
+}
+
+fn write_config(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
+    let platform = rig.testbed.platform();
+    let info = platform.port_info(PORT);
+    let below = |step: u8| Bdf::new(info.buses.start() + step, 0, 0);
+    let function = *input.choose(&[info.root_port, below(0), below(1), below(2)])?;
+    let offset = 4 * input.int_in_range(0..=127)?;
+    drop(platform.config_write(PORT, function, offset, input.bytes(4)?));
+    Ok(())
+}
+
+fn access_register(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
+    const PLACES: [u64; 13] = [
+        0,
+        regs::BAR0_WINDOW,
+        regs::RPC_DOORBELL,
+        regs::ROM.end - 0x100,
+        regs::PRAMIN.start,
+        regs::PRAMIN.end - 0x100,
+        regs::INTERRUPT_STATUS,
+        regs::INTERRUPT_ENABLE,
+        regs::MMU_INVALIDATE,
+        regs::DOORBELL,
+        regs::SENSORS,
+        falcon::GSP,
+        falcon::SEC2,
+    ];
+    let dump = rig.testbed.machine().config_dump(PORT);
+    let Some((_, config)) = dump.iter().find(|(_, config)| config.starts_with(&[0xde, 0x10]))
+    else {
+        return Ok(());
+    };
+    let bar = u32::from_le_bytes(config[0x10..].as_chunks().0[0]) & !0xf;
+    let near = input.ratio(1, 2)?;
+    let offset = input.choose(&PLACES)? + if near { 0 } else { input.int_in_range(0..=0x1fff)? };
+    let (platform, address) = (rig.testbed.platform(), BusAddr(u64::from(bar) + offset));
+    match input.int_in_range(0..=3)? {
+        0 => drop(platform.mmio_read(PORT, address, input.int_in_range(0..=64)?)),
+        1 => platform.mmio_write(PORT, address, some_bytes(input, 16)?),
+        _ => platform.mmio_write(PORT, address, input.bytes(4)?),
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! The readers of users' files: each gives an error, or something that the rest can use.
+
+use std::io::{self, Cursor, Write};
+use std::path::Path;
+use std::sync::LazyLock;
+
+use egpusim_import::Options;
+use egpusim_ptx::Program;
+use egpusim_scenario::{DataFile, Folder, Scenario};
+use egpusim_sim::{Span, Time, Trace};
+use egpusim_testbed::Testbed;
+use egpusim_trace::{Detail, Format, Inputs, Reader, Writer, replay};
+use flate2::Compression;
+use flate2::write::DeflateEncoder;
+
+use crate::fuzz::rig::SMALL_MACHINE;
+
+/// A replay takes as long as the run that its trace claims, so only short ones are tried.
+const LONGEST_REPLAY: Span = Span::secs(5);
+
+/// No name in the text reaches the disk.
+pub fn parse(text: &str) -> Result<Scenario, egpusim_scenario::Error> {
+    let files = [DataFile { path: "file".into(), bytes: [7; 16].into() }];
+    Scenario::parse(text, Path::new("input"), Folder { path: Path::new(""), stored: Some(&files) })
+}
+
+/// A scenario that is accepted is written back the same, and its machine powers on.
+pub fn scenario(bytes: &[u8]) {
+    match parse(&String::from_utf8_lossy(bytes)) {
+        Ok(scenario) => {
+            let text = scenario.to_toml(Path::new(""));
+            let again = parse(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+            assert_eq!(again.to_toml(Path::new("")), text);
+            Testbed::new(&scenario, Trace::default()).run_for(Span::micros(1));
+        }
+        Err(error) => assert!(error.to_string().starts_with("input")),
+    }
+}
+
+/// What is imported from a log is a scenario.
+pub fn log(bytes: &[u8]) {
+    match egpusim_import::import(bytes, Options::default()) {
+        Ok(import) => {
+            let text = import.to_toml(true);
+            parse(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        }
+        Err(error) => assert!(!error.to_string().is_empty()),
+    }
+}
+
+/// What the assembler accepts, the GPU can load.
+pub fn ptx(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    match egpusim_ptx::assemble(&[&text]) {
+        Ok(image) => _ = Program::load(&image.text).expect("an assembled program loads"),
+        Err(error) => assert!(!error.to_string().is_empty()),
+    }
+}
+
+/// The input as a whole file, and as the entries of one whose checksums are right.
+pub fn trace(bytes: &[u8]) {
+    static SCENARIO: LazyLock<Scenario> = LazyLock::new(|| {
+        parse(&format!("{SMALL_MACHINE}workload = {{ kind = 'copy', size = '256 B' }}")).unwrap()
+    });
+    for file in [bytes.to_vec(), file_with_block(&SCENARIO, bytes).expect("a vector takes it")] {
+        let open = || Reader::new(Cursor::new(file.clone()));
+        let Ok(reader) = open() else { continue };
+        _ = reader.inputs().to_scenario();
+        let mut latest = Time::ZERO;
+        for entry in reader.flatten() {
+            assert!(!entry.to_string().contains('\n') && entry.to_json().is_object());
+            latest = latest.max(entry.time);
+        }
+        let open = || open().expect("it has opened once");
+        for format in [Format::Perfetto, Format::Pcapng, Format::Html] {
+            _ = egpusim_trace::export(&mut open(), format, io::sink());
+        }
+        if let Ok(comparison) = replay::diff([open(), open()], |_| true) {
+            assert_eq!(comparison.divergence, None);
+        }
+        if latest.elapsed() < LONGEST_REPLAY {
+            _ = replay::into_models(open(), &SCENARIO, Span::millis(1));
+            _ = replay::into_driver(open(), &SCENARIO);
+        }
+    }
+}
+
+/// Made by hand from the format's description, as the writer would not pass nonsense on.
+fn file_with_block(scenario: &Scenario, block: &[u8]) -> Result<Vec<u8>, egpusim_trace::Error> {
+    let mut file = Vec::new();
+    Writer::new(&mut file, &Inputs::new(scenario, Detail::Standard), u64::MAX)?;
+    let mut deflater = DeflateEncoder::new(Vec::new(), Compression::none());
+    deflater.write_all(block)?;
+    let payload = deflater.finish()?;
+    let head = [payload.len() as u32, crc32fast::hash(&payload)].map(u32::to_le_bytes).concat();
+    let head_crc = crc32fast::hash(&head).to_le_bytes().into();
+    Ok([file, head, head_crc, payload].concat())
+}

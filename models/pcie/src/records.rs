@@ -1,0 +1,23 @@
+//! The kinds of trace record that the links, the ports and the IOMMU make.
+
+egpusim_sim::records! {
+    LINK_UP = Notable "pcie" "link-up" ["hop", "generation", "lanes"];
+    LINK_DOWN = Notable "pcie" "link-down" ["hop"];
+    RESET = Notable "pcie" "reset" ["depth"];
+    PROTOCOL = Violation "pcie" "protocol" [];
+    /// Frames as they arrive, damage included. `hop` is 0 for the tunnel and 1 for the slot.
+    TLP = Wire "pcie" "tlp" ["hop", "to-host"];
+    DLLP = Wire "pcie" "dllp" ["hop", "to-host"];
+    RETRAIN = Activity "pcie" "retrain" ["hop"];
+    LINK_FAILED = Notable "pcie" "link-failed" ["hop"];
+    DMA_SAFETY = Violation "iommu" "dma-safety" ["address"];
+    REFUSED = Notable "iommu" "refused" ["address"];
+    NOT_MAPPED = Misuse "iommu" "not-mapped" ["address"];
+    DMA_WRITE = Wire "host" "dma-write" ["address"];
+    DMA_READ = Wire "host" "dma-read" ["address", "bytes"];
+    CORRECTED = Notable "pcie" "corrected-error" ["function", "status"];
+    CORRECTED_AGAIN = Activity "pcie" "corrected-error-again" ["function", "status"];
+    UNCORRECTED = Notable "pcie" "uncorrected-error" ["function", "status"];
+    PACKET_HIT = Notable "pcie" "packet-hit" ["left"];
+    PACKET_HIT_AGAIN = Activity "pcie" "packet-hit-again" ["left"];
+}

@@ -1,0 +1,308 @@
+//! Contexts: making them, making them current, and their settings.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use egpusim_cuda::{Code, Context, Limit, Result, Stream};
+use egpusim_ffi::{Address, ContextSlot, Handle, In, Out, Process, entry};
+
+use crate::{attribute, check_flags, pool_memory, require};
+
+pub(crate) const CONTEXT_FLAGS: u32 = 0xff;
+/// What every context since CUDA 3.2 says.
+const API_VERSION: u32 = 3020;
+const MOST_PERSISTING_BYTES: i32 = 108;
+
+/// Settings that only tune a real GPU's caches. They are kept so that they read back.
+#[derive(Default)]
+struct Hints(RefCell<BTreeMap<(u64, Hint), u64>>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Hint {
+    Cache,
+    FetchBytes,
+    PendingLaunches,
+    PersistingCache,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct CreateParameters {
+    affinities: Address,
+    affinity_count: i32,
+    graphics: Address,
+}
+
+#[entry(cuCtxCreate_v2)]
+async fn create(process: &Process, context: Out<Handle>, flags: u32, device: i32) -> Result<()> {
+    let (context, device) = (context.required()?, process.ordinal(device)?);
+    check_flags(flags, CONTEXT_FLAGS)?;
+    let handle = process.create_context(device, flags).await?;
+    process.with_stack(|stack| stack.push(handle));
+    context.set(handle)
+}
+
+#[entry(cuCtxCreate_v3)]
+async fn create_with_affinity(
+    process: &Process,
+    context: Out<Handle>,
+    _affinities: Address,
+    affinity_count: i32,
+    flags: u32,
+    device: i32,
+) -> Result<()> {
+    if affinity_count != 0 {
+        return Err(
+            Code::NotSupported.because("a context cannot be limited to some multiprocessors")
+        );
+    }
+    create(process, context, flags, device).await
+}
+
+#[entry(cuCtxCreate_v4)]
+async fn create_with_parameters(
+    process: &Process,
+    context: Out<Handle>,
+    parameters: In<CreateParameters>,
+    flags: u32,
+    device: i32,
+) -> Result<()> {
+    let Ok(CreateParameters { affinities, affinity_count, graphics }) = parameters.get() else {
+        return create(process, context, flags, device).await;
+    };
+    if !graphics.is_null() {
+        return Err(Code::NotSupported.because("there is no graphics context to share"));
+    }
+    create_with_affinity(process, context, affinities, affinity_count, flags, device).await
+}
+
+#[entry(cuCtxDestroy_v2, cuCtxDestroy)]
+async fn destroy(process: &Process, context: Handle) -> Result<()> {
+    require(context != Handle::NULL)?;
+    let slot = process.slot(context)?;
+    if slot.is_primary {
+        return Err(Code::DeviceUninitialized.into());
+    }
+    process.handles.remove::<ContextSlot>(context)?;
+    process.with_stack(|stack| stack.pop_if(|current| *current == context));
+    process.deactivate(&slot).await;
+    Ok(())
+}
+
+#[entry(cuCtxGetCurrent)]
+async fn current(process: &Process, context: Out<Handle>) -> Result<()> {
+    context.set(process.current())
+}
+
+#[entry(cuCtxSetCurrent)]
+async fn set_current(process: &Process, context: Handle) -> Result<()> {
+    if context != Handle::NULL {
+        process.slot(context)?;
+    }
+    process.set_current(context);
+    Ok(())
+}
+
+#[entry(cuCtxPushCurrent_v2, cuCtxPushCurrent)]
+async fn push(process: &Process, context: Handle) -> Result<()> {
+    require(context != Handle::NULL)?;
+    process.slot(context)?;
+    process.with_stack(|stack| stack.push(context));
+    Ok(())
+}
+
+#[entry(cuCtxPopCurrent_v2, cuCtxPopCurrent)]
+async fn pop(process: &Process, context: Out<Handle>) -> Result<()> {
+    context.set_if_wanted(process.with_stack(Vec::pop).ok_or(Code::DeviceUninitialized)?);
+    Ok(())
+}
+
+#[entry(cuCtxGetDevice_v2)]
+async fn device_of(process: &Process, device: Out<i32>, context: Handle) -> Result<()> {
+    device.set(process.ordinal_of(process.slot(context)?.device))
+}
+
+#[entry(cuCtxGetFlags)]
+async fn flags(process: &Process, flags: Out<u32>) -> Result<()> {
+    flags.set(process.slot(Handle::NULL)?.flags.get())
+}
+
+#[entry(cuCtxSetFlags)]
+async fn set_flags(process: &Process, flags: u32) -> Result<()> {
+    check_flags(flags, CONTEXT_FLAGS)?;
+    process.slot(Handle::NULL)?.flags.set(flags);
+    Ok(())
+}
+
+#[entry(cuCtxGetId)]
+async fn id(process: &Process, context: Handle, id: Out<u64>) -> Result<()> {
+    id.set(live_context(process, context).await?.id())
+}
+
+#[entry(cuCtxGetApiVersion)]
+async fn api_version(process: &Process, context: Handle, version: Out<u32>) -> Result<()> {
+    process.slot(context)?;
+    version.set(API_VERSION)
+}
+
+#[entry(cuCtxSynchronize, cudaDeviceSynchronize, cudaThreadSynchronize)]
+async fn synchronize(process: &Process) -> Result<()> {
+    synchronize_given(process, Handle::NULL).await
+}
+
+#[entry(cuCtxSynchronize_v2)]
+async fn synchronize_given(process: &Process, context: Handle) -> Result<()> {
+    live_context(process, context).await?.synchronize().await?;
+    pool_memory::release_excess(process).await;
+    Ok(())
+}
+
+/// The context that a call names, or else the current one.
+pub async fn live_context(process: &Process, context: Handle) -> Result<Context> {
+    if context == Handle::NULL {
+        return process.context().await;
+    }
+    process.slot(context)?.core().ok_or(Code::ContextIsDestroyed.into())
+}
+
+/// The current context if it is on `device`, or else that device's primary one.
+pub async fn context_on(process: &Process, device: usize) -> Result<Context> {
+    match process.context().await {
+        Ok(current) if current.device() == device => Ok(current),
+        _ => process.primary_context(device).await,
+    }
+}
+
+#[entry(cuDevicePrimaryCtxRetain)]
+async fn retain_primary(process: &Process, context: Out<Handle>, device: i32) -> Result<()> {
+    let (context, handle) = (context.required()?, process.primary(process.ordinal(device)?));
+    let slot = process.slot(handle)?;
+    slot.users.update(|users| users + 1);
+    process.activate(&slot).await.inspect_err(|_| slot.users.update(|users| users - 1))?;
+    context.set(handle)
+}
+
+#[entry(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease)]
+async fn release_primary(process: &Process, device: i32) -> Result<()> {
+    let slot = process.slot(process.primary(process.ordinal(device)?))?;
+    slot.users.set(slot.users.get().checked_sub(1).ok_or(Code::DeviceUninitialized)?);
+    if slot.users.get() == 0 {
+        process.deactivate(&slot).await;
+    }
+    Ok(())
+}
+
+#[entry(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset)]
+async fn reset_primary(process: &Process, device: i32) -> Result<()> {
+    let slot = process.slot(process.primary(process.ordinal(device)?))?;
+    process.deactivate(&slot).await;
+    Ok(())
+}
+
+#[entry(cuDevicePrimaryCtxSetFlags_v2, cuDevicePrimaryCtxSetFlags)]
+async fn set_primary_flags(process: &Process, device: i32, flags: u32) -> Result<()> {
+    let slot = process.slot(process.primary(process.ordinal(device)?))?;
+    check_flags(flags, CONTEXT_FLAGS)?;
+    slot.flags.set(flags);
+    Ok(())
+}
+
+#[entry(cuDevicePrimaryCtxGetState)]
+async fn primary_state(
+    process: &Process,
+    device: i32,
+    flags: Out<u32>,
+    active: Out<i32>,
+) -> Result<()> {
+    let slot = process.slot(process.primary(process.ordinal(device)?))?;
+    flags.set(slot.flags.get()).and(active.set(slot.core().is_some().into()))
+}
+
+#[entry(cuCtxGetStreamPriorityRange, cudaDeviceGetStreamPriorityRange)]
+async fn priority_range(process: &Process, least: Out<i32>, greatest: Out<i32>) -> Result<()> {
+    process.context().await?;
+    least.set_if_wanted(*Stream::PRIORITIES.end());
+    greatest.set_if_wanted(*Stream::PRIORITIES.start());
+    Ok(())
+}
+
+/// What a `CUlimit` stands for.
+enum Setting {
+    Core(Limit),
+    Hint { hint: Hint, default: u64 },
+}
+
+fn setting(limit: u32) -> Result<Setting> {
+    Ok(match limit {
+        0 => Setting::Core(Limit::StackBytes),
+        1 => Setting::Core(Limit::PrintfBytes),
+        2 => Setting::Core(Limit::HeapBytes),
+        3 => return Err(Code::UnsupportedLimit.into()),
+        4 => Setting::Hint { hint: Hint::PendingLaunches, default: 2048 },
+        5 => Setting::Hint { hint: Hint::FetchBytes, default: 64 },
+        6 => Setting::Hint { hint: Hint::PersistingCache, default: 0 },
+        _ => return Err(Code::InvalidValue.into()),
+    })
+}
+
+#[entry(cuCtxGetLimit, cudaDeviceGetLimit, cudaThreadGetLimit)]
+async fn get_limit(process: &Process, value: Out<u64>, limit: u32) -> Result<()> {
+    let context = process.context().await?;
+    value.set(match setting(limit)? {
+        Setting::Core(limit) => context.limit(limit),
+        Setting::Hint { hint, default } => get_hint(process, &context, hint).unwrap_or(default),
+    })
+}
+
+#[entry(cuCtxSetLimit, cudaDeviceSetLimit, cudaThreadSetLimit)]
+async fn set_limit(process: &Process, limit: u32, value: u64) -> Result<()> {
+    let context = process.context().await?;
+    match setting(limit)? {
+        Setting::Core(limit) => context.set_limit(limit, value),
+        Setting::Hint { hint: Hint::PersistingCache, .. }
+            if value > attribute(process, context.device(), MOST_PERSISTING_BYTES)? as u64 =>
+        {
+            Err(Code::InvalidValue.into())
+        }
+        Setting::Hint { hint, .. } => set_hint(process, &context, hint, value),
+    }
+}
+
+#[entry(cuCtxGetCacheConfig, cudaDeviceGetCacheConfig, cudaThreadGetCacheConfig)]
+async fn cache_preference(process: &Process, preference: Out<u32>) -> Result<()> {
+    preference.set(get_hint(process, &process.context().await?, Hint::Cache).unwrap_or(0) as u32)
+}
+
+#[entry(cuCtxSetCacheConfig, cudaDeviceSetCacheConfig, cudaThreadSetCacheConfig)]
+async fn prefer_cache(process: &Process, preference: u32) -> Result<()> {
+    require(preference <= 3)?;
+    set_hint(process, &process.context().await?, Hint::Cache, preference.into())
+}
+
+/// Banks are four bytes wide on every GPU since Maxwell, whatever is asked for.
+#[entry(cuCtxGetSharedMemConfig, cudaDeviceGetSharedMemConfig)]
+async fn bank_width(process: &Process, width: Out<u32>) -> Result<()> {
+    process.context().await?;
+    width.set(1)
+}
+
+#[entry(cuCtxSetSharedMemConfig, cudaDeviceSetSharedMemConfig)]
+async fn prefer_bank_width(process: &Process, width: u32) -> Result<()> {
+    process.context().await?;
+    require(width <= 2)
+}
+
+#[entry(cuCtxResetPersistingL2Cache, cudaCtxResetPersistingL2Cache)]
+async fn reset_persisting_cache(process: &Process) -> Result<()> {
+    process.context().await?.call().await
+}
+
+fn get_hint(process: &Process, context: &Context, hint: Hint) -> Option<u64> {
+    process.extension::<Hints>().0.borrow().get(&(context.id(), hint)).copied()
+}
+
+fn set_hint(process: &Process, context: &Context, hint: Hint, value: u64) -> Result<()> {
+    context.status()?;
+    process.extension::<Hints>().0.borrow_mut().insert((context.id(), hint), value);
+    Ok(())
+}

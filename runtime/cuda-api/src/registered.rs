@@ -1,0 +1,100 @@
+//! Registered fatbins as modules: linked once, and loaded into a context when it first uses one.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use egpusim_cuda::{Code, Context, DevicePtr, Function, Module, Result};
+use egpusim_driver::task::Turnstile;
+use egpusim_ffi::{Address, Handle, Process, entry, fatbin};
+use egpusim_spec::program::ModuleImage;
+
+use crate::registry::{self, Kind};
+
+#[derive(Default)]
+struct Modules {
+    images: RefCell<BTreeMap<Handle, Result<Rc<ModuleImage>>>>,
+    /// By context and fatbin.
+    loaded: RefCell<BTreeMap<(u64, Handle), Module>>,
+    /// By context, fatbin and stub.
+    kernels: RefCell<BTreeMap<(u64, Handle, Address), Function>>,
+    /// Two threads must not load a module twice, for its variables would part ways.
+    loading: Turnstile,
+}
+
+/// The kernel in `context` that a stub's address stands for, or a kernel's or function's handle.
+pub async fn kernel(process: &Process, context: &Context, name: Address) -> Result<Function> {
+    context.status()?;
+    let Some(symbol) = registry::symbol(name).filter(|symbol| symbol.kind == Kind::Kernel) else {
+        if name.is_null() {
+            return Err(Code::InvalidDeviceFunction.into());
+        }
+        return crate::function::behind(process, Handle(name.value())).await;
+    };
+    let (modules, key) = (process.extension::<Modules>(), (context.id(), symbol.fatbin, name));
+    if let Some(function) = modules.kernels.borrow().get(&key) {
+        return Ok(function.clone());
+    }
+    let function = module(process, context, symbol.fatbin).await?.function(&symbol.name)?;
+    modules.kernels.borrow_mut().insert(key, function.clone());
+    Ok(function)
+}
+
+/// The stub that [`kernel`] gave `function` for.
+pub fn stub_of(process: &Process, function: &Function) -> Option<Address> {
+    let modules = process.extension::<Modules>();
+    modules.kernels.borrow().iter().find(|(_, known)| *known == function).map(|(key, _)| key.2)
+}
+
+/// The address and size in the current context of the variable that the host knows as `shadow`.
+pub async fn variable(process: &Process, shadow: Address) -> Result<(DevicePtr, u64)> {
+    let context = process.context().await?;
+    context.status()?;
+    if let Some(symbol) = registry::symbol(shadow).filter(|symbol| symbol.kind != Kind::Kernel) {
+        let found = module(process, &context, symbol.fatbin).await?.variable(&symbol.name);
+        return found.map_err(|error| Code::InvalidSymbol.because(error.detail));
+    }
+    // The program knows a managed variable by its real address.
+    let modules = process.extension::<Modules>();
+    let loaded = modules.loaded.borrow();
+    let mut managed = loaded.iter().flat_map(|(&(_, fatbin), module)| {
+        registry::managed(fatbin).into_iter().filter_map(|(_, name)| module.variable(&name).ok())
+    });
+    managed.find(|(address, _)| *address == shadow.on_device()).ok_or(Code::InvalidSymbol.into())
+}
+
+/// The host calls this before it first touches a managed variable. It answers whether it worked.
+#[entry(__cudaInitModule)]
+async fn initialise(process: &Process, fatbin: Handle) -> u32 {
+    let load = async { module(process, &process.context().await?, fatbin).await };
+    load.await.is_ok().into()
+}
+
+async fn module(process: &Process, context: &Context, fatbin: Handle) -> Result<Module> {
+    let (modules, key) = (process.extension::<Modules>(), (context.id(), fatbin));
+    let _turn = modules.loading.enter().await;
+    if let Some(module) = modules.loaded.borrow().get(&key) {
+        return Ok(module.clone());
+    }
+    let image = modules
+        .images
+        .borrow_mut()
+        .entry(fatbin)
+        .or_insert_with(|| link(process, fatbin))
+        .clone()?;
+    let managed = registry::managed(fatbin);
+    let module = match managed.is_empty() {
+        true => context.load_image(image).await?,
+        false => context.load_image_with_managed_data(image).await?,
+    };
+    for (pointer, name) in managed {
+        pointer.output().set(module.variable(&name)?.0.0)?;
+    }
+    modules.loaded.borrow_mut().insert(key, module.clone());
+    Ok(module)
+}
+
+fn link(process: &Process, fatbin: Handle) -> Result<Rc<ModuleImage>> {
+    let sources = fatbin::sources_at(registry::wrapper(fatbin).ok_or(Code::InvalidKernelImage)?)?;
+    process.runtime().assemble(&Vec::from_iter(sources.iter().map(String::as_str)))
+}

@@ -1,0 +1,85 @@
+//! Choosing, describing and resetting devices.
+
+use egpusim_cuda::{self as cuda, Context};
+use egpusim_cuda_api::attribute;
+use egpusim_ffi::{Out, Process, entry};
+
+use super::error::Result;
+use super::{Session, check_initialised, initialise, on_device};
+use crate::value::char_array;
+
+const MOST_DEVICES: usize = 8;
+const SHARED_BYTES_PER_BLOCK: i32 = 8;
+/// The CUDA attribute for each `int` of `cbDeviceProp`, from `regsPerBlock` to `managedMemory`.
+const ATTRIBUTES: [i32; 22] =
+    [12, 10, 1, 2, 3, 4, 5, 6, 7, 13, 75, 76, 16, 36, 37, 38, 39, 20, 31, 40, 41, 83];
+
+/// `cbDeviceProp`.
+#[repr(C)]
+struct Properties {
+    name: [u8; 256],
+    vram_bytes: u64,
+    shared_bytes_per_block: u64,
+    attributes: [i32; ATTRIBUTES.len()],
+}
+
+#[entry(cbGetDeviceCount)]
+async fn count(process: &Process, out: Out<i32>) -> Result {
+    out.required()?;
+    initialise(process).await?;
+    Ok(out.set(process.device_count().min(MOST_DEVICES) as i32)?)
+}
+
+#[entry(cbGetDevice)]
+async fn current(process: &Process, out: Out<i32>) -> Result {
+    out.required()?;
+    initialise(process).await?;
+    Ok(out.set(process.ordinal_of(process.device()?))?)
+}
+
+#[entry(cbSetDevice)]
+async fn choose(process: &Process, ordinal: i32) -> Result {
+    initialise(process).await?;
+    process.set_current(process.primary(process.ordinal(ordinal)?));
+    Ok(())
+}
+
+#[entry(cbGetDeviceProperties)]
+async fn properties(process: &Process, out: Out<Properties>, ordinal: i32) -> Result {
+    out.required()?;
+    initialise(process).await?;
+    let device = process.ordinal(ordinal)?;
+    let info = process.info(device)?;
+    let mut attributes = ATTRIBUTES;
+    for value in &mut attributes {
+        *value = attribute(process, device, *value)?;
+    }
+    Ok(out.set(Properties {
+        name: char_array(&egpusim_admin::display_name(&info)),
+        vram_bytes: info.vram_bytes,
+        shared_bytes_per_block: attribute(process, device, SHARED_BYTES_PER_BLOCK)? as u64,
+        attributes,
+    })?)
+}
+
+#[entry(cbDeviceSynchronize)]
+pub(super) async fn synchronize(process: &Process) -> Result {
+    on_device(process, Context::synchronize).await
+}
+
+#[entry(cbDeviceReset)]
+async fn reset(process: &Process) -> Result {
+    check_initialised()?;
+    Ok(reset_device(process, process.device()?).await?)
+}
+
+pub(super) async fn reset_device(process: &Process, device: usize) -> cuda::Result<()> {
+    let slot = process.slot(process.primary(device))?;
+    if let Some(context) = slot.core() {
+        // As on a real GPU, what kernels have yet to print still comes out.
+        _ = context.synchronize().await;
+    }
+    process.deactivate(&slot).await;
+    process.extension::<Session>().forget_freed(process);
+    Ok(())
+}

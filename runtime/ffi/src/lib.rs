@@ -1,0 +1,48 @@
+//! What the C interfaces share: one machine for each process, calls that block on it from any
+//! thread, contexts, handles and the caller's memory. It knows the machine only as a [`Machine`].
+//!
+//! ```text
+//! #[entry(cuStreamSynchronize, cuStreamSynchronize_ptsz, cudaStreamSynchronize)]
+//! async fn synchronize(process: &Process, stream: Handle) -> Result<()> {
+//!     let (context, stream) = process.stream(stream).await?;
+//!     context.synchronize_stream(&stream).await
+//! }
+//! ```
+//!
+//! The name that was called decides the rest: a `cu` call needs `cuInit` and a current context, a
+//! `cuda` call makes its own and sets the last error, and `_ptsz` or `_ptds` changes stream 0.
+//! Other threads' calls run at every `await`, so hold no `RefCell` borrow across one.
+#![allow(unsafe_code, reason = "this is the C boundary")]
+
+mod answer;
+mod call;
+mod callbacks;
+mod contexts;
+mod ending;
+mod entry_point;
+mod failure;
+pub mod fatbin;
+mod handles;
+mod host_memory;
+pub mod log;
+mod machine;
+mod output;
+mod pacer;
+mod pointer;
+mod process;
+mod thread;
+mod world;
+
+pub use answer::{Answer, Status};
+pub use call::{call, call_plain, with_machine};
+pub use contexts::{ContextSlot, EventObject, StreamObject};
+pub use egpusim_ffi_macros::entry;
+pub use ending::{fatal, replace_machine};
+pub use entry_point::{EntryPoint, Library, runtime_major};
+pub use handles::{Handle, Handles};
+pub use machine::{Ending, Machine, Start, install};
+pub use pointer::{Address, In, Out, Text};
+pub use process::Process;
+pub use thread::{last_error, spawn as spawn_thread};
+#[doc(hidden)]
+pub use {entry_point::ENTRY_POINTS, linkme};
