@@ -4,7 +4,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use egpusim_cuda::Options;
-use egpusim_ffi::{Machine, log};
+use egpusim_ffi::{Connect, Machine, log};
 use egpusim_launch::Settings;
 use egpusim_scenario::Scenario;
 use egpusim_serve::daemon::{Attached, Home};
@@ -18,10 +18,10 @@ pub fn want(scenario: Option<Scenario>) {
     *WANTED.lock().unwrap_or_else(PoisonError::into_inner) = scenario;
 }
 
-pub fn start(options: Options) -> Result<Box<dyn Machine>, String> {
+pub fn start(options: Options, connect: Connect) -> Result<Box<dyn Machine>, String> {
     let wanted = WANTED.lock().unwrap_or_else(PoisonError::into_inner).clone();
     if wanted.is_some() {
-        return embedded::start(options, wanted);
+        return embedded::start(options, connect, wanted);
     }
     let (machine, logs_calls) = match Settings::of_session()? {
         Some(settings) => (settings.attached()?, settings.logs_calls),
@@ -29,7 +29,7 @@ pub fn start(options: Options) -> Result<Box<dyn Machine>, String> {
     };
     match machine {
         Some(machine) => Ok(attached::start(machine, options, logs_calls)),
-        None => embedded::start(options, None),
+        None => embedded::start(options, connect, None),
     }
 }
 

@@ -11,7 +11,9 @@ use std::time::Duration;
 use std::{error, ptr};
 
 use egpusim_cuda::Error;
-use egpusim_ffi::{Address, EntryPoint, In, Text, call, replace_machine, with_machine};
+use egpusim_ffi::{
+    Address, Connect, EntryPoint, In, Text, call_async, replace_machine, with_machine,
+};
 use egpusim_scenario::{Folder, Scenario, Workload};
 
 use crate::choice;
@@ -82,7 +84,7 @@ extern "C" fn egpusimInject(
 /// Lets simulated time pass. On a machine that is up, that takes as long on the wall clock.
 #[unsafe(no_mangle)]
 extern "C" fn egpusimSleep(seconds: f64) -> *const c_char {
-    static ENTRY: EntryPoint = EntryPoint::new("egpusimSleep", ptr::null(), true);
+    static ENTRY: EntryPoint = EntryPoint::internal("egpusimSleep", Connect::AtStart);
     attempt(|| {
         let time = Duration::try_from_secs_f64(seconds).ok().filter(|&time| time <= LONGEST_SLEEP);
         let time = time.ok_or(format!("a sleep lasts from 0 s to a day, not {seconds} s"))?;
@@ -90,7 +92,7 @@ extern "C" fn egpusimSleep(seconds: f64) -> *const c_char {
             process.runtime().sleep(time).await;
             0_u32
         };
-        if call(&ENTRY, sleep) == 0 { Ok(()) } else { Err("the machine has ended".into()) }
+        if call_async(&ENTRY, sleep) == 0 { Ok(()) } else { Err("the machine has ended".into()) }
     })
 }
 

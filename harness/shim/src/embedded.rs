@@ -9,7 +9,7 @@ use egpusim_admin::Settings as Saved;
 use egpusim_cuda::{Options, Runtime};
 use egpusim_driver::Driver;
 use egpusim_driver::gpu::Limits;
-use egpusim_ffi::{Ending, EntryPoint, Machine, fatal, log};
+use egpusim_ffi::{Connect, Ending, EntryPoint, Machine, fatal, log};
 use egpusim_launch::{Ledger, Settings, Tallier};
 use egpusim_scenario::{Milestone, Scenario};
 use egpusim_serve::daemon::Logbook;
@@ -44,7 +44,11 @@ struct Embedded {
 }
 
 /// A `wanted` scenario takes the place of the one that `egpusim exec` gave.
-pub fn start(mut options: Options, wanted: Option<Scenario>) -> Result<Box<dyn Machine>, String> {
+pub fn start(
+    mut options: Options,
+    connect: Connect,
+    wanted: Option<Scenario>,
+) -> Result<Box<dyn Machine>, String> {
     let (settings, ledger) = match Ledger::open()? {
         Some((settings, ledger)) => (settings, Some(ledger)),
         None => (Settings::default(), None),
@@ -75,7 +79,7 @@ pub fn start(mut options: Options, wanted: Option<Scenario>) -> Result<Box<dyn M
             _ = testbed.block_on(async move { gpu.set_limits(saved.limits()).await });
         }
     }
-    if !egpusim_cudabridge::program_connects() {
+    if connect == Connect::AtStart {
         egpusim_launch::connect_all(&testbed, &software);
     }
 

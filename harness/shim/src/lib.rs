@@ -12,7 +12,7 @@ mod progress;
 mod unsupported;
 
 // Naming a crate is what links its entry points in.
-use {egpusim_cuda_api as _, egpusim_libraries as _};
+use {egpusim_cuda_api as _, egpusim_cudabridge as _, egpusim_libraries as _};
 
 /// The loader runs this before any of the program's own constructors.
 #[allow(unsafe_code, reason = "the section holds pointers to functions of just this type")]

@@ -3,6 +3,7 @@
 mod bad_input;
 mod bridge;
 mod bundled;
+mod callbacks;
 
 mod coverage;
 mod exploring;

@@ -78,10 +78,10 @@ fn give(out: Out<*const c_char>, text: Option<&'static CStr>) -> Result<()> {
 
 #[entry(cudaGetLastError)]
 fn take_last_error() -> u32 {
-    last_error().take()
+    last_error::take()
 }
 
 #[entry(cudaPeekAtLastError)]
 fn peek_at_last_error() -> u32 {
-    last_error().get()
+    last_error::peek()
 }

@@ -92,7 +92,7 @@ pub(crate) fn assemble_whole(process: &Process, sources: &[String]) -> Result<Rc
     let image = assemble(process, sources)?;
     let reasons: Option<Vec<_>> = image.kernels.iter().map(|it| it.unsupported.clone()).collect();
     match reasons.unwrap_or_default().first() {
-        Some(reason) => Err(Code::InvalidPtx.because(reason.to_string())),
+        Some(reason) => Err(Code::InvalidPtx.refusal(reason.to_string())),
         None => Ok(image),
     }
 }

@@ -70,7 +70,7 @@ pub fn wants_cooperation(attributes: In<LaunchAttribute>, count: u32) -> Result<
     attributes.array(count as usize)?.into_iter().try_fold(false, |wanted, it| match it.id {
         COOPERATIVE => Ok(it.value[0] as u32 != 0),
         id if HINTS.contains(&id) => Ok(wanted),
-        id => Err(Code::NotSupported.because(format!("the launch attribute {id} cannot be used"))),
+        id => Err(Code::NotSupported.refusal(format!("the launch attribute {id} cannot be used"))),
     })
 }
 

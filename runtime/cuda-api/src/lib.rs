@@ -49,7 +49,7 @@ pub use launch::{LaunchAttribute, pack_arguments, wants_cooperation};
 pub use pool::PoolProperties;
 pub use stream::HostFunction;
 
-use egpusim_cuda::{Code, Result};
+use egpusim_cuda::{Result, require};
 use egpusim_ffi::{Library, Process, runtime_major};
 
 /// For a call whose plain name CUDA 13's Runtime API gave to a later signature.
@@ -60,9 +60,4 @@ pub fn has_cuda_12_form(process: &Process) -> bool {
 /// Refuses flags outside `known`.
 fn check_flags(flags: u32, known: u32) -> Result<()> {
     require(flags & !known == 0)
-}
-
-/// Refuses an argument.
-pub fn require(condition: bool) -> Result<()> {
-    if condition { Ok(()) } else { Err(Code::InvalidValue.into()) }
 }

@@ -63,7 +63,7 @@ fn private_table(table: Out<u64>, _id: Address) -> Result<()> {
     if COMPILERS.iter().any(|compiler| caller.contains(compiler)) {
         return Err(Code::NotSupported.into());
     }
-    Err(Code::NotSupported.because(format!(
+    Err(Code::NotSupported.refusal(format!(
         "{caller} uses NVIDIA's own CUDA runtime, which runs only on NVIDIA's driver; it is \
          linked statically or has an RPATH to that, so rebuild it with `egpusim nvcc`, or with \
          `-cudart shared` and no RPATH"

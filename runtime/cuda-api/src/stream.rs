@@ -20,7 +20,7 @@ impl HostFunction {
     }
 
     /// Something to call later, on any thread.
-    pub fn bind(self, data: Address) -> Result<impl Fn() + Clone + Send + 'static> {
+    pub fn bind(self, data: Address) -> Result<impl Fn() + Send + Sync + 'static> {
         let function = self.0.ok_or(Code::InvalidValue)?;
         Ok(move || function(data))
     }
@@ -133,7 +133,7 @@ async fn launch_host_function(
     context.enqueue(&stream, function.op(process, data)?).await.map(drop)
 }
 
-/// A stream that has failed runs nothing more, so the status that a callback gets is success.
+/// Unlike a host function, a callback that has been queued comes even if the context fails.
 #[entry(
     cuStreamAddCallback,
     cuStreamAddCallback_ptsz,
@@ -153,6 +153,6 @@ async fn add_callback(
     if stream.is_capturing() {
         return Err(Code::StreamCaptureUnsupported.into());
     }
-    let op = process.host_function(move || callback(handle, 0, data));
+    let op = process.stream_callback(move |status| callback(handle, status, data));
     context.enqueue(&stream, op).await.map(drop)
 }

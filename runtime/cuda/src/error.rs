@@ -135,7 +135,12 @@ impl Code {
 
     /// This code, with particulars.
     pub fn because(self, detail: impl Into<String>) -> Error {
-        Error { code: self, cause: None, detail: detail.into() }
+        Error { code: self, cause: None, detail: detail.into(), is_refusal: false }
+    }
+
+    /// This code, for work that a real GPU would do and the simulator cannot.
+    pub fn refusal(self, detail: impl Into<String>) -> Error {
+        Error { is_refusal: true, ..self.because(detail) }
     }
 }
 
@@ -148,6 +153,13 @@ pub struct Error {
     pub cause: Option<Cause>,
     /// Particulars, or nothing.
     pub detail: String,
+    /// Whether work is left undone because of the simulator's limits.
+    pub is_refusal: bool,
+}
+
+/// Refuses an argument unless `condition` holds. Each library has a status for that.
+pub fn require(condition: bool) -> Result<()> {
+    if condition { Ok(()) } else { Err(Code::InvalidValue.into()) }
 }
 
 impl Error {
@@ -157,7 +169,7 @@ impl Error {
             Cause::DeviceNotFound => Code::NoDevice,
             _ => Code::DevicesUnavailable,
         };
-        Self { code, cause: Some(cause), detail: String::new() }
+        Self { cause: Some(cause), ..code.into() }
     }
 }
 
@@ -189,7 +201,7 @@ impl From<gpu::Error> for Error {
                     Cause::DataCorruption => Code::ECCUncorrectable,
                     _ => Code::LaunchFailure,
                 };
-                return Self { code, cause: Some(*cause), detail: String::new() };
+                return Self { cause: Some(*cause), ..code.into() };
             }
             gpu::Error::Fault(fault) => match fault.kind {
                 FaultKind::IllegalAddress => Code::IllegalAddress,

@@ -103,7 +103,7 @@ impl Context {
         function.module().check_loaded_in(self)?;
         let (name, wanted) = (&function.info().name, function.argument_bytes());
         if let Some(why) = &function.info().unsupported {
-            return Err(Code::NotSupported.because(format!("{name} cannot run: {why}")));
+            return Err(Code::NotSupported.refusal(format!("{name} cannot run: {why}")));
         }
         shape.check(function)?;
         if wanted > kernel.arguments.len().min(Launch::MAX_ARGUMENT_BYTES) {

@@ -33,7 +33,7 @@ pub use capture::CaptureInfo;
 pub use context::Context;
 pub use copy::{Memory, Rows};
 pub use egpusim_driver::gpu::Extent;
-pub use error::{Code, Error, Result};
+pub use error::{Code, Error, Result, require};
 pub use event::Event;
 pub use exchange::{Exchange, Lane};
 pub use graph::{Executable, Graph, GraphMemory, Mismatch, NodeId, NodeKind, Step};

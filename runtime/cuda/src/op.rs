@@ -49,7 +49,10 @@ pub(crate) enum Action {
     Watch(Watch),
     /// Keeps something alive until the stream gets here.
     Hold(Rc<dyn Any>),
-    HostFunction(u64),
+    /// The program's function, which is dropped if the stream fails.
+    HostFunction(Rc<dyn Any>),
+    /// The program's function, which is told if the stream fails.
+    Callback(Rc<dyn Any>),
     Free(DevicePtr),
     /// Several, one after another. They are taken apart when they are queued.
     Sequence(Rc<[Op]>),
@@ -61,9 +64,15 @@ impl Op {
         Self(Action::Nothing)
     }
 
-    /// Holds the stream until the [`crate::HostCall`] with this token has been taken and dropped.
-    pub fn host_function(token: u64) -> Self {
-        Self(Action::HostFunction(token))
+    /// Holds the stream until a [`crate::HostCall`] of `function` has been taken and dropped. There
+    /// is no call after the context has failed.
+    pub fn host_function(function: impl Any) -> Self {
+        Self(Action::HostFunction(Rc::new(function)))
+    }
+
+    /// As [`Self::host_function`], but there is exactly one call, which has the error if need be.
+    pub fn stream_callback(function: impl Any) -> Self {
+        Self(Action::Callback(Rc::new(function)))
     }
 
     /// A library call's work, which the GPU does with a built-in command.
@@ -79,11 +88,6 @@ impl Op {
     /// The launch that this is, if it is one.
     pub fn kernel(&self) -> Option<&Kernel> {
         if let Action::Kernel(kernel) = &self.bare().0 { Some(kernel) } else { None }
-    }
-
-    /// The token of the host function that this is, if it is one.
-    pub fn host_token(&self) -> Option<u64> {
-        if let Action::HostFunction(token) = self.bare().0 { Some(token) } else { None }
     }
 
     /// The same work with the caller's own words for it, which a graph's node can be asked for.

@@ -5,14 +5,12 @@
 //! holds up all after it.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::time::Duration;
 
 use egpusim_driver::Note;
 use egpusim_driver::gpu::{
     self, Area, Channel, Command, Direction, Extent, Fence, HostArea, Space, Transfer,
 };
-use egpusim_driver::task::Signal;
 use egpusim_spec::host::HostPages;
 use egpusim_spec::program::MESSAGES_HEADER_BYTES;
 use futures_lite::FutureExt;
@@ -21,7 +19,7 @@ use crate::kernel::Scratch;
 use crate::op::Action;
 use crate::recovery::Activity;
 use crate::stream::StreamKind;
-use crate::{Code, Context, DevicePtr, HostCall, Kernel, Point, RegionKind, Result, Stream};
+use crate::{Code, Context, DevicePtr, Kernel, Point, RegionKind, Result, Stream};
 
 struct Pump<'a> {
     context: &'a Context,
@@ -55,7 +53,11 @@ impl Context {
         let (context, stream) = (self.clone(), stream.clone());
         self.0.gpu.port().spawn(Box::pin(async move {
             if let Err(error) = context.pump(&stream).await {
-                stream.0.error.replace(Some(context.fail(error)));
+                let error = context.fail(error);
+                for callback in stream.callbacks() {
+                    context.runtime().call_host(callback, Err(error.clone())).await;
+                }
+                stream.0.error.replace(Some(error));
                 stream.0.actions.take();
             }
             context.0.busy_streams.borrow_mut().retain(|busy| *busy != stream);
@@ -253,11 +255,11 @@ impl Pump<'_> {
             Action::HostFill { to, pattern, extent } => to.fill(pattern, extent),
             Action::Watch(watch) => self.context.watch(&self.space, &watch).await?,
             Action::Wait(point) => self.context.wait(&point).await?,
-            Action::HostFunction(token) => {
-                let returned = Rc::new((false.into(), Signal::default()));
-                let call = HostCall { token, returned: returned.clone() };
-                runtime.0.host_calls.borrow_mut().push_back(call);
-                returned.1.until(|| returned.0.get().then_some(())).await;
+            Action::HostFunction(function) | Action::Callback(function) => {
+                self.context.status()?;
+                // Its one call is this, even if the context fails before it returns.
+                self.stream.0.actions.borrow_mut()[0] = Action::Nothing;
+                runtime.call_host(function, Ok(())).await;
             }
             Action::Free(address) => {
                 // It is gone if the application freed it twice.

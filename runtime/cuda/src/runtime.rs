@@ -1,5 +1,6 @@
 //! What one process shares among its contexts: addresses, pinned memory and host functions.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::{Deref, DerefMut};
@@ -67,9 +68,17 @@ pub(crate) struct Shared {
 
 /// A host function whose turn has come. Its stream waits until this is dropped.
 pub struct HostCall {
-    /// As given to [`crate::Op::host_function`].
-    pub token: u64,
-    pub(crate) returned: Rc<(Cell<bool>, Signal)>,
+    /// How the work before it ended.
+    pub status: Result<()>,
+    function: Rc<dyn Any>,
+    returned: Rc<(Cell<bool>, Signal)>,
+}
+
+impl HostCall {
+    /// What [`crate::Op::host_function`] was given, if that was of this type.
+    pub fn function<T: Any>(&self) -> Option<&T> {
+        self.function.downcast_ref()
+    }
 }
 
 impl Drop for HostCall {
@@ -126,6 +135,14 @@ impl Runtime {
     /// The next host function to run. Run it outside the machine, then drop the call.
     pub fn take_host_call(&self) -> Option<HostCall> {
         self.0.host_calls.borrow_mut().pop_front()
+    }
+
+    /// Offers a call of `function`, and waits until it has returned.
+    pub(crate) async fn call_host(&self, function: Rc<dyn Any>, status: Result<()>) {
+        let returned = Rc::new((false.into(), Signal::default()));
+        let call = HostCall { status, function, returned: returned.clone() };
+        self.0.host_calls.borrow_mut().push_back(call);
+        returned.1.until(|| returned.0.get().then_some(())).await;
     }
 
     /// Whether any stream has work that is not finished.

@@ -1,5 +1,6 @@
 //! Streams: queues of work that runs in order, and the legacy default stream's rules.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -84,6 +85,15 @@ impl Stream {
         self.0.queued.set(self.0.queued.get() + 1);
     }
 
+    /// The callbacks that have yet to be called.
+    pub(crate) fn callbacks(&self) -> Vec<Rc<dyn Any>> {
+        let callback = |action: &Action| match action {
+            Action::Callback(function) => Some(function.clone()),
+            _ => None,
+        };
+        self.0.actions.borrow().iter().filter_map(callback).collect()
+    }
+
     /// Whether the default stream's rules order this stream and `other`.
     pub(crate) fn is_tied_to(&self, other: &Self) -> bool {
         use StreamKind::{Blocking, Legacy};
@@ -148,16 +158,27 @@ impl Context {
 
     /// Waits for a stream's work.
     pub async fn synchronize_stream(&self, stream: &Stream) -> Result<()> {
-        self.call().await?;
+        self.call_that_waits().await?;
         self.check_not_capturing(Some(stream))?;
         self.wait_for_all(self.tails_before(stream)).await
     }
 
     /// Waits for the work of every stream.
     pub async fn synchronize(&self) -> Result<()> {
-        self.call().await?;
+        self.call_that_waits().await?;
         self.check_not_capturing(None)?;
         self.until_idle().await
+    }
+
+    /// As [`Self::call`], but a failure is given only once the callbacks have been told of it.
+    async fn call_that_waits(&self) -> Result<()> {
+        let status = self.call().await;
+        if status.is_err() {
+            let are_told =
+                || self.0.busy_streams.borrow().iter().all(|it| it.callbacks().is_empty());
+            self.runtime().0.changed.until(|| are_told().then_some(())).await;
+        }
+        status
     }
 
     pub(crate) async fn until_idle(&self) -> Result<()> {

@@ -8,5 +8,3 @@ mod runtime;
 mod safety;
 mod value;
 mod watcher;
-
-pub use machine::program_connects;

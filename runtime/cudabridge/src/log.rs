@@ -183,13 +183,13 @@ pub(crate) fn call_back(entry: &Entry) {
     IS_CALLING_BACK.set(false);
 }
 
-#[entry(egpusim_log_wants)]
+#[entry(egpu_log_wants)]
 fn wants(number: i32, which: i32) -> u32 {
     let pair = level(number).zip(category(which));
     pair.is_some_and(|(level, category)| log::is_enabled(level, category)).into()
 }
 
-#[entry(egpusim_log_take)]
+#[entry(egpu_log_take)]
 fn take(number: i32, which: i32, file: Text, line: i32, function: Text, message: Text) {
     let text = |text: Text| text.get().unwrap_or_default().into_owned();
     if let Some((level, category)) = level(number).zip(category(which)) {

@@ -2,8 +2,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-int egpusim_log_wants(int level, int category);
-void egpusim_log_take(int level, int category, const char *file, int line, const char *function,
+int egpu_log_wants(int level, int category);
+void egpu_log_take(int level, int category, const char *file, int line, const char *function,
                       const char *message);
 
 __attribute__((visibility("hidden"))) void egpusim_log_format(int level, int category,
@@ -12,9 +12,9 @@ __attribute__((visibility("hidden"))) void egpusim_log_format(int level, int cat
                                                               const char *format, ...) {
     char message[2048] = ""; /* as in CBLogEntry */
     va_list arguments;
-    if (!format || !egpusim_log_wants(level, category)) return;
+    if (!format || !egpu_log_wants(level, category)) return;
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    egpusim_log_take(level, category, file, line, function, message);
+    egpu_log_take(level, category, file, line, function, message);
 }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use egpusim_cuda::{Code, Error};
 
-use crate::{EntryPoint, Handle, Library, failure, log, thread};
+use crate::{EntryPoint, Handle, Library, last_error, log};
 
 /// The result of an entry point. It is `Send`, so no part of the machine leaves in it.
 pub trait Answer: Send {
@@ -18,58 +18,44 @@ pub trait Answer: Send {
     /// Gives it to the caller.
     fn into_c(self, entry: &EntryPoint) -> Self::C;
 
-    /// What went wrong, for the log of calls.
-    fn failure(&self) -> Option<String> {
+    /// How the call failed, if it did.
+    fn failed(&self) -> Option<Failed<'_>> {
         None
     }
+}
 
+/// A failure, whatever library's status it has.
+#[derive(Clone, Copy)]
+pub struct Failed<'a> {
+    /// For the log of calls.
+    pub text: &'a dyn Display,
+    /// The CUDA core's error behind it.
+    pub error: Option<&'a Error>,
     /// Whether the program is likely to ask again until time has changed the answer.
-    fn invites_polling(&self) -> bool {
-        false
-    }
+    pub invites_polling: bool,
 }
 
-/// An error that a library reports as a number other than zero.
-pub trait Status: From<Error> + Display + Send {
-    /// Gives the number to the caller of `entry`.
-    fn report(self, entry: &EntryPoint) -> u32;
-
-    /// As [`Answer::invites_polling`].
-    fn invites_polling(&self) -> bool;
-}
-
-impl Status for Error {
-    fn report(self, entry: &EntryPoint) -> u32 {
-        log::explain(entry.name, &self);
-        failure::remember(&self);
-        if entry.library == Library::Runtime && self.code != Code::NotReady {
-            thread::last_error().set(self.code as u32);
-        }
-        self.code as u32
-    }
-
-    fn invites_polling(&self) -> bool {
-        self.code == Code::NotReady || self.cause.is_some()
-    }
-}
-
-impl<E: Status> Answer for Result<(), E> {
+/// The Runtime API and the Driver API give the core's own numbers.
+impl Answer for Result<(), Error> {
     type C = u32;
 
     fn refused(error: Error) -> Self {
-        Err(error.into())
+        Err(error)
     }
 
     fn into_c(self, entry: &EntryPoint) -> u32 {
-        self.map_or_else(|error| error.report(entry), |()| 0)
+        let Err(error) = self else { return 0 };
+        log::explain(entry.name, &error);
+        if error.code != Code::NotReady {
+            last_error::remember(&error, entry.library == Library::Runtime);
+        }
+        error.code as u32
     }
 
-    fn failure(&self) -> Option<String> {
-        self.as_ref().err().map(E::to_string)
-    }
-
-    fn invites_polling(&self) -> bool {
-        self.as_ref().is_err_and(E::invites_polling)
+    fn failed(&self) -> Option<Failed<'_>> {
+        let error = self.as_ref().err()?;
+        let invites_polling = error.code == Code::NotReady || error.cause.is_some();
+        Some(Failed { text: error, error: Some(error), invites_polling })
     }
 }
 

@@ -6,13 +6,15 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use egpusim_cuda::HostCall;
 
 use crate::world::Shared;
-use crate::{Machine, call, thread};
+use crate::{Machine, call, log, thread};
 
 /// How long time stands still for a host function.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -20,43 +22,68 @@ const PATIENCE: Duration = Duration::from_millis(200);
 /// What a program's own threads get by default on Linux.
 const STACK_BYTES: usize = 8 << 20;
 
-type Function = Box<dyn FnOnce() + Send>;
+/// How many of the program's functions are queued, running or in graphs.
+static ALIVE: AtomicUsize = AtomicUsize::new(0);
 
-/// Makes what to run each time that a stream gets to it. A graph may get there many times.
-type Maker = Box<dyn Fn() -> Function>;
+/// One of the program's functions, which is given its stream's status.
+pub(crate) struct Function(Arc<dyn Fn(u32) + Send + Sync>);
+
+type Job = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 pub(crate) struct Callbacks {
-    /// A token is an index into this.
-    makers: RefCell<Vec<Maker>>,
     running: RefCell<VecDeque<HostCall>>,
     /// When the oldest running function started, on the wall clock and the machine's.
     started: Cell<Option<(Instant, Duration)>>,
-    worker: OnceCell<Sender<Function>>,
+    worker: OnceCell<Sender<Job>>,
+    is_closed: Cell<bool>,
+}
+
+impl Function {
+    pub fn new(function: impl Fn(u32) + Send + Sync + 'static) -> Self {
+        ALIVE.fetch_add(1, Ordering::Relaxed);
+        Self(Arc::new(function))
+    }
+
+    pub fn any_is_alive() -> bool {
+        ALIVE.load(Ordering::Relaxed) > 0
+    }
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        ALIVE.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl Callbacks {
-    pub fn add(&self, function: impl Fn() + Clone + Send + 'static) -> u64 {
-        let mut makers = self.makers.borrow_mut();
-        makers.push(Box::new(move || Box::new(function.clone())));
-        makers.len() as u64 - 1
+    /// Starts no more, and waits for none: an exiting program has destroyed what they use, and may
+    /// be exiting from one of them.
+    pub fn close(&self) {
+        self.is_closed.set(true);
+        self.started.take();
+        self.running.take();
     }
 
-    pub fn were_used(&self) -> bool {
-        !self.makers.borrow().is_empty()
-    }
-
-    pub fn start(&self, call: HostCall, now: Duration) {
-        let function = self.makers.borrow()[call.token as usize]();
+    pub fn start(&self, call: HostCall, machine: &dyn Machine) {
+        let Some(Function(function)) = call.function().filter(|_| !self.is_closed.get()) else {
+            return;
+        };
+        let (function, mut status) = (function.clone(), 0);
+        if let Err(error) = &call.status {
+            log::explain("a stream's callback", error);
+            machine.reported(error);
+            status = error.code as u32;
+        }
         self.running.borrow_mut().push_back(call);
-        self.started.set(self.started.get().or(Some((Instant::now(), now))));
+        self.started.set(self.started.get().or(Some((Instant::now(), machine.now()))));
         let worker = self.worker.get_or_init(|| {
             let (sender, functions) = channel();
             thread::spawn("egpusim-hostfn", STACK_BYTES, || work(functions));
             sender
         });
         // The worker has gone only if the machine has ended.
-        _ = worker.send(function);
+        _ = worker.send(Box::new(move || function(status)));
     }
 
     /// How far time may move, while a host function is running. Nothing holds a shared machine's.
@@ -76,7 +103,7 @@ impl Callbacks {
     }
 }
 
-fn work(functions: Receiver<Function>) {
+fn work(functions: Receiver<Job>) {
     thread::become_callback_thread();
     let shared = Shared::get();
     for function in functions {

@@ -77,12 +77,14 @@ extern "C" fn at_exit() {
 
 fn close(shared: &'static Shared, ending: &Ending, take_turn: impl FnOnce() -> Option<Turn>) {
     let close = || {
-        let Some(mut turn) = take_turn() else { return };
+        let Some(turn) = take_turn() else { return };
         if let Some(world) = turn.running_world() {
+            world.process.callbacks.close();
             // Another process's machine cleans up after this one, and may be too busy to wait for.
             if world.machine.socket().is_none() {
+                let mut destroy = pin!(world.process.destroy_contexts());
                 // A driver that cannot let go is for the machine's own checks to report.
-                _ = call::block_on(&mut turn, pin!(world.process.destroy_contexts()));
+                _ = call::block_on(&turn, world, &mut |context| destroy.as_mut().poll(context));
             }
             finish(&turn, ending);
         }
@@ -116,7 +118,9 @@ pub(crate) fn obey_signal(shared: &'static Shared) {
     }
     // The turn is kept, so that no call of the program fails in the meantime.
     let turn = shared.turn_within(PATIENCE);
-    turn.iter().for_each(|turn| finish(turn, &Ending::Signal));
+    if let Some(turn) = &turn {
+        finish(turn, &Ending::Signal);
+    }
     // SAFETY: these calls take only numbers.
     unsafe {
         libc::signal(signal, libc::SIG_DFL);

@@ -2,54 +2,50 @@
 
 use std::ffi::CStr;
 
+use crate::Connect;
+
 /// One of the libraries that ours stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Library {
-    /// `libcudart.so`.
     #[strum(to_string = "Runtime API")]
     Runtime,
-    /// `libcuda.so`.
     #[strum(to_string = "Driver API")]
     Driver,
-    /// `libnvidia-ml.so`.
     #[strum(to_string = "NVML")]
-    Management,
-    /// `libcudabridge.so`.
-    #[strum(to_string = "CudaBridge")]
-    Bridge,
-    /// One of the math and communication libraries, by its name.
-    #[strum(to_string = "{0}")]
-    Math(&'static str),
+    Nvml,
+    CudaBridge,
+    #[strum(to_string = "NCCL")]
+    Nccl,
+    #[strum(to_string = "cuBLAS")]
+    Cublas,
+    #[strum(to_string = "cuDNN")]
+    Cudnn,
+    #[strum(to_string = "cuFFT")]
+    Cufft,
+    #[strum(to_string = "cuRAND")]
+    Curand,
+    #[strum(to_string = "cuSOLVER")]
+    Cusolver,
+    #[strum(to_string = "cuSPARSE")]
+    Cusparse,
 }
 
 impl Library {
     /// Whether its calls start a device's primary context when the thread has none.
     pub(crate) fn makes_own_context(self) -> bool {
-        !matches!(self, Self::Driver | Self::Management)
+        !matches!(self, Self::Driver | Self::Nvml)
     }
 
-    const fn of(function: &str) -> Self {
-        match function.as_bytes() {
-            [b'c', b'u', b'd', b'a', b'B', ..] => Self::Bridge,
-            [b'c', b'u', b'd', b'a', ..] | [b'_', b'_', ..] => Self::Runtime,
-            [b'c', b'u', b'b', ..] => Self::Math("cuBLAS"),
-            [b'c', b'u', b'd', ..] => Self::Math("cuDNN"),
-            [b'c', b'u', b'f', ..] => Self::Math("cuFFT"),
-            [b'c', b'u', b'r', ..] => Self::Math("cuRAND"),
-            [b'c', b'u', b's', b'o', ..] => Self::Math("cuSOLVER"),
-            [b'c', b'u', b's', b'p', ..] => Self::Math("cuSPARSE"),
-            [b'n', b'c', ..] => Self::Math("NCCL"),
-            [b'c', b'u', ..] => Self::Driver,
-            [b'n', b'v', ..] => Self::Management,
-            _ => Self::Bridge,
-        }
+    /// Whether it is one of the math and communication libraries.
+    pub(crate) fn is_math(self) -> bool {
+        !matches!(self, Self::Runtime | Self::Driver | Self::Nvml | Self::CudaBridge)
     }
 }
 
 /// An exported function.
 #[derive(Clone, Copy, Debug)]
 pub struct EntryPoint {
-    /// Its symbol.
+    /// The symbol that programs ask for.
     pub name: &'static str,
     /// Its code.
     pub address: *const (),
@@ -59,6 +55,11 @@ pub struct EntryPoint {
     pub library: Library,
     /// Whether stream 0 means the calling thread's own stream.
     pub per_thread: bool,
+    /// Whether it is CUDA 12's form of a call that changed in 13. It is exported as `NAME_cuda12`,
+    /// to which the loader leads a program that asks for `NAME` at CUDA 12's symbol version.
+    pub is_cuda_12: bool,
+    /// Who connects the GPUs, if this is the call that starts the machine.
+    pub connect: Connect,
 }
 
 // SAFETY: the address is that of a function, which any thread may call.
@@ -66,22 +67,36 @@ unsafe impl Sync for EntryPoint {}
 
 /// Gathered by the linker from every crate in the library.
 #[linkme::distributed_slice]
-pub static ENTRY_POINTS: [EntryPoint];
+pub static ENTRY_POINTS: [&[EntryPoint]];
 
 impl EntryPoint {
-    #[doc(hidden)]
-    pub const fn new(name: &'static str, address: *const (), supported: bool) -> Self {
-        let library = Library::of(name);
-        let per_thread = matches!(
-            name.as_bytes(),
-            [.., b'_', b'p', b't', b's', b'z'] | [.., b'_', b'p', b't', b'd', b's']
-        );
-        Self { name, address, supported, library, per_thread }
+    /// Stands for work of our own that uses the machine as a call does.
+    pub const fn internal(name: &'static str, connect: Connect) -> Self {
+        Self {
+            name,
+            address: std::ptr::null(),
+            supported: true,
+            library: Library::CudaBridge,
+            per_thread: false,
+            is_cuda_12: false,
+            connect,
+        }
     }
 
     /// Every exported function, in no order.
     pub fn all() -> impl Iterator<Item = &'static Self> {
-        ENTRY_POINTS.iter()
+        ENTRY_POINTS.iter().copied().flatten()
+    }
+
+    /// Whether GPU work goes undone if the call is refused. NVIDIA's verbs tell work from the
+    /// questions and settings that programs try, and do without.
+    pub(crate) fn is_for_work(&self) -> bool {
+        let has_any = |verbs: &[&str]| verbs.iter().any(|verb| self.name.contains(verb));
+        if self.library.is_math() {
+            !has_any(&["Get", "Set", "Destroy", "Log", "ufferSize", "Check", "Query", "Register"])
+        } else {
+            has_any(&["Launch", "Memcpy", "Memset"])
+        }
     }
 
     /// The name in a program's source, and the version of its signature: 2 for `cuMemAlloc_v2`.
@@ -101,25 +116,4 @@ pub fn runtime_major() -> u32 {
         !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_null()
     };
     if is_loaded(c"libcudart.so.12") { 12 } else { 13 }
-}
-
-/// Exports functions that log their name and answer `$status`. They ignore their arguments, which
-/// every C calling convention that CUDA runs on allows.
-#[macro_export]
-macro_rules! unsupported {
-    ($status:expr; $($name:ident)*) => {$(
-        #[allow(unsafe_code)]
-        const _: () = {
-            use $crate::{ENTRY_POINTS, EntryPoint, linkme};
-
-            #[linkme::distributed_slice(ENTRY_POINTS)]
-            #[linkme(crate = linkme)]
-            static ENTRY: EntryPoint = EntryPoint::new(stringify!($name), $name as *const (), false);
-
-            #[unsafe(no_mangle)]
-            extern "C" fn $name() -> u32 {
-                $crate::log::not_supported(stringify!($name), $status as u32)
-            }
-        };
-    )*};
 }

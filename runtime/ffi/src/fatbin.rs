@@ -174,7 +174,7 @@ fn only_sass() -> Error {
 }
 
 fn only_sass_in(what: &str) -> Error {
-    Code::NoKernelImageForDevice.because(format!(
+    Code::NoKernelImageForDevice.refusal(format!(
         "{what} has machine code (SASS) but no PTX, and kernels run from PTX here; \
          rebuild it with `egpusim nvcc`, or add `-gencode arch=compute_86,code=compute_86`"
     ))

@@ -8,6 +8,7 @@ use std::{io, slice};
 use egpusim_cuda::{ADDRESS_RANGE, Code, DevicePtr, Lease, Memory, RegionKind, Result};
 use egpusim_spec::host::HostPages;
 
+use crate::callbacks::Function;
 use crate::{Address, Process, fatal};
 
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
@@ -154,7 +155,7 @@ impl Process {
     pub(crate) fn shares_memory(&self) -> bool {
         PINNED.load(Ordering::Relaxed) > 0
             || !self.registered().is_empty()
-            || self.callbacks.were_used()
+            || Function::any_is_alive()
     }
 }
 

@@ -7,8 +7,6 @@ use std::io::Write;
 use egpusim_cuda::{Code, Error};
 use parking_lot::Mutex;
 
-use crate::thread;
-
 /// A program that fails in ever new ways must not fill the terminal or the memory.
 const MOST_MESSAGES: usize = 200;
 
@@ -24,16 +22,6 @@ pub fn once(topic: &str, line: &str) {
 /// Writes a line in one piece. A program may have closed standard error, which is no reason to fail.
 pub fn always(line: &str) {
     _ = std::io::stderr().write_all(format!("egpusim: {line}\n").as_bytes());
-}
-
-/// The body of a function that is not implemented.
-#[doc(hidden)]
-pub fn not_supported(name: &str, status: u32) -> u32 {
-    once(name, &format!("{name} is not supported"));
-    if name.starts_with("cuda") {
-        thread::last_error().set(status);
-    }
-    status
 }
 
 /// Gives the particulars of an error whose number alone would leave a person guessing.

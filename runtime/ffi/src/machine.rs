@@ -4,12 +4,21 @@ use std::os::fd::RawFd;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use egpusim_cuda::{Options, Runtime};
+use egpusim_cuda::{Error, Options, Runtime};
 
 use crate::EntryPoint;
 
-/// Powers a machine on and tries to connect its GPUs, or says why there can be no machine.
-pub type Start = fn(Options) -> Result<Box<dyn Machine>, String>;
+/// Powers a machine on, or says why there can be no machine.
+pub type Start = fn(Options, Connect) -> Result<Box<dyn Machine>, String>;
+
+/// Who connects a new machine's GPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Connect {
+    /// [`Start`] tries to.
+    AtStart,
+    /// The program does, through the safety manager.
+    ByProgram,
+}
 
 /// Hardware, a driver and a CUDA core, which only move when they are stepped.
 ///
@@ -44,6 +53,14 @@ pub trait Machine {
 
     /// The call is about to return.
     fn call_ended(&self, entry: &EntryPoint, failure: Option<&str>);
+
+    /// The program has been given `error`: as a call's status, as the last error, or in a stream's
+    /// callback. A launch by `<<<...>>>` has no status, so its error comes here only once asked for.
+    fn reported(&self, _error: &Error) {}
+
+    /// GPU work cannot run because of the simulator's limits, and not by the program's mistake.
+    /// `what` names the call and the cause.
+    fn refused(&self, _what: &str) {}
 
     /// The wall clock or another thread has had a say in the run, so it may not repeat.
     fn lose_determinism(&self, why: &'static str);

@@ -9,7 +9,7 @@ use egpusim_cuda::{Code, DevicePtr, Error, Op, Result, Runtime};
 use egpusim_driver::gpu::Info;
 use egpusim_driver::{Gpu, GpuFunction};
 
-use crate::callbacks::Callbacks;
+use crate::callbacks::{Callbacks, Function};
 use crate::contexts::Contexts;
 use crate::{Address, EntryPoint, Handles, Library, thread};
 
@@ -123,17 +123,22 @@ impl Process {
     }
 
     /// Stream work that runs `function` outside the machine, each time that it is reached.
-    pub fn host_function(&self, function: impl Fn() + Clone + Send + 'static) -> Op {
-        Op::host_function(self.callbacks.add(function))
+    pub fn host_function(&self, function: impl Fn() + Send + Sync + 'static) -> Op {
+        Op::host_function(Function::new(move |_| function()))
+    }
+
+    /// As [`Self::host_function`], but it runs after a failure too, and is given the status.
+    pub fn stream_callback(&self, callback: impl Fn(u32) + Send + Sync + 'static) -> Op {
+        Op::stream_callback(Function::new(callback))
     }
 
     /// Refuses a CUDA call that comes before `cuInit`, or on a machine that has never had a GPU.
     pub(crate) fn admit(&self, entry: &EntryPoint) -> Result<()> {
         match entry.library {
             _ if self.initialised.get() || entry.name == "cuInit" => Ok(()),
-            Library::Runtime | Library::Math(_) => self.initialise(),
             Library::Driver => Err(Code::InitializationError.into()),
-            Library::Management | Library::Bridge => Ok(()),
+            Library::Nvml | Library::CudaBridge => Ok(()),
+            _ => self.initialise(),
         }
     }
 

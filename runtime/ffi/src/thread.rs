@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::{EntryPoint, Library};
 
 thread_local! {
-    static LAST_ERROR: Cell<u32> = const { Cell::new(0) };
     static IDENTITY: Cell<Option<Identity>> = const { Cell::new(None) };
     static ENTRY: Cell<Option<&'static EntryPoint>> = const { Cell::new(None) };
     static RUNS_CALLBACKS: Cell<bool> = const { Cell::new(false) };
@@ -43,30 +42,6 @@ impl Identity {
     }
 }
 
-/// The calling thread's last Runtime API error.
-pub struct LastError(());
-
-/// The calling thread's last Runtime API error.
-pub fn last_error() -> LastError {
-    LastError(())
-}
-
-impl LastError {
-    /// The number, or zero.
-    pub fn get(&self) -> u32 {
-        LAST_ERROR.get()
-    }
-
-    /// The number, which is zero afterwards.
-    pub fn take(&self) -> u32 {
-        LAST_ERROR.take()
-    }
-
-    pub(crate) fn set(&self, code: u32) {
-        LAST_ERROR.set(code);
-    }
-}
-
 pub(crate) fn enter(entry: &'static EntryPoint) {
     ENTRY.set(Some(entry));
 }
@@ -89,7 +64,7 @@ pub(crate) fn become_callback_thread() {
 
 /// The thread that forked starts afresh in the child.
 pub(crate) fn forget() {
-    LAST_ERROR.take();
+    crate::last_error::set(0);
     IDENTITY.take();
     RUNS_CALLBACKS.take();
 }

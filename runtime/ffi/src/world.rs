@@ -3,7 +3,7 @@
 //! The machine is single-threaded code. A thread touches it, and polls or drops its own call's
 //! future, only while it has the [`Turn`].
 
-use std::cell::{Cell, OnceCell, UnsafeCell};
+use std::cell::{Cell, OnceCell, RefCell, UnsafeCell};
 use std::ptr;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64, Ordering};
@@ -14,7 +14,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::machine::START;
 use crate::thread::Identity;
-use crate::{Machine, Process, ending, fatal, host_memory, pacer};
+use crate::{Connect, Machine, Process, ending, fatal, host_memory, pacer};
 
 /// One step simulates at most this much while the GPU works, so that it is soon over.
 const BUSY_STEP: Duration = Duration::from_micros(20);
@@ -28,7 +28,8 @@ static SOCKET: AtomicI32 = AtomicI32::new(-1);
 /// What threads share. It is never freed, since a thread may be in a call while another exits.
 #[derive(Default)]
 pub(crate) struct Shared {
-    lock: Mutex<()>,
+    /// Counts the turns that exist: the one that has the lock, and those that have let go of it.
+    lock: Mutex<usize>,
     world: UnsafeCell<OnceCell<World>>,
     /// Rung when a host function returns.
     pub callback_returned: Condvar,
@@ -38,8 +39,8 @@ pub(crate) struct Shared {
     pub ended: AtomicBool,
 }
 
-// SAFETY: `world` is reached only through a `Turn`, which holds the lock. Nothing of it leaves a
-// call, because answers are `Send`.
+// SAFETY: `world` is reached only through a `Turn`, whose thread runs only while it has the lock.
+// Nothing of it leaves a call, because answers are `Send`.
 unsafe impl Sync for Shared {}
 
 pub(crate) struct World {
@@ -53,7 +54,7 @@ pub(crate) struct World {
 /// A thread's turn at the machine.
 pub(crate) struct Turn {
     pub shared: &'static Shared,
-    guard: MutexGuard<'static, ()>,
+    guard: RefCell<MutexGuard<'static, usize>>,
 }
 
 impl Shared {
@@ -84,20 +85,24 @@ impl Shared {
 
     /// Frees a world that has ended, once the calls that were in it have failed.
     pub fn free_world(&'static self) {
-        while self.calls_in_progress() > 0 {
+        loop {
+            let turns = self.lock.lock();
+            if *turns == 0 {
+                // SAFETY: every reference to the world borrows a turn, and there is none.
+                drop(unsafe { (*self.world.get()).take() });
+                return;
+            }
+            drop(turns);
             std::thread::sleep(Duration::from_millis(1));
         }
-        let _turn = self.turn();
-        // SAFETY: only a call keeps the world between turns, and no new one enters an ended world.
-        drop(unsafe { (*self.world.get()).take() });
     }
 
     pub fn turn(&'static self) -> Turn {
-        Turn { shared: self, guard: self.lock.lock() }
+        Turn::new(self, self.lock.lock())
     }
 
     pub fn turn_within(&'static self, patience: Duration) -> Option<Turn> {
-        Some(Turn { shared: self, guard: self.lock.try_lock_for(patience)? })
+        Some(Turn::new(self, self.lock.try_lock_for(patience)?))
     }
 
     pub fn calls_in_progress(&self) -> u64 {
@@ -111,40 +116,52 @@ impl Shared {
 }
 
 impl Turn {
-    /// The world, unless it has not started or has ended. Use it only during this turn.
-    pub fn running_world(&self) -> Option<&'static World> {
+    fn new(shared: &'static Shared, mut guard: MutexGuard<'static, usize>) -> Self {
+        *guard += 1;
+        Self { shared, guard: guard.into() }
+    }
+
+    /// The world, unless it has not started or has ended.
+    pub fn running_world(&self) -> Option<&World> {
         self.cell().get().filter(|_| !self.shared.has_ended())
     }
 
-    /// The world, which the first call starts. Use it only during this turn.
-    pub fn world(&self) -> &'static World {
-        self.cell().get_or_init(|| World::start(self.shared))
+    /// The world, which the first call starts, unless it has ended.
+    pub fn world(&self, connect: Connect) -> Option<&World> {
+        let start = || World::start(self.shared, connect);
+        (!self.shared.has_ended()).then(|| self.cell().get_or_init(start))
     }
 
-    fn cell(&self) -> &'static OnceCell<World> {
-        // SAFETY: it is changed only in `free_world`, which has the turn.
+    fn cell(&self) -> &OnceCell<World> {
+        // SAFETY: only `free_world` takes it mutably, and not while a turn exists.
         unsafe { &*self.shared.world.get() }
     }
 
     /// Lets a waiting thread have a turn first.
-    pub fn give_way(&mut self) {
-        MutexGuard::bump(&mut self.guard);
+    pub fn give_way(&self) {
+        MutexGuard::bump(&mut self.guard.borrow_mut());
     }
 
     /// Lets go of the machine until a host function returns, or for `limit` at most.
-    pub fn wait_for_callback(&mut self, limit: Duration) {
-        self.shared.callback_returned.wait_for(&mut self.guard, limit);
+    pub fn wait_for_callback(&self, limit: Duration) {
+        self.shared.callback_returned.wait_for(&mut self.guard.borrow_mut(), limit);
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        **self.guard.get_mut() -= 1;
     }
 }
 
 impl World {
-    fn start(shared: &'static Shared) -> Self {
+    fn start(shared: &'static Shared, connect: Connect) -> Self {
         let start = START.get().unwrap_or_else(|| fatal("this library was built with no machine"));
         host_memory::reserve_device_addresses();
         let mut options = Options::default();
         options.host_allocator = Rc::new(host_memory::allocate);
         options.host_page_bytes = host_memory::page_bytes();
-        let machine = start(options).unwrap_or_else(|why| fatal(&why));
+        let machine = start(options, connect).unwrap_or_else(|why| fatal(&why));
         if machine.keeps_records() {
             ending::catch_signals();
         }
@@ -172,7 +189,7 @@ impl World {
 
     fn start_callbacks(&self) {
         while let Some(call) = self.process.runtime().take_host_call() {
-            self.process.callbacks.start(call, self.machine.now());
+            self.process.callbacks.start(call, &*self.machine);
         }
     }
 }

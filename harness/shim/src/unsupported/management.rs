@@ -1,7 +1,7 @@
 //! The rest of NVML 13.0, less what only data-centre cards have.
 
 egpusim_ffi::unsupported! {
-    egpusim_cuda_api::nvml::Error::NotSupported;
+    egpusim_cuda_api::nvml::Status::NotSupported;
     nvmlDeviceClearAccountingPids nvmlDeviceClearCpuAffinity nvmlDeviceClearEccErrorCounts
     nvmlDeviceClearFieldValues nvmlDeviceDiscoverGpus nvmlDeviceFreezeNvLinkUtilizationCounter
     nvmlDeviceGetAPIRestriction nvmlDeviceGetAccountingBufferSize nvmlDeviceGetAccountingMode

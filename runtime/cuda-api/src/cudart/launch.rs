@@ -84,6 +84,7 @@ fn pop(
 ) -> Result<()> {
     let top =
         CONFIGURATIONS.with(|stack| stack.borrow_mut().pop()).ok_or(Code::MissingConfiguration)?;
+    egpusim_ffi::last_error::drop_next_status();
     grid.set(top.grid)?;
     block.set(top.block)?;
     shared_bytes.set(top.shared_bytes)?;

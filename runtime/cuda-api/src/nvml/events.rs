@@ -9,7 +9,7 @@ use egpusim_driver::gpu::{self, Card};
 use egpusim_ffi::{Handle, Out, Process, entry};
 
 use crate::nvml::system::{card_of, check_started, index_of};
-use crate::nvml::{Error, Result};
+use crate::nvml::{Result, Status};
 
 const XID_EVENTS: u64 = 0x8;
 const OFF_THE_BUS: u32 = 79;
@@ -77,7 +77,7 @@ async fn supported(process: &Process, device: Handle, kinds: Out<u64>) -> Result
 async fn register(process: &Process, device: Handle, kinds: u64, set: Handle) -> Result<()> {
     let (card, set) = (card_of(process, device)?, process.handles.get::<EventSet>(set)?);
     if kinds & XID_EVENTS == 0 {
-        return Err(Error::NotSupported);
+        return Err(Status::NotSupported.into());
     }
     let (index, given, mut watches) =
         (index_of(process, device)?, card.xids().len(), set.0.borrow_mut());
@@ -97,7 +97,7 @@ async fn wait(process: &Process, set: Handle, out: Out<Event>, timeout_millis: u
             return Ok(out.set(event)?);
         }
         if left.is_zero() {
-            return Err(Error::Timeout);
+            return Err(Status::Timeout.into());
         }
         process.runtime().sleep(left.min(LOOK_INTERVAL)).await;
         left = left.saturating_sub(LOOK_INTERVAL);

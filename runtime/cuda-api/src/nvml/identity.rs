@@ -5,7 +5,7 @@ use egpusim_driver::gpu::Info;
 use egpusim_ffi::{Handle, Out, Process, entry};
 
 use crate::nvml::system::{card_of, give_text, index_of};
-use crate::nvml::{Error, Result};
+use crate::nvml::{Result, Status};
 
 const GEFORCE: u32 = 5;
 const AMPERE: u32 = 7;
@@ -30,7 +30,7 @@ fn give<T>(process: &Process, device: Handle, out: Out<T>, of: impl Fn(Info) -> 
 
 fn function_of(process: &Process, device: Handle) -> Result<GpuFunction> {
     card_of(process, device)?;
-    process.gpu(index_of(process, device)?).function().ok_or(Error::GpuIsLost)
+    process.gpu(index_of(process, device)?).function().ok_or(Status::GpuIsLost.into())
 }
 
 #[entry(nvmlDeviceGetName)]
@@ -101,7 +101,7 @@ async fn switched_on(process: &Process, device: Handle, mode: Out<u32>) -> Resul
 #[entry(nvmlDeviceGetMigMode, nvmlDeviceGetDriverModel_v2, nvmlDeviceGetSerial)]
 async fn absent(process: &Process, device: Handle) -> Result<()> {
     card_of(process, device)?;
-    Err(Error::NotSupported)
+    Err(Status::NotSupported.into())
 }
 
 #[entry(nvmlDeviceGetPciInfo_v2, nvmlDeviceGetPciInfo_v3)]
@@ -144,8 +144,8 @@ pub fn choose_clock(clock: u32, core_mhz: u32, memory_mhz: u32) -> Result<u32> {
     match clock {
         0 | 1 => Ok(core_mhz),
         2 => Ok(memory_mhz),
-        3 => Err(Error::NotSupported),
-        _ => Err(Error::InvalidArgument),
+        3 => Err(Status::NotSupported.into()),
+        _ => Err(Status::InvalidArgument.into()),
     }
 }
 
@@ -172,7 +172,7 @@ async fn threshold(process: &Process, device: Handle, which: u32, celsius: Out<u
         0 => info.shutdown_celsius,
         1 => info.slowdown_celsius,
         5 => info.target_celsius,
-        2..=7 => return Err(Error::NotSupported),
-        _ => return Err(Error::InvalidArgument),
+        2..=7 => return Err(Status::NotSupported.into()),
+        _ => return Err(Status::InvalidArgument.into()),
     })?)
 }

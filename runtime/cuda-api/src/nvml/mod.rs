@@ -2,11 +2,11 @@
 //!
 //! It shows the calling process's own machine. Settings cannot be changed through it.
 
-mod error;
 mod events;
 mod identity;
 mod readings;
+mod status;
 mod system;
 
-pub use error::Error;
-use error::Result;
+use status::Result;
+pub use status::Status;

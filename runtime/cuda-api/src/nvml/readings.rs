@@ -5,7 +5,7 @@ use egpusim_ffi::{Address, Handle, Out, Process, entry};
 
 use crate::nvml::identity::choose_clock;
 use crate::nvml::system::{card_of, index_of};
-use crate::nvml::{Error, Result};
+use crate::nvml::{Result, Status};
 
 /// `nvmlMemory_v2_t`.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ const fn versioned<T>(version: u32) -> u32 {
 }
 
 async fn sensors(process: &Process, device: Handle) -> Result<Sensors> {
-    card_of(process, device)?.sensors().await.ok_or(Error::GpuIsLost)
+    card_of(process, device)?.sensors().await.ok_or(Status::GpuIsLost.into())
 }
 
 /// Gives one figure of a fresh reading.
@@ -38,12 +38,12 @@ async fn give<T>(
 }
 
 async fn vram_use(process: &Process, device: Handle) -> Result<VramUse> {
-    card_of(process, device)?.vram_use().await.map_err(|_| Error::GpuIsLost)
+    card_of(process, device)?.vram_use().await.map_err(|_| Status::GpuIsLost.into())
 }
 
 /// There is one of each sensor and fan, numbered 0.
 fn check_first(index: u32) -> Result<()> {
-    if index == 0 { Ok(()) } else { Err(Error::InvalidArgument) }
+    if index == 0 { Ok(()) } else { Err(Status::InvalidArgument.into()) }
 }
 
 #[entry(nvmlDeviceGetMemoryInfo)]
@@ -57,7 +57,7 @@ async fn memory(process: &Process, device: Handle, out: Out<[u64; 3]>) -> Result
 async fn memory_in_parts(process: &Process, device: Handle, out: Out<Memory>) -> Result<()> {
     let version = out.get()?.version;
     if version != versioned::<Memory>(2) {
-        return Err(Error::VersionMismatch);
+        return Err(Status::VersionMismatch.into());
     }
     let VramUse { free_bytes: free, total_bytes: total } = vram_use(process, device).await?;
     Ok(out.set(Memory { version, total, reserved: 0, free, used: total - free })?)
@@ -91,7 +91,7 @@ async fn temperature(process: &Process, device: Handle, sensor: u32, out: Out<u3
 async fn temperature_in(process: &Process, device: Handle, request: Address) -> Result<()> {
     let [version, sensor] = request.input::<[u32; 2]>().get()?;
     if version != versioned::<[u32; 3]>(1) {
-        return Err(Error::VersionMismatch);
+        return Err(Status::VersionMismatch.into());
     }
     temperature(process, device, sensor, (request + 8).output()).await
 }
@@ -137,7 +137,11 @@ async fn clock_of(
     id: u32,
     mhz: Out<u32>,
 ) -> Result<()> {
-    if id == 0 { clock(process, device, which, mhz).await } else { Err(Error::NotSupported) }
+    if id == 0 {
+        clock(process, device, which, mhz).await
+    } else {
+        Err(Status::NotSupported.into())
+    }
 }
 
 #[entry(nvmlDeviceGetCurrentClocksThrottleReasons, nvmlDeviceGetCurrentClocksEventReasons)]
@@ -181,10 +185,10 @@ struct User {
 #[entry(nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3)]
 async fn users(process: &Process, device: Handle, count: Out<u32>, list: Out<User>) -> Result<()> {
     let room = count.get()? as usize;
-    let users = card_of(process, device)?.users().await.map_err(|_| Error::GpuIsLost)?;
+    let users = card_of(process, device)?.users().await.map_err(|_| Status::GpuIsLost)?;
     count.set(users.len() as u32)?;
     if users.len() > room {
-        return Err(Error::InsufficientSize);
+        return Err(Status::InsufficientSize.into());
     }
     if !users.is_empty() {
         let instances = [u32::MAX; 2];

@@ -7,7 +7,7 @@ use egpusim_cuda::{CUDA_VERSION, DRIVER_VERSION};
 use egpusim_driver::gpu::Card;
 use egpusim_ffi::{Handle, Out, Process, Text, entry};
 
-use crate::nvml::{Error, Result};
+use crate::nvml::{Result, Status};
 
 /// How many `nvmlInit`s have had no `nvmlShutdown`.
 #[derive(Default)]
@@ -17,7 +17,11 @@ struct Users(Cell<u32>);
 struct Device(usize);
 
 pub fn check_started(process: &Process) -> Result<()> {
-    if process.extension::<Users>().0.get() > 0 { Ok(()) } else { Err(Error::Uninitialized) }
+    if process.extension::<Users>().0.get() > 0 {
+        Ok(())
+    } else {
+        Err(Status::Uninitialized.into())
+    }
 }
 
 /// A device's index.
@@ -35,7 +39,7 @@ pub fn card_of(process: &Process, device: Handle) -> Result<Rc<Card>> {
 pub fn give_text(out: Out<u8>, capacity: u32, text: &str) -> Result<()> {
     let out = out.required()?;
     if text.len() >= capacity as usize {
-        return Err(Error::InsufficientSize);
+        return Err(Status::InsufficientSize.into());
     }
     Ok(out.set_text(text, capacity as usize)?)
 }
@@ -89,7 +93,7 @@ async fn count(process: &Process, count: Out<u32>) -> Result<()> {
 async fn by_index(process: &Process, index: u32, device: Out<Handle>) -> Result<()> {
     check_started(process)?;
     if index as usize >= process.runtime().device_count() {
-        return Err(Error::InvalidArgument);
+        return Err(Status::InvalidArgument.into());
     }
     give_device(process, device, index as usize)
 }
@@ -100,11 +104,11 @@ async fn by_uuid(process: &Process, uuid: Text, device: Out<Handle>) -> Result<(
     let uuid = uuid.get()?;
     let has_it = |&index: &usize| process.info(index).is_ok_and(|info| info.uuid_text() == uuid);
     let index = (0..process.runtime().device_count()).find(has_it);
-    give_device(process, device, index.ok_or(Error::NotFound)?)
+    give_device(process, device, index.ok_or(Status::NotFound)?)
 }
 
 #[entry(nvmlDeviceGetHandleByPciBusId, nvmlDeviceGetHandleByPciBusId_v2)]
 async fn by_bus_id(process: &Process, id: Text, device: Out<Handle>) -> Result<()> {
     check_started(process)?;
-    give_device(process, device, process.device_at(&id.get()?).ok_or(Error::NotFound)?)
+    give_device(process, device, process.device_at(&id.get()?).ok_or(Status::NotFound)?)
 }

@@ -332,7 +332,7 @@ mod tests {
             let last = graph.add(last, &[first][..linked.into()]).unwrap();
             (graph, last)
         };
-        let host = |token| Step::Op(Op::host_function(token), None);
+        let host = |number: u32| Step::Op(Op::host_function(number), None);
         let executable = chain(host(1), true).0.instantiate().unwrap();
         assert_eq!(executable.update(&chain(host(2), true).0), Ok(()));
         assert_eq!(executable.update(&chain(host(2), false).0), Err(Mismatch::Topology));

@@ -181,7 +181,7 @@ async fn attempt<T>(
         Ok(()) => {
             in_context(process, async |context| work(Bench { arrays: &arrays, context }).await)
                 .await
-                .map_err(|error| error.core)
+                .map_err(super::core_error)
         }
         Err(error) => Err(error),
     };

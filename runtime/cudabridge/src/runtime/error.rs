@@ -1,16 +1,15 @@
 //! `cbError_t`, and the process's last error.
 
 use std::ffi::CStr;
-use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use egpusim_cuda::{self as cuda, Code};
 use egpusim_driver::Cause;
-use egpusim_ffi::{EntryPoint, Status, entry, log};
+use egpusim_ffi::{EntryPoint, Failure, Status, entry, log};
 
 use crate::notices;
 
-pub(super) type Result<T = ()> = std::result::Result<T, Error>;
+pub(super) type Result<T = ()> = std::result::Result<T, Failure<Number>>;
 
 static LAST: AtomicU32 = AtomicU32::new(0);
 
@@ -54,21 +53,13 @@ pub(super) enum Number {
     Unknown = 999,
 }
 
-/// A failure of the CUDA core, and the interface's number for it.
-pub(super) struct Error {
-    number: Number,
-    pub core: cuda::Error,
-}
-
 impl Number {
-    pub fn instead_of(self, core: impl Into<cuda::Error>) -> Error {
-        Error { number: self, core: core.into() }
+    pub fn instead_of(self, core: cuda::Error) -> Failure<Self> {
+        Failure { status: self, error: Some(core) }
     }
-}
 
-impl Error {
     /// Why a first connect failed.
-    pub fn refused(cause: Cause) -> Self {
+    pub fn refused(cause: Cause) -> Failure<Self> {
         let number = match cause {
             Cause::DeviceNotFound | Cause::UnexpectedDisconnect => Number::NoDevice,
             Cause::IncompatibleDevice | Cause::PowerInsufficient => Number::NotSupported,
@@ -82,10 +73,10 @@ impl Error {
     }
 }
 
-impl From<cuda::Error> for Error {
-    fn from(core: cuda::Error) -> Self {
+impl Status for Number {
+    fn of(core: &cuda::Error) -> Self {
         use Code::*;
-        let number = match core.code {
+        match core.code {
             LaunchTimeout => Number::Timeout,
             _ if core.cause.is_some() => Number::DeviceNotConnected,
             InvalidValue | InvalidMemcpyDirection | InvalidResourceHandle | FileNotFound => {
@@ -104,53 +95,34 @@ impl From<cuda::Error> for Error {
             | SymbolNotFound
             | NotSupported => Number::InvalidKernel,
             _ => Number::Unknown,
-        };
-        Self { number, core }
-    }
-}
-
-impl From<Code> for Error {
-    fn from(code: Code) -> Self {
-        cuda::Error::from(code).into()
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&name(self.number as u32).to_string_lossy())?;
-        if let Some(cause) = self.core.cause {
-            write!(f, ": {cause}")?;
-        }
-        match self.core.detail.as_str() {
-            "" => Ok(()),
-            detail => write!(f, ": {detail}"),
         }
     }
-}
 
-impl Status for Error {
-    fn report(self, entry: &EntryPoint) -> u32 {
-        let line = format!("{}: {self}", entry.name);
+    fn number(self) -> u32 {
+        self as u32
+    }
+
+    fn report(failure: &Failure<Self>, entry: &EntryPoint) {
+        let number = failure.status.number();
+        let mut text = name(number).to_string_lossy().into_owned();
+        let cause = failure.error.as_ref().and_then(|error| error.cause);
+        if let Some(cause) = cause {
+            text += &format!(": {cause}");
+        }
+        if let Some(error) = failure.error.as_ref().filter(|error| !error.detail.is_empty()) {
+            text += &format!(": {}", error.detail);
+        }
+        let line = format!("{}: {text}", entry.name);
         tracing::error!(target: "cuda", "{line}");
         // The number alone does not say what is wrong with a kernel.
-        if matches!(self.number, Number::InvalidKernel | Number::LaunchFailure) {
-            log::once(&self.to_string(), &line);
+        if matches!(failure.status, Self::InvalidKernel | Self::LaunchFailure) {
+            log::once(&text, &line);
         }
-        if self.core.cause.is_some() {
+        if cause.is_some() {
             notices::catch_up();
         }
-        LAST.store(self.number as u32, Ordering::Relaxed);
-        self.number as u32
+        LAST.store(number, Ordering::Relaxed);
     }
-
-    fn invites_polling(&self) -> bool {
-        self.core.cause.is_some()
-    }
-}
-
-/// Refuses an argument.
-pub(super) fn require(condition: bool) -> Result {
-    if condition { Ok(()) } else { Err(Code::InvalidValue.into()) }
 }
 
 #[entry(cbGetLastError)]

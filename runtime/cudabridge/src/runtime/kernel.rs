@@ -1,10 +1,11 @@
 //! Loading PTX, and launching its kernels. The handles are those of the Driver API.
 
+use egpusim_cuda::require;
 use egpusim_cuda::{Code, Shape};
 use egpusim_cuda_api::{self as driver, bridged};
 use egpusim_ffi::{Address, Handle, In, Out, Process, Text, entry};
 
-use super::error::{Number, Result, require};
+use super::error::{Number, Result};
 use super::{check_initialised, on_device};
 
 /// `dim3`.

@@ -1,10 +1,11 @@
 //! Allocating, freeing, copying and filling.
 
+use egpusim_cuda::require;
 use egpusim_cuda::{self as cuda, Code, DevicePtr, Region, RegionKind};
 use egpusim_cuda_api::Copy;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 
-use super::error::{Result, require};
+use super::error::Result;
 use super::{Session, check_initialised, in_context, is_lost, on_device};
 
 const GRANULE_BYTES: u64 = 4096;
@@ -88,7 +89,7 @@ async fn free(process: &Process, address: Address) -> Result {
     let was_listed = process.extension::<Session>().allocations.borrow_mut().remove(&address);
     tracing::debug!(target: "memory", "freeing {} bytes at {:#x}", region.bytes, address.0);
     match (region.context().filter(is_lost), region.kind) {
-        (Some(_), kind) => require(was_listed || kind == RegionKind::Pinned),
+        (Some(_), kind) => Ok(require(was_listed || kind == RegionKind::Pinned)?),
         (None, RegionKind::Pinned) => {
             in_context(process, async |context| context.free_pinned(address).await).await
         }

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use egpusim_cuda::{self as cuda, Code, Context, DevicePtr};
 use egpusim_ffi::{Out, Process, entry};
-use error::{Error, Result};
+use error::{Number, Result};
 
 use crate::machine::act;
 use crate::notices;
@@ -97,18 +97,18 @@ async fn initialise(process: &Process) -> Result {
     if IS_INITIALISED.load(Ordering::Acquire) {
         return Ok(());
     }
-    let mut outcome = Err(Code::NoDevice.into());
+    let mut outcome = Err(Number::NoDevice.instead_of(Code::NoDevice.into()));
     for ordinal in 0..process.device_count() {
         let gpu = process.gpu(process.ordinal(ordinal as i32)?);
         let connected = if gpu.status().boots == 0 { gpu.connect().await } else { Ok(()) };
-        outcome = outcome.or(connected.map_err(Error::refused));
+        outcome = outcome.or(connected.map_err(Number::refused));
     }
     outcome.inspect(|()| IS_INITIALISED.store(true, Ordering::Release))
 }
 
 #[entry(cbInit)]
 fn init() -> Result {
-    act(initialise).unwrap_or(Err(Code::CudartUnloading.into()))
+    act(initialise).unwrap_or(Err(Number::NotInitialized.into()))
 }
 
 #[entry(cbShutdown)]
@@ -153,9 +153,14 @@ fn driver_version(out: Out<i32>) -> Result {
     Ok(out.set(DRIVER_VERSION)?)
 }
 
+/// For the calls that answer with the Runtime API's numbers.
+fn core_error(failure: egpusim_ffi::Failure<Number>) -> cuda::Error {
+    failure.error.unwrap_or(Code::CudartUnloading.into())
+}
+
 #[entry(cudaBridgeInit)]
 fn init_for_cuda() -> cuda::Result<()> {
-    init().map_err(|error| error.core)
+    init().map_err(core_error)
 }
 
 /// Memory from `cudaMalloc` is not listed here, so all of it goes with its context.

@@ -1,9 +1,17 @@
-//! The attribute that exports a Rust function under its C names. Use it through `egpusim-ffi`.
+//! The macros that export Rust functions under their C names. Use them through `egpusim-ffi`.
+//!
+//! There are thousands of names, so each gets only a stub that passes its `EntryPoint` on to a body
+//! which all of a function's names share.
 
+mod name;
+
+use name::Name;
 use proc_macro::TokenStream;
+use proc_macro2::TokenStream as Tokens;
 use quote::{format_ident, quote};
+use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
-use syn::{FnArg, Ident, ItemFn, ReturnType, Token, parse_macro_input};
+use syn::{Expr, FnArg, ItemFn, ReturnType, Token, parse_macro_input};
 
 /// Exports a function under each of the names given, and lists it as an entry point.
 ///
@@ -11,43 +19,86 @@ use syn::{FnArg, Ident, ItemFn, ReturnType, Token, parse_macro_input};
 /// A plain `fn` takes the C arguments alone, and starts no machine. Both return an `Answer`.
 #[proc_macro_attribute]
 pub fn entry(names: TokenStream, function: TokenStream) -> TokenStream {
-    let names = parse_macro_input!(names with Punctuated::<Ident, Token![,]>::parse_terminated);
+    let names = parse_macro_input!(names with Punctuated::<Name, Token![,]>::parse_terminated);
     let function = parse_macro_input!(function as ItemFn);
-    let exports = names.iter().map(|name| export(name, &function));
-    quote!(#function #(#exports)*).into()
-}
-
-fn export(name: &Ident, function: &ItemFn) -> proc_macro2::TokenStream {
     let (inner, is_async) = (&function.sig.ident, function.sig.asyncness.is_some());
-    let inputs = function.sig.inputs.iter().skip(is_async.into());
-    let types: Vec<_> = inputs
-        .filter_map(|input| match input {
-            FnArg::Typed(typed) => Some(&typed.ty),
-            FnArg::Receiver(_) => None,
-        })
-        .collect();
+    let mut types = Vec::new();
+    for input in function.sig.inputs.iter().skip(is_async.into()) {
+        if let FnArg::Typed(typed) = input {
+            types.push(&typed.ty);
+        }
+    }
     let arguments: Vec<_> = (0..types.len()).map(|i| format_ident!("argument{i}")).collect();
     let answer = match &function.sig.output {
         ReturnType::Default => quote!(()),
-        ReturnType::Type(_, answer) => quote!(#answer),
+        ReturnType::Type(_, answer) => quote!(<#answer as ::egpusim_ffi::Answer>::C),
     };
-    let call = match is_async {
-        true => quote!(call(&ENTRY, async |process| #inner(process, #(#arguments),*).await)),
-        false => quote!(call_plain(&ENTRY, || #inner(#(#arguments),*))),
+    let call = if is_async {
+        quote!(call(entry, &|process| Box::pin(#inner(process, #(#arguments),*))))
+    } else {
+        quote!(call_plain(entry, &|| #inner(#(#arguments),*)))
     };
+    let (parameters, passed) = (quote!(#(#arguments: #types),*), quote!(#(#arguments),*));
+    let exports = export(
+        &Vec::from_iter(names),
+        true,
+        |symbol, entry| quote!(extern "C" fn #symbol(#parameters) -> #answer { shared_body(#entry, #passed) }),
+    );
+    quote! {
+        #function
+
+        #[allow(unsafe_code, clippy::too_many_arguments, clippy::unused_unit)]
+        const _: () = {
+            #[inline(never)]
+            fn shared_body(entry: &'static ::egpusim_ffi::EntryPoint, #parameters) -> #answer {
+                ::egpusim_ffi::#call
+            }
+            #exports
+        };
+    }
+    .into()
+}
+
+/// Exports functions that log their name and answer a status: `unsupported! { status; names }`.
+/// They ignore their arguments, which every C calling convention that CUDA runs on allows.
+#[proc_macro]
+pub fn unsupported(input: TokenStream) -> TokenStream {
+    fn parse(input: ParseStream<'_>) -> syn::Result<(Expr, Vec<Name>)> {
+        let (status, mut names) = (input.parse()?, Vec::new());
+        input.parse::<Token![;]>()?;
+        while !input.is_empty() {
+            names.push(input.parse()?);
+        }
+        Ok((status, names))
+    }
+    let (status, names) = parse_macro_input!(input with parse);
+    let exports = export(
+        &names,
+        false,
+        |symbol, entry| quote!(extern "C" fn #symbol() -> u32 { ::egpusim_ffi::refuse(#entry, STATUS) }),
+    );
     quote! {
         #[allow(unsafe_code)]
         const _: () = {
-            use ::egpusim_ffi::{Answer, ENTRY_POINTS, EntryPoint, linkme};
-
-            #[linkme::distributed_slice(ENTRY_POINTS)]
-            #[linkme(crate = linkme)]
-            static ENTRY: EntryPoint = EntryPoint::new(stringify!(#name), #name as *const (), true);
-
-            #[unsafe(no_mangle)]
-            extern "C" fn #name(#(#arguments: #types),*) -> <#answer as Answer>::C {
-                ::egpusim_ffi::#call
-            }
+            const STATUS: u32 = #status as u32;
+            #exports
         };
+    }
+    .into()
+}
+
+/// Lists the names, and exports for each what `stub` makes of its symbol and its entry point.
+fn export(names: &[Name], supported: bool, stub: impl Fn(&syn::Ident, Tokens) -> Tokens) -> Tokens {
+    let count = names.len();
+    let entries = names.iter().map(|name| name.entry_point(supported));
+    let stubs = (0..count).map(|index| stub(&names[index].symbol, quote!(&ENTRIES[#index])));
+    quote! {
+        static ENTRIES: [::egpusim_ffi::EntryPoint; #count] = [#(#entries),*];
+
+        #[::egpusim_ffi::linkme::distributed_slice(::egpusim_ffi::ENTRY_POINTS)]
+        #[linkme(crate = ::egpusim_ffi::linkme)]
+        static LISTED: &[::egpusim_ffi::EntryPoint] = &ENTRIES;
+
+        #(#[unsafe(no_mangle)] #stubs)*
     }
 }

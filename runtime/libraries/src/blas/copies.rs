@@ -1,10 +1,11 @@
 //! The helpers that move vectors and matrices between host and GPU.
 
 use egpusim_cuda::Extent;
+use egpusim_cuda::require;
 use egpusim_cuda_api::{Copy, Side};
 use egpusim_ffi::{Address, Handle, Process, entry, log};
 
-use super::{Result, Status, valid};
+use super::{Result, Status};
 
 /// The start of some columns, and the elements from one to the next.
 type Columns = (Address, i64);
@@ -15,7 +16,7 @@ async fn copy(
     ends: [Columns; 2],
     stream: Option<Handle>,
 ) -> Result {
-    valid(rows >= 0 && element_bytes > 0 && ends.iter().all(|&(_, leading)| leading > 0))?;
+    require(rows >= 0 && element_bytes > 0 && ends.iter().all(|&(_, leading)| leading > 0))?;
     let bytes = |elements: i64| (elements as u64).saturating_mul(element_bytes as u64);
     if columns < 0 || ends.iter().any(|&(_, leading)| leading < rows) {
         return Err(Status::MappingError.into());
@@ -56,7 +57,7 @@ macro_rules! helpers {
                 process: &Process, rows: $int, columns: $int, size: $int, a: Address, lda: $int, b: Address, ldb: $int,
                 $($stream: Handle)?
             ) -> Result {
-                valid(columns >= 0)?;
+                require(columns >= 0)?;
                 let ends = [(a, lda.into()), (b, ldb.into())];
                 copy(process, [rows, columns, size].map(i64::from), ends, None$(.or(Some($stream)))?).await
             }

@@ -2,12 +2,13 @@
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
 use egpusim_ffi::Address;
+use egpusim_ffi::Status as _;
 use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F32, F64};
 use egpusim_spec::routines::blas::{Blas, Gemm, Matrix, Reduction};
 
 use super::session::{Call, Small};
 use super::types::{common_type, data_type};
-use super::{Result, Status, require};
+use super::{Result, Status};
 use crate::queue::pointer;
 
 /// A vector of `len` elements. A negative length is taken for none.
@@ -300,7 +301,7 @@ async fn reduce_ex(
     result_type: u32,
     _execution: u32,
 ) -> Result {
-    require(data_type(x_type)?.part() == data_type(result_type)?, Status::NotSupported)?;
+    Status::NotSupported.unless(data_type(x_type)?.part() == data_type(result_type)?)?;
     index_ex(call, reduction, len, x, x_type, x_step, result).await
 }
 

@@ -1,15 +1,16 @@
 //! Level 2: products of a matrix and a vector, and of two vectors.
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
+use egpusim_cuda::require;
 use egpusim_ffi::Address;
 use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F32, F64};
 use egpusim_spec::routines::blas::{Gemm, Matrix, Place};
 
+use super::Result;
 use super::level1::{CONJUGATED, count, vector};
 use super::level3::{batch_count, strided};
 use super::session::Call;
 use super::types::operated;
-use super::{Result, valid};
 
 async fn gemv(
     call: &Call<'_>,
@@ -103,7 +104,7 @@ async fn ger(
     a: Address,
     lda: i64,
 ) -> Result {
-    valid(x_step != 0 && y_step != 0)?;
+    require(x_step != 0 && y_step != 0)?;
     let a = operated(Matrix::by_columns(kind, strided(a, 0), lda), 0, [m, n])?;
     let y = Matrix { conjugated, ..vector(kind, n, y, y_step).transposed() };
     let factors = [call.scalar(alpha, kind)?, 1.0.into()];

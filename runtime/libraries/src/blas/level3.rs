@@ -1,14 +1,16 @@
 //! Level 3: products and sums of matrices, singly and in batches.
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
+use egpusim_cuda::require;
 use egpusim_ffi::Address;
+use egpusim_ffi::Status as _;
 use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F16, F32, F64};
 use egpusim_spec::routines::blas::{Blas, Gemm, Matrix, Place};
 
 use super::level1::count;
 use super::session::Call;
 use super::types::{Compute, data_type, operated};
-use super::{Result, Status, require, valid};
+use super::{Result, Status};
 use crate::queue::pointer;
 
 pub(super) fn strided(first: Address, stride: i64) -> Place {
@@ -25,7 +27,7 @@ pub(super) fn batch_count(batches: i64) -> Result<u32> {
 
 /// Every algorithm gives the same result.
 fn chosen(compute: u32, algorithm: i32) -> Result<Compute> {
-    valid(matches!(algorithm, -1..=23 | 99..=115 | 999))?;
+    require(matches!(algorithm, -1..=23 | 99..=115 | 999))?;
     Compute::from_number(compute)
 }
 
@@ -41,7 +43,7 @@ async fn multiply(
     let operands =
         [operated(a, transa, [m, k])?, operated(b, transb, [k, n])?, operated(c, 0, [m, n])?];
     let batches = batch_count(batches)?;
-    require(a.kind == b.kind, Status::NotSupported)?;
+    Status::NotSupported.unless(a.kind == b.kind)?;
     let scale = compute.scale_type(a.kind, c.kind).ok_or(Status::NotSupported)?;
     if m == 0 || n == 0 || batches == 0 {
         return Ok(());

@@ -39,9 +39,10 @@ mod unsupported;
 use std::ffi::CStr;
 
 use egpusim_cuda::CUDA_VERSION;
+use egpusim_ffi::Failure;
 use egpusim_ffi::{Out, entry, runtime_major};
 
-use crate::status::{Failure, name_of, require, statuses};
+use crate::status::{name_of, statuses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Status {
@@ -59,14 +60,8 @@ statuses! {
     not_supported: NotSupported;
     InvalidValue => InvalidValue,
     MemoryAllocation => AllocFailed,
-    NoDevice | DevicesUnavailable => NotInitialized,
-    NotSupported => NotSupported;
+    NoDevice | DevicesUnavailable => NotInitialized;
     otherwise: ExecutionFailed;
-}
-
-/// Refuses an argument.
-fn valid(condition: bool) -> Result {
-    require(condition, Status::InvalidValue)
 }
 
 const NAMES: [(u32, &CStr); 10] = [

@@ -3,12 +3,13 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use egpusim_cuda::require;
 use egpusim_cuda_api::Copy;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::blas::Blas;
 use egpusim_spec::routines::{Pointer, Routine, Scalar, Type};
 
-use super::{Result, Status, valid};
+use super::{Result, Status};
 use crate::queue::{Queue, host_scalar, pointer};
 
 /// Room for one of a routine's small operands, the largest of which is five doubles.
@@ -52,7 +53,7 @@ impl Small {
 
 /// A factor that lies on the GPU, or else in the caller's memory.
 pub(super) fn scalar(at: Address, kind: Type, is_on_gpu: bool) -> Result<Scalar> {
-    valid(!at.is_null())?;
+    require(!at.is_null())?;
     Ok(if is_on_gpu { Scalar::At(pointer(at), kind) } else { host_scalar(at, kind)? })
 }
 
@@ -85,7 +86,7 @@ impl<'a> Call<'a> {
         operands: [Small; N],
         routine: impl FnOnce([Pointer; N]) -> Blas,
     ) -> Result {
-        valid(operands.iter().all(|operand| !operand.at.is_null()))?;
+        require(operands.iter().all(|operand| !operand.at.is_null()))?;
         if self.scalars_are_on_gpu() {
             return self.run(routine(operands.map(|operand| pointer(operand.at)))).await;
         }
@@ -153,7 +154,7 @@ macro_rules! modes {
             #[entry($set)]
             async fn set(process: &Process, handle: Handle, mode: u32) -> Result {
                 let session = session(process, handle)?;
-                valid(mode < $count).map(|()| session.$field.set(mode))
+                Ok(require(mode < $count)?).map(|()| session.$field.set(mode))
             }
 
             #[entry($get)]

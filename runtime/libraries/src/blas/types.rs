@@ -1,9 +1,10 @@
 //! The numbers that name types and operations, and which of them go together.
 
+use egpusim_cuda::require;
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::blas::Matrix;
 
-use super::{Failure, Result, Status, valid};
+use super::{Failure, Result, Status};
 
 /// `cublasOperation_t`.
 const AS_IT_IS: u32 = 0;
@@ -26,7 +27,7 @@ pub(super) fn common_type(numbers: &[u32]) -> Result<Type> {
 /// Applies a `cublasOperation_t` to a matrix that lies by columns and has `shape` afterwards.
 pub(super) fn operated(matrix: Matrix, operation: u32, shape: [i64; 2]) -> Result<Matrix> {
     let rows = shape[usize::from(operation != AS_IT_IS)];
-    valid(operation <= ADJOINT && shape[0].min(shape[1]) >= 0 && matrix.steps[1] >= rows.max(1))?;
+    require(operation <= ADJOINT && shape[0].min(shape[1]) >= 0 && matrix.steps[1] >= rows.max(1))?;
     let conjugated = operation == ADJOINT;
     Ok(if operation == AS_IT_IS { matrix } else { Matrix { conjugated, ..matrix.transposed() } })
 }

@@ -1,10 +1,11 @@
 //! Activation functions.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Activation, Curve, Dnn, Nans};
 
 use super::descriptor::{self, lifetime, tell};
-use super::status::{Result, check, choice, supported};
+use super::status::{Result, choice, supported};
 use super::tensor::lie_alike;
 use super::{Call, are_alike, output};
 
@@ -26,7 +27,7 @@ impl Default for Setting {
 fn activation(process: &Process, setting: Handle) -> Result<Activation> {
     let Setting { curve, nans, coefficient, swish_beta } = descriptor::get(process, setting)?;
     let coefficient = if curve == Curve::Swish { swish_beta } else { coefficient };
-    check(curve != Curve::Identity).map(|()| Activation { curve, nans, coefficient })
+    Ok(require(curve != Curve::Identity)?).map(|()| Activation { curve, nans, coefficient })
 }
 
 lifetime!(Setting, cudnnCreateActivationDescriptor, cudnnDestroyActivationDescriptor);
@@ -103,7 +104,7 @@ async fn backward(
     let (call, how) = (Call::on(process, handle)?, activation(process, setting)?);
     let [y, dy] = call.alike((y, y_data), (dy, dy_data))?;
     let (x, dx) = (call.tensor(x, x_data)?, call.tensor(dx, dx_data)?);
-    check(x.axes.len() == dx.axes.len())?;
+    require(x.axes.len() == dx.axes.len())?;
     let agree = are_alike(&x, &y) && are_alike(&x, &dx) && lie_alike(&x, &dx);
     supported(agree, "a gradient that is not laid out like its tensor")?;
     call.run(Dnn::ActivationBackward { how, x, y, dy, dx: output(alpha, beta, dx)? }).await

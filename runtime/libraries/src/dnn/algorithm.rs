@@ -3,6 +3,7 @@
 //! One routine serves them all. Each is still refused where cuDNN 9.19 refused it on an H100, and
 //! wants a workspace where that did, so that a program's handling of both is exercised.
 
+use egpusim_cuda::require;
 use egpusim_cuda::{DevicePtr, Event};
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::Convolution;
@@ -10,7 +11,7 @@ use egpusim_spec::routines::{Pointer, Type};
 
 use super::Call;
 use super::convolution::{Direction, Problem};
-use super::status::{Result, Status, check, choice, supported};
+use super::status::{Result, Status, choice, supported};
 
 /// What the forward direction's favourite asks for. It does without, as cuDNN's does.
 const INDEX_TABLE_BYTES: usize = 1024;
@@ -92,7 +93,7 @@ impl Problem {
 
     pub(super) fn check_workspace(&self, algorithm: i32, at: Address, bytes: usize) -> Result {
         let (method, given) = (self.method(algorithm)?, if at.is_null() { 0 } else { bytes });
-        check(method == Method::Indexed || given >= self.workspace_bytes(method))
+        Ok(require(method == Method::Indexed || given >= self.workspace_bytes(method))?)
     }
 
     /// Every algorithm, the best first.
@@ -203,7 +204,7 @@ macro_rules! queries {
             ) -> Result {
                 let call = Call::on(process, handle)?;
                 let mut problem = problem(&call, [first, second, result], sweep)?;
-                check(wanted > 0)?;
+                require(wanted > 0)?;
                 let took = problem.rehearse(&call).await?;
                 list(problem.ratings(took, usize::MAX), wanted, count, ratings)
             }
@@ -227,7 +228,7 @@ macro_rules! queries {
             ) -> Result {
                 let call = Call::on(process, handle)?;
                 let mut problem = problem(&call, [first, second, result], sweep)?;
-                check(wanted > 0)?;
+                require(wanted > 0)?;
                 problem.place([first_data, second_data, result_data])?;
                 let took = problem.measure(&call).await?;
                 list(problem.ratings(took, workspace_bytes), wanted, count, ratings)

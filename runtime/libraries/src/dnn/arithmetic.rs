@@ -1,10 +1,11 @@
 //! Copying, setting, scaling and combining tensors.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Operation, Output, Tensor};
 
 use super::descriptor::{self, lifetime, tell};
-use super::status::{Result, check, choice, supported};
+use super::status::{Result, choice, supported};
 use super::tensor::{Element, spreads_over};
 use super::{Call, factor, output};
 
@@ -16,7 +17,7 @@ struct Setting {
 }
 
 fn check_term(term: &Tensor, result: &Tensor) -> Result {
-    check(spreads_over(term, result) && result.axes.len() >= 4)?;
+    require(spreads_over(term, result) && result.axes.len() >= 4)?;
     supported(result.axes.len() <= 5, "arithmetic in more than 5 dimensions")
 }
 
@@ -33,7 +34,7 @@ async fn add(
 ) -> Result {
     let call = Call::on(process, handle)?;
     let (from, to) = (call.tensor(a, a_data)?, call.tensor(c, c_data)?);
-    check(from.kind == to.kind).and_then(|()| check_term(&from, &to))?;
+    Ok(require(from.kind == to.kind)?).and_then(|()| check_term(&from, &to))?;
     call.run(Dnn::CopyTensor { from, to: output(alpha, beta, to)? }).await
 }
 
@@ -50,7 +51,7 @@ async fn transform(
 ) -> Result {
     let call = Call::on(process, handle)?;
     let [from, to] = [call.tensor(x, x_data)?, call.tensor(y, y_data)?];
-    check(from.shape() == to.shape())?;
+    require(from.shape() == to.shape())?;
     call.run(Dnn::CopyTensor { from, to: output(alpha, beta, to)? }).await
 }
 

@@ -1,11 +1,12 @@
 //! Batch normalisation. It needs no workspace and no reserve.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Batch, Curve, Dnn, Gate, Tensor};
 use egpusim_spec::routines::{Pointer, Type};
 
 use super::activation::Setting;
-use super::status::{Result, check, choice, supported};
+use super::status::{Result, choice, supported};
 use super::tensor::{Element, Layout, NCHW, in_rows, optional, required};
 use super::{Call, are_alike, descriptor, output, wide};
 
@@ -59,8 +60,8 @@ impl<'a> Layer<'a> {
     ) -> Result<Self> {
         let mode = Mode::of(mode)?;
         let (x, scale) = (call.tensor(x.0, x.1)?, call.tensor(scale.0, scale.1)?);
-        check(matches!(x.axes.len(), 4 | 5) && epsilon >= 0.0)?;
-        check(scale.kind == wide(x.kind) && scale.shape() == mode.parameter_lens(&x.shape()))?;
+        require(matches!(x.axes.len(), 4 | 5) && epsilon >= 0.0)?;
+        require(scale.kind == wide(x.kind) && scale.shape() == mode.parameter_lens(&x.shape()))?;
         let x = in_rows(x, |axis| mode.gathers(axis));
         Ok(Self { call, mode, batch: Batch { x, scale, epsilon } })
     }
@@ -68,7 +69,7 @@ impl<'a> Layer<'a> {
     /// Another tensor that must be like the input.
     fn tensor(&self, descriptor: Handle, data: Address) -> Result<Tensor> {
         let tensor = in_rows(self.call.tensor(descriptor, data)?, |axis| self.mode.gathers(axis));
-        check(are_alike(&tensor, &self.batch.x)).map(|()| tensor)
+        Ok(require(are_alike(&tensor, &self.batch.x))?).map(|()| tensor)
     }
 
     fn then(&self, number: u32, activation: Handle) -> Result<Then> {
@@ -85,7 +86,7 @@ impl<'a> Layer<'a> {
 }
 
 fn saved(mean: Address, inverse: Address) -> Result<Option<[Pointer; 2]>> {
-    check(mean.is_null() == inverse.is_null())?;
+    require(mean.is_null() == inverse.is_null())?;
     Ok(optional(mean).zip(optional(inverse)).map(Into::into))
 }
 

@@ -1,12 +1,13 @@
 //! Convolutions, in their three directions.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Process, entry};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::dnn::{Convolution, Curve, Dnn, Epilogue, Tensor};
 
 use super::activation::Setting;
 use super::filter::Filter;
-use super::status::{Result, check, supported};
+use super::status::{Result, supported};
 use super::sweep::{FLIPPING, FMA_MATH, Sweep};
 use super::tensor::{Layout, NHWC, required};
 use super::{Call, are_alike, descriptor, factor, wide};
@@ -49,7 +50,7 @@ impl Problem {
         let (x, y) = (Layout::of(process, x)?, Layout::of(process, y)?);
         let Filter { layout: w, format } = descriptor::get(process, w)?;
         let sweep: Sweep = descriptor::get(process, sweep)?;
-        check(sweep.output(&x.lens, &w.lens)? == y.lens && w.lens[0] % sweep.groups == 0)?;
+        require(sweep.output(&x.lens, &w.lens)? == y.lens && w.lens[0] % sweep.groups == 0)?;
         supported(matches!(x.lens.len(), 4 | 5), "a convolution in other than 2 or 3 dimensions")?;
         let how = Convolution {
             x: x.tensor()?,
@@ -159,7 +160,7 @@ async fn fused(
     problem.place([x_data, w_data, y_data])?;
     problem.scale(alpha, z_factor)?;
     let (z, bias) = (call.tensor(z, z_data)?, call.tensor(bias, bias_data)?);
-    check(are_alike(&z, &problem.how.y) && is_bias_of(&bias, &z))?;
+    require(are_alike(&z, &problem.how.y) && is_bias_of(&bias, &z))?;
     let curve = descriptor::get::<Setting>(process, activation)?.curve;
     supported(matches!(curve, Curve::Relu | Curve::Identity), "fusing this activation")?;
     problem.check_workspace(algorithm, workspace, workspace_bytes)?;

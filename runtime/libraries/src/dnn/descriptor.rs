@@ -3,9 +3,10 @@
 
 use std::cell::RefCell;
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Handle, In, Out, Process};
 
-use super::status::{Result, check, supported};
+use super::status::{Result, supported};
 
 /// Exports the calls that make and end a kind of descriptor.
 macro_rules! lifetime {
@@ -54,7 +55,7 @@ pub(super) fn change<T: 'static>(
 
 /// Reads an array with a number for each of `len` dimensions.
 pub(super) fn list(numbers: In<i32>, len: i32, least: i32, most: usize) -> Result<Vec<i32>> {
-    check(len >= least)?;
+    require(len >= least)?;
     supported(len as usize <= most, "so many dimensions")?;
     Ok(numbers.array(len as usize)?)
 }
@@ -67,7 +68,7 @@ pub(super) fn tell(places: &[Out<i32>], numbers: impl IntoIterator<Item = i32>) 
 
 /// Gives the caller as many of each list's numbers as it has room for.
 pub(super) fn tell_lists(room: i32, lists: &[(Out<i32>, &[i32])]) -> Result {
-    check(room >= 0)?;
+    require(room >= 0)?;
     for (place, numbers) in lists {
         place.set_all(numbers.iter().copied().take(room as usize))?;
     }

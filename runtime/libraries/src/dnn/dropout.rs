@@ -1,12 +1,13 @@
 //! Dropout. The masks are as random as cuDNN's, but not the same.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::Pointer;
 use egpusim_spec::routines::dnn::{Dnn, Tensor};
 
 use super::Call;
 use super::descriptor::{self, lifetime};
-use super::status::{Result, check};
+use super::status::Result;
 use super::tensor::{Layout, required};
 use crate::queue::pointer;
 
@@ -33,7 +34,7 @@ fn pass(
     (mask, bytes): (Address, usize),
 ) -> Result<(Pointer, Tensor, Tensor)> {
     let (from, to) = (call.tensor(from.0, from.1)?, call.tensor(to.0, to.1)?);
-    check(from.kind == to.kind && from.count() == to.count() && bytes >= mask_bytes(to.count()))?;
+    require(from.kind == to.kind && from.count() == to.count() && bytes >= mask_bytes(to.count()))?;
     Ok((required(mask)?, from, to))
 }
 
@@ -62,7 +63,7 @@ async fn restore(
     seed: u64,
 ) -> Result {
     Call::on(process, handle)?;
-    check(state.is_null() || state_bytes >= STATE_BYTES)?;
+    require(state.is_null() || state_bytes >= STATE_BYTES)?;
     descriptor::change(process, setting, |old: &mut Setting| {
         *old = Setting { rate, state: if state.is_null() { old.state } else { state }, seed };
     })

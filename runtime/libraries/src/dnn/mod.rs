@@ -19,12 +19,13 @@ mod unsupported;
 
 use std::rc::Rc;
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Dnn, Output, Tensor};
 use egpusim_spec::routines::{Routine, Type};
 
 use crate::queue::Queue;
-use status::{Result, Status, check, supported};
+use status::{Result, Status, supported};
 use tensor::Layout;
 
 /// The release whose answers the tests hold: major, minor and patch level.
@@ -50,7 +51,7 @@ impl<'a> Call<'a> {
     /// The input and the result of a layer that keeps its input's shape.
     fn alike(&self, from: (Handle, Address), to: (Handle, Address)) -> Result<[Tensor; 2]> {
         let (from, to) = (self.tensor(from.0, from.1)?, self.tensor(to.0, to.1)?);
-        check(are_alike(&from, &to) && from.axes.len() > 2)?;
+        require(are_alike(&from, &to) && from.axes.len() > 2)?;
         supported(from.axes.len() > 3, "a tensor of three dimensions")?;
         Ok([from, to])
     }

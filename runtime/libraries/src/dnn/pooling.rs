@@ -1,10 +1,11 @@
 //! Pooling. As in cuDNN, the output may have any size: that is how callers round it up.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, In, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Pool, Pooling, Slide, Tensor};
 
 use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
-use super::status::{Result, check, choice, supported};
+use super::status::{Result, choice, supported};
 use super::sweep::swept;
 use super::tensor::Layout;
 use super::{Call, are_alike, output};
@@ -15,7 +16,7 @@ fn set(
     [pool, nans]: [u32; 2],
     [sizes, pads, strides]: [Vec<i32>; 3],
 ) -> Result {
-    check(sizes.iter().chain(&strides).all(|&number| number > 0))?;
+    require(sizes.iter().chain(&strides).all(|&number| number > 0))?;
     let slide = |axis: usize| Slide {
         size: sizes[axis] as u32,
         pad: pads[axis],
@@ -39,14 +40,14 @@ fn get(process: &Process, pooling: Handle, choices: [Out<i32>; 2]) -> Result<[Ve
 fn output_lens(process: &Process, pooling: Handle, x: Handle, rank: i32) -> Result<Vec<i32>> {
     let slides = descriptor::get::<Pooling>(process, pooling)?.slides;
     let lens = swept(&Layout::of(process, x)?.lens, &slides)?;
-    check(lens.len() as i32 == rank).map(|()| lens)
+    Ok(require(lens.len() as i32 == rank)?).map(|()| lens)
 }
 
 fn pooling_of(process: &Process, pooling: Handle, x: &Tensor, y: &Tensor) -> Result<Pooling> {
     let pooling: Pooling = descriptor::get(process, pooling)?;
     let rank = pooling.slides.len() + 2;
-    check(rank > 2 && [x.axes.len(), y.axes.len()] == [rank; 2])?;
-    check(x.kind == y.kind && x.shape()[..2] == y.shape()[..2])?;
+    require(rank > 2 && [x.axes.len(), y.axes.len()] == [rank; 2])?;
+    require(x.kind == y.kind && x.shape()[..2] == y.shape()[..2])?;
     supported(rank <= 5, "pooling in more than 3 dimensions").map(|()| pooling)
 }
 
@@ -183,7 +184,7 @@ async fn backward(
     let x = match how.pool {
         Pool::Max | Pool::DeterministicMax => {
             let (x, y) = (call.tensor(x, x_data)?, call.tensor(y, y_data)?);
-            check(are_alike(&x, &dx) && are_alike(&y, &dy))?;
+            require(are_alike(&x, &dx) && are_alike(&y, &dy))?;
             Some(x)
         }
         Pool::Mean | Pool::MeanWithPadding => None,

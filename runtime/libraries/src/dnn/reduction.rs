@@ -1,12 +1,13 @@
 //! Reducing a tensor along the axes where the result's length is one.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Output, Reduction, Tensor};
 use egpusim_spec::routines::{Pointer, Type};
 
 use super::convolution::is_bias_of;
 use super::descriptor::{self, lifetime, tell};
-use super::status::{Result, check, choice, supported};
+use super::status::{Result, choice, supported};
 use super::tensor::{Element, Layout, in_rows, required, spreads_over};
 use super::{Call, output};
 
@@ -53,7 +54,7 @@ async fn set(
 ) -> Result {
     let how = choice(Reduction::from_repr(how as usize))?;
     let (compute, nans) = (Element::of(compute)?, choice(Nans::from_repr(nans as usize))?);
-    check(wants_indices <= 1)?;
+    require(wants_indices <= 1)?;
     let wants_indices = wants_indices == 1;
     supported(!wants_indices || index_type == INDICES_OF_32_BITS, "indices of other than 32 bits")?;
     descriptor::set(process, setting, Setting { how, compute, nans, wants_indices })
@@ -118,11 +119,11 @@ async fn reduce(
     let call = Call::on(process, handle)?;
     let setting: Setting = descriptor::get(process, setting)?;
     let (from, to) = (call.tensor(a, a_data)?, call.tensor(c, c_data)?);
-    check(spreads_over(&to, &from))?;
+    require(spreads_over(&to, &from))?;
     supported(from.kind != Type::Bf16, "bfloat16")?;
     let finds = matches!(setting.how, Reduction::Min | Reduction::Max | Reduction::MaxMagnitude);
     let indices = (finds && setting.wants_indices).then(|| required(indices)).transpose()?;
-    check(indices.is_none() || index_bytes >= setting.index_bytes(to.count()))?;
+    require(indices.is_none() || index_bytes >= setting.index_bytes(to.count()))?;
     call.run(setting.routine(from, output(alpha, beta, to)?, indices)).await
 }
 
@@ -139,7 +140,7 @@ async fn backward_bias(
 ) -> Result {
     let call = Call::on(process, handle)?;
     let (dy, db) = (call.tensor(dy, dy_data)?, call.tensor(db, db_data)?);
-    check(dy.kind == db.kind && is_bias_of(&db, &dy))?;
+    require(dy.kind == db.kind && is_bias_of(&db, &dy))?;
     let sum = Setting { how: Reduction::Sum, ..Setting::default() };
     call.run(sum.routine(dy, output(alpha, beta, db)?, None)).await
 }

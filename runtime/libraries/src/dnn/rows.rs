@@ -1,11 +1,12 @@
 //! The layers that work across channels: softmax and local response normalisation.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::dnn::{Dnn, Response, Softmax, Tensor};
 
 use super::descriptor::{self, lifetime};
-use super::status::{Result, check, supported};
+use super::status::{Result, supported};
 use super::tensor::in_rows;
 use super::{Call, are_alike, output};
 
@@ -23,7 +24,7 @@ fn softmax<const N: usize>(
     mode: u32,
     tensors: [Tensor; N],
 ) -> Result<(Softmax, [Tensor; N])> {
-    check(algorithm <= LOG_SOFTMAX && mode <= PER_CHANNEL)?;
+    require(algorithm <= LOG_SOFTMAX && mode <= PER_CHANNEL)?;
     let (axes, is_log) = (&tensors[0].axes, algorithm == LOG_SOFTMAX);
     Ok(match mode {
         PER_CHANNEL => (Softmax { row: axes[1].len, is_log }, tensors.map(channels_last)),
@@ -81,7 +82,7 @@ impl Default for Setting {
 }
 
 fn response(process: &Process, setting: Handle, x: &Tensor) -> Result<Response> {
-    check(x.axes.len() == 4)?;
+    require(x.axes.len() == 4)?;
     supported(x.kind != Type::Bf16, "bfloat16")?;
     Ok(descriptor::get::<Setting>(process, setting)?.0)
 }
@@ -98,7 +99,7 @@ async fn set(
     beta: f64,
     k: f64,
 ) -> Result {
-    check((1..=16).contains(&window) && beta >= 0.01 && k >= 1e-5)?;
+    require((1..=16).contains(&window) && beta >= 0.01 && k >= 1e-5)?;
     descriptor::set(process, setting, Setting(Response { window, alpha, beta, k }))
 }
 
@@ -158,7 +159,7 @@ async fn response_backward(
     let call = Call::on(process, handle)?;
     let [x, _] = call.alike((x, x_data), (y, y_data))?.map(channels_last);
     let [dy, dx] = call.alike((dy, dy_data), (dx, dx_data))?.map(channels_last);
-    check(are_alike(&x, &dx))?;
+    require(are_alike(&x, &dx))?;
     let how = response(process, setting, &x)?;
     call.run(Dnn::LrnBackward { how, x, dy, dx: output(alpha, beta, dx)? }).await
 }

@@ -2,9 +2,10 @@
 
 use std::ffi::CStr;
 
+use egpusim_ffi::Failure;
 use egpusim_ffi::{Out, entry};
 
-use crate::status::{Failure, name_of, require, statuses};
+use crate::status::{name_of, statuses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Status {
@@ -23,11 +24,6 @@ statuses! {
     NoDevice | DevicesUnavailable => NotInitialized,
     MemoryAllocation => DeviceAllocationFailed;
     otherwise: ExecutionFailed;
-}
-
-/// Refuses a bad argument.
-pub(super) fn check(is_good: bool) -> Result {
-    require(is_good, Status::BadParam)
 }
 
 /// Refuses what cannot be done, and says what that is.

@@ -1,11 +1,12 @@
 //! Convolution descriptors: how a filter sweeps its input.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Handle, In, Out, Process, entry};
 use egpusim_spec::routines::dnn::Slide;
 
 use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
 use super::filter::Filter;
-use super::status::{Result, check, choice};
+use super::status::{Result, choice};
 use super::tensor::{Element, Layout};
 
 /// A `cudnnConvolutionMode_t`. The other is cross-correlation.
@@ -34,7 +35,7 @@ impl Sweep {
     /// How a filter of these lengths moves.
     pub fn slides(&self, filter: &[i32]) -> Result<Vec<Slide>> {
         let [pads, strides, dilations] = &self.lists;
-        check(filter.len() == pads.len() + 2)?;
+        require(filter.len() == pads.len() + 2)?;
         let slide = |axis: usize| Slide {
             size: filter[axis + 2] as u32,
             pad: pads[axis],
@@ -47,14 +48,14 @@ impl Sweep {
     /// The lengths of the output.
     pub fn output(&self, x: &[i32], filter: &[i32]) -> Result<Vec<i32>> {
         let lens = swept(x, &self.slides(filter)?)?;
-        check(filter[1].checked_mul(self.groups) == Some(x[1]))?;
+        require(filter[1].checked_mul(self.groups) == Some(x[1]))?;
         Ok([&[x[0], filter[0]], &lens[2..]].concat())
     }
 }
 
 /// The lengths that are left of `x` when a window has slid over it.
 pub(super) fn swept(x: &[i32], slides: &[Slide]) -> Result<Vec<i32>> {
-    check(x.len() == slides.len() + 2)?;
+    require(x.len() == slides.len() + 2)?;
     let stops = x[2..].iter().zip(slides).map(|(&len, slide)| {
         let reach = i64::from(slide.size - 1) * i64::from(slide.dilation) + 1;
         let room = i64::from(len) + 2 * i64::from(slide.pad) - reach;
@@ -65,7 +66,7 @@ pub(super) fn swept(x: &[i32], slides: &[Slide]) -> Result<Vec<i32>> {
 
 fn set(process: &Process, handle: Handle, lists: [Vec<i32>; 3], mode: i32, compute: i32) -> Result {
     let is_large_enough = |(list, least): (&Vec<i32>, i32)| list.iter().all(|&it| it >= least);
-    check(lists.iter().zip([0, 1, 1]).all(is_large_enough) && matches!(mode, 0 | 1))?;
+    require(lists.iter().zip([0, 1, 1]).all(is_large_enough) && matches!(mode, 0 | 1))?;
     let compute = Element::of(compute)?;
     descriptor::change(process, handle, |old: &mut Sweep| {
         *old = Sweep { lists, mode, compute, ..*old }
@@ -151,7 +152,7 @@ async fn get_nd(
 
 #[entry(cudnnSetConvolutionGroupCount)]
 async fn set_groups(process: &Process, sweep: Handle, groups: i32) -> Result {
-    check(groups > 0)?;
+    require(groups > 0)?;
     descriptor::change(process, sweep, |sweep: &mut Sweep| sweep.groups = groups)
 }
 
@@ -162,7 +163,7 @@ async fn get_groups(process: &Process, sweep: Handle, groups: Out<i32>) -> Resul
 
 #[entry(cudnnSetConvolutionMathType)]
 async fn set_math(process: &Process, sweep: Handle, math: i32) -> Result {
-    check((0..=FMA_MATH).contains(&math))?;
+    require((0..=FMA_MATH).contains(&math))?;
     descriptor::change(process, sweep, |sweep: &mut Sweep| sweep.math = math)
 }
 
@@ -183,7 +184,7 @@ async fn output_2d(
     w: Out<i32>,
 ) -> Result {
     let lens = output_lens(process, sweep, x, filter)?;
-    check(lens.len() == 4).and_then(|()| tell(&[n, c, h, w], lens))
+    Ok(require(lens.len() == 4)?).and_then(|()| tell(&[n, c, h, w], lens))
 }
 
 #[entry(cudnnGetConvolutionNdForwardOutputDim)]
@@ -196,5 +197,5 @@ async fn output_nd(
     to: Out<i32>,
 ) -> Result {
     let lens = output_lens(process, sweep, x, filter)?;
-    check(lens.len() as i32 == rank).and_then(|()| Ok(to.set_all(lens)?))
+    Ok(require(lens.len() as i32 == rank)?).and_then(|()| Ok(to.set_all(lens)?))
 }

@@ -1,13 +1,14 @@
 //! Tensor descriptors.
 
+use egpusim_cuda::require;
+use egpusim_ffi::Failure;
 use egpusim_ffi::{Address, Handle, In, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Axis, Tensor};
 use egpusim_spec::routines::{Pointer, Type};
 
 use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
-use super::status::{Result, check, choice, supported};
+use super::status::{Result, choice, supported};
 use crate::queue::pointer;
-use crate::status::Failure;
 
 pub(super) const NCHW: i32 = 0;
 pub(super) const NHWC: i32 = 1;
@@ -58,11 +59,11 @@ impl Layout {
     /// What a descriptor has been set to.
     pub fn of(process: &Process, descriptor: Handle) -> Result<Self> {
         let layout: Self = descriptor::get(process, descriptor)?;
-        check(!layout.lens.is_empty()).map(|()| layout)
+        Ok(require(!layout.lens.is_empty())?).map(|()| layout)
     }
 
     fn strided(element: i32, lens: Vec<i32>, strides: Vec<i32>) -> Result<Self> {
-        check(lens.iter().all(|&len| len > 0) && !strides.contains(&0))?;
+        require(lens.iter().all(|&len| len > 0) && !strides.contains(&0))?;
         let layout = Self { element: Element::of(element)?, lens, strides };
         supported(layout.count() <= Tensor::MOST_ELEMENTS, "a tensor of over 2^31 elements")?;
         Ok(layout)
@@ -70,7 +71,7 @@ impl Layout {
 
     /// One with no gaps, for two dimensions or more.
     pub fn packed(element: i32, format: i32, lens: Vec<i32>) -> Result<Self> {
-        check(matches!(format, NCHW | NHWC))?;
+        require(matches!(format, NCHW | NHWC))?;
         let mut outermost_first: Vec<_> = (0..lens.len()).collect();
         if format == NHWC {
             outermost_first[1..].rotate_left(1);

@@ -8,12 +8,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use egpusim_ffi::Failure;
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::Routine;
 use shape::{FORWARD, INVERSE, Shape};
 
 use crate::queue::Queue;
-use crate::status::{Failure, require, statuses};
+use crate::status::statuses;
 use crate::version::Version;
 
 const VERSION: Version = Version([12, 0, 0]);
@@ -86,7 +88,7 @@ async fn create(process: &Process, handle: Out<i32>) -> Result {
 #[entry(cufftDestroy)]
 async fn destroy(process: &Process, number: i32) -> Result {
     let plan = process.extension::<Plans>().by_number.borrow_mut().remove(&number);
-    require(plan.is_some() || number == NULL_PLAN, Status::InvalidPlan)
+    Status::InvalidPlan.unless(plan.is_some() || number == NULL_PLAN)
 }
 
 #[entry(cufftSetStream)]

@@ -1,14 +1,14 @@
 //! The calls that describe a transform. Each description can be planned, made or only sized.
 
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{In, Out, Process, entry};
 
 use super::shape::{Embedding, Kind, Shape};
 use super::{Result, Status, add_plan, plan};
-use crate::status::require;
 
 fn make_plan(process: &Process, number: i32, shape: Result<Shape>, size: Out<usize>) -> Result {
     let plan = plan(process, number)?;
-    require(plan.shape.get().is_none(), Status::InvalidPlan)?;
+    Status::InvalidPlan.unless(plan.shape.get().is_none())?;
     let shape = shape?;
     size.set(0)?;
     plan.shape.set(Some(shape));

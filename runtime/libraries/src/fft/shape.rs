@@ -1,12 +1,12 @@
 //! What a plan transforms, and where its elements lie.
 
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Address, In};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::fft::{Fft, Grid, Transform};
 
 use super::{Result, Status};
 use crate::queue::{data_type, pointer};
-use crate::status::require;
 
 pub(super) const FORWARD: i32 = -1;
 pub(super) const INVERSE: i32 = 1;
@@ -36,7 +36,7 @@ impl Kind {
         }) else {
             return Err(Status::InvalidType.into());
         };
-        require(from.0 == to.0 && to.0 == arithmetic.0, Status::InvalidType)?;
+        Status::InvalidType.unless(from.0 == to.0 && to.0 == arithmetic.0)?;
         match (from.1, to.1) {
             (true, true) => Ok(Self(to.0, Transform::Forward)),
             (false, true) => Ok(Self(to.0, Transform::FromReal)),
@@ -52,7 +52,7 @@ pub(super) struct Embedding<I>(pub In<I>, pub I, pub I);
 impl<I: Copy + Into<i64>> Embedding<I> {
     fn strides(&self, rank: usize) -> Result<[u64; 4]> {
         let (stride, distance) = (self.1.into(), self.2.into());
-        require(!self.0.is_null() && stride > 0 && distance > 0, Status::InvalidValue)?;
+        Status::InvalidValue.unless(!self.0.is_null() && stride > 0 && distance > 0)?;
         let mut strides = [distance as u64, 0, 0, stride as u64];
         for inner in 1..rank {
             let size = u64::try_from(self.0.at(rank - inner)?.into()).ok();
@@ -74,16 +74,16 @@ pub(super) struct Shape {
 impl Shape {
     /// NVIDIA's library checks only the first size, and takes another that is below one for one.
     pub fn basic<I: Copy + Into<i64>>(kind: Kind, dimensions: &[I], batch: I) -> Result<Self> {
-        require(dimensions[0].into() > 0 && batch.into() > 0, Status::InvalidSize)?;
+        Status::InvalidSize.unless(dimensions[0].into() > 0 && batch.into() > 0)?;
         let mut sizes = [batch.into() as u64, 1, 1, 1];
         for (size, &given) in sizes[4 - dimensions.len()..].iter_mut().zip(dimensions) {
             *size = given.into().max(1) as u64;
         }
         let bytes =
             sizes.iter().try_fold(2 * kind.0.bytes() as u64, |all, &size| all.checked_mul(size));
-        require(bytes.is_some(), Status::InvalidSize)?;
+        Status::InvalidSize.unless(bytes.is_some())?;
         let is_offered = kind.0.bytes() > 2 || sizes[1..].iter().all(|size| size.is_power_of_two());
-        require(is_offered, Status::NotSupported)?;
+        Status::NotSupported.unless(is_offered)?;
         Ok(Self { kind, sizes, strides: None })
     }
 
@@ -93,7 +93,7 @@ impl Shape {
         [input, output]: [Embedding<I>; 2],
         batch: I,
     ) -> Result<Self> {
-        require((1..=3).contains(&rank), Status::InvalidValue)?;
+        Status::InvalidValue.unless((1..=3).contains(&rank))?;
         let mut shape = Self::basic(kind, &dimensions.array(rank as usize)?, batch)?;
         if !input.0.is_null() || !output.0.is_null() {
             shape.strides = Some([input.strides(rank as usize)?, output.strides(rank as usize)?]);
@@ -111,7 +111,7 @@ impl Shape {
             _ => return Err(Status::InvalidValue.into()),
         };
         let is_aligned = |at: Address| at.value().is_multiple_of(2 * part.bytes() as u64);
-        require(is_aligned(from) && is_aligned(to), Status::InvalidValue)?;
+        Status::InvalidValue.unless(is_aligned(from) && is_aligned(to))?;
         let [input, output] = self.strides.unwrap_or_else(|| self.basic_strides(from == to));
         let input = Grid { at: pointer(from), strides: input };
         let output = Grid { at: pointer(to), strides: output };

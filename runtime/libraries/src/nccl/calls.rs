@@ -1,5 +1,6 @@
 //! The collectives, and sends and receives: checking their arguments.
 
+use egpusim_cuda::require;
 use egpusim_cuda::{Context, DevicePtr, Stream};
 use egpusim_ffi::{Address, Handle, Process, entry};
 use egpusim_spec::routines::nccl::{Number, Operator};
@@ -7,7 +8,7 @@ use egpusim_spec::routines::nccl::{Number, Operator};
 use super::communicator::Communicator;
 use super::group::{self, Task};
 use super::schedule::{Pattern, Work};
-use super::{Result, Status, check, insist};
+use super::{Result, Status, insist};
 
 /// The `ncclDataType_t` of the two 8-bit floats, which can be moved but not reduced.
 const FLOAT8: [u32; 2] = [10, 11];
@@ -28,7 +29,7 @@ impl Arguments {
     async fn task(self, process: &Process, pattern: Pattern, root: i32) -> Result<Task> {
         let communicator = process.handles.get::<Communicator>(self.communicator)?;
         let Communicator { context, rank, ranks, exchange, .. } = &*communicator;
-        check((0..*ranks as i32).contains(&root))?;
+        require((0..*ranks as i32).contains(&root))?;
         let is_byte = self.operator.is_none() && FLOAT8.contains(&self.number);
         let number =
             if is_byte { Some(Number::U8) } else { Number::from_repr(self.number as usize) };

@@ -3,11 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+use egpusim_cuda::require;
 use egpusim_cuda::{Context, DevicePtr, Event, Exchange, Stream};
+use egpusim_ffi::Failure;
 use egpusim_ffi::{Handle, In, Out, Process, entry};
 
-use super::{Result, Status, check, group, insist};
-use crate::status::Failure;
+use super::{Result, Status, group, insist};
 
 /// Where the other ranks' parts of a reduction arrive.
 pub(super) const SCRATCH_BYTES: u64 = 8 << 20;
@@ -110,7 +111,7 @@ async fn init_rank(
     id: UniqueId,
     rank: i32,
 ) -> Result {
-    check((0..ranks).contains(&rank))?;
+    require((0..ranks).contains(&rank))?;
     made.set(Handle::NULL)?;
     let joined = async {
         if ranks as usize > process.device_count() {
@@ -124,7 +125,7 @@ async fn init_rank(
 
 #[entry(ncclCommInitAll)]
 async fn init_all(process: &Process, made: Out<Handle>, ranks: i32, ordinals: In<i32>) -> Result {
-    check(ranks >= 0 && !made.is_null())?;
+    require(ranks >= 0 && !made.is_null())?;
     let mut devices = Vec::new();
     for rank in 0..ranks {
         let device = match ordinals.is_null() {

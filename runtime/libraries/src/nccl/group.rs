@@ -55,7 +55,7 @@ pub(super) async fn submit(process: &Process, task: Result<Task>) -> Result {
     if !is_open(process) {
         return queue(vec![task?]).await;
     }
-    let task = task.inspect_err(|failure| _ = defer(process, Err(failure.status().into())))?;
+    let task = task.inspect_err(|failure| _ = defer(process, Err(failure.status.into())))?;
     with_group(process, |group| group.tasks.as_mut().map(|tasks| tasks.push(task)).is_ok());
     Ok(())
 }

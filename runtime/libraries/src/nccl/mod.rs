@@ -12,9 +12,11 @@ mod unsupported;
 
 use std::ffi::CStr;
 
+use egpusim_ffi::Failure;
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Address, Out, Process, entry, log};
 
-use crate::status::{Failure, name_of, require, statuses};
+use crate::status::{name_of, statuses};
 
 /// The release whose answers the tests hold.
 const VERSION: i32 = 22809;
@@ -36,13 +38,9 @@ statuses! {
     otherwise: UnhandledCudaError;
 }
 
-fn check(is_good: bool) -> Result {
-    require(is_good, Status::InvalidArgument)
-}
-
 /// Fails with `status` unless all is well, and logs what was wrong.
 fn insist(is_well: bool, status: Status, otherwise: &str) -> Result {
-    require(is_well, status).inspect_err(|_| log::once(otherwise, &format!("NCCL: {otherwise}")))
+    status.unless(is_well).inspect_err(|_| log::once(otherwise, &format!("NCCL: {otherwise}")))
 }
 
 #[entry(ncclGetVersion)]

@@ -4,13 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::sync::OnceLock;
 
 use egpusim_cuda::{Context, DevicePtr};
+use egpusim_ffi::Failure;
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Address, Process};
 use egpusim_spec::routines::rand::{Distribution, Draw, Engine, Rand};
 use egpusim_spec::routines::{Pointer, Routine};
 
 use super::{Result, Status};
 use crate::queue::{Queue, pointer};
-use crate::status::{Failure, require};
 
 const ORDERING_BEST: u32 = 100;
 const ORDERING_DEFAULT: u32 = 101;
@@ -78,7 +79,7 @@ impl Generator {
     }
 
     pub fn set_offset(&self, offset: u64) -> Result {
-        require(self.engine != Engine::Twister, Status::TypeError)?;
+        Status::TypeError.unless(self.engine != Engine::Twister)?;
         self.offset.set(offset);
         self.position.take();
         Ok(())
@@ -93,7 +94,7 @@ impl Generator {
             ORDERING_DYNAMIC => is_on_device && self.engine != Engine::Twister,
             _ => false,
         };
-        require(is_offered, Status::OutOfRange)?;
+        Status::OutOfRange.unless(is_offered)?;
         if self.ordering.replace(ordering) != ordering {
             self.position.take();
         }
@@ -118,7 +119,7 @@ impl Generator {
         mut left: u64,
     ) -> Result {
         let mut draw = Draw { engine: self.engine, position: 0, count: 0, distribution, is_double };
-        require(left.is_multiple_of(draw.numbers_per_step()), Status::LengthNotMultiple)?;
+        Status::LengthNotMultiple.unless(left.is_multiple_of(draw.numbers_per_step()))?;
         if self.position.get().is_none() {
             self.start(process).await?;
         }

@@ -2,12 +2,13 @@
 
 mod generator;
 
+use egpusim_ffi::Failure;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::rand::{Distribution, Engine};
 use generator::Generator;
 pub use generator::generate_on_host_with;
 
-use crate::status::{Failure, statuses};
+use crate::status::statuses;
 use crate::version::Version;
 
 const VERSION: Version = Version([10, 4, 0]);

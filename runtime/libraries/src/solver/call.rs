@@ -2,13 +2,13 @@
 
 use std::rc::Rc;
 
+use egpusim_ffi::Failure;
 use egpusim_ffi::{Address, Handle, Process};
 use egpusim_spec::routines::solver::{Batch, Matrix, Solver, Task};
 use egpusim_spec::routines::{Routine, Type};
 
 use super::{Result, Session, Status, session};
 use crate::queue::{data_type, pointer};
-use crate::status::Failure;
 
 /// A matrix as the caller has described it.
 #[derive(Clone, Copy, Default)]

@@ -34,10 +34,12 @@ mod workspace;
 use std::cell::Cell;
 use std::rc::Rc;
 
+use egpusim_ffi::Failure;
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Handle, Out, Process, entry};
 
 use crate::queue::Queue;
-use crate::status::{Failure, require, statuses};
+use crate::status::statuses;
 use crate::version::Version;
 
 const VERSION: Version = Version([12, 0, 4]);
@@ -108,7 +110,7 @@ async fn stream(process: &Process, handle: Handle, stream: Out<Handle>) -> Resul
 #[entry(cusolverDnSetDeterministicMode)]
 async fn set_mode(process: &Process, handle: Handle, mode: u32) -> Result {
     let session = session(process, handle)?;
-    require(matches!(mode, DETERMINISTIC | NOT_DETERMINISTIC), Status::InternalError)?;
+    Status::InternalError.unless(matches!(mode, DETERMINISTIC | NOT_DETERMINISTIC))?;
     session.mode.set(mode);
     Ok(())
 }

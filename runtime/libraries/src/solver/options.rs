@@ -3,10 +3,10 @@
 //! There is one algorithm here for each task. It makes no Jacobi sweeps, always converges to the
 //! working precision and always sorts, which satisfies any of these settings.
 
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Handle, Out, Process, entry};
 
 use super::{Result, Status, session};
-use crate::status::require;
 
 struct Options;
 
@@ -18,7 +18,7 @@ async fn create(process: &Process, handle: Out<Handle>) -> Result {
 #[entry(cusolverDnDestroyParams, cusolverDnDestroySyevjInfo, cusolverDnDestroyGesvdjInfo)]
 async fn destroy(process: &Process, handle: Handle) -> Result {
     let is_gone = handle == Handle::NULL || process.handles.remove::<Options>(handle).is_ok();
-    require(is_gone, Status::NotInitialized)
+    Status::NotInitialized.unless(is_gone)
 }
 
 #[entry(

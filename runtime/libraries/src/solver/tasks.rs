@@ -1,13 +1,13 @@
 //! Each task's checks, which the typed and the generic calls share. The numbers are those that
 //! NVIDIA's library puts in `info`, and so are the few departures from LAPACK's habits.
 
+use egpusim_cuda::require;
 use egpusim_ffi::Address;
 use egpusim_spec::routines::solver::{Batch, Pivots, Task, Vectors};
 
+use super::Result;
 use super::call::{Call, Operand, size};
-use super::{Result, Status};
 use crate::queue::pointer;
-use crate::status::require;
 
 const PLAIN: u32 = 0;
 const TRANSPOSE: u32 = 1;
@@ -29,7 +29,7 @@ impl Call<'_> {
 
     pub async fn getrs(self, op: u32, a: Operand, pivots: Option<Pivots>, b: Operand) -> Result {
         let is_valid = op <= ADJOINT && b.rows >= 0 && b.columns >= 0 && a.fits() && b.fits();
-        require(is_valid, Status::InvalidValue)?;
+        require(is_valid)?;
         let (transpose, conjugate, count) = (op != PLAIN, op == ADJOINT, size(b.columns)?);
         let task = Task::Getrs { pivots, transpose, conjugate, b: b.place(), count };
         if b.is_empty() { Ok(()) } else { self.run(task, a).await }

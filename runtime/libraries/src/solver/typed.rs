@@ -1,12 +1,11 @@
 //! The calls with a letter for their type. Workspaces are not used.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle};
 use egpusim_spec::routines::solver::Batch;
 
-use super::Status;
 use super::call::matrix;
 use super::tasks::pivots;
-use crate::status::require;
 
 const SYEVD_ARGUMENTS: [i32; 4] = [1, 2, 3, 5];
 
@@ -37,7 +36,7 @@ calls! {
     [cusolverDnSpotrfBatched cusolverDnDpotrfBatched
      cusolverDnCpotrfBatched cusolverDnZpotrfBatched]
     (call, fill: u32, n: i32, a: Address, lda: i32, info: Address, batch: i32) => {
-        require(batch > 0, Status::InvalidValue)?;
+        require(batch > 0)?;
         call.info(info).batch(Batch::Listed(batch as u32)).potrf(fill, matrix(n, n, a, lda)).await
     };
 

@@ -1,10 +1,10 @@
 //! The queries for a workspace's size. Like NVIDIA's, they check almost nothing.
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 
 use super::tasks::UPPER;
-use super::{Result, Status, session};
-use crate::status::require;
+use super::{Result, session};
 
 /// No task uses its workspace. This is not zero, which some programs take for a failure.
 const SIZE: u8 = 16;
@@ -21,7 +21,7 @@ macro_rules! queries {
             async fn query(process: &Process, handle: Handle,
                 $($name: $type,)* $($size: Out<$int>),+) -> Result {
                 session(process, handle)?;
-                $(require($valid, Status::InvalidValue)?;)?
+                $(require($valid)?;)?
                 $($size.set(SIZE.into())?;)+
                 Ok(())
             }

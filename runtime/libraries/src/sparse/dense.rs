@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 
+use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 
-use super::{LAST_DATA_TYPE, Result, amend, describe, described, destroy, valid};
+use super::{LAST_DATA_TYPE, Result, amend, describe, described, destroy};
 
 const BY_COLUMN: u32 = 1;
 const BY_ROW: u32 = 2;
@@ -34,8 +35,8 @@ impl DenseMatrix {
         order: u32,
     ) -> Result<Self> {
         let is_by_row = order == BY_ROW;
-        valid(sizes[0] >= 0 && sizes[1] >= 0 && pitch >= sizes[usize::from(is_by_row)])?;
-        valid(data_type <= LAST_DATA_TYPE && (is_by_row || order == BY_COLUMN))?;
+        require(sizes[0] >= 0 && sizes[1] >= 0 && pitch >= sizes[usize::from(is_by_row)])?;
+        require(data_type <= LAST_DATA_TYPE && (is_by_row || order == BY_COLUMN))?;
         Ok(Self { sizes, pitch, values, data_type, is_by_row, batch: 1, batch_stride: 0 })
     }
 }
@@ -94,7 +95,7 @@ async fn set_matrix_values(process: &Process, handle: Handle, values: Address) -
 async fn set_batch(process: &Process, handle: Handle, batch: i32, batch_stride: i64) -> Result {
     amend(process, handle, |matrix: DenseMatrix| {
         let size = matrix.pitch.saturating_mul(matrix.sizes[usize::from(!matrix.is_by_row)]);
-        valid(batch > 0 && (batch_stride == 0 || batch_stride >= size))?;
+        require(batch > 0 && (batch_stride == 0 || batch_stride >= size))?;
         Ok(DenseMatrix { batch, batch_stride, ..matrix })
     })
 }

@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 
+use egpusim_cuda::require;
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::Routine;
 use egpusim_spec::routines::sparse::{Axis, Sparse};
 
-use super::{Result, Session, Status, amend, describe, described, destroy, valid};
+use super::{Result, Session, Status, amend, describe, described, destroy};
 use crate::queue::pointer;
-use crate::status::require;
 
 /// A `cusparseMatDescr_t`. No call that is implemented reads one.
 #[derive(Clone, Copy, Default)]
@@ -39,8 +40,8 @@ macro_rules! properties {
 
             #[entry($set)]
             async fn set(process: &Process, handle: Handle, $field: u32) -> Result {
-                require(handle != Handle::NULL, Status::NotInitialized)?;
-                valid($field <= $most)?;
+                Status::NotInitialized.unless(handle != Handle::NULL)?;
+                require($field <= $most)?;
                 amend(process, handle, |others| Ok(Properties { $field, ..others }))
             }
         };
@@ -63,7 +64,7 @@ macro_rules! conversions {
                 to: Address, base: u32,
             ) -> Result {
                 let session = process.handles.get::<Session>(handle)?;
-                valid(entries >= 0 && size >= 0 && base <= 1)?;
+                require(entries >= 0 && size >= 0 && base <= 1)?;
                 let from =
                     Axis { at: pointer(from), is_compressed: $is_compressed, batch_stride: 0 };
                 let (to, entries, size) = (pointer(to), entries as u32, size as u32);

@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 
+use egpusim_cuda::require;
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 
-use super::{LAST_DATA_TYPE, Result, Status, amend, describe, described, destroy, valid};
-use crate::status::require;
+use super::{LAST_DATA_TYPE, Result, Status, amend, describe, described, destroy};
 
 pub(super) const INDEX_16: u32 = 1;
 pub(super) const INDEX_64: u32 = 3;
@@ -41,10 +42,12 @@ impl SparseMatrix {
         [offset_type, index_type, base, data_type]: [u32; 4],
     ) -> Result<Self> {
         let largest = if index_type == INDEX_64 { i64::MAX } else { i32::MAX.into() };
-        valid([rows, columns, entries].iter().all(|size| (0..=largest).contains(size)))?;
-        valid([offset_type, index_type].iter().all(|kind| (INDEX_16..=INDEX_64).contains(kind)))?;
-        valid(entries <= rows.saturating_mul(columns) && base <= 1 && data_type <= LAST_DATA_TYPE)?;
-        require(offset_type == index_type, Status::NotSupported)?;
+        require([rows, columns, entries].iter().all(|size| (0..=largest).contains(size)))?;
+        require([offset_type, index_type].iter().all(|kind| (INDEX_16..=INDEX_64).contains(kind)))?;
+        require(
+            entries <= rows.saturating_mul(columns) && base <= 1 && data_type <= LAST_DATA_TYPE,
+        )?;
+        Status::NotSupported.unless(offset_type == index_type)?;
         let (sizes, batch, batch_strides) = ([rows, columns], 1, [0; 2]);
         Ok(Self {
             format,
@@ -63,8 +66,8 @@ impl SparseMatrix {
         let first =
             if format == Format::Csr { self.sizes[0].saturating_add(1) } else { self.entries };
         let fits = |(&stride, size): (&i64, i64)| stride == 0 || stride >= size;
-        valid(self.format == format && batch > 0)?;
-        valid(batch_strides.iter().zip([first, self.entries]).all(fits))?;
+        require(self.format == format && batch > 0)?;
+        require(batch_strides.iter().zip([first, self.entries]).all(fits))?;
         Ok(Self { batch, batch_strides, ..self })
     }
 }
@@ -92,7 +95,7 @@ macro_rules! formats {
                 process: &Process, handle: Handle, first: Address, second: Address, values: Address,
             ) -> Result {
                 amend(process, handle, |matrix: SparseMatrix| {
-                    valid(matrix.format == Format::$format)?;
+                    require(matrix.format == Format::$format)?;
                     Ok(SparseMatrix { arrays: [first, second, values], ..matrix })
                 })
             }

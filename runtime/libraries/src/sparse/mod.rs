@@ -10,7 +10,7 @@ macro_rules! getters {
             #[entry($($export),+)]
             async fn get(process: &Process, handle: Handle, $($name: Out<$type>),*) -> Result {
                 let $it: $kind = described(process, handle)?;
-                $(valid($condition)?;)?
+                $(require($condition)?;)?
                 $($name.set($value)?;)*
                 Ok(())
             }
@@ -27,10 +27,12 @@ mod unsupported;
 use std::cell::Cell;
 use std::ffi::CStr;
 
+use egpusim_cuda::require;
+use egpusim_ffi::Failure;
 use egpusim_ffi::{Handle, Out, Process, entry};
 
 use crate::queue::Queue;
-use crate::status::{Failure, require, statuses};
+use crate::status::statuses;
 use crate::version::Version;
 
 const VERSION: Version = Version([12, 6, 3]);
@@ -72,10 +74,6 @@ statuses! {
     otherwise: ExecutionFailed;
 }
 
-fn valid(condition: bool) -> Result {
-    require(condition, Status::InvalidValue)
-}
-
 struct Session {
     queue: Queue,
     factors_on_device: Cell<bool>,
@@ -102,7 +100,7 @@ fn amend<T: Copy + 'static>(
 }
 
 fn destroy<T: 'static>(process: &Process, handle: Handle) -> Result {
-    valid(handle == Handle::NULL || process.handles.remove::<T>(handle).is_ok())
+    Ok(require(handle == Handle::NULL || process.handles.remove::<T>(handle).is_ok())?)
 }
 
 fn text(status: u32, which: usize) -> &'static CStr {
@@ -155,7 +153,7 @@ async fn stream(process: &Process, handle: Handle, stream: Out<Handle>) -> Resul
 
 #[entry(cusparseSetPointerMode)]
 async fn set_pointer_mode(process: &Process, handle: Handle, mode: u32) -> Result {
-    valid(mode <= 1)?;
+    require(mode <= 1)?;
     process.handles.get::<Session>(handle)?.factors_on_device.set(mode == 1);
     Ok(())
 }

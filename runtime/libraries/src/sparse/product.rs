@@ -1,14 +1,16 @@
 //! SpMV and SpMM. Every algorithm is the same one here, and none needs its buffer.
 
+use egpusim_cuda::require;
+use egpusim_ffi::Failure;
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
 use egpusim_spec::routines::{Routine, Scalar, Type};
 
 use super::dense::{DenseMatrix, Vector};
 use super::matrix::{Format, INDEX_16, INDEX_64, SparseMatrix};
-use super::{LAST_DATA_TYPE, Result, Session, Status, described, valid};
+use super::{LAST_DATA_TYPE, Result, Session, Status, described};
 use crate::queue::{data_type, host_scalar, pointer};
-use crate::status::{Failure, require};
 
 const PLAIN: u32 = 0;
 const CONJUGATE_TRANSPOSE: u32 = 2;
@@ -40,15 +42,15 @@ impl Request {
         let a: SparseMatrix = described(process, self.operands[0])?;
         let (b, c) = (dense(self.operands[1])?, dense(self.operands[2])?);
         let [op_a, op_b] = self.operations;
-        valid(op_a.max(op_b) <= CONJUGATE_TRANSPOSE && self.compute_type <= LAST_DATA_TYPE)?;
-        valid(!self.factors.contains(&Address::default()) && self.offers_algorithm(a.format))?;
+        require(op_a.max(op_b) <= CONJUGATE_TRANSPOSE && self.compute_type <= LAST_DATA_TYPE)?;
+        require(!self.factors.contains(&Address::default()) && self.offers_algorithm(a.format))?;
         let ([rows, inner], [b_rows, columns]) = (turned(a.sizes, op_a), turned(b.sizes, op_b));
-        valid(inner == b_rows && c.sizes == [rows, columns])?;
-        valid(self.is_vector || (a.batch == c.batch && b.batch == c.batch))?;
-        valid(c.batch == 1 || c.batch_stride > 0)?;
+        require(inner == b_rows && c.sizes == [rows, columns])?;
+        require(self.is_vector || (a.batch == c.batch && b.batch == c.batch))?;
+        require(c.batch == 1 || c.batch_stride > 0)?;
         let [a_kind, b_kind, c_kind, compute] =
             self.types([a.data_type, b.data_type, c.data_type])?;
-        valid(compute.is_complex() || !self.operations.contains(&CONJUGATE_TRANSPOSE))?;
+        require(compute.is_complex() || !self.operations.contains(&CONJUGATE_TRANSPOSE))?;
         let factor = |at| match session.factors_on_device.get() {
             true => Ok(Scalar::At(pointer(at), compute)),
             false => host_scalar(at, compute),
@@ -90,7 +92,7 @@ impl Request {
                 (a == b || a == b.part() || widens) && b == c && c == compute
             }
         };
-        require(is_offered, Status::NotSupported).and(Ok([a, b, c, compute]))
+        Status::NotSupported.unless(is_offered).and(Ok([a, b, c, compute]))
     }
 
     async fn run(&self, process: &Process) -> Result {
@@ -98,7 +100,7 @@ impl Request {
         let Product { sizes: [rows, inner, columns], a, b, c, .. } = *product;
         let arrays = [a.axes[0].at, a.axes[1].at, a.values.at, b.values.at, c.values.at];
         let sizes = [a.count, a.count, a.count, inner.min(columns), rows.min(columns)];
-        valid(arrays.iter().zip(sizes).all(|(at, size)| at.0 != 0 || size == 0))?;
+        require(arrays.iter().zip(sizes).all(|(at, size)| at.0 != 0 || size == 0))?;
         let routine = if self.is_vector { Sparse::Spmv(product) } else { Sparse::Spmm(product) };
         let session = process.handles.get::<Session>(self.session)?;
         Ok(session.queue.run(process, Routine::Sparse(routine)).await?)

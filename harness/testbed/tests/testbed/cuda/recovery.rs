@@ -51,7 +51,9 @@ async fn pipeline(runtime: Runtime) -> Result<(Output, RecoveryCounters)> {
         context.synchronize_event(&event).await?;
         let take_call = async {
             loop {
-                output.host_functions.extend(runtime.take_host_call().map(|call| call.token));
+                output.host_functions.extend(
+                    runtime.take_host_call().and_then(|call| call.function::<u64>().copied()),
+                );
                 runtime.sleep(runtime.gpu(0)?.card().map_or(PAUSE * 1000, |_| PAUSE)).await;
             }
         };

@@ -36,7 +36,7 @@ fn the_default_stream_waits_for_blocking_streams_only() {
         program.launch(&blocking, "mix", &[data, one]).await?;
         assert_eq!(program.first_word(data).await?, 4);
         assert!(!context.query_stream(&apart).await?);
-        assert_eq!(context.runtime().take_host_call().unwrap().token, 7);
+        assert_eq!(context.runtime().take_host_call().unwrap().function(), Some(&7));
         context.synchronize().await
     });
 }

@@ -14,7 +14,7 @@ const HEADER_BYTES: u64 = 16;
 fn kind_of(parameters: Address) -> Result<NodeKind> {
     let kind = parameters.input().get()?;
     NodeKind::from_repr(kind).ok_or_else(|| {
-        Code::NotSupported.because(format!("a graph cannot have nodes of the type {kind}"))
+        Code::NotSupported.refusal(format!("a graph cannot have nodes of the type {kind}"))
     })
 }
 

@@ -43,7 +43,7 @@ struct Update {
 #[entry(cuGraphInstantiateWithFlags, cudaGraphInstantiate, cudaGraphInstantiateWithFlags)]
 async fn instantiate(process: &Process, out: Out<Handle>, graph: Handle, flags: u64) -> Result<()> {
     if flags & (DEVICE_LAUNCH | FREE_ON_LAUNCH) == DEVICE_LAUNCH {
-        return Err(Code::NotSupported.because("kernels cannot launch graphs"));
+        return Err(Code::NotSupported.refusal("kernels cannot launch graphs"));
     }
     require(flags & !KNOWN_FLAGS == 0)?;
     let mut executable = Open::graph(process, graph)?.core().instantiate()?;

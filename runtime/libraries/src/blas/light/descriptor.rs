@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use egpusim_cuda::require;
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Address, Out, entry};
 use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 
-use crate::blas::{Result, Status, require, valid};
+use crate::blas::{Result, Status};
 
 /// A kind of descriptor: its size in C, and each attribute's number, bytes and first value.
 pub(super) struct Kind {
@@ -75,7 +77,7 @@ impl Kind {
     }
 
     fn init(&self, descriptor: Address, room: usize, given: &[(u32, i64)]) -> Result {
-        require(room >= self.bytes, Status::AllocFailed)?;
+        Status::AllocFailed.unless(room >= self.bytes)?;
         Ok(descriptor.output().set_all(self.filled(given))?)
     }
 
@@ -94,7 +96,7 @@ impl Kind {
         bytes: usize,
     ) -> Result {
         let place = self.place(attribute)?;
-        valid(!descriptor.is_null() && bytes == place.len())?;
+        require(!descriptor.is_null() && bytes == place.len())?;
         Ok((descriptor + place.start as u64)
             .output()
             .set_all(value.bytes(bytes)?.iter().copied())?)
@@ -109,7 +111,7 @@ impl Kind {
         written: Out<usize>,
     ) -> Result {
         let (value, bytes) = (self.get(descriptor, attribute)?, self.place(attribute)?.len());
-        valid(room == bytes || room == 0 && !written.is_null())?;
+        require(room == bytes || room == 0 && !written.is_null())?;
         written.set_if_wanted(bytes);
         Ok(to.set_all(value.to_le_bytes().into_iter().take(room))?)
     }
@@ -120,7 +122,7 @@ static MADE: Mutex<BTreeMap<Address, Vec<u8>>> = Mutex::new(BTreeMap::new());
 
 #[entry(cublasLtMatmulDescDestroy, cublasLtMatrixLayoutDestroy, cublasLtMatmulPreferenceDestroy)]
 fn destroy(descriptor: Address) -> Result {
-    valid(descriptor.is_null() || MADE.lock().remove(&descriptor).is_some())
+    Ok(require(descriptor.is_null() || MADE.lock().remove(&descriptor).is_some())?)
 }
 
 macro_rules! calls {

@@ -5,6 +5,8 @@ mod descriptor;
 
 use bitflags::bitflags;
 use descriptor::{LAYOUT, OPERATION};
+use egpusim_cuda::require;
+use egpusim_ffi::Status as _;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 use egpusim_spec::routines::blas::{Activation, Gemm, Matrix, Place};
 use egpusim_spec::routines::{Pointer, Routine, Type};
@@ -13,7 +15,7 @@ use super::level1::count;
 use super::level3::batch_count;
 use super::session::{Call, scalar};
 use super::types::{Compute, data_type, operated};
-use super::{Failure, Result, Status, require, valid};
+use super::{Failure, Result, Status};
 use crate::queue::{Queue, pointer};
 
 /// `cublasLtMatmulDescAttributes_t`.
@@ -91,7 +93,7 @@ fn operand(descriptor: Address, at: Address, transpose: i64) -> Result<Operand> 
     let (is_by_rows, mut shape) =
         (get(layout::ORDER)? == 1, [get(layout::ROWS)?, get(layout::COLUMNS)?]);
     let mut matrix = operated(stored, is_by_rows.into(), shape)?;
-    valid(transpose <= 2)?;
+    require(transpose <= 2)?;
     if transpose != 0 {
         matrix = Matrix { conjugated: transpose == 2, ..matrix.transposed() };
         shape.reverse();
@@ -106,15 +108,15 @@ fn plan(descriptor: Address, layouts: [Address; 4], at: [Address; 4]) -> Result<
         |index: usize| operand(layouts[index], at[index], get(operation::TRANSPOSES[index])?);
     let (a, b, c, d) = (input(0)?, input(1)?, input(2)?, operand(layouts[3], at[3], 0)?);
     let ([m, n], k) = (d.shape, a.shape[1]);
-    valid([a.shape, b.shape, c.shape] == [[m, k], [k, n], [m, n]])?;
-    valid([a.batches, b.batches, c.batches] == [d.batches; 3])?;
+    require([a.shape, b.shape, c.shape] == [[m, k], [k, n], [m, n]])?;
+    require([a.batches, b.batches, c.batches] == [d.batches; 3])?;
     let compute = Compute::from_number(get(operation::COMPUTE)? as u32)?;
     let scale = data_type(get(operation::SCALE)? as u32)?;
-    valid(
+    require(
         a.matrix.kind == b.matrix.kind
             && compute.scale_type(a.matrix.kind, d.matrix.kind) == Some(scale),
     )?;
-    valid(c.matrix.kind == d.matrix.kind)?;
+    require(c.matrix.kind == d.matrix.kind)?;
     if get(operation::POINTER_MODE)? > 1
         || operation::SCALING_POINTERS.iter().any(|&it| get(it).ok() != Some(0))
     {
@@ -125,7 +127,7 @@ fn plan(descriptor: Address, layouts: [Address; 4], at: [Address; 4]) -> Result<
     let mut gemm = Gemm { batches, tf32, d: d.matrix, ..plain };
     add_epilogue(&mut gemm, descriptor)?;
     if d.is_by_rows {
-        require(gemm.bias.is_none() && gemm.before_activation.is_none(), Status::NotSupported)?;
+        Status::NotSupported.unless(gemm.bias.is_none() && gemm.before_activation.is_none())?;
         // Results are made by columns, so make the transpose.
         gemm.mnk.swap(0, 1);
         [gemm.a, gemm.b, gemm.c, gemm.d] = [gemm.b, gemm.a, gemm.c, gemm.d].map(Matrix::transposed);
@@ -183,9 +185,9 @@ async fn matmul(
     let c_layout = if c_layout.is_null() && c.is_null() { d_layout } else { c_layout };
     let (gemm, scale) = plan(descriptor, [a_layout, b_layout, c_layout, d_layout], [a, b, c, d])?;
     let get = |attribute| OPERATION.get(descriptor, attribute);
-    valid(gemm.bias.is_some() == (get(operation::BIAS)? != 0))?;
-    valid(gemm.before_activation.is_none() || get(operation::AUXILIARY)? != 0)?;
-    valid(gemm.mnk.contains(&0) || [a, b, d].iter().all(|at| !at.is_null()))?;
+    require(gemm.bias.is_some() == (get(operation::BIAS)? != 0))?;
+    require(gemm.before_activation.is_none() || get(operation::AUXILIARY)? != 0)?;
+    require(gemm.mnk.contains(&0) || [a, b, d].iter().all(|at| !at.is_null()))?;
     let is_on_gpu = get(operation::POINTER_MODE)? == 1;
     let (alpha, beta) = (scalar(alpha, scale, is_on_gpu)?, scalar(beta, scale, is_on_gpu)?);
     let routine = Routine::Blas(Gemm { alpha, beta, ..gemm }.into());
@@ -220,7 +222,7 @@ fn heuristic(
     results: Out<Heuristic>,
     found: Out<i32>,
 ) -> Result {
-    valid(wanted > 0 && !preference.is_null())?;
+    require(wanted > 0 && !preference.is_null())?;
     found.set(0)?;
     check(handle, descriptor, a, b, c, d, Address::default(), results)?;
     Ok(found.set(1)?)

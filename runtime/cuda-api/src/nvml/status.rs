@@ -1,16 +1,15 @@
 //! `nvmlReturn_t`.
 
 use std::ffi::CStr;
-use std::fmt;
 
-use egpusim_cuda::Code;
-use egpusim_ffi::{EntryPoint, Status, entry};
+use egpusim_cuda::{Code, Error};
+use egpusim_ffi::{EntryPoint, Failure, entry};
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T> = std::result::Result<T, Failure<Status>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 #[repr(u32)]
-pub enum Error {
+pub enum Status {
     Uninitialized = 1,
     InvalidArgument = 2,
     NotSupported = 3,
@@ -22,7 +21,7 @@ pub enum Error {
     Unknown = 999,
 }
 
-impl Error {
+impl Status {
     fn text(self) -> &'static CStr {
         match self {
             Self::Uninitialized => c"Uninitialized",
@@ -38,33 +37,28 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.text().to_string_lossy().fmt(f)
-    }
-}
-
-impl From<egpusim_cuda::Error> for Error {
-    fn from(error: egpusim_cuda::Error) -> Self {
+impl egpusim_ffi::Status for Status {
+    fn of(error: &Error) -> Self {
         match error.code {
             _ if error.cause.is_some() => Self::GpuIsLost,
             Code::InvalidValue | Code::InvalidResourceHandle => Self::InvalidArgument,
             _ => Self::Unknown,
         }
     }
-}
 
-impl Status for Error {
-    fn report(self, _: &EntryPoint) -> u32 {
+    fn number(self) -> u32 {
         self as u32
     }
 
-    fn invites_polling(&self) -> bool {
+    fn is_transient(self) -> bool {
         matches!(self, Self::GpuIsLost | Self::Timeout)
     }
+
+    /// The status says it all.
+    fn report(_: &Failure<Self>, _: &EntryPoint) {}
 }
 
 #[entry(nvmlErrorString)]
 fn text(code: u32) -> &'static CStr {
-    if code == 0 { c"Success" } else { Error::from_repr(code).unwrap_or(Error::Unknown).text() }
+    if code == 0 { c"Success" } else { Status::from_repr(code).unwrap_or(Status::Unknown).text() }
 }

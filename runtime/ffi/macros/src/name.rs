@@ -1,0 +1,65 @@
+//! What an exported name says of its function.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::Ident;
+use syn::parse::{Parse, ParseStream};
+
+/// Each library's prefix. A capital letter or an underscore must follow it, and the first that fits
+/// counts. A name that none fits does not compile.
+const PREFIXES: [(&str, &str); 15] = [
+    ("cudaBridge", "CudaBridge"),
+    ("cuda", "Runtime"),
+    ("__cuda", "Runtime"),
+    ("cu", "Driver"),
+    ("nvml", "Nvml"),
+    ("cublas", "Cublas"),
+    ("cudnn", "Cudnn"),
+    ("cufft", "Cufft"),
+    ("curand", "Curand"),
+    ("cusolver", "Cusolver"),
+    ("cusparse", "Cusparse"),
+    ("nccl", "Nccl"),
+    ("cb", "CudaBridge"),
+    ("cbpy", "CudaBridge"),
+    ("egpu", "CudaBridge"),
+];
+
+pub struct Name {
+    pub symbol: Ident,
+    library: Ident,
+}
+
+impl Parse for Name {
+    fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
+        let symbol: Ident = input.parse()?;
+        let text = symbol.to_string();
+        let starts_word = |rest: &str| rest.starts_with(|c: char| c.is_uppercase() || c == '_');
+        let fits = |prefix: &str| text.strip_prefix(prefix).is_some_and(starts_word);
+        let Some((_, library)) = PREFIXES.iter().find(|(prefix, _)| fits(prefix)) else {
+            return Err(syn::Error::new(symbol.span(), "no library has names that start so"));
+        };
+        Ok(Self { symbol, library: format_ident!("{library}") })
+    }
+}
+
+impl Name {
+    pub fn entry_point(&self, supported: bool) -> TokenStream {
+        let Self { symbol, library } = self;
+        let text = symbol.to_string();
+        let name = text.strip_suffix("_cuda12").unwrap_or(&text);
+        let is_cuda_12 = name != text;
+        let per_thread = name.ends_with("_ptsz") || name.ends_with("_ptds");
+        quote! {
+            ::egpusim_ffi::EntryPoint {
+                name: #name,
+                address: #symbol as *const (),
+                supported: #supported,
+                library: ::egpusim_ffi::Library::#library,
+                per_thread: #per_thread,
+                is_cuda_12: #is_cuda_12,
+                connect: ::egpusim_ffi::Connect::AtStart,
+            }
+        }
+    }
+}
