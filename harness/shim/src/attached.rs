@@ -50,6 +50,10 @@ impl Machine for Remote {
         Some(self.machine.socket())
     }
 
+    fn rest(&self) -> Option<Box<dyn FnOnce() + Send>> {
+        self.machine.rest()
+    }
+
     fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), String> {
         self.machine.inject(gpu, kind, settings)
     }

@@ -1,12 +1,11 @@
 //! A host and the chains of hardware on its ports.
 
-use std::cell::Ref;
 use std::ops::Range;
 
 use egpusim_gpu::HostClock;
 use egpusim_pcie::Access;
 use egpusim_sim::{Seed, Time, Trace};
-use egpusim_spec::host::{BusAddr, HostPages, PAGE_BYTES};
+use egpusim_spec::host::{BusAddr, Bytes, HostPages, PAGE_BYTES};
 use egpusim_spec::port::{Approval, Bdf, PinLimit, PortId, PortInfo};
 use egpusim_usb4::{FrameKind, Side};
 
@@ -194,7 +193,7 @@ impl Machine {
     }
 
     /// Borrows mapped memory. Outside a mapping it is a finding.
-    pub fn dma_slice(&self, port: PortId, address: BusAddr, len: usize) -> Option<Ref<'_, [u8]>> {
+    pub fn dma_slice(&self, port: PortId, address: BusAddr, len: usize) -> Option<Bytes<'_>> {
         self.chain(port).pcie.memory().slice(self.now, address, len)
     }
 

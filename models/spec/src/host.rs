@@ -30,12 +30,50 @@ impl fmt::Display for BusAddr {
 ///
 /// Never hold a borrow across an `await`: the device may reach the pages at any instant.
 #[derive(Clone)]
-pub struct HostPages(Rc<RefCell<dyn DerefMut<Target = [u8]>>>);
+pub struct HostPages(Store);
+
+#[derive(Clone)]
+enum Store {
+    Own(Rc<RefCell<dyn DerefMut<Target = [u8]>>>),
+    Shared(Rc<dyn SharedMemory>),
+}
+
+/// Memory that another process may write at any time. No reference to it can be sound, so bytes
+/// are copied in and out. A caller stays within [`Self::size`].
+pub trait SharedMemory {
+    /// Where it starts, in the process that made it.
+    fn address(&self) -> usize;
+    fn size(&self) -> usize;
+    fn read(&self, offset: usize, data: &mut [u8]);
+    fn write(&self, offset: usize, data: &[u8]);
+}
+
+/// Bytes of [`HostPages`] to read.
+pub enum Bytes<'a> {
+    Borrowed(Ref<'a, [u8]>),
+    Copied(Vec<u8>),
+}
+
+/// Bytes of [`HostPages`] to write.
+pub enum BytesMut<'a> {
+    Borrowed(RefMut<'a, [u8]>),
+    /// Dropping it writes back the bytes that have changed, and leaves their neighbours alone.
+    Copied {
+        memory: &'a dyn SharedMemory,
+        old: Vec<u8>,
+        new: Vec<u8>,
+    },
+}
 
 impl HostPages {
     /// Wraps any owner of bytes: a vector, a mapping, or a C caller's buffer.
     pub fn new(owner: impl DerefMut<Target = [u8]> + 'static) -> Self {
-        Self(Rc::new(RefCell::new(owner)))
+        Self(Store::Own(Rc::new(RefCell::new(owner))))
+    }
+
+    /// Wraps memory that another process can also reach.
+    pub fn shared(memory: impl SharedMemory + 'static) -> Self {
+        Self(Store::Shared(Rc::new(memory)))
     }
 
     /// Fresh pages, backed when first touched.
@@ -45,9 +83,20 @@ impl HostPages {
         Self::new(Aligned { bytes, range: start..start + len })
     }
 
+    /// Where they start, in the process that made them.
+    pub fn address(&self) -> usize {
+        match &self.0 {
+            Store::Own(owner) => owner.borrow().as_ptr().addr(),
+            Store::Shared(memory) => memory.address(),
+        }
+    }
+
     /// The length in bytes.
     pub fn len(&self) -> usize {
-        self.bytes().len()
+        match &self.0 {
+            Store::Own(owner) => owner.borrow().len(),
+            Store::Shared(memory) => memory.size(),
+        }
     }
 
     /// Whether there are no bytes.
@@ -55,14 +104,99 @@ impl HostPages {
         self.len() == 0
     }
 
-    /// Borrows the bytes to read.
-    pub fn bytes(&self) -> Ref<'_, [u8]> {
-        Ref::map(self.0.borrow(), |owner| &**owner)
+    /// All the bytes, to read. Shared pages are copied, so prefer [`Self::part`].
+    pub fn bytes(&self) -> Bytes<'_> {
+        self.part(0..self.len())
     }
 
-    /// Borrows the bytes to write.
-    pub fn bytes_mut(&self) -> RefMut<'_, [u8]> {
-        RefMut::map(self.0.borrow_mut(), |owner| &mut **owner)
+    /// All the bytes, to write. Shared pages are copied, so prefer [`Self::write`].
+    pub fn bytes_mut(&self) -> BytesMut<'_> {
+        match &self.0 {
+            Store::Own(owner) => {
+                BytesMut::Borrowed(RefMut::map(owner.borrow_mut(), |it| &mut **it))
+            }
+            Store::Shared(memory) => {
+                let old = self.bytes().to_vec();
+                BytesMut::Copied { memory: &**memory, new: old.clone(), old }
+            }
+        }
+    }
+
+    /// Some of the bytes, to read. Panics unless `range` is inside.
+    #[inline]
+    pub fn part(&self, range: Range<usize>) -> Bytes<'_> {
+        match &self.0 {
+            Store::Own(owner) => Bytes::Borrowed(Ref::map(owner.borrow(), |it| &it[range])),
+            Store::Shared(memory) => {
+                assert!(range.end <= memory.size(), "a read runs past shared pages");
+                let mut data = vec![0; range.len()];
+                memory.read(range.start, &mut data);
+                Bytes::Copied(data)
+            }
+        }
+    }
+
+    /// Overwrites bytes from `offset` on. Panics unless they are inside.
+    #[inline]
+    pub fn write(&self, offset: usize, data: &[u8]) {
+        match &self.0 {
+            Store::Own(owner) => owner.borrow_mut()[offset..][..data.len()].copy_from_slice(data),
+            Store::Shared(memory) => {
+                assert!(offset + data.len() <= memory.size(), "a write runs past shared pages");
+                memory.write(offset, data);
+            }
+        }
+    }
+
+    /// Overwrites `range` with what `fill` puts in a buffer of its size.
+    pub fn fill_with(&self, range: Range<usize>, fill: impl FnOnce(&mut [u8])) {
+        if let Store::Own(owner) = &self.0 {
+            return fill(&mut owner.borrow_mut()[range]);
+        }
+        let mut data = vec![0; range.len()];
+        fill(&mut data);
+        self.write(range.start, &data);
+    }
+}
+
+impl Deref for Bytes<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Copied(bytes) => bytes,
+        }
+    }
+}
+
+impl Deref for BytesMut<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Copied { new, .. } => new,
+        }
+    }
+}
+
+impl DerefMut for BytesMut<'_> {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Copied { new, .. } => new,
+        }
+    }
+}
+
+impl Drop for BytesMut<'_> {
+    fn drop(&mut self) {
+        let Self::Copied { memory, old, new } = self else { return };
+        for offset in (0..new.len()).filter(|&offset| new[offset] != old[offset]) {
+            memory.write(offset, &new[offset..=offset]);
+        }
     }
 }
 

@@ -72,16 +72,19 @@ impl HostRows {
 
     pub fn fill(&self, pattern: [u8; 4], extent: Extent) {
         for row in 0..extent.rows {
-            let bytes = &mut self.pages.bytes_mut()[self.row(row, extent.width)];
-            bytes.chunks_mut(4).for_each(|word| word.copy_from_slice(&pattern[..word.len()]));
+            self.pages.fill_with(self.row(row, extent.width), |bytes| {
+                for word in bytes.chunks_mut(4) {
+                    word.copy_from_slice(&pattern[..word.len()]);
+                }
+            });
         }
     }
 
     pub fn copy_from(&self, from: &Self, extent: Extent) {
         for row in 0..extent.rows {
             // The two may be the same pages, which cannot be borrowed twice.
-            let bytes = from.pages.bytes()[from.row(row, extent.width)].to_vec();
-            self.pages.bytes_mut()[self.row(row, extent.width)].copy_from_slice(&bytes);
+            let bytes = from.pages.part(from.row(row, extent.width)).to_vec();
+            self.pages.write(self.row(row, extent.width).start, &bytes);
         }
     }
 }

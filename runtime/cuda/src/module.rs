@@ -121,8 +121,7 @@ impl Context {
             self.allocate_managed(image.data_bytes.saturating_add(ALIGNMENT) as usize).await?;
         let start = self.allocate_as(RegionKind::Module, code_bytes(&image)).await?;
         let layout = Layout { start, data: data.address + ALIGNMENT };
-        let initial = layout.initial_data(&image);
-        data.pages.bytes_mut()[ALIGNMENT as usize..][..initial.len()].copy_from_slice(&initial);
+        data.pages.write(ALIGNMENT as usize, &layout.initial_data(&image));
         let code = layout.code(&image);
         self.finish_loading(image, layout, code).await
     }

@@ -39,6 +39,12 @@ pub trait Machine {
     /// The socket that leads to it, if it is another process's. Its time then passes by itself.
     fn socket(&self) -> Option<RawFd>;
 
+    /// If it is another process's, a wait that needs no turn at it, and lasts until there may be
+    /// tasks to run.
+    fn rest(&self) -> Option<Box<dyn FnOnce() + Send>> {
+        None
+    }
+
     /// Applies a fault now. The settings are `KEY=VALUE`, for the fault's own keys.
     fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), String>;
 

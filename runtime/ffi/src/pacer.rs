@@ -2,6 +2,7 @@
 //!
 //! A program that merely computes must see no time pass, or its runs would differ. One that sleeps
 //! is told apart by its thread's state. One that spins cannot be, so it is first given a while.
+//! Another process's machine keeps its own time, so there this thread only takes in the news.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
@@ -11,8 +12,6 @@ use crate::world::{Shared, World};
 use crate::{call, ending, thread};
 
 const TICK: Duration = Duration::from_millis(1);
-/// How often a program with no work queued takes in the news of another process's machine.
-const IDLE_TICK: Duration = Duration::from_millis(20);
 
 /// How long a running program goes without a call before it is taken to be spinning.
 const SPIN_PATIENCE: Duration = Duration::from_millis(200);
@@ -26,7 +25,8 @@ struct Pacer {
     last_call: Instant,
     last_tick: Instant,
     was_asleep: bool,
-    pause: Duration,
+    /// What to wait for in place of the next tick.
+    rest: Option<Box<dyn FnOnce() + Send>>,
 }
 
 pub(crate) fn spawn(shared: &'static Shared) {
@@ -37,11 +37,14 @@ pub(crate) fn spawn(shared: &'static Shared) {
         last_call: now,
         last_tick: now,
         was_asleep: false,
-        pause: TICK,
+        rest: None,
     };
     thread::spawn("egpusim-pacer", STACK_BYTES, move || {
         while !shared.is_forgotten() {
-            std::thread::sleep(pacer.pause);
+            match pacer.rest.take() {
+                Some(rest) => rest(),
+                None => std::thread::sleep(TICK),
+            }
             ending::obey_signal(shared);
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| pacer.tick())) {
                 call::give_up(shared, &*panic);
@@ -64,7 +67,7 @@ impl Pacer {
         world.machine.tidy();
         if world.machine.socket().is_some() {
             world.run_tasks();
-            self.pause = if world.process.runtime().is_busy() { TICK } else { IDLE_TICK };
+            self.rest = world.machine.rest();
             return;
         }
         let is_asleep = has_future(world) && world.last_caller.get().is_asleep();

@@ -11,7 +11,7 @@ use egpusim_driver::{Cause, Change, Enclosure, GpuFunction, Health, Policy, Stat
 use serde::{Deserialize, Serialize};
 
 /// Its form never changes, so any two releases can tell that they differ.
-pub const GREETING: &str = concat!("egpusim ", env!("CARGO_PKG_VERSION"), " (protocol 1)");
+pub const GREETING: &str = concat!("egpusim ", env!("CARGO_PKG_VERSION"), " (protocol 2)");
 
 /// Names a request, its answer, and any space, channel or shared memory that it makes.
 pub type Id = u64;
@@ -49,6 +49,11 @@ pub enum Request {
     Share {
         bytes: usize,
     },
+    /// Lends the client's own memory at these addresses. The descriptor that came with this is
+    /// that of its whole address space. [`Self::Recall`] ends the loan.
+    Lend(Range<usize>),
+    /// Once this is answered, the machine no longer touches that memory.
+    Recall(Id),
     Inject {
         gpu: u8,
         kind: String,

@@ -1,22 +1,46 @@
-//! Memory that a client and the machine both map. Its size is fixed, so that neither can pull
-//! pages from under the other.
+//! A client's memory that the machine can reach. Either process may write it at any time, so
+//! neither holds a reference to its bytes.
+//!
+//! Memory that the library allocates is a [`Mapping`] of one file in both processes. Memory that the
+//! program already has cannot be shared after the fact, so the machine reaches it as a debugger
+//! would: a [`Loan`].
 #![allow(unsafe_code, reason = "memory mapping")]
 
 use std::fs::File;
 use std::num::NonZeroUsize;
-use std::ops::{Deref, DerefMut};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
+use std::rc::{Rc, Weak};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::{io, slice};
 
 use egpusim_cuda::Lease;
+use egpusim_spec::host::SharedMemory;
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
-/// Shared memory, mapped in this process.
+const WORD_BYTES: usize = size_of::<AtomicU64>();
+
+/// Shared memory, mapped in this process. Its size is fixed, so that neither process can pull pages
+/// from under the other.
 pub struct Mapping {
     start: NonNull<u8>,
     len: NonZeroUsize,
     /// The reserved addresses that it lies at, if the system did not choose them.
     place: Option<Lease>,
+}
+
+/// Part of another process's address space.
+pub struct Loan {
+    /// The file of that address space, until the loan is recalled.
+    file: Weak<Rc<File>>,
+    addresses: Range<usize>,
+}
+
+/// Dropping it recalls a [`Loan`], however many still hold that.
+pub struct Lender {
+    _file: Rc<Rc<File>>,
 }
 
 impl Mapping {
@@ -32,6 +56,71 @@ impl Mapping {
         let start = unsafe { mmap(address, len, protection, flags, file, 0)? }.cast();
         Ok(Self { start, len, place })
     }
+
+    fn words(&self) -> &[AtomicU64] {
+        let count = self.len.get().div_ceil(WORD_BYTES);
+        // SAFETY: whole pages stay mapped for as long as `self`, since the file cannot shrink.
+        // Atomics may be written by others while they are borrowed.
+        unsafe { slice::from_raw_parts(self.start.cast().as_ptr(), count) }
+    }
+}
+
+/// How many of `len` bytes at `offset` come before the first whole word.
+fn head_bytes(offset: usize, len: usize) -> usize {
+    (offset.wrapping_neg() % WORD_BYTES).min(len)
+}
+
+fn read_part(word: &AtomicU64, offset: usize, data: &mut [u8]) {
+    data.copy_from_slice(&word.load(Acquire).to_ne_bytes()[offset % WORD_BYTES..][..data.len()]);
+}
+
+/// The other process may be writing the rest of the word.
+fn write_part(word: &AtomicU64, offset: usize, data: &[u8]) {
+    _ = word.fetch_update(AcqRel, Acquire, |old| {
+        let mut bytes = old.to_ne_bytes();
+        bytes[offset % WORD_BYTES..][..data.len()].copy_from_slice(data);
+        Some(u64::from_ne_bytes(bytes))
+    });
+}
+
+impl SharedMemory for Mapping {
+    fn address(&self) -> usize {
+        self.start.addr().get()
+    }
+
+    fn size(&self) -> usize {
+        self.len.get()
+    }
+
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        let (head, rest) = data.split_at_mut(head_bytes(offset, data.len()));
+        let (body, tail) = rest.as_chunks_mut();
+        let words = &self.words()[offset.div_ceil(WORD_BYTES)..];
+        if !head.is_empty() {
+            read_part(&self.words()[offset / WORD_BYTES], offset, head);
+        }
+        for (bytes, word) in body.iter_mut().zip(words) {
+            *bytes = word.load(Acquire).to_ne_bytes();
+        }
+        if !tail.is_empty() {
+            read_part(&words[body.len()], 0, tail);
+        }
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        let (head, rest) = data.split_at(head_bytes(offset, data.len()));
+        let (body, tail) = rest.as_chunks();
+        let words = &self.words()[offset.div_ceil(WORD_BYTES)..];
+        if !head.is_empty() {
+            write_part(&self.words()[offset / WORD_BYTES], offset, head);
+        }
+        for (&bytes, word) in body.iter().zip(words) {
+            word.store(u64::from_ne_bytes(bytes), Release);
+        }
+        if !tail.is_empty() {
+            write_part(&words[body.len()], 0, tail);
+        }
+    }
 }
 
 /// Makes zeroed memory that has no name, and is backed when first touched.
@@ -39,20 +128,45 @@ pub fn create(len: usize) -> io::Result<File> {
     system::create(len as u64)
 }
 
-impl Deref for Mapping {
-    type Target = [u8];
+/// This process's address space as a file, which gives whoever is sent it leave to reach that.
+/// Only Linux has one.
+pub fn own_address_space() -> io::Result<File> {
+    File::options().read(true).write(true).open("/proc/self/mem")
+}
 
-    fn deref(&self) -> &[u8] {
-        // SAFETY: it stays mapped, and the file cannot shrink. The other process may write it at
-        // any time, as a device does, but any bytes are valid and nothing relies on them staying.
-        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len.get()) }
+impl Loan {
+    pub fn new(address_space: Rc<File>, addresses: Range<usize>) -> (Self, Lender) {
+        let file = Rc::new(address_space);
+        (Self { file: Rc::downgrade(&file), addresses }, Lender { _file: file })
+    }
+
+    fn position(&self, offset: usize) -> u64 {
+        (self.addresses.start + offset) as u64
     }
 }
 
-impl DerefMut for Mapping {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as above.
-        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len.get()) }
+/// Memory that has been recalled or unmapped, or whose process has gone, is as a missing device's:
+/// reads give all ones, and writes are lost.
+impl SharedMemory for Loan {
+    fn address(&self) -> usize {
+        self.addresses.start
+    }
+
+    fn size(&self) -> usize {
+        self.addresses.len()
+    }
+
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        let file = self.file.upgrade();
+        if file.is_none_or(|file| file.read_exact_at(data, self.position(offset)).is_err()) {
+            data.fill(0xff);
+        }
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        if let Some(file) = self.file.upgrade() {
+            _ = file.write_all_at(data, self.position(offset));
+        }
     }
 }
 
@@ -114,5 +228,28 @@ mod system {
 
     pub fn is_fixed(file: &File) -> io::Result<bool> {
         Ok(!file.metadata()?.is_file())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use egpusim_spec::host::HostPages;
+
+    use super::*;
+
+    #[test]
+    fn any_stretch_reaches_the_other_mapping_and_leaves_its_neighbours_alone() {
+        const LEN: usize = 29;
+        let file = create(LEN).unwrap();
+        let [ours, theirs] =
+            [(); 2].map(|()| HostPages::shared(Mapping::new(&file, LEN, None).unwrap()));
+        for (start, end) in (0..=LEN).flat_map(|end| (0..=end).map(move |start| (start, end))) {
+            theirs.bytes_mut().fill(0xee);
+            let data = Vec::from_iter(start as u8..end as u8);
+            ours.write(start, &data);
+            let mut expected = [0xee; LEN];
+            expected[start..end].copy_from_slice(&data);
+            assert_eq!((&*theirs.bytes(), &*theirs.part(start..end)), (&expected[..], &data[..]));
+        }
     }
 }

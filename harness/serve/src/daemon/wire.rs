@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use nix::libc::pollfd;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 
@@ -141,9 +142,24 @@ impl AsFd for Wire {
 
 /// Waits for any of `sockets`, for a signal, or for `limit` rounded up to a millisecond.
 pub fn wait(sockets: &mut [PollFd<'_>], limit: Duration) {
-    let millis = limit.as_nanos().div_ceil(1_000_000);
     // Whatever went wrong, the next read or write says so.
-    _ = poll(sockets, PollTimeout::try_from(millis).unwrap_or(PollTimeout::MAX));
+    _ = poll(sockets, timeout(limit));
+}
+
+/// As [`wait`], for input on `bell` or for events on a socket that another thread owns. That thread
+/// must ring the bell before it closes the socket. A copy of the socket would be simpler, but a
+/// forked child would inherit it, and hide its parent's death.
+#[allow(unsafe_code, reason = "process control")]
+pub fn wait_unowned(bell: BorrowedFd<'_>, socket: Option<(RawFd, PollFlags)>, limit: Duration) {
+    let entry = |(fd, events): (RawFd, PollFlags)| pollfd { fd, events: events.bits(), revents: 0 };
+    let bell = (bell.as_raw_fd(), PollFlags::POLLIN);
+    let mut entries = Vec::from_iter([bell].into_iter().chain(socket).map(entry));
+    // SAFETY: the entries are ours. A stale number is only looked at, and the bell has rung by then.
+    unsafe { nix::libc::poll(entries.as_mut_ptr(), entries.len() as _, timeout(limit).into()) };
+}
+
+fn timeout(limit: Duration) -> PollTimeout {
+    PollTimeout::try_from(limit.as_nanos().div_ceil(1_000_000)).unwrap_or(PollTimeout::MAX)
 }
 
 /// What the other end sent makes no sense.

@@ -4,6 +4,8 @@
 mod clients;
 mod driver;
 mod lifecycle;
+#[cfg(target_os = "linux")]
+mod memory;
 
 use std::fs;
 use std::path::PathBuf;

@@ -1,11 +1,11 @@
 //! Host memory behind one IOMMU domain. There is no translation cache, so an unmap acts at once.
 
-use std::cell::{Cell, Ref};
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use egpusim_sim::{Span, Time, Trace};
-use egpusim_spec::host::{BusAddr, HostPages, PAGE_BYTES};
+use egpusim_spec::host::{BusAddr, Bytes, HostPages, PAGE_BYTES};
 
 use crate::records;
 
@@ -94,7 +94,9 @@ impl HostMemory {
     /// Maps part of `pages`, with an unmapped page after it. `None` if the range is not within
     /// the pages, or no stretch of addresses is long enough.
     pub fn map(&mut self, pages: &HostPages, range: Range<usize>) -> Option<BusAddr> {
-        pages.bytes().get(range.clone())?;
+        if range.start > range.end || range.end > pages.len() {
+            return None;
+        }
         let mut mapping = Mapping { start: 0, pages: pages.clone(), range };
         let size = mapping.size();
         let start = self.free_stretch(self.next_address, size);
@@ -132,15 +134,15 @@ impl HostMemory {
     }
 
     /// The CPU's view of mapped bytes. Anything else is a finding.
-    pub fn slice(&self, now: Time, address: BusAddr, len: usize) -> Option<Ref<'_, [u8]>> {
+    pub fn slice(&self, now: Time, address: BusAddr, len: usize) -> Option<Bytes<'_>> {
         let (pages, range) = self.locate_for_cpu(now, address, len, "reads")?;
-        Some(Ref::map(pages.bytes(), |bytes| &bytes[range]))
+        Some(pages.part(range))
     }
 
     /// The CPU's write to mapped bytes. Anything else is a finding.
     pub fn store(&mut self, now: Time, address: BusAddr, data: &[u8]) {
         if let Some((pages, range)) = self.locate_for_cpu(now, address, data.len(), "writes") {
-            pages.bytes_mut()[range].copy_from_slice(data);
+            pages.write(range.start, data);
         }
     }
 
@@ -196,7 +198,7 @@ impl HostMemory {
         };
         let range = mapping.locate(address, data.len());
         let data = &data[..range.len()];
-        mapping.pages.bytes_mut()[range].copy_from_slice(data);
+        mapping.pages.write(range.start, data);
         self.trace.wire(now, &records::DMA_WRITE, &[address.0], data);
         Ok(())
     }
@@ -215,7 +217,7 @@ impl HostMemory {
         };
         let range = mapping.locate(address, len);
         self.trace.wire(now, &records::DMA_READ, &[address.0, range.len() as u64], &[]);
-        let bytes = &mapping.pages.bytes()[range];
+        let bytes = &*mapping.pages.part(range);
         if bytes.len() == len {
             take(bytes);
         } else {

@@ -41,6 +41,9 @@ pub trait CardInterface {
     /// The processes that have an address space.
     fn users(&self) -> Call<'_, Result<Vec<User>, Error>>;
 
+    /// Readies it for several processes: all VRAM that is freed from now on is cleared.
+    fn share(self: Rc<Self>) -> Call<'static, Result<(), Error>>;
+
     /// Makes an empty address space.
     fn create_space(self: Rc<Self>) -> Call<'static, Result<Space, Error>>;
 }

@@ -42,6 +42,10 @@ impl CardInterface for LocalCard {
         Box::pin(async { Self::check(self).map(|()| Self::users(self)) })
     }
 
+    fn share(self: Rc<Self>) -> Call<'static, Result<(), Error>> {
+        Box::pin(self.start_scrubber())
+    }
+
     fn create_space(self: Rc<Self>) -> Call<'static, Result<Space, Error>> {
         Box::pin(async move { Ok(Rc::new(Self::create_space(&self).await?) as Space) })
     }

@@ -22,6 +22,7 @@ mod objects;
 mod page_table;
 mod ranges;
 mod ring;
+mod scrubber;
 mod space;
 mod transfer;
 mod vram;

@@ -54,6 +54,8 @@ pub(super) enum Backing {
     /// VRAM from the part that the driver keeps.
     Kept(Range<u64>),
     Host(BusAddr),
+    /// VRAM from its start, which the space does not own.
+    Window,
 }
 
 impl LocalCard {
@@ -148,8 +150,9 @@ impl Backing {
     fn release(self, card: &LocalCard) {
         match self {
             Self::Vram(pieces) => card.give_back_vram(pieces),
-            Self::Kept(range) => card.vram.borrow_mut().give_back_kept(range),
+            Self::Kept(range) => card.give_back_used(range),
             Self::Host(address) => card.hardware.unmap(address),
+            Self::Window => {}
         }
     }
 
@@ -170,6 +173,7 @@ impl Backing {
         match self {
             Self::Vram(pieces) => pieces.iter().map(in_vram).collect(),
             Self::Kept(range) => vec![in_vram(range)],
+            Self::Window => vec![in_vram(&(0..bytes))],
             Self::Host(address) => {
                 vec![(Location::Host(*address), bytes.next_multiple_of(PAGE_BYTES))]
             }
@@ -292,7 +296,7 @@ impl LocalSpace {
     }
 
     /// Maps `backing`, or releases it.
-    fn map(&self, address: u64, bytes: u64, backing: Backing) -> Result<(), Error> {
+    pub(super) fn map(&self, address: u64, bytes: u64, backing: Backing) -> Result<(), Error> {
         let mut page_table = self.state.page_table.borrow_mut();
         let mut next = address;
         let mapped = backing.pieces(bytes).into_iter().try_for_each(|(location, size)| {

@@ -184,7 +184,7 @@ impl Mover<'_> {
             let hardware = &space.card.hardware;
             if let HostArea::Pageable { pages, offset, pitch } = &transfer.host {
                 for (bus_address, range) in piece.staged_rows(*offset, *pitch) {
-                    hardware.write_host(bus_address, &pages.bytes()[range]);
+                    hardware.write_host(bus_address, &pages.part(range));
                 }
             } else {
                 piece.runs().for_each(|(address, bytes)| hardware.publish_host(address, bytes));
@@ -227,7 +227,7 @@ impl Mover<'_> {
             (self.transfer.direction, &self.transfer.host)
         {
             for (bus_address, range) in piece.staged_rows(*offset, *pitch) {
-                card.hardware.read_host(bus_address, &mut pages.bytes_mut()[range]);
+                pages.fill_with(range, |row| card.hardware.read_host(bus_address, row));
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Physical VRAM: a low part that BAR1 reaches, kept for the driver, and the rest for applications.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use egpusim_spec::nvidia::regs;
@@ -34,13 +35,17 @@ pub(super) struct Vram {
     kept: Ranges,
     /// Whole large pages.
     public: Ranges,
+    kept_end: u64,
+    /// What has been freed and waits for the scrubber, if there is one.
+    pub dirty: Option<VecDeque<Range<u64>>>,
 }
 
 impl Vram {
     pub fn new(total_bytes: u64, bar1_bytes: u64) -> Self {
         let kept = MOST_KEPT_BYTES.min(bar1_bytes).min(total_bytes / 8);
         let public = kept.next_multiple_of(LARGE_PAGE_BYTES)..total_bytes & !(LARGE_PAGE_BYTES - 1);
-        Self { total_bytes, kept: Ranges::new(0..kept), public: Ranges::new(public) }
+        let (kept_end, kept, public) = (kept, Ranges::new(0..kept), Ranges::new(public));
+        Self { total_bytes, kept, public, kept_end, dirty: None }
     }
 
     /// Takes whole pages that BAR1 reaches.
@@ -51,12 +56,32 @@ impl Vram {
     pub fn give_back_kept(&mut self, range: Range<u64>) {
         self.kept.give_back(range);
     }
+
+    pub fn release_oldest_dirty(&mut self) {
+        if let Some(range) = self.dirty.as_mut().and_then(VecDeque::pop_front) {
+            self.release(range);
+        }
+    }
+
+    fn release(&mut self, range: Range<u64>) {
+        let part = if range.start < self.kept_end { &mut self.kept } else { &mut self.public };
+        part.give_back(range);
+    }
+
+    fn is_clean(&self) -> bool {
+        self.dirty.as_ref().is_none_or(VecDeque::is_empty)
+    }
 }
 
 impl LocalCard {
     /// How much VRAM is free now.
     pub async fn vram_use(&self) -> Result<VramUse, Error> {
         let tenant_bytes = self.read_sensors().await?.tenant_bytes;
+        let is_clean = || self.vram.borrow().is_clean();
+        self.changed.until(|| (is_clean() || self.check().is_err()).then_some(())).await;
+        if !is_clean() {
+            self.check()?;
+        }
         let vram = self.vram.borrow();
         let free_bytes = vram.public.free_bytes().saturating_sub(tenant_bytes);
         Ok(VramUse { free_bytes, total_bytes: vram.total_bytes })
@@ -73,8 +98,18 @@ impl LocalCard {
     }
 
     pub(super) fn give_back_vram(&self, pieces: Vec<Range<u64>>) {
-        pieces.into_iter().for_each(|piece| self.vram.borrow_mut().public.give_back(piece));
+        for piece in pieces {
+            self.give_back_used(piece);
+        }
         self.declare_claim();
+    }
+
+    /// Frees what an application could read, once any scrubber has cleared it.
+    pub(super) fn give_back_used(&self, range: Range<u64>) {
+        let mut vram = self.vram.borrow_mut();
+        let Some(dirty) = &mut vram.dirty else { return vram.release(range) };
+        dirty.push_back(range);
+        self.changed.notify();
     }
 
     /// Tells other tenants how much the driver has.

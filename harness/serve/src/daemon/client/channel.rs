@@ -1,16 +1,15 @@
 //! A channel in another process. Commands go without waiting, and pageable memory through staging.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
 use egpusim_driver::gpu::{
-    Area, ChannelInterface, Command, Direction, Error, Extent, Fence, FenceInterface, HostArea,
+    ChannelInterface, Command, Direction, Error, Extent, Fence, FenceInterface, HostArea,
     SpaceInterface, Transfer,
 };
 use egpusim_driver::task::Call;
-use egpusim_spec::host::HostPages;
+use egpusim_spec::host::{HostPages, SharedMemory};
 
 use super::link::{Object, Promise};
 use super::memory::{STAGE_BYTES, Segment};
@@ -19,7 +18,6 @@ use crate::daemon::protocol::{HostEnd, Job, Request};
 
 /// So that the machine moves one piece while the client copies another.
 const PIECES_IN_FLIGHT: usize = 2;
-const EVERYWHERE: Range<u64> = 0..u64::MAX;
 
 pub struct RemoteChannel {
     pub object: Object,
@@ -27,10 +25,8 @@ pub struct RemoteChannel {
 }
 
 struct RemoteFence {
-    space: RemoteSpace,
     promise: Promise,
-    /// Whether the work may have written registered memory, and its owner is yet to see that.
-    owes_writes: Cell<bool>,
+    _space: RemoteSpace,
 }
 
 /// Rows of the caller's pageable memory.
@@ -46,26 +42,14 @@ impl RemoteChannel {
         self.object.link.post(Request::Channel(self.object.id, job))
     }
 
-    async fn move_mapped(&self, transfer: &Transfer, area: Area) -> Result<(), Error> {
-        let Transfer { direction, device, extent, .. } = *transfer;
-        let end = area.address.saturating_add(extent.span(area.pitch).unwrap_or(0));
-        self.space.reconcile(area.address..end);
-        let host = HostEnd::Mapped(area);
-        self.post(Job::Transfer { direction, host, device, extent }).wait::<()>().await?;
-        if direction == Direction::Download {
-            self.space.reconcile(area.address..end);
-        }
-        Ok(())
-    }
-
     async fn move_staged(&self, transfer: &Transfer, rows: Rows<'_>) -> Result<(), Error> {
         let (direction, link) = (transfer.direction, &self.object.link);
         let (mut pieces, mut in_flight) = (transfer.extent.pieces(STAGE_BYTES), VecDeque::new());
         loop {
             for (row, column, extent) in pieces.by_ref().take(PIECES_IN_FLIGHT - in_flight.len()) {
-                let (mut stage, rows) = (Segment::take_stage(link)?, rows.at(row, column));
+                let (stage, rows) = (Segment::take_stage(link)?, rows.at(row, column));
                 if direction == Direction::Upload {
-                    rows.pack(extent, &mut stage);
+                    rows.pack(extent, &stage);
                 }
                 let (host, device) = (HostEnd::Staged(stage.id()), transfer.device.at(row, column));
                 let done = self.post(Job::Transfer { direction, host, device, extent });
@@ -86,12 +70,8 @@ impl ChannelInterface for RemoteChannel {
     fn submit<'a>(&'a self, command: &'a Command) -> Call<'a, Result<Fence, Error>> {
         Box::pin(async {
             self.space.check()?;
-            let reaches_host = matches!(command, Command::Launch(_) | Command::Routine(_));
-            if reaches_host {
-                self.space.reconcile(EVERYWHERE);
-            }
-            let (space, promise) = (self.space.clone(), self.post(Job::Submit(command.clone())));
-            Ok(Box::new(RemoteFence { space, promise, owes_writes: reaches_host.into() }) as Fence)
+            let promise = self.post(Job::Submit(command.clone()));
+            Ok(Box::new(RemoteFence { promise, _space: self.space.clone() }) as Fence)
         })
     }
 
@@ -100,7 +80,11 @@ impl ChannelInterface for RemoteChannel {
             self.space.check()?;
             match transfer.host {
                 _ if transfer.extent.is_empty() => Ok(()),
-                HostArea::Mapped(area) => self.move_mapped(transfer, area).await,
+                HostArea::Mapped(area) => {
+                    let Transfer { direction, device, extent, .. } = *transfer;
+                    let host = HostEnd::Mapped(area);
+                    self.post(Job::Transfer { direction, host, device, extent }).wait().await
+                }
                 HostArea::Pageable { ref pages, offset, pitch } => {
                     self.move_staged(transfer, Rows { pages, offset, pitch }).await
                 }
@@ -109,22 +93,13 @@ impl ChannelInterface for RemoteChannel {
     }
 }
 
-impl RemoteFence {
-    fn settle(&self, outcome: Result<Duration, Error>) -> Result<Duration, Error> {
-        if outcome.is_ok() && self.owes_writes.take() {
-            self.space.reconcile(EVERYWHERE);
-        }
-        outcome
-    }
-}
-
 impl FenceInterface for RemoteFence {
     fn outcome(&self) -> Option<Result<Duration, Error>> {
-        self.promise.get().map(|outcome| self.settle(outcome))
+        self.promise.get()
     }
 
     fn wait(&self) -> Call<'_, Result<Duration, Error>> {
-        Box::pin(async { self.settle(self.promise.wait().await) })
+        Box::pin(self.promise.wait())
     }
 }
 
@@ -133,20 +108,22 @@ impl Rows<'_> {
         Self { offset: self.offset + (row * self.pitch + column) as usize, ..self }
     }
 
-    /// Where each row lies in the pages, and where when they are packed.
-    fn places(self, extent: Extent) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    /// Where each row lies in the pages, and where it starts when they are packed.
+    fn places(self, extent: Extent) -> impl Iterator<Item = (Range<usize>, usize)> {
         let span = move |start: usize| start..start + extent.width as usize;
         (0..extent.rows)
-            .map(move |row| (span(self.at(row, 0).offset), span((row * extent.width) as usize)))
+            .map(move |row| (span(self.at(row, 0).offset), (row * extent.width) as usize))
     }
 
-    fn pack(self, extent: Extent, packed: &mut [u8]) {
-        let bytes = self.pages.bytes();
-        self.places(extent).for_each(|(row, place)| packed[place].copy_from_slice(&bytes[row]));
+    fn pack(self, extent: Extent, stage: &Segment) {
+        for (row, place) in self.places(extent) {
+            stage.write(place, &self.pages.part(row));
+        }
     }
 
-    fn unpack(self, extent: Extent, packed: &[u8]) {
-        let mut bytes = self.pages.bytes_mut();
-        self.places(extent).for_each(|(row, place)| bytes[row].copy_from_slice(&packed[place]));
+    fn unpack(self, extent: Extent, stage: &Segment) {
+        for (row, place) in self.places(extent) {
+            self.pages.fill_with(row, |bytes| stage.read(place, bytes));
+        }
     }
 }

@@ -255,6 +255,11 @@ impl CardInterface for RemoteCard {
         Box::pin(self.call(CardRequest::Users))
     }
 
+    /// The machine has seen to that.
+    fn share(self: Rc<Self>) -> Call<'static, Result<(), Error>> {
+        Box::pin(async { Ok(()) })
+    }
+
     fn create_space(self: Rc<Self>) -> Call<'static, Result<Space, Error>> {
         Box::pin(async move {
             let space = RemoteSpace::new(self.clone());

@@ -3,6 +3,7 @@
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
@@ -41,6 +42,8 @@ pub struct Link {
     /// The machine's time at an instant of the wall clock.
     origin: (Instant, Duration),
     updates_seen: Cell<u64>,
+    /// Shutting it down wakes the thread that is in [`Self::rest`].
+    alarm: Cell<Option<UnixStream>>,
     pub awaits_calls: bool,
     pub is_measuring: Cell<bool>,
     pub transparent_recovery: Cell<Option<bool>>,
@@ -82,6 +85,7 @@ impl Link {
             timers: Waits::default(),
             origin: (Instant::now(), first.time),
             updates_seen: Cell::new(1),
+            alarm: Cell::default(),
             awaits_calls: first.awaits_calls,
             is_measuring: Cell::default(),
             transparent_recovery: Cell::default(),
@@ -167,6 +171,7 @@ impl Link {
     }
 
     pub fn run_tasks(&self) {
+        self.end_rest();
         self.receive();
         let now = self.now();
         while let Some(key) = self.timers.first_key().filter(|&(time, _)| time <= now) {
@@ -176,10 +181,31 @@ impl Link {
         self.flush();
     }
 
+    fn until_next_timer(&self) -> Duration {
+        self.timers.first_key().map_or(Duration::MAX, |(time, _)| time.saturating_sub(self.now()))
+    }
+
+    /// A wait for news or the next timer that needs no hold on the link. It also ends when tasks
+    /// are next run, since they may take the news or set an earlier timer.
+    pub fn rest(&self) -> io::Result<impl FnOnce() + Send + use<>> {
+        let (alarm, bell) = UnixStream::pair()?;
+        self.alarm.set(Some(alarm));
+        let limit = self.until_next_timer();
+        let events = self.is_alive().then(|| self.wire.borrow().interest(true).events());
+        let socket = self.socket();
+        Ok(move || wire::wait_unowned(bell.as_fd(), events.map(|events| (socket, events)), limit))
+    }
+
+    fn end_rest(&self) {
+        if let Some(alarm) = self.alarm.take() {
+            // Closing would not do, for a forked child may have a copy.
+            _ = alarm.shutdown(Shutdown::Both);
+        }
+    }
+
     /// Waits for news or the next timer, or for `limit`.
     pub fn wait_for_work(&self, limit: Duration) {
-        let timer = self.timers.first_key().map(|(time, _)| time.saturating_sub(self.now()));
-        let limit = timer.map_or(limit, |timer| timer.min(limit));
+        let limit = limit.min(self.until_next_timer());
         if !limit.is_zero() {
             self.wait(limit);
         }
@@ -238,10 +264,11 @@ impl Link {
 
     /// Hangs up, and drops what holds this link from inside it.
     pub fn close(&self) {
+        self.memory.clear(self);
         self.flush();
         self.die();
         self.executor.clear();
-        self.memory.clear();
+        self.end_rest();
     }
 }
 

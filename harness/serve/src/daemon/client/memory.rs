@@ -1,13 +1,12 @@
 //! The client's memory that the machine can reach: pinned, staging and registered.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::ops::{Deref, DerefMut, Range};
-use std::rc::{Rc, Weak};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use egpusim_cuda::Lease;
 use egpusim_driver::gpu::Error;
-use egpusim_spec::host::HostPages;
+use egpusim_spec::host::{HostPages, SharedMemory};
 
 use super::link::{Link, Object};
 use crate::daemon::protocol::{Id, Request};
@@ -15,16 +14,13 @@ use crate::daemon::shared::{self, Mapping};
 
 pub const STAGE_BYTES: u64 = 4 << 20;
 const MOST_SPARE_STAGES: usize = 8;
-/// Copies of registered memory are compared in blocks of this size.
-const BLOCK_BYTES: usize = 512;
 
 #[derive(Default)]
 pub struct Memory {
     /// Each segment, by the host's address of it.
     segments: RefCell<BTreeMap<usize, Id>>,
     spare_stages: RefCell<Vec<Segment>>,
-    /// By device address, the host's address and the length. Address spaces share them.
-    shadows: RefCell<BTreeMap<(u64, usize, usize), Weak<Shadow>>>,
+    loans: RefCell<BTreeSet<Id>>,
 }
 
 /// Memory that both processes have mapped.
@@ -35,12 +31,10 @@ pub struct Segment {
     _lease: Option<Lease>,
 }
 
-/// The program's own memory cannot be shared after the fact, so the GPU is given a copy.
-pub struct Shadow {
-    own: HostPages,
-    copy: RefCell<Segment>,
-    /// What both held when they were last reconciled, which tells who has written since.
-    agreed: RefCell<Vec<u8>>,
+/// The program's own memory, which the machine reads and writes in place until this is dropped.
+pub struct Registration {
+    object: Object,
+    _pages: HostPages,
 }
 
 /// Pinned or managed memory. It lies at its device address if that is reserved.
@@ -48,13 +42,13 @@ pub fn allocate(link: &Rc<Link>, lease: Lease, len: usize, is_reserved: bool) ->
     let (place, elsewhere) = if is_reserved { (Some(lease), None) } else { (None, Some(lease)) };
     let mut segment = Segment::new(link, len, place).ok()?;
     segment._lease = elsewhere;
-    Some(HostPages::new(segment))
+    Some(HostPages::shared(segment))
 }
 
 impl Memory {
     /// What the machine knows `pages` as, if they are a segment.
     pub fn shared_as(&self, pages: &HostPages) -> Option<Id> {
-        self.segments.borrow().get(&pages.bytes().as_ptr().addr()).copied()
+        self.segments.borrow().get(&pages.address()).copied()
     }
 
     pub fn return_stage(&self, stage: Segment) {
@@ -64,9 +58,19 @@ impl Memory {
         }
     }
 
-    pub fn clear(&self) {
+    /// Must come before the client hangs up, or a running kernel could write the program's memory
+    /// until the machine has noticed.
+    pub fn clear(&self, link: &Link) {
         self.spare_stages.take();
+        for loan in self.loans.take() {
+            recall(link, loan);
+        }
     }
+}
+
+/// A machine that has gone touches nothing.
+fn recall(link: &Link, loan: Id) {
+    _ = link.call_now::<()>(Request::Recall(loan));
 }
 
 impl Segment {
@@ -76,7 +80,7 @@ impl Segment {
         let object = link.object();
         link.enclose(file.into());
         link.wait_now::<()>(&object.make(Request::Share { bytes }))?;
-        link.memory.segments.borrow_mut().insert(mapping.as_ptr().addr(), object.id);
+        link.memory.segments.borrow_mut().insert(mapping.address(), object.id);
         Ok(Self { mapping, object, _lease: None })
     }
 
@@ -91,68 +95,55 @@ impl Segment {
     }
 }
 
-impl Deref for Segment {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.mapping
+impl SharedMemory for Segment {
+    fn address(&self) -> usize {
+        self.mapping.address()
     }
-}
 
-impl DerefMut for Segment {
-    fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.mapping
+    fn size(&self) -> usize {
+        self.mapping.size()
+    }
+
+    fn read(&self, offset: usize, data: &mut [u8]) {
+        self.mapping.read(offset, data);
+    }
+
+    fn write(&self, offset: usize, data: &[u8]) {
+        self.mapping.write(offset, data);
     }
 }
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        self.object.link.memory.segments.borrow_mut().remove(&self.mapping.as_ptr().addr());
+        self.object.link.memory.segments.borrow_mut().remove(&self.mapping.address());
     }
 }
 
-impl Shadow {
-    /// The one for `own` at this device address.
-    pub fn of(link: &Rc<Link>, address: u64, own: &HostPages) -> Result<Rc<Self>, Error> {
-        let key = (address, own.bytes().as_ptr().addr(), own.len());
-        let known = link.memory.shadows.borrow().get(&key).and_then(Weak::upgrade);
-        if let Some(shadow) = known {
-            return Ok(shadow);
-        }
-        let (copy, agreed) = (Segment::new(link, own.len(), None)?, vec![0; own.len()]);
-        let shadow = Rc::new(Self { own: own.clone(), copy: copy.into(), agreed: agreed.into() });
-        let mut shadows = link.memory.shadows.borrow_mut();
-        shadows.retain(|_, old| old.strong_count() > 0);
-        shadows.insert(key, Rc::downgrade(&shadow));
-        Ok(shadow)
+impl Registration {
+    pub fn new(link: &Rc<Link>, pages: &HostPages) -> Result<Self, Error> {
+        let address_space = shared::own_address_space().map_err(|cause| {
+            Error::Invalid(format!(
+                "the machine that is up cannot reach this program's own memory \
+                 (/proc/self/mem: {cause}); allocate pinned memory, or use plain `egpusim exec`"
+            ))
+        })?;
+        let (object, start) = (link.object(), pages.address());
+        link.enclose(address_space.into());
+        link.wait_now::<()>(&object.make(Request::Lend(start..start + pages.len())))?;
+        link.memory.loans.borrow_mut().insert(object.id);
+        Ok(Self { object, _pages: pages.clone() })
     }
 
     pub fn id(&self) -> Id {
-        self.copy.borrow().id()
-    }
-
-    /// Gives each side what the other has written in `range`, as far as that lies inside.
-    pub fn reconcile(&self, range: Range<usize>) {
-        let (mut own, mut copy) = (self.own.bytes_mut(), self.copy.borrow_mut());
-        let (mut agreed, end) = (self.agreed.borrow_mut(), range.end.min(own.len()));
-        for start in (range.start..end).step_by(BLOCK_BYTES) {
-            let block = start..end.min(start + BLOCK_BYTES);
-            let (own, copy) = (&mut own[block.clone()], &mut copy[block.clone()]);
-            let agreed = &mut agreed[block];
-            pass_on(copy, agreed, own);
-            pass_on(own, agreed, copy);
-        }
+        self.object.id
     }
 }
 
-/// Writes only the bytes that have changed, since the other side may be writing their neighbours.
-fn pass_on(from: &[u8], agreed: &mut [u8], to: &mut [u8]) {
-    if from == agreed {
-        return;
-    }
-    for ((&new, agreed), to) in from.iter().zip(agreed).zip(to) {
-        if new != *agreed {
-            (*agreed, *to) = (new, new);
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let Object { link, id } = &self.object;
+        if link.memory.loans.borrow_mut().remove(id) {
+            recall(link, *id);
         }
     }
 }

@@ -155,6 +155,12 @@ impl Attached {
         self.link.wait_for_work(limit);
     }
 
+    /// The same wait, for a thread that must let others use the connection meanwhile. It also ends
+    /// when one of them runs the tasks.
+    pub fn rest(&self) -> Option<Box<dyn FnOnce() + Send>> {
+        Some(Box::new(self.link.rest().ok()?))
+    }
+
     /// The socket's number.
     pub fn socket(&self) -> RawFd {
         self.link.socket()

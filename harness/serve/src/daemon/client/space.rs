@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::channel::RemoteChannel;
 use super::gpu::RemoteCard;
 use super::link::{Link, Object};
-use super::memory::Shadow;
+use super::memory::Registration;
 use crate::daemon::protocol::{Message, Request, SpaceRequest};
 
 /// Its channels and fences hold clones, which keep it open.
@@ -24,14 +24,14 @@ struct State {
     object: Object,
     card: Rc<RemoteCard>,
     /// The registered memory that is mapped in it, by device address.
-    shadows: RefCell<BTreeMap<u64, Rc<Shadow>>>,
+    registered: RefCell<BTreeMap<u64, Registration>>,
 }
 
 impl RemoteSpace {
     pub fn new(card: Rc<RemoteCard>) -> Self {
         let object = card.link.object();
         card.link.space_ends.borrow_mut().insert(object.id, None);
-        Self(Rc::new(State { object, card, shadows: RefCell::default() }))
+        Self(Rc::new(State { object, card, registered: RefCell::default() }))
     }
 
     pub fn object(&self) -> &Object {
@@ -40,14 +40,6 @@ impl RemoteSpace {
 
     pub fn link(&self) -> &Rc<Link> {
         &self.0.object.link
-    }
-
-    /// Brings both copies of the registered memory at `addresses` up to date.
-    pub fn reconcile(&self, addresses: Range<u64>) {
-        for (&start, shadow) in self.0.shadows.borrow().range(..addresses.end) {
-            let offset = |address: u64| address.saturating_sub(start) as usize;
-            shadow.reconcile(offset(addresses.start)..offset(addresses.end));
-        }
     }
 
     fn request(&self, request: SpaceRequest) -> Request {
@@ -84,15 +76,15 @@ impl SpaceInterface for RemoteSpace {
         if let Some(memory) = link.memory.shared_as(pages) {
             return map(memory);
         }
-        let shadow = Shadow::of(link, address, pages)?;
-        map(shadow.id())?;
-        self.0.shadows.borrow_mut().insert(address, shadow);
+        let registration = Registration::new(link, pages)?;
+        map(registration.id())?;
+        self.0.registered.borrow_mut().insert(address, registration);
         Ok(())
     }
 
     fn unmap_host(&self, address: u64) -> Call<'_, ()> {
         Box::pin(async move {
-            self.0.shadows.borrow_mut().remove(&address);
+            let _registration = self.0.registered.borrow_mut().remove(&address);
             _ = self.call::<()>(SpaceRequest::UnmapHost(address)).await;
         })
     }
@@ -121,7 +113,7 @@ impl SpaceInterface for RemoteSpace {
 
     fn close(&self) -> Call<'_, ()> {
         Box::pin(async {
-            self.0.shadows.take();
+            let _registrations = self.0.registered.take();
             _ = self.call::<()>(SpaceRequest::Close).await;
         })
     }

@@ -2,8 +2,9 @@
 //!
 //! It can name only its own objects. Naming one that it has not made is garbage.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
@@ -20,7 +21,7 @@ use super::connection::LOG;
 use crate::daemon::protocol::{
     Answer, CardRequest, GpuRequest, HostEnd, Id, Job, Remark, Request, SpaceRequest, encode,
 };
-use crate::daemon::shared::Mapping;
+use crate::daemon::shared::{Lender, Loan, Mapping};
 use crate::daemon::wire::garbage;
 
 /// Well under the mappings that Linux allows a process.
@@ -32,7 +33,9 @@ pub struct Session {
     pub pid: u32,
     spaces: RefCell<BTreeMap<Id, Slot>>,
     channels: RefCell<BTreeMap<Id, Rc<Worker>>>,
-    memory: RefCell<BTreeMap<Id, HostPages>>,
+    memory: RefCell<BTreeMap<Id, (HostPages, Option<Lender>)>>,
+    /// One descriptor serves all its loans.
+    address_space: OnceCell<Rc<File>>,
     /// The GPUs whose heartbeat it has stopped.
     unmonitored: RefCell<BTreeSet<u8>>,
     open_requests: Cell<usize>,
@@ -79,6 +82,7 @@ impl Session {
             spaces,
             channels,
             memory,
+            address_space: OnceCell::new(),
             unmonitored,
             open_requests,
             answers,
@@ -136,9 +140,23 @@ impl Session {
             }
             Request::Share { bytes } => {
                 let file = descriptor().ok_or_else(|| garbage("memory with no descriptor"))?.into();
-                let pages = Mapping::new(&file, bytes, None).map(HostPages::new);
-                let kept = pages.map(|pages| drop(self.memory.borrow_mut().insert(id, pages)));
+                let pages = Mapping::new(&file, bytes, None).map(HostPages::shared);
+                let kept = pages.map(|it| drop(self.memory.borrow_mut().insert(id, (it, None))));
                 reply.send(kept.map_err(|_| Error::OutOfPinned));
+            }
+            Request::Lend(addresses) => {
+                let file = descriptor().ok_or_else(|| garbage("a loan with no descriptor"))?;
+                if addresses.end > isize::MAX as usize {
+                    return Err(garbage("a loan of impossible addresses"));
+                }
+                let address_space = self.address_space.get_or_init(|| Rc::new(file.into()));
+                let (loan, lender) = Loan::new(address_space.clone(), addresses);
+                self.memory.borrow_mut().insert(id, (HostPages::shared(loan), Some(lender)));
+                reply.send(Ok(()));
+            }
+            Request::Recall(loan) => {
+                self.memory.borrow_mut().remove(&loan);
+                reply.send(Ok(()));
             }
             Request::Inject { gpu, kind, settings } => {
                 let Machine { testbed, scenario, .. } = &*self.machine;
@@ -209,6 +227,7 @@ impl Session {
     }
 
     async fn create_space(self: Rc<Self>, card: Rc<Card>, id: Id) -> Result<(), Error> {
+        card.clone().share().await?;
         let space = card.create_space().await?;
         match self.spaces.borrow_mut().get_mut(&id) {
             Some(slot) => slot.space = Some(space),
@@ -330,7 +349,8 @@ impl Session {
     }
 
     fn memory(&self, id: Id) -> io::Result<HostPages> {
-        self.memory.borrow().get(&id).cloned().ok_or_else(|| garbage("unknown memory"))
+        let pages = self.memory.borrow().get(&id).map(|(pages, _)| pages.clone());
+        pages.ok_or_else(|| garbage("unknown memory"))
     }
 }
 
