@@ -61,6 +61,10 @@ pub struct KernelInfo {
     pub writes_messages: bool,
     /// Whether it calls `malloc` or `free`.
     pub uses_heap: bool,
+    /// Whether it reads `%clock` or `%globaltimer`, so that no two runs need agree.
+    pub reads_clock: bool,
+    /// Whether it has atomics, volatile accesses or the like, by which others can reach it as it runs.
+    pub communicates: bool,
     /// Why this kernel alone cannot run, such as an unknown instruction.
     pub unsupported: Option<AssemblyError>,
 }

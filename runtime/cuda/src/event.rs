@@ -136,6 +136,7 @@ impl Context {
         let (start, end) = (start.recording()?, end.recording()?);
         start.point.outcome().ok_or(Code::NotReady)??;
         end.point.outcome().ok_or(Code::NotReady)??;
+        self.log_timing();
         Ok(end.gpu_time.get().saturating_sub(start.gpu_time.get()))
     }
 }

@@ -30,6 +30,8 @@ struct Pump<'a> {
     submitted: VecDeque<Submitted>,
     /// The running kernel's.
     scratch: Option<Scratch>,
+    /// That kernel's commands.
+    running: Vec<Command>,
     /// A transfer that another context is making for this one.
     lent: Option<Point>,
     /// When the GPU could start on the oldest action.
@@ -76,11 +78,14 @@ impl Context {
                 channel: None,
                 submitted: VecDeque::new(),
                 scratch: None,
+                running: Vec::new(),
                 lent: None,
                 since: self.now(),
             };
             let Err(error) = self.unless_failed(pump.run()).await else { return Ok(()) };
             let (scratch, lent) = (pump.scratch, pump.lent.take());
+            let submitted = pump.submitted.drain(..).map(|work| work.command);
+            self.log_interruption(submitted.chain(pump.running.drain(..)).collect(), pump.since);
             drop(pump);
             // A checkpoint may be waiting for the work that it had.
             self.runtime().0.changed.notify();
@@ -199,7 +204,12 @@ impl Pump<'_> {
         match &action {
             Action::Transfer(transfer) => {
                 let _activity = self.begin(&action);
-                self.channel().await?.transfer(transfer).await?;
+                let before = self.context.before_transfer(transfer);
+                let outcome = self.channel().await?.transfer(transfer).await;
+                if let (Err(why), Some(before)) = (&outcome, before) {
+                    self.context.log_broken_download(transfer, &before, why);
+                }
+                outcome?;
                 self.context.log_transfer(transfer, self.since);
                 Ok(())
             }
@@ -220,18 +230,23 @@ impl Pump<'_> {
         let scratch = *self.scratch.insert(context.take_scratch(kernel, &self.space).await?);
         let commands =
             [scratch.clear(), context.launch_command(kernel, self.stream, Some(scratch))];
+        self.running = commands.to_vec();
         let channel = self.channel().await?;
         channel.submit(&commands[0]).await?;
         channel.submit(&commands[1]).await?.wait().await?;
+        let mut printed = Vec::new();
         if kernel.function.info().writes_messages {
             let header = read(channel, scratch.header(), MESSAGES_HEADER_BYTES).await?;
             let (records, bytes) = scratch.records(&header.bytes());
             let records = read(channel, records, bytes).await?;
             context.runtime().add_output(&records.bytes());
+            printed = [&header.bytes()[..], &records.bytes()].concat();
         }
         let [clear, launch] = commands;
         context.log_command(clear, context.now());
         context.log_command(launch, self.since);
+        context.log_seen(scratch.header(), &printed);
+        self.running.clear();
         self.scratch = None;
         context.return_scratch(scratch);
         Ok(())

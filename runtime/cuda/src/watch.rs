@@ -69,11 +69,16 @@ impl Context {
         loop {
             space.check()?;
             let region = self.runtime().region_holding(watch.address, watch.bytes)?;
+            let is_on_device = region.host.is_none();
             let (pages, start) = match region.host {
                 Some(pages) => (pages, (watch.address.0 - region.address.0) as usize),
                 None => (read(&space.channel().await?, watch.address, watch.bytes).await?, 0),
             };
-            if watch.is_met(&pages.bytes()[start..][..watch.bytes as usize]) {
+            if watch.is_met(&pages.part(start..start + watch.bytes as usize)) {
+                if is_on_device {
+                    // The stream's later work may rely on whatever wrote it.
+                    self.log_seen(watch.address, &pages.bytes());
+                }
                 return Ok(());
             }
             self.runtime().sleep(gap).await;

@@ -268,7 +268,9 @@ fn summarise(kernel: &mut Kernel) {
         match instr.op {
             Op::Builtin(Builtin::Print | Builtin::AssertFail) => kernel.info.writes_messages = true,
             Op::Builtin(Builtin::Malloc | Builtin::Free) => kernel.info.uses_heap = true,
+            Op::Clock { .. } => kernel.info.reads_clock = true,
             _ => {}
         }
     }
+    kernel.info.communicates = !kernel.independent;
 }

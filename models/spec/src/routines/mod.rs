@@ -7,6 +7,7 @@ pub mod blas;
 pub mod dnn;
 pub mod fft;
 pub mod nccl;
+mod operands;
 pub mod rand;
 pub mod solver;
 pub mod sparse;
@@ -52,8 +53,7 @@ impl Routine {
     }
 }
 
-/// A virtual address. It is encoded as its eight bytes, so that the runtime can tell whether a
-/// routine knows of host memory without decoding it.
+/// A virtual address, which is encoded as its eight bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pointer(#[serde(with = "postcard::fixint::le")] pub u64);
 

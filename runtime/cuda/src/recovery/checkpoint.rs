@@ -107,7 +107,8 @@ impl Context {
         journal.contents.append(&mut saved);
         journal.fold();
         journal.dirty.clear();
-        (journal.busy, journal.all_dirty, journal.doubt) = (Duration::ZERO, false, None);
+        (journal.busy, journal.doubt) = (Duration::ZERO, None);
+        (journal.all_dirty, journal.has_read_clock) = (false, false);
         keeper.counters.update(|all| RecoveryCounters { checkpoints: all.checkpoints + 1, ..all });
         Ok(())
     }

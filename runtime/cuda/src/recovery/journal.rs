@@ -7,15 +7,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use egpusim_driver::gpu::{Area, Command, Direction, Extent, HostArea, Transfer};
+use egpusim_driver::Cause;
+use egpusim_driver::gpu::{self, Area, Command, Direction, Extent, HostArea, Transfer};
 use egpusim_spec::host::HostPages;
+use egpusim_spec::routines::Routine;
 
 use super::{Activity, Keeper};
 use crate::op::Action;
-use crate::{ADDRESS_RANGE, Context, DevicePtr, RegionKind};
+use crate::{ADDRESS_RANGE, Context, DevicePtr, Kernel, RegionKind};
 
 /// What an entry is counted as, besides its data.
 const ENTRY_BYTES: u64 = 256;
+pub(super) const USED_HOST_MEMORY: &str = "a kernel may have used mapped or managed host memory";
 
 #[derive(Clone)]
 pub(super) enum Entry {
@@ -47,8 +50,12 @@ pub(super) struct Journal {
     pub dirty: BTreeSet<u64>,
     /// Whether a kernel has run, which may have written any of them.
     pub all_dirty: bool,
-    /// The pinned allocations whose addresses the GPU has been told.
-    exposed: BTreeSet<u64>,
+    /// Whether one of them reads the clock.
+    pub has_read_clock: bool,
+    /// The pinned allocations that something given to the GPU may point into. It may be only data.
+    suspects: BTreeSet<u64>,
+    /// What each stream had given the GPU when that was lost, and for how long it may have run.
+    pub interrupted: Vec<(Vec<Command>, Duration)>,
     /// Why a replay could not be trusted, until the next checkpoint.
     pub doubt: Option<&'static str>,
 }
@@ -97,25 +104,37 @@ impl Context {
     /// Notes that the GPU is about to be given `action`.
     pub(crate) fn begin_activity(&self, action: &Action) -> Option<Activity> {
         let keeper = self.0.keeper.as_ref()?;
-        let has_managed_data = match action {
-            Action::Kernel(kernel) => {
-                self.find_host_addresses(keeper, &kernel.arguments);
-                kernel.function.has_managed_data()
-            }
+        let uses_host_memory = match action {
+            Action::Kernel(kernel) => self.examine_kernel(keeper, kernel),
             Action::Command(Command::Routine(bytes)) => {
-                // Its addresses are not aligned.
-                bytes.windows(8).for_each(|word| self.find_host_addresses(keeper, word));
-                false
+                let operands = Routine::decode(bytes).map(|it| it.operands()).unwrap_or_default();
+                operands.iter().any(|operand| self.host_allocation(operand.0).is_some())
             }
-            _ => return Some(keeper.activity.clone()),
+            _ => false,
         };
-        let mut journal = keeper.journal.borrow_mut();
-        let regions = self.runtime().0.regions.borrow();
-        journal.exposed.retain(|start| regions.get(start).is_some_and(|it| it.host.is_some()));
-        if !journal.exposed.is_empty() || has_managed_data {
-            journal.forget("a kernel may have used mapped or managed host memory");
+        if uses_host_memory {
+            keeper.journal.borrow_mut().forget(USED_HOST_MEMORY);
         }
         Some(keeper.activity.clone())
+    }
+
+    /// Whether a kernel must be taken to use host memory. If not, a replay finds out, for it has
+    /// none mapped. That is proof only of a kernel that takes the same course each time.
+    fn examine_kernel(&self, keeper: &Keeper, kernel: &Kernel) -> bool {
+        let info = kernel.function.info();
+        let mut uses_host_memory = kernel.function.has_managed_data();
+        for parameter in &info.parameters {
+            let place = parameter.offset as usize..(parameter.offset + parameter.bytes) as usize;
+            let value = kernel.arguments.get(place).unwrap_or_default();
+            // A larger one is a structure, whose fields may be anything.
+            uses_host_memory |=
+                self.find_suspects(keeper, value) && value.len() == size_of::<u64>();
+        }
+        let mut journal = keeper.journal.borrow_mut();
+        journal.has_read_clock |= info.reads_clock;
+        journal.suspects.retain(|&start| self.host_allocation(start).is_some());
+        let may_race = info.communicates && self.0.busy_streams.borrow().len() > 1;
+        uses_host_memory || (!journal.suspects.is_empty() && (info.reads_clock || may_race))
     }
 
     pub(crate) fn log_allocation(&self, block: Range<u64>) {
@@ -140,6 +159,13 @@ impl Context {
         });
     }
 
+    /// Logs the commands that a stream had given the GPU, which may have been running `since`.
+    pub(crate) fn log_interruption(&self, commands: Vec<Command>, since: Duration) {
+        if let Some(keeper) = self.0.keeper.as_ref().filter(|_| !commands.is_empty()) {
+            keeper.journal.borrow_mut().interrupted.push((commands, self.now() - since));
+        }
+    }
+
     /// Logs a transfer that ran from `since` until now, while its host memory is still as it was.
     pub(crate) fn log_transfer(&self, transfer: &Transfer, since: Duration) {
         self.log(|keeper| {
@@ -148,17 +174,56 @@ impl Context {
             if direction == Direction::Download {
                 let mut hasher = crc32fast::Hasher::new();
                 self.for_each_row(transfer, |row| hasher.update(row));
+                self.keep_unwritten(keeper, device);
                 return Entry::Seen { device, extent, checksum: hasher.finalize() };
             }
-            let mut bytes = Vec::with_capacity(extent.bytes() as usize);
-            self.for_each_row(transfer, |row| bytes.extend(row));
+            let bytes = self.packed_rows(transfer);
             self.mark_dirty(keeper, device);
             let to_next_word = (device.address.wrapping_neg() % 8) as usize;
-            self.find_host_addresses(keeper, bytes.get(to_next_word..).unwrap_or_default());
+            self.find_suspects(keeper, bytes.get(to_next_word..).unwrap_or_default());
             let pages = HostPages::new(bytes);
             let host = HostArea::Pageable { pages, offset: 0, pitch: extent.width };
             Entry::Upload(Transfer { host, ..*transfer })
         });
+    }
+
+    /// What a download is about to overwrite, if the program can watch it arrive.
+    pub(crate) fn before_transfer(&self, transfer: &Transfer) -> Option<Vec<u8>> {
+        let is_watchable = matches!(transfer.host, HostArea::Mapped(_));
+        (self.keeps_journal() && is_watchable && transfer.direction == Direction::Download)
+            .then(|| self.packed_rows(transfer))
+    }
+
+    /// Logs as much of a download as had arrived when it failed.
+    pub(crate) fn log_broken_download(&self, transfer: &Transfer, before: &[u8], why: &gpu::Error) {
+        // Those bytes are not the GPU's, and the download would have been repeated anyway.
+        if *why == gpu::Error::Lost(Cause::DataCorruption) {
+            return;
+        }
+        let (after, width) = (self.packed_rows(transfer), transfer.extent.width as usize);
+        for (row, (old, new)) in (0..).zip(before.chunks(width).zip(after.chunks(width))) {
+            let mut changed = (0..new.len()).filter(|&column| old[column] != new[column]);
+            if let Some(first) = changed.next() {
+                let start = DevicePtr(transfer.device.at(row, first as u64).address);
+                self.log_seen(start, &new[first..=changed.next_back().unwrap_or(first)]);
+            }
+        }
+    }
+
+    /// Logs device memory that the program has learnt of in some other way than by a copy.
+    pub(crate) fn log_seen(&self, DevicePtr(address): DevicePtr, bytes: &[u8]) {
+        let (device, extent) = (Area { address, pitch: 0 }, Extent::line(bytes.len() as u64));
+        if !extent.is_empty() {
+            self.log(|_| Entry::Seen { device, extent, checksum: crc32fast::hash(bytes) });
+        }
+    }
+
+    /// Notes that the program has learnt how long some work took, which no replay repeats exactly.
+    pub(crate) fn log_timing(&self) {
+        if let Some(keeper) = self.0.keeper.as_ref().filter(|it| it.journal.borrow().has_read_clock)
+        {
+            keeper.journal.borrow_mut().forget("the program timed a kernel that reads the clock");
+        }
     }
 
     fn log(&self, entry: impl FnOnce(&Keeper) -> Entry) {
@@ -183,13 +248,33 @@ impl Context {
         journal.dirty.extend(region.map(|region| region.address.0));
     }
 
-    /// A kernel learns a host address only from its arguments or from an upload.
-    fn find_host_addresses(&self, keeper: &Keeper, bytes: &[u8]) {
+    /// Memory that nothing has written must also stay as the program saw it.
+    fn keep_unwritten(&self, keeper: &Keeper, area: Area) {
+        let Some(region) = self.runtime().region(DevicePtr(area.address)) else { return };
+        if !keeper.journal.borrow().contents.contains_key(&region.address.0) {
+            self.mark_dirty(keeper, area);
+        }
+    }
+
+    /// The start of the pinned, managed or registered allocation that `address` lies in.
+    fn host_allocation(&self, address: u64) -> Option<u64> {
+        let region = self.runtime().region(DevicePtr(address))?;
+        region.host.and(Some(region.address.0))
+    }
+
+    /// Notes each word of `bytes` that could point to host memory, and says whether there is one.
+    fn find_suspects(&self, keeper: &Keeper, bytes: &[u8]) -> bool {
         let words = bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
         let addresses = words.filter(|word| ADDRESS_RANGE.contains(word));
-        let regions = addresses.filter_map(|address| self.runtime().region(DevicePtr(address)));
-        let on_host = regions.filter(|region| region.host.is_some());
-        keeper.journal.borrow_mut().exposed.extend(on_host.map(|region| region.address.0));
+        let found = BTreeSet::from_iter(addresses.filter_map(|it| self.host_allocation(it)));
+        keeper.journal.borrow_mut().suspects.extend(&found);
+        !found.is_empty()
+    }
+
+    fn packed_rows(&self, transfer: &Transfer) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(transfer.extent.bytes() as usize);
+        self.for_each_row(transfer, |row| bytes.extend(row));
+        bytes
     }
 
     fn for_each_row(&self, transfer: &Transfer, mut take: impl FnMut(&[u8])) {
@@ -201,9 +286,10 @@ impl Context {
                 (pages, (address - region.address.0) as usize, *pitch)
             }
         };
-        let (bytes, Extent { width, rows }) = (pages.bytes(), transfer.extent);
+        let Extent { width, rows } = transfer.extent;
         for start in (0..rows).map(|row| offset + (row * pitch) as usize) {
-            take(bytes.get(start..start + width as usize).unwrap_or_default());
+            // The allocation may have been freed, and a shorter one put in its place.
+            take(&pages.part(start.min(pages.len())..(start + width as usize).min(pages.len())));
         }
     }
 }

@@ -1,29 +1,79 @@
 //! Rebuilding a context's memory on a new boot.
 
 use std::rc::Rc;
+use std::time::Duration;
 
-use egpusim_driver::gpu::{Area, Card, Channel, Direction, Extent, HostArea, Space, Transfer};
+use egpusim_driver::gpu::{
+    self, Area, Card, Channel, Command, Direction, Extent, HostArea, Space, Transfer,
+};
 
 use super::Keeper;
-use super::journal::Entry;
+use super::journal::{Entry, USED_HOST_MEMORY};
 use crate::pump::read_rows;
 use crate::{Code, Context, Result};
 
 /// Work that takes this much longer than it did is waiting for something that ran beside it.
 const SLOWDOWN_LIMIT: u32 = 16;
+/// Interrupted work is rehearsed for this many times as long as it can have run, and a little more.
+const REHEARSAL_FACTOR: u32 = 4;
+const REHEARSAL_MARGIN: Duration = Duration::from_millis(10);
 
 impl Context {
     /// A new address space that holds what the old one did when its last work finished.
     pub(super) async fn rebuild(&self, keeper: &Keeper, card: &Rc<Card>) -> Result<Space> {
+        // By then every stream has logged what it had under way.
+        self.runtime().0.changed.until(|| keeper.is_quiet().then_some(())).await;
+        let interrupted = keeper.journal.borrow().interrupted.clone();
+        let mut commands = interrupted.iter().flat_map(|(commands, _)| commands);
+        if commands.any(|it| matches!(it, Command::Launch(_) | Command::Routine(_)))
+            && self.runtime().0.regions.borrow().values().any(|region| region.host.is_some())
+        {
+            self.rehearse(self.restore(keeper, card).await?, &interrupted).await?;
+        }
+        let space = self.restore(keeper, card).await?;
+        self.map_pinned_regions(&space)?;
+        keeper.journal.borrow_mut().interrupted.clear();
+        Ok(space)
+    }
+
+    /// The same with no host memory, so that a kernel that used any faults and changes none.
+    async fn restore(&self, keeper: &Keeper, card: &Rc<Card>) -> Result<Space> {
         let space = card.clone().create_space().await?;
         let channel = space.channel().await?;
         let mut entries = restoration(keeper);
         entries.extend(keeper.journal.borrow().entries.iter().cloned());
         for entry in entries {
-            self.replay(&space, &channel, entry).await?;
+            let replayed = self.replay(&space, &channel, entry).await;
+            explain_fault(&space)?;
+            replayed?;
         }
-        self.map_pinned_regions(&space)?;
         Ok(space)
+    }
+
+    /// Runs the interrupted work in a space that is then thrown away. If it had used host memory
+    /// before the GPU was lost, starting it again would do that twice.
+    async fn rehearse(&self, space: Space, interrupted: &[(Vec<Command>, Duration)]) -> Result<()> {
+        let run = async {
+            let (mut channels, mut fences) = (Vec::new(), Vec::new());
+            for (commands, _) in interrupted {
+                let channel = space.channel().await?;
+                for command in commands {
+                    fences.push(channel.submit(command).await?);
+                }
+                channels.push(channel);
+            }
+            for fence in fences {
+                fence.wait().await?;
+            }
+            Ok::<(), gpu::Error>(())
+        };
+        let longest = interrupted.iter().map(|&(_, time)| time).max().unwrap_or_default();
+        let limit = longest * REHEARSAL_FACTOR + REHEARSAL_MARGIN;
+        let outcome = self.0.gpu.port().within(limit, run).await;
+        explain_fault(&space)?;
+        outcome.transpose()?;
+        space.close().await;
+        Ok(())
     }
 
     async fn replay(&self, space: &Space, channel: &Channel, entry: Entry) -> Result<()> {
@@ -48,6 +98,15 @@ impl Context {
             }
         }
         Ok(())
+    }
+}
+
+fn explain_fault(space: &Space) -> Result<()> {
+    match space.check() {
+        Err(gpu::Error::Fault(fault)) if fault.kind == gpu::FaultKind::IllegalAddress => {
+            Err(Code::Unknown.because(USED_HOST_MEMORY))
+        }
+        _ => Ok(()),
     }
 }
 

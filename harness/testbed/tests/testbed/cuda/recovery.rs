@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use egpusim_cuda::{Error, Event, Op, RecoveryCounters, Result, Runtime};
+use egpusim_cuda::{Condition, DevicePtr, Error, Event, Op, RecoveryCounters, Result, Runtime};
 use egpusim_driver::Cause;
 use egpusim_sim::{Seed, Span};
+use egpusim_spec::routines::nccl::{Combine, Number, Operator};
+use egpusim_spec::routines::{Pointer, Routine};
 use futures_lite::FutureExt;
 use rand::Rng;
 
@@ -154,6 +156,129 @@ fn a_kernel_that_wrote_host_memory_is_not_run_twice() {
     assert!(error.detail.contains("host memory"), "{error}");
 }
 
+/// Turns of `follow`'s loop that outlast a [`PAUSE`].
+const LONG: DevicePtr = DevicePtr(200_000);
+
+/// The same context, with the kernels of `recovery.ptx`.
+async fn tricky(program: &Program) -> Result<Program> {
+    let module = program.context.load_module(&[include_str!("recovery.ptx")]).await?;
+    Ok(Program { module, context: program.context.clone() })
+}
+
+/// A table for `follow`. No search of it would find the pointer.
+async fn table(program: &Program, target: DevicePtr) -> Result<DevicePtr> {
+    let table = program.words(0).await?;
+    program.context.upload(table, &(!target.0).to_le_bytes()).await.map(|()| table)
+}
+
+#[test]
+fn a_time_that_was_printed_is_not_replaced_by_another() {
+    let error = error_after("link-drop for=1ms", async |program| {
+        tricky(program).await?.run("announce", &[program.words(0).await?]).await
+    });
+    assert!(error.detail.contains("differs from what the program saw"), "{error}");
+}
+
+#[test]
+fn a_kernel_that_reads_the_clock_is_not_replayed_once_it_has_been_timed() {
+    let error = error_after("link-drop for=1ms", async |program| {
+        let (context, events) = (&program.context, [Event::new(), Event::new()]);
+        context.record(&context.default_stream(), &events[0]).await?;
+        program.run("stamp", &[program.words(0).await?]).await?;
+        context.record(&context.default_stream(), &events[1]).await?;
+        context.synchronize().await?;
+        context.elapsed(&events[0], &events[1]).await.map(drop)
+    });
+    assert!(error.detail.contains("timed a kernel"), "{error}");
+}
+
+#[test]
+fn a_time_that_arrived_in_pinned_memory_before_its_copy_ended_is_not_replaced() {
+    let error = error_after("link-drop for=1ms", async |program| {
+        let (context, bytes) = (&program.context, 4 << 20);
+        let (device, pinned) =
+            (context.allocate(bytes).await?, context.allocate_pinned(4 << 20).await?);
+        program.run("stamp", &[device]).await?;
+        context.copy(&context.create_stream().await?, pinned.address, device, bytes).await?;
+        context.runtime().sleep(PAUSE).await;
+        assert_ne!(*pinned.pages.part(0..8), [0; 8]);
+        Ok(())
+    });
+    assert!(error.detail.contains("differs from what the program saw"), "{error}");
+}
+
+#[test]
+fn work_that_waited_for_a_running_kernels_flag_is_not_replayed_without_it() {
+    let error = error_after("link-drop for=1ms", async |program| {
+        let (context, flag) = (&program.context, program.words(0).await?);
+        let (data, table) = (program.words(1).await?, table(program, flag).await?);
+        let (first, second) = (context.create_stream().await?, context.create_stream().await?);
+        tricky(program).await?.launch(&first, "follow", &[table, LONG]).await?;
+        context.enqueue(&second, context.watch_op(flag, 4, Condition::Equal, 1)?).await?;
+        program.launch(&second, "mix", &[data, flag]).await?;
+        context.synchronize_stream(&second).await
+    });
+    assert!(error.detail.contains("differs from what the program saw"), "{error}");
+}
+
+#[test]
+fn a_pointer_to_host_memory_in_data_gives_the_error_whether_or_not_its_kernel_had_ended() {
+    for turns in [DevicePtr(0), LONG] {
+        let rig = transparent_rig("");
+        let (program, pinned) = with_program(&rig, async move |program| {
+            let context = &program.context;
+            let pinned = context.allocate_pinned(4).await?;
+            let arguments = [table(&program, pinned.address).await?, turns];
+            tricky(&program).await?.launch(&context.default_stream(), "follow", &arguments).await?;
+            context.runtime().sleep(PAUSE).await;
+            Ok((program, pinned))
+        });
+        assert_eq!(pinned.pages.bytes()[0], 1);
+        rig.inject("link-drop for=1ms");
+        let error = rig.wait(async move { program.words(0).await }).unwrap_err();
+        assert!(error.detail.contains("host memory"), "{error}");
+        assert_eq!(pinned.pages.bytes()[0], 1);
+    }
+}
+
+#[test]
+fn a_library_call_on_host_memory_gives_the_error() {
+    let error = error_after("link-drop for=1ms", async |program| {
+        let context = &program.context;
+        let to = Pointer(context.allocate_pinned(4).await?.address.0);
+        let (number, operator) = (Number::U32, Operator::Sum);
+        let routine = Routine::Combine(Combine { number, operator, len: 1, from: vec![to; 2], to });
+        context.enqueue(&context.default_stream(), Op::routine(routine.encode())).await?;
+        context.synchronize().await
+    });
+    assert!(error.detail.contains("host memory"), "{error}");
+}
+
+#[test]
+fn numbers_that_look_like_a_pointer_to_host_memory_do_not_prevent_a_recovery() {
+    let rig = transparent_rig("");
+    let (program, words, expected) = with_program(&rig, async |program| {
+        let (context, tricky) = (&program.context, tricky(&program).await?);
+        let lookalike = context.allocate_pinned(4).await?.address;
+        let [data, sum, count] =
+            [program.words(0).await?, program.words(0).await?, program.words(0).await?];
+        context.upload(data, &lookalike.0.to_le_bytes()).await?;
+        program.run("mix", &[data, data]).await?;
+        tricky.run("add", &[sum, lookalike]).await?;
+        let table = table(&program, count).await?;
+        tricky.launch(&context.default_stream(), "follow", &[table, LONG]).await?;
+        context.runtime().sleep(PAUSE).await;
+        let (low, high) = (lookalike.0 as u32, (lookalike.0 >> 32) as u32);
+        Ok((program, [data + 4, sum, count], [high * 4, low + high, 1]))
+    });
+    rig.inject("link-drop for=1ms");
+    for (word, expected) in words.into_iter().zip(expected) {
+        let program = program.clone();
+        assert_eq!(rig.wait(async move { program.first_word(word).await }), Ok(expected));
+    }
+    assert_eq!(program.context.recovery_counters().recoveries, 1);
+}
+
 #[test]
 fn a_cable_that_stays_out_gives_the_error() {
     let error = error_after("link-drop", async |_| Ok(()));
@@ -180,7 +305,7 @@ fn a_write_across_two_mappings_survives_a_checkpoint_and_a_pulled_cable() {
     const PAGE: u64 = 2 << 20;
     let rig = transparent_rig("");
     let lease = rig.context(0).runtime().reserve(2 * PAGE).unwrap();
-    let start = egpusim_cuda::DevicePtr(lease.range().start);
+    let start = DevicePtr(lease.range().start);
     let program = with_program(&rig, async move |program| {
         let context = &program.context;
         context.map(start, PAGE).await?;
