@@ -57,7 +57,11 @@ class _Reduction:
         if out is not None:
             raise TypeError("a reduction on the GPU takes no `out`")
         result = GPUArray(_tensor.reduce(self._array._held(), self._name, axis, dtype, keepdims))
-        return float(result) if axis is None and not keepdims else result
+        if axis is None and not keepdims:
+            # An integer stays one, for a float has only 53 bits.
+            number: float = result.item()
+            return number
+        return result
 
 
 class GPUArray:
@@ -111,7 +115,7 @@ class GPUArray:
 
     @property
     def sum(self) -> _Reduction:
-        """`sum(axis=None, dtype=None, keepdims=False)`: a float, or by axis an array."""
+        """`sum(axis=None, dtype=None, keepdims=False)`: a Python number, or by axis an array."""
         return _Reduction(self, "sum")
 
     @property

@@ -87,5 +87,5 @@ def reduce(
 @overload
 def reduce(arr: GPUArray, op: str, axis: Axis = None, keepdims: bool = False) -> GPUArray: ...
 def reduce(arr: GPUArray, op: str, axis: Axis = None, keepdims: bool = False) -> float | GPUArray:
-    """`op` is "sum", "mean", "max" or "min". Gives a float, or by axis an array."""
+    """`op` is "sum", "mean", "max" or "min". Gives a Python number, or by axis an array."""
     return _Reduction(_on_gpu(arr), op)(axis, keepdims=keepdims)

@@ -130,6 +130,31 @@ def test_reductions_by_axis(data, name, dtype, keepdims):
         assert_close(function, data.draw(moderate(dtype, shape)), terms=np.prod(shape))
 
 
+@given(
+    st.data(),
+    st.sampled_from([np.sum, np.prod, np.max, np.min, np.cumsum, np.cumprod]),
+    st.sampled_from([it for it in DTYPES if it.kind != "f"]),
+)
+def test_reductions_of_whole_integer_arrays_are_exact(data, function, dtype):
+    shape = data.draw(arrays.array_shapes(max_side=5) | st.just((4100,)))
+    elements = arrays.from_dtype(dtype) | st.sampled_from(list(edges(dtype)))
+    array = data.draw(arrays.arrays(dtype, shape, elements=elements))
+    on_gpu = cb.to_device(array)
+    # Python compares an int with a float exactly, and numpy does not.
+    assert np.asarray(function(on_gpu)).tolist() == function(array).tolist()
+    flat, expected = on_gpu.reshape(-1), int(np.dot(array.ravel(), array.ravel()))
+    assert int(flat @ flat) == int(np.dot(flat, flat)) == expected
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_a_whole_reduction_is_the_python_number_that_numpy_would_give(dtype):
+    array = edges(dtype)[:4]
+    for name in ("sum", "mean", "max", "min"):
+        actual, expected = cb.reduce(cb.to_device(array), name), getattr(array, name)().item()
+        assert type(actual) is type(expected)
+        assert actual == (pytest.approx(expected) if type(expected) is float else expected)
+
+
 @given(st.data(), dtypes, dtypes)
 def test_matrix_products(data, left, right):
     signature = np.matmul.signature

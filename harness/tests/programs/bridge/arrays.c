@@ -47,10 +47,15 @@ CASE(arithmetic_on_arrays_runs_as_kernels) {
     HOLDS(cbpy_matmul(a, b), float, -2, -2);
     HOLDS(cbpy_scalar_op(b, 0.5, CBPY_OP_SUB), float, 0.5, -0.5, -1.5);
     HOLDS(cbpy_scalar_op(reals, 4, CBPY_OP_DIV), double, 0.25, -0.75);
-    HOLDS(cbpy_scalar_op(reals, 0, CBPY_OP_DIV), double, 0, 0);
-    double reduced[] = {21, 3.5, 6, 1, 0};
-    for (int op = 0; op <= 4; op++) CHECK(cbpy_reduce(a, op) == reduced[op]);
-    CHECK(cbpy_reduce(whole, CBPY_REDUCE_SUM) == 0);
+    HOLDS(cbpy_scalar_op(reals, 0, CBPY_OP_DIV), double, INFINITY, -INFINITY);
+    CHECK(isnan(cbpy_reduce(cbpy_scalar_op(b, 0, CBPY_OP_DIV), CBPY_REDUCE_MAX)));
+    double reduced[] = {21, 3.5, 6, 1};
+    for (int op = 0; op < 4; op++) CHECK(cbpy_reduce(a, op) == reduced[op]);
+    CHECK(cbpy_reduce(whole, CBPY_REDUCE_SUM) == 65533 && cbpy_reduce(whole, CBPY_REDUCE_MIN) == -3);
+    CHECK(isnan(cbpy_reduce(a, 4)) && isnan(cbpy_reduce(NULL, CBPY_REDUCE_SUM)));
+    CHECK(isnan(cbpy_reduce(matrix((int64_t[]){1}, CB_DTYPE_INT64, 1, 1), CBPY_REDUCE_SUM)));
+    CBPyArray *unread = cbpy_add(a, a);
+    CHECK(!unread->is_synced && isnan(*(float *)unread->host_ptr));
 
     static float ramp[5000];
     for (int i = 0; i < 5000; i++) ramp[i] = i;

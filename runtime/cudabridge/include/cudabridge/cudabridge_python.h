@@ -34,7 +34,7 @@ typedef enum CBDtype {
 
 typedef struct CBPyArray {
     void *device_ptr;
-    void *host_ptr;
+    void *host_ptr; /* holds the elements only if is_synced */
     size_t size; /* bytes */
     size_t elem_count;
     int dtype;
@@ -56,9 +56,10 @@ CBPyArray *cbpy_to_device(const void *host, size_t elem_count, int dtype, int nd
 CBPyArray *cbpy_add(const CBPyArray *a, const CBPyArray *b);
 CBPyArray *cbpy_multiply(const CBPyArray *a, const CBPyArray *b);
 CBPyArray *cbpy_matmul(const CBPyArray *a, const CBPyArray *b);
-/* Division by zero yields 0. */
+/* Division by zero gives an infinity or a NaN, as IEEE 754 says. */
 CBPyArray *cbpy_scalar_op(const CBPyArray *arr, double scalar, int op);
 
+/* Takes any type but int64, and works in doubles. A failure gives NaN. */
 double cbpy_reduce(const CBPyArray *arr, int op);
 int cbpy_from_device(const CBPyArray *arr, void *host);
 void cbpy_free(CBPyArray *arr);

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, CString};
 use std::rc::Rc;
 
-use egpusim_cuda::{Code, Context, DevicePtr, Function, Result, Shape};
-use egpusim_ffi::{Address, In, Out, Process, entry};
+use egpusim_cuda::{Code, Context, DevicePtr, Error, Function, Result, Shape};
+use egpusim_ffi::{Address, Answer, EntryPoint, In, Out, Process, entry};
 use egpusim_kernels::{self as kernels, Dtype, Input, Launch, Operation, Reducer, Reduction};
 use parking_lot::Mutex;
 
@@ -47,7 +47,7 @@ struct Description {
 struct Array {
     /// What the program's pointer points at.
     description: Cell<Description>,
-    /// The elements as they last crossed the link, or zeros.
+    /// The elements as they last crossed the link. Until then all ones, which as floats are NaNs.
     mirror: RefCell<Vec<u8>>,
     on_gpu: kernels::Array,
     /// None once its memory has been freed.
@@ -118,7 +118,7 @@ impl Bench<'_> {
     ) -> Result<u64> {
         let bytes = shape.iter().fold(dtype.bytes(), |bytes, &side| bytes.saturating_mul(side));
         let address = self.context.allocate(bytes).await?.0;
-        let mirror = vec![0; bytes as usize];
+        let mirror = vec![0xff; bytes as usize];
         let description = Description {
             device_address: address,
             host_address: mirror.as_ptr() as u64,
@@ -327,21 +327,33 @@ async fn with_scalar(process: &Process, array: Address, scalar: f64, operation: 
             _ => scalar.to_bits(),
         };
         let inputs = [Input::Array(array.clone(), dtype), Input::Scalar(bits, dtype)];
-        let plan = |result: &_| match operation == Operation::Divide && scalar == 0.0 {
-            true => kernels::map(Operation::Copy, &[Input::Scalar(0, dtype)], result),
-            false => kernels::map(operation, &inputs, result),
-        };
+        let plan = |result: &_| kernels::map(operation, &inputs, result);
         bench.compute(dtype, &array.shape, plan).await
     })
     .await
 }
 
-/// A bad argument gives 0, as the interface says. A fault gives NaN, which no one takes for an answer.
+/// A failure gives NaN, which no one takes for an answer.
+struct Reduced(Result<f64>);
+
+impl Answer for Reduced {
+    type C = f64;
+
+    fn refused(error: Error) -> Self {
+        Self(Err(error))
+    }
+
+    fn into_c(self, _: &EntryPoint) -> f64 {
+        self.0.unwrap_or(f64::NAN)
+    }
+}
+
 #[entry(cbpy_reduce)]
-async fn reduce(process: &Process, array: Address, reducer: i32) -> Value<f64> {
+async fn reduce(process: &Process, array: Address, reducer: i32) -> Reduced {
     const BYTES: usize = size_of::<f64>();
     let result = attempt(process, async |bench| {
-        let (context, array) = (bench.context, bench.find(array, FLOATS)?);
+        let (context, array) = (bench.context, bench.find(array, &DTYPES)?);
+        require(array.on_gpu.dtype != Dtype::Int64, "a double cannot hold every int64")?;
         let shape = vec![1, array.description.get().elements, 1];
         let input = kernels::Array { shape, ..array.on_gpu.clone() };
         let reducer = numbered(&REDUCERS, reducer)?;
@@ -352,9 +364,5 @@ async fn reduce(process: &Process, array: Address, reducer: i32) -> Value<f64> {
         ran.and(context.free(result).await)?;
         Ok(read?.first_chunk().copied().map_or(f64::NAN, f64::from_le_bytes))
     });
-    Value(
-        result
-            .await
-            .unwrap_or_else(|it| if it.code == Code::InvalidValue { 0.0 } else { f64::NAN }),
-    )
+    Reduced(result.await)
 }
