@@ -6,7 +6,7 @@ except ModuleNotFoundError as missing:
     raise ModuleNotFoundError(
         f"cudabridge.embed needs {missing.name}: pip install 'egpusim[embed]'", name=missing.name
     ) from None
-from ._model import ModelError
+from ._files import ModelError
 from ._settings import Settings
 
 __all__ = ["CUDABackend", "ModelError", "Settings"]

@@ -80,23 +80,29 @@ class CUDABackend:
             return self._started().batch_size
 
     def get_embedding_dimension(self) -> int:
-        return self._model.width
+        return self._model.columns
 
-    def generate_embeddings(self, texts: Iterable[str]) -> Floats:
-        """One row for each text, in order. Texts past the model's limit are cut."""
+    def generate_embeddings(
+        self, texts: Iterable[str], *, prompt_name: str | None = None, prompt: str | None = None
+    ) -> Floats:
+        """One row for each text, in order. Texts past the model's limit are cut.
+
+        Each text follows `prompt`, or the model's prompt of that name, or else its default one.
+        """
         if isinstance(texts, str):
             raise TypeError("texts must be a list of strings, not one string")
         texts = list(texts)
         for index, text in enumerate(texts):
             if not isinstance(text, str):
                 raise TypeError(f"text {index} is of type {type(text).__name__}, not str")
-        embeddings = np.empty((len(texts), self._model.width), np.float32)
+        prompt = self._prompt(prompt_name, prompt)
+        embeddings = np.empty((len(texts), self._model.columns), np.float32)
         with self._lock, tqdm(total=len(texts), unit="text", delay=_PROGRESS_DELAY_SECONDS) as bar:
             crew, done = self._started(), 0
             crew.muster()
             while done < len(texts):
                 part = slice(done, done + _TEXTS_BETWEEN_RELEASES - self._texts_since_release)
-                done += self._embed(crew, texts[part], embeddings[part], bar)
+                done += self._embed(crew, texts[part], prompt, embeddings[part], bar)
         return embeddings
 
     def build_faiss_index(self, embeddings: ArrayLike) -> Index:
@@ -164,12 +170,26 @@ class CUDABackend:
         spare_gb = free / _GB - self.settings.cuda_vram_reserved_gb
         return max(1, int(spare_gb * texts_per_gb(self._model.parameters)))
 
-    def _embed(self, crew: Crew, texts: list[str], embeddings: Floats, bar: tqdm) -> int:
+    def _prompt(self, name: str | None, text: str | None) -> str:
+        pipeline = self._model.pipeline
+        if name is None:
+            return pipeline.default_prompt if text is None else text
+        if text is not None:
+            raise ValueError("give either prompt or prompt_name, not both")
+        if name not in pipeline.prompts:
+            known = ", ".join(pipeline.prompts) or "none"
+            raise ValueError(f"the model has no prompt named {name!r}; it has {known}")
+        return pipeline.prompts[name]
+
+    def _embed(
+        self, crew: Crew, texts: list[str], prompt: str, embeddings: Floats, bar: tqdm
+    ) -> int:
         def deliver(indexes: list[int], rows: Floats) -> None:
             embeddings[indexes] = rows
             bar.update(len(indexes))
 
-        Job(crew, self._tokenizer.encode(texts), deliver).run()
+        tokenizer = self._tokenizer
+        Job(crew, tokenizer.encode(texts, prompt), tokenizer.unpooled_tokens(prompt), deliver).run()
         self._texts_since_release = (
             self._texts_since_release + len(texts)
         ) % _TEXTS_BETWEEN_RELEASES

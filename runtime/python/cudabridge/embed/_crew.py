@@ -73,12 +73,20 @@ class Crew:
 
 
 class Job:
-    """Embeds tokenized texts. `deliver` gets each batch's indexes and its embeddings."""
+    """Embeds tokenized texts, leaving the first `unpooled` tokens of each out of pooling.
+
+    `deliver` gets each batch's indexes and its embeddings.
+    """
 
     def __init__(
-        self, crew: Crew, texts: Sequence[list[int]], deliver: Callable[[list[int], Floats], None]
+        self,
+        crew: Crew,
+        texts: Sequence[list[int]],
+        unpooled: int,
+        deliver: Callable[[list[int], Floats], None],
     ) -> None:
         self._crew, self._texts, self._deliver = crew, texts, deliver
+        self._unpooled = unpooled
         self._waiting = collections.deque(sorted(range(len(texts)), key=lambda at: -len(texts[at])))
         self._in_flight: list[tuple[Encoder, list[int], Pending]] = []
         self._share = -(-sum(map(len, texts)) // len(crew.devices))
@@ -99,7 +107,7 @@ class Job:
             return self._collect()
         batch = self._next_batch()
         try:
-            pending = encoder.submit([self._texts[index] for index in batch])
+            pending = encoder.submit([self._texts[index] for index in batch], self._unpooled)
         except OutOfMemoryError as shortage:
             return self._halve(batch, shortage)
         self._has_just_released = False

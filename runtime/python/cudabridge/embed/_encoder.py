@@ -71,7 +71,7 @@ class Encoder:
                 self.context.synchronize()
                 self._calls.close()
 
-    def submit(self, texts: Sequence[Sequence[int]]) -> Pending:
+    def submit(self, texts: Sequence[Sequence[int]], unpooled: int) -> Pending:
         """All memory is found before any work is queued, so running out of it loses nothing."""
         model, lengths = self._model, np.array([len(text) for text in texts], np.int64)
         tokens, slot = int(lengths.sum()), next(self._slots)
@@ -82,12 +82,12 @@ class Encoder:
             ("scores", model.heads * int(lengths @ lengths)),
         ]:
             self._gpu_memory(name, elements * self._dtype.itemsize)
-        tables = [*self._token_tables(texts, lengths), self._head_pointers(lengths)]
+        tables = [*self._token_tables(texts, lengths, unpooled), self._head_pointers(lengths)]
         ends = np.cumsum([table.nbytes for table in tables]).tolist()
         inputs = self._gpu_memory(f"inputs {slot}", ends[-1])
-        outputs = self._gpu_memory(f"outputs {slot}", len(texts) * model.width * 4)
+        outputs = self._gpu_memory(f"outputs {slot}", len(texts) * model.columns * 4)
         staged = self._host_memory(f"inputs {slot}", ends[-1])
-        embeddings = self._host_memory(f"outputs {slot}", len(texts) * model.width * 4)
+        embeddings = self._host_memory(f"outputs {slot}", len(texts) * model.columns * 4)
 
         np.concatenate([table.reshape(-1).view(np.uint8) for table in tables], out=staged)
         self.context.upload(inputs, staged, self._uploads)
@@ -121,16 +121,18 @@ class Encoder:
         return self._on_host[name][:nbytes]
 
     def _token_tables(
-        self, texts: Sequence[Sequence[int]], lengths: NDArray[np.int64]
+        self, texts: Sequence[Sequence[int]], lengths: NDArray[np.int64], unpooled: int
     ) -> list[NDArray[Any]]:
         """Each token's id and position, and the rows that each text is pooled from."""
         starts = np.cumsum(lengths) - lengths
         ids = np.concatenate(texts)
         positions = np.arange(len(ids)) - np.repeat(starts, lengths)
-        counts = np.ones_like(lengths) if self._model.pooling == "cls_token" else lengths
+        skipped = np.minimum(unpooled, lengths - 1)
+        takes_first = self._model.pipeline.pooling == "cls"
+        counts = np.ones_like(lengths) if takes_first else lengths - skipped
         return [
             np.stack(pair, axis=1).astype(np.uint32)
-            for pair in ((ids, positions), (starts, counts))
+            for pair in ((ids, positions), (starts + skipped, counts))
         ]
 
     def _head_pointers(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -184,11 +186,11 @@ class Encoder:
         self._launch("layer_norm", -(-rows // _WARP), _WARP, "3Q2If", *operands, *sizes)
 
     def _pool(self, texts: int, spans: int, out: int) -> None:
-        hidden, width = self._on_gpu["hidden"].address, self._model.width
-        takes_largest = self._model.pooling == "max_tokens"
-        self._launch("pool", texts, _WARP, "3Q2I", out, hidden, spans, width, takes_largest)
+        model, hidden = self._model, self._on_gpu["hidden"].address
+        sizes = (model.width, model.columns, model.pipeline.pooling == "max")
+        self._launch("pool", texts, _WARP, "3Q3I", out, hidden, spans, *sizes)
         if self._settings.normalize_embeddings:
-            self._launch("normalize", texts, 1, "QI", out, width)
+            self._launch("normalize", texts, 1, "QI", out, model.columns)
 
     def _part(self, name: str) -> tuple[int, int]:
         return self._weights[f"{name}.weight"].address, self._weights[f"{name}.bias"].address

@@ -1,6 +1,5 @@
 """Reads a BERT-family model from a folder or the hub into one form, on the host."""
 
-import json
 import os
 import re
 from dataclasses import dataclass
@@ -11,6 +10,10 @@ import huggingface_hub
 import numpy as np
 import safetensors
 from numpy.typing import NDArray
+
+from . import _pipeline
+from ._files import ModelError, count, read_json, require, switch
+from ._pipeline import Pipeline
 
 Floats = NDArray[np.float32]
 
@@ -45,11 +48,6 @@ _DISTILBERT_KEYS = {
     "activation": "hidden_act",
 }
 _ACTIVATIONS = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "relu")
-POOLINGS = ("mean_tokens", "cls_token", "max_tokens")
-
-
-class ModelError(ValueError):
-    """The model cannot be found or read, or is of a kind that is not supported."""
 
 
 @dataclass(frozen=True)
@@ -64,36 +62,29 @@ class Model:
     layers: int
     epsilon: float
     uses_relu: bool
-    pooling: str
+    pipeline: Pipeline
     most_tokens: int
+    columns: int
+    """Of an embedding."""
     parameters: int
     weights: dict[str, Floats]
 
 
-def read_json(path: Path, missing: Any = None) -> Any:
-    """`missing` stands for a file that need not be there, and has the type that the file must."""
-    if missing is not None and not path.exists():
-        return missing
-    try:
-        value = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise ModelError(f"cannot read {path}: {error}") from None
-    if not isinstance(value, dict if missing is None else type(missing)):
-        raise ModelError(f"{path} does not hold what a model's {path.name} does")
-    return value
-
-
 def load(name: str | os.PathLike[str]) -> Model:
     folder = Path(name).expanduser()
-    is_local = folder.is_dir()
-    # The architecture is known before any weights are fetched.
-    config = _config(folder if is_local else _fetch(name, ["config.json"]), name)
-    folder = folder if is_local else _fetch(name, _FILES)
+    if not folder.is_dir():
+        # The architecture is known before any weights are fetched.
+        _config(_fetch(name, ["config.json"]), name, {})
+        folder = _fetch(name, _FILES)
     try:
-        return _assemble(folder, config, _tensors(folder / "model.safetensors"))
+        pipeline = _pipeline.read(folder)
+        config = _config(folder, name, pipeline.config)
+        return _assemble(folder, config, pipeline, _tensors(folder / "model.safetensors"))
+    except ModelError:
+        raise
     except KeyError as error:
         raise ModelError(f"{name} lacks {error}") from None
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         raise ModelError(f"{name} has a setting of the wrong type: {error}") from None
 
 
@@ -104,16 +95,20 @@ def _fetch(name: str | os.PathLike[str], patterns: list[str]) -> Path:
         raise ModelError(f"{name} is not a folder, and the hub cannot give it: {error}") from error
 
 
-def _config(folder: Path, name: object) -> dict[str, Any]:
-    stored = read_json(folder / "config.json")
-    config = {_DISTILBERT_KEYS.get(key, key): value for key, value in stored.items()}
-    for what, value, supported in [
-        ("architecture", config.get("model_type"), _ARCHITECTURES),
-        ("activation", config.get("hidden_act", "gelu"), _ACTIVATIONS),
-        ("position embedding", config.get("position_embedding_type", "absolute"), ("absolute",)),
-    ]:
-        if value not in supported:
-            raise ModelError(f"{name} has the {what} {value}; supported: {', '.join(supported)}")
+def _config(folder: Path, name: object, replacements: dict[str, Any]) -> dict[str, Any]:
+    config: dict[str, Any] = read_json(folder / "config.json") | replacements
+    require(name, "architecture", config.get("model_type"), _ARCHITECTURES)
+    if config["model_type"] == "distilbert":
+        config |= {new: config[old] for old, new in _DISTILBERT_KEYS.items() if old in config}
+        config.pop("layer_norm_eps", None)
+    require(name, "activation", config.get("hidden_act", "gelu"), _ACTIVATIONS)
+    positions = config.get("position_embedding_type", "absolute")
+    require(name, "position embedding", positions, ["absolute"])
+    if switch(name, config, "is_decoder", False) or switch(name, config, "is_causal", False):
+        raise ModelError(f"{name} has causal attention (is_decoder), which is not supported")
+    for key in ("auto_map", "quantization_config", "transformers_weights"):
+        if config.get(key):
+            raise ModelError(f"{name} has {key} in its config.json, which is not supported")
     return config
 
 
@@ -137,7 +132,9 @@ def _tensors(path: Path) -> dict[str, Floats]:
     return tensors
 
 
-def _assemble(folder: Path, config: dict[str, Any], tensors: dict[str, Floats]) -> Model:
+def _assemble(
+    folder: Path, config: dict[str, Any], pipeline: Pipeline, tensors: dict[str, Floats]
+) -> Model:
     width, inner, heads = (
         config[key] for key in ("hidden_size", "intermediate_size", "num_attention_heads")
     )
@@ -175,37 +172,18 @@ def _assemble(folder: Path, config: dict[str, Any], tensors: dict[str, Floats]) 
         join(f"{layer}.expand", [f"{at}.intermediate.dense"], inner, width)
         join(f"{layer}.contract", [f"{at}.output.dense"], width, inner)
         join(f"{layer}.norm2", [f"{at}.output.LayerNorm"], width)
-    limit = read_json(folder / "sentence_bert_config.json", {}).get("max_seq_length")
+    limit = count(folder, pipeline.tokenizer, "model_max_length")
     return Model(
         folder=folder,
         width=width,
         inner_width=inner,
         heads=heads,
         layers=config["num_hidden_layers"],
-        epsilon=config.get("layer_norm_eps", 1e-12),
+        epsilon=float(config.get("layer_norm_eps", 1e-12)),
         uses_relu=config.get("hidden_act") == "relu",
-        pooling=_pooling(folder),
+        pipeline=pipeline,
         most_tokens=min(limit or len(positions), len(positions)),
+        columns=min(pipeline.most_columns or width, width),
         parameters=sum(tensor.size for tensor in weights.values()),
         weights=weights,
     )
-
-
-def _pooling(folder: Path) -> str:
-    """As the files of Sentence Transformers say, and otherwise the mean."""
-    modes = [POOLINGS[0]]
-    for module in read_json(folder / "modules.json", []):
-        kind = str(module["type"]).rpartition(".")[2]
-        if kind == "Pooling":
-            keys = read_json(folder / module["path"] / "config.json")
-            prefix = "pooling_mode_"
-            modes = [
-                key.removeprefix(prefix) for key in keys if key.startswith(prefix) and keys[key]
-            ]
-            named = str(keys.get("pooling_mode", ""))
-            modes = modes or [next((it for it in POOLINGS if it.startswith(named)), named)]
-        elif kind not in ("Transformer", "Normalize"):
-            raise ModelError(f"{folder} has a {kind} module, which is not supported")
-    if len(modes) != 1 or modes[0] not in POOLINGS:
-        raise ModelError(f"{folder} pools by {' and '.join(modes)}, which is not supported")
-    return modes[0]
