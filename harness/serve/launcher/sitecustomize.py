@@ -2,6 +2,7 @@
 
 No file of tinygrad's changes. Two names are rebound as their modules load: the firmware loader,
 because NVIDIA licenses its firmware for its own processors only, and the PTX linker.
+A tinygrad whose remote protocol is not the server's is refused, for it would only wait.
 """
 
 from __future__ import annotations
@@ -15,6 +16,39 @@ from types import ModuleType
 from typing import Any
 
 import egpusim_images
+
+SUPPORTED = "0.14.0"
+COMMANDS = [
+    "PROBE",
+    "MAP_BAR",
+    "MAP_SYSMEM_FD",
+    "CFG_READ",
+    "CFG_WRITE",
+    "RESET",
+    "MMIO_READ",
+    "MMIO_WRITE",
+    "MAP_SYSMEM",
+    "SYSMEM_READ",
+    "SYSMEM_WRITE",
+    "RESIZE_BAR",
+    "PING",
+]
+
+
+def check_protocol(module: Any) -> None:
+    """The protocol has no version, and a checkout keeps that of the last release. Its commands tell."""
+    theirs = {command.name: command.value for command in getattr(module, "RemoteCmd", ())}
+    ours = {name: number for number, name in enumerate(COMMANDS)}
+    if theirs == ours:
+        return
+    differing = sorted(name for name in theirs | ours if theirs.get(name) != ours.get(name))
+    how = f"it differs in {', '.join(differing)}" if theirs else "it has none"
+    # tinygrad catches any Exception while it looks for a device, and would go on to the next.
+    raise SystemExit(
+        f"egpusim: the tinygrad in {os.path.dirname(sys.modules['tinygrad'].__path__[0])} does not"
+        f" speak the remote PCI protocol of tinygrad {SUPPORTED} ({how});"
+        f" run `pip install tinygrad=={SUPPORTED}`"
+    )
 
 
 def replace_firmware(module: Any) -> None:
@@ -35,6 +69,7 @@ def replace_linker(module: Any) -> None:
 
 
 PATCHES: dict[str, Callable[[Any], None]] = {
+    "tinygrad.runtime.support.system": check_protocol,
     "tinygrad.runtime.support.nv.ip": replace_firmware,
     "tinygrad.runtime.support.compiler_cuda": replace_linker,
 }
