@@ -51,7 +51,7 @@ def test_the_functions_of_the_original():
     assert_array_equal(cb.scalar_op(cb.to_device([-1, 0, 1]), 0, "div"), [-np.inf, np.nan, np.inf])
     for name, value in {"sum": 10, "mean": 2.5, "max": 4, "min": 1}.items():
         for result in (cb.reduce(a, name), getattr(a, name)()):
-            assert (type(result), result) == (float, value)
+            assert (type(result), result) == (type(value), value)
 
 
 @pytest.mark.parametrize(
