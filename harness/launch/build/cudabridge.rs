@@ -5,9 +5,10 @@
 //! each from the real library. On macOS it re-exports that library.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 use std::{env, fs};
+
+use crate::linker::Linker;
 
 const HEADERS: &str = "../../runtime/cudabridge/include";
 
@@ -21,16 +22,11 @@ static void missing(const char *name) {
 }
 "#;
 
-pub fn make_front() {
+pub fn make_front(linker: &Linker) {
     println!("cargo::rerun-if-changed={HEADERS}");
 
-    let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
     let link = |source: &str, output: &str, options: &str| {
-        fs::write(out.join("front.c"), source).expect("OUT_DIR is writable");
-        let mut cc = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()));
-        cc.current_dir(&out).args(["-shared", "-fPIC", "front.c", "-o", output]);
-        let status = cc.args(options.split(' ')).status();
-        assert!(status.is_ok_and(|status| status.success()), "the C compiler cannot link {output}");
+        linker.link(source, output, &Vec::from_iter(options.split(' ')));
     };
     if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "macos") {
         let empty = "const char egpusim_front = 0;\n";
@@ -53,7 +49,10 @@ pub fn make_front() {
 /// Every name of ours that a bracket follows, in the headers under `path`.
 fn find_functions(path: &Path, names: &mut BTreeSet<String>) {
     if let Ok(entries) = fs::read_dir(path) {
-        return entries.flatten().for_each(|entry| find_functions(&entry.path(), names));
+        for entry in entries.flatten() {
+            find_functions(&entry.path(), names);
+        }
+        return;
     }
     let text = fs::read_to_string(path).expect("a header is text");
     let words = text.split_inclusive(|it: char| !it.is_ascii_alphanumeric() && it != '_');

@@ -1,11 +1,13 @@
 //! Links the small libraries that stand in front of the shared library.
 
 mod cudabridge;
+mod linker;
 #[path = "../src/names.rs"]
 mod names;
 mod nvidia;
 
 fn main() {
-    nvidia::make_fronts();
-    cudabridge::make_front();
+    let linker = linker::Linker::for_target();
+    nvidia::make_fronts(&linker);
+    cudabridge::make_front(&linker);
 }

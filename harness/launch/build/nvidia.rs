@@ -1,45 +1,66 @@
-//! Makes the files that bear NVIDIA's library names: libraries with no code that depend on ours.
+//! Makes the files that bear NVIDIA's library names: libraries that depend on ours.
 //!
 //! A program asks the loader for each function at a symbol version such as `libcudart.so.13`,
-//! and is warned unless the file of that name declares it. Rust's own linking declares none.
+//! and is warned unless the file of that name declares it. Rust's own linking declares none, so our
+//! library answers at every version, with CUDA 13's forms. For the few calls whose form in CUDA 12
+//! differs, the loader must meet a jump to that form first:
+//!
+//! - CUDA 12's front has one, for a program that looks the name up in that file;
+//! - so has [`CUDA_12`], at that version only. Our library names it as its auxiliary, which the
+//!   loader searches just before it, whichever front brought it in.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
-use std::process::Command;
-use std::{env, fs};
+use std::env;
 
-use crate::names;
+use crate::linker::Linker;
+use crate::names::{CUDA_12_FORMS, LIBRARIES};
 
 const OURS: &str = "libegpusim_cuda_library.so";
+const CUDA_12: &str = "libegpusim_cuda12.so";
+const EMPTY: &str = "const char egpusim_front = 0;\n";
 
-pub fn make_fronts() {
-    let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
-    let is_linux = env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux");
-    let write =
-        |name: &str, text: &str| fs::write(out.join(name), text).expect("OUT_DIR is writable");
-    let link = |name: &str, options: &[&str]| {
-        if !is_linux {
-            return write(name, "");
-        }
-        let status = Command::new(env::var_os("RUSTC_LINKER").unwrap_or("cc".into()))
-            .current_dir(&out)
-            .args(["-shared", "-nostdlib", "front.c", "-o", name, &format!("-Wl,-soname,{name}")])
-            .args(options)
-            .status();
-        assert!(status.is_ok_and(|status| status.success()), "the C compiler cannot link {name}");
-    };
-    write("front.c", "const char egpusim_front = 0;\n");
-    link(OURS, &[]);
-    let depend = "-Wl,--no-as-needed,-rpath,$ORIGIN";
+pub fn make_fronts(linker: &Linker) {
+    if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os != "linux") {
+        return linker.write("fronts.rs", "&[]");
+    }
     let mut fronts = String::new();
-    for (library, versions) in names::LIBRARIES {
+    let mut link = |name: &str, source: &str, versions: &str, needs: &[&str]| {
+        linker.write("versions", versions);
+        let options =
+            format!("-Wl,-soname,{name},--version-script=versions,--no-as-needed,-rpath,$ORIGIN");
+        linker.link(source, name, &[&["-nostdlib", &options], needs].concat());
+        fronts += &format!("({name:?}, include_bytes!({name:?})),");
+    };
+    linker.link(EMPTY, OURS, &["-nostdlib", &format!("-Wl,-soname,{OURS}")]);
+    for (library, versions) in LIBRARIES {
         for name in BTreeSet::from(versions).iter().map(|version| format!("{library}.{version}")) {
+            let source = EMPTY.to_owned() + &jumps(&name, "@@");
             // A version's name cannot have a hyphen, and NVML's functions have no version.
-            let version = name.replace('-', "_");
-            write("versions", &format!("{version} {{ global: egpusim_front; }};\n"));
-            link(&name, &["-Wl,--version-script=versions", depend, OURS]);
-            fronts += &format!("({name:?}, include_bytes!({name:?})),");
+            let version =
+                format!("{} {{ global: egpusim_front; cu*; local: *; }};", name.replace('-', "_"));
+            link(&name, &source, &version, &[OURS]);
         }
     }
-    write("fronts.rs", &format!("&[{fronts}]"));
+    // The loader gives a file's first version to programs that ask for none, so that one is empty.
+    let mut versions = "unused { local: jump_*; };".to_owned();
+    versions.extend(CUDA_12_FORMS.map(|(file, _)| format!("{file} {{}};")));
+    link(CUDA_12, &CUDA_12_FORMS.map(|(file, _)| jumps(file, "@")).concat(), &versions, &[]);
+    linker.write("fronts.rs", &format!("&[{fronts}]"));
+}
+
+/// The jumps for one file's version, which is their default one if `binding` is `@@`.
+fn jumps(file: &str, binding: &str) -> String {
+    let is_arm = env::var("CARGO_CFG_TARGET_ARCH").is_ok_and(|arch| arch == "aarch64");
+    let names =
+        CUDA_12_FORMS.iter().filter(|it| it.0 == file).flat_map(|it| it.1.split_whitespace());
+    let mut source = String::new();
+    for name in names {
+        let jump =
+            if is_arm { format!("b {name}_cuda12") } else { format!("jmp {name}_cuda12@PLT") };
+        source += &format!(
+            "__asm__(\".text; .p2align 2; .globl jump_{name}; .type jump_{name}, %function; \
+             jump_{name}: {jump}; .symver jump_{name}, {name}{binding}{file}\");\n"
+        );
+    }
+    source
 }

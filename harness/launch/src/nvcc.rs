@@ -103,8 +103,8 @@ fn link_folder(nvcc: &Path, library: Option<&Path>) -> io::Result<PathBuf> {
 }
 
 /// A linker script for builds that name the static runtime themselves, and so expect a program that
-/// runs with no search path. CMake finds the native architecture with one. Our library takes itself
-/// for CUDA 13's unless it is loaded under 12's name.
+/// runs with no search path. CMake finds the native architecture with one. Our library's own
+/// names are CUDA 13's, so CUDA 12 must go by way of its front.
 fn static_runtime(nvcc: &Path, library: Option<&Path>) -> String {
     match library.and_then(Path::to_str).filter(|path| is_13(nvcc) && !path.contains('"')) {
         Some(path) => format!("INPUT(\"{path}\")\n"),

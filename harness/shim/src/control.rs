@@ -11,9 +11,7 @@ use std::time::Duration;
 use std::{error, ptr};
 
 use egpusim_cuda::Error;
-use egpusim_ffi::{
-    Address, Connect, EntryPoint, In, Text, call_async, replace_machine, with_machine,
-};
+use egpusim_ffi::{Connect, EntryPoint, In, Text, Void, call_async, replace_machine, with_machine};
 use egpusim_scenario::{Folder, Scenario, Workload};
 
 use crate::choice;
@@ -43,7 +41,7 @@ fn attempt(body: impl FnOnce() -> Result<(), Box<dyn error::Error>>) -> *const c
 /// Frees the process's machine. The next is an embedded one of this scenario, or with null the
 /// default: the machine that is up, if one is.
 #[unsafe(no_mangle)]
-extern "C" fn egpusimReplaceMachine(scenario_toml: Address) -> *const c_char {
+extern "C" fn egpusimReplaceMachine(scenario_toml: Void) -> *const c_char {
     attempt(|| {
         let mut scenario = None;
         if !scenario_toml.is_null() {
@@ -69,7 +67,7 @@ extern "C" fn egpusimMachineNumber() -> u64 {
 extern "C" fn egpusimInject(
     gpu: u32,
     kind: Text,
-    settings: In<Address>,
+    settings: In<Void>,
     count: usize,
 ) -> *const c_char {
     attempt(|| {

@@ -9,7 +9,6 @@ mod choice;
 mod control;
 mod embedded;
 mod progress;
-mod unsupported;
 
 // Naming a crate is what links its entry points in.
 use {egpusim_cuda_api as _, egpusim_cudabridge as _, egpusim_libraries as _};

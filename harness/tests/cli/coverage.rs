@@ -13,7 +13,12 @@ const HEAD: &str = "# CUDA and NVML coverage
 
 Each call is listed under its name in the source, which stands for its `_v2`, `_ptsz` and other forms.
 A call that is not supported prints its name once, and returns its library's not-supported status.
+If it would have launched, copied or computed something, the run fails even if the program ignores that status.
 `UPDATE_DOCS=1 cargo test coverage` makes this page from the library's list of entry points.
+
+Every name in the headers of CUDA 12.9 and 13.5 and of their NVML is exported, and `cargo test abi` holds the signatures and
+structs against a table of those headers. The driver says that it is CUDA 13.0's. Where CUDA 13 changed a call and kept its
+name, the symbol's version chooses the form, so one process can have libraries of both releases. That needs glibc 2.32.
 ";
 
 fn section(library: Library) -> String {

@@ -1,5 +1,7 @@
 //! The `egpusim` program and crate, as their users meet them.
 
+mod abi;
+mod arguments;
 mod bad_input;
 mod bridge;
 mod bundled;
@@ -22,6 +24,7 @@ mod own_kernel;
 
 mod packets;
 mod programs;
+mod releases;
 
 mod running;
 

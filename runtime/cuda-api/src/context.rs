@@ -3,32 +3,30 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use egpusim_cuda::{Code, Context, Limit, Result, Stream};
-use egpusim_ffi::{Address, ContextSlot, Handle, In, Out, Process, entry};
+use egpusim_cuda::{Code, Context, Limit, Pool, Result, Stream};
+use egpusim_ffi::{Address, ContextSlot, Handle, Hint, In, Out, Process, c_struct, entry};
 
-use crate::{attribute, check_flags, pool_memory, require};
+use crate::nvidia::*;
+use crate::{attribute, check_flags, require};
 
-pub(crate) const CONTEXT_FLAGS: u32 = 0xff;
 /// What every context since CUDA 3.2 says.
 const API_VERSION: u32 = 3020;
-const MOST_PERSISTING_BYTES: i32 = 108;
 
 /// Settings that only tune a real GPU's caches. They are kept so that they read back.
 #[derive(Default)]
-struct Hints(RefCell<BTreeMap<(u64, Hint), u64>>);
+struct Hints(RefCell<BTreeMap<(u64, Tuning), u64>>);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Hint {
+enum Tuning {
     Cache,
     FetchBytes,
     PendingLaunches,
     PersistingCache,
 }
 
-#[derive(Clone, Copy)]
-#[repr(C)]
+#[c_struct]
 struct CreateParameters {
-    affinities: Address,
+    affinities: Hint<Address>,
     affinity_count: i32,
     graphics: Address,
 }
@@ -36,7 +34,7 @@ struct CreateParameters {
 #[entry(cuCtxCreate_v2)]
 async fn create(process: &Process, context: Out<Handle>, flags: u32, device: i32) -> Result<()> {
     let (context, device) = (context.required()?, process.ordinal(device)?);
-    check_flags(flags, CONTEXT_FLAGS)?;
+    check_flags(flags, CU_CTX_FLAGS_MASK)?;
     let handle = process.create_context(device, flags).await?;
     process.with_stack(|stack| stack.push(handle));
     context.set(handle)
@@ -46,7 +44,7 @@ async fn create(process: &Process, context: Out<Handle>, flags: u32, device: i32
 async fn create_with_affinity(
     process: &Process,
     context: Out<Handle>,
-    _affinities: Address,
+    _affinities: Hint<Address>,
     affinity_count: i32,
     flags: u32,
     device: i32,
@@ -129,7 +127,7 @@ async fn flags(process: &Process, flags: Out<u32>) -> Result<()> {
 
 #[entry(cuCtxSetFlags)]
 async fn set_flags(process: &Process, flags: u32) -> Result<()> {
-    check_flags(flags, CONTEXT_FLAGS)?;
+    check_flags(flags, CU_CTX_FLAGS_MASK)?;
     process.slot(Handle::NULL)?.flags.set(flags);
     Ok(())
 }
@@ -153,7 +151,7 @@ async fn synchronize(process: &Process) -> Result<()> {
 #[entry(cuCtxSynchronize_v2)]
 async fn synchronize_given(process: &Process, context: Handle) -> Result<()> {
     live_context(process, context).await?.synchronize().await?;
-    pool_memory::release_excess(process).await;
+    Pool::release_excess(process.runtime()).await;
     Ok(())
 }
 
@@ -202,7 +200,7 @@ async fn reset_primary(process: &Process, device: i32) -> Result<()> {
 #[entry(cuDevicePrimaryCtxSetFlags_v2, cuDevicePrimaryCtxSetFlags)]
 async fn set_primary_flags(process: &Process, device: i32, flags: u32) -> Result<()> {
     let slot = process.slot(process.primary(process.ordinal(device)?))?;
-    check_flags(flags, CONTEXT_FLAGS)?;
+    check_flags(flags, CU_CTX_FLAGS_MASK)?;
     slot.flags.set(flags);
     Ok(())
 }
@@ -229,18 +227,24 @@ async fn priority_range(process: &Process, least: Out<i32>, greatest: Out<i32>) 
 /// What a `CUlimit` stands for.
 enum Setting {
     Core(Limit),
-    Hint { hint: Hint, default: u64 },
+    Hint { hint: Tuning, default: u64 },
 }
 
 fn setting(limit: u32) -> Result<Setting> {
     Ok(match limit {
-        0 => Setting::Core(Limit::StackBytes),
-        1 => Setting::Core(Limit::PrintfBytes),
-        2 => Setting::Core(Limit::HeapBytes),
-        3 => return Err(Code::UnsupportedLimit.into()),
-        4 => Setting::Hint { hint: Hint::PendingLaunches, default: 2048 },
-        5 => Setting::Hint { hint: Hint::FetchBytes, default: 64 },
-        6 => Setting::Hint { hint: Hint::PersistingCache, default: 0 },
+        CU_LIMIT_STACK_SIZE => Setting::Core(Limit::StackBytes),
+        CU_LIMIT_PRINTF_FIFO_SIZE => Setting::Core(Limit::PrintfBytes),
+        CU_LIMIT_MALLOC_HEAP_SIZE => Setting::Core(Limit::HeapBytes),
+        CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH => return Err(Code::UnsupportedLimit.into()),
+        CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT => {
+            Setting::Hint { hint: Tuning::PendingLaunches, default: 2048 }
+        }
+        CU_LIMIT_MAX_L2_FETCH_GRANULARITY => {
+            Setting::Hint { hint: Tuning::FetchBytes, default: 64 }
+        }
+        CU_LIMIT_PERSISTING_L2_CACHE_SIZE => {
+            Setting::Hint { hint: Tuning::PersistingCache, default: 0 }
+        }
         _ => return Err(Code::InvalidValue.into()),
     })
 }
@@ -259,8 +263,13 @@ async fn set_limit(process: &Process, limit: u32, value: u64) -> Result<()> {
     let context = process.context().await?;
     match setting(limit)? {
         Setting::Core(limit) => context.set_limit(limit, value),
-        Setting::Hint { hint: Hint::PersistingCache, .. }
-            if value > attribute(process, context.device(), MOST_PERSISTING_BYTES)? as u64 =>
+        Setting::Hint { hint: Tuning::PersistingCache, .. }
+            if value
+                > attribute(
+                    process,
+                    context.device(),
+                    CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE,
+                )? as u64 =>
         {
             Err(Code::InvalidValue.into())
         }
@@ -270,26 +279,26 @@ async fn set_limit(process: &Process, limit: u32, value: u64) -> Result<()> {
 
 #[entry(cuCtxGetCacheConfig, cudaDeviceGetCacheConfig, cudaThreadGetCacheConfig)]
 async fn cache_preference(process: &Process, preference: Out<u32>) -> Result<()> {
-    preference.set(get_hint(process, &process.context().await?, Hint::Cache).unwrap_or(0) as u32)
+    preference.set(get_hint(process, &process.context().await?, Tuning::Cache).unwrap_or(0) as u32)
 }
 
 #[entry(cuCtxSetCacheConfig, cudaDeviceSetCacheConfig, cudaThreadSetCacheConfig)]
 async fn prefer_cache(process: &Process, preference: u32) -> Result<()> {
-    require(preference <= 3)?;
-    set_hint(process, &process.context().await?, Hint::Cache, preference.into())
+    require(preference <= CU_FUNC_CACHE_PREFER_EQUAL)?;
+    set_hint(process, &process.context().await?, Tuning::Cache, preference.into())
 }
 
 /// Banks are four bytes wide on every GPU since Maxwell, whatever is asked for.
 #[entry(cuCtxGetSharedMemConfig, cudaDeviceGetSharedMemConfig)]
 async fn bank_width(process: &Process, width: Out<u32>) -> Result<()> {
     process.context().await?;
-    width.set(1)
+    width.set(CU_SHARED_MEM_CONFIG_FOUR_BYTE_BANK_SIZE)
 }
 
 #[entry(cuCtxSetSharedMemConfig, cudaDeviceSetSharedMemConfig)]
 async fn prefer_bank_width(process: &Process, width: u32) -> Result<()> {
     process.context().await?;
-    require(width <= 2)
+    require(width <= CU_SHARED_MEM_CONFIG_EIGHT_BYTE_BANK_SIZE)
 }
 
 #[entry(cuCtxResetPersistingL2Cache, cudaCtxResetPersistingL2Cache)]
@@ -297,11 +306,11 @@ async fn reset_persisting_cache(process: &Process) -> Result<()> {
     process.context().await?.call().await
 }
 
-fn get_hint(process: &Process, context: &Context, hint: Hint) -> Option<u64> {
+fn get_hint(process: &Process, context: &Context, hint: Tuning) -> Option<u64> {
     process.extension::<Hints>().0.borrow().get(&(context.id(), hint)).copied()
 }
 
-fn set_hint(process: &Process, context: &Context, hint: Hint, value: u64) -> Result<()> {
+fn set_hint(process: &Process, context: &Context, hint: Tuning, value: u64) -> Result<()> {
     context.status()?;
     process.extension::<Hints>().0.borrow_mut().insert((context.id(), hint), value);
     Ok(())

@@ -1,24 +1,19 @@
 //! Events, timed on the simulated GPU's clock.
 
-use egpusim_cuda::{Code, Event, Result, Step};
+use egpusim_cuda::{Code, Event, Pool, Result, Step};
 use egpusim_ffi::{EventObject, Handle, Out, Process, entry};
 
-use crate::capture_mode::check_no_capture_forbids;
-use crate::{check_flags, live_context, pool_memory, require};
-
-const BLOCKING_SYNC: u32 = 1;
-const NO_TIMING: u32 = 2;
-const INTERPROCESS: u32 = 4;
-/// Asks for a node of its own in a captured graph.
-const EXTERNAL: u32 = 1;
+use crate::nvidia::*;
+use crate::stream::capture_mode::check_no_capture_forbids;
+use crate::{check_flags, live_context, require};
 
 #[entry(cuEventCreate, cudaEventCreateWithFlags)]
 async fn create(process: &Process, out: Out<Handle>, flags: u32) -> Result<()> {
     let (context, out) = (process.context().await?, out.required()?);
     context.call().await?;
-    check_flags(flags, BLOCKING_SYNC | NO_TIMING | INTERPROCESS)?;
-    require(flags & (INTERPROCESS | NO_TIMING) != INTERPROCESS)?;
-    let event = if flags & NO_TIMING == 0 { Event::new() } else { Event::untimed() };
+    check_flags(flags, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS)?;
+    require(flags & (CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING) != CU_EVENT_INTERPROCESS)?;
+    let event = if flags & CU_EVENT_DISABLE_TIMING == 0 { Event::new() } else { Event::untimed() };
     out.set(process.handles.insert_in(&context.clone(), EventObject { context, event }))
 }
 
@@ -54,8 +49,8 @@ async fn record_with_flags(
     stream: Handle,
     flags: u32,
 ) -> Result<()> {
-    check_flags(flags, EXTERNAL)?;
-    if flags != EXTERNAL {
+    check_flags(flags, CU_EVENT_RECORD_EXTERNAL)?;
+    if flags != CU_EVENT_RECORD_EXTERNAL {
         return record(process, event, stream).await;
     }
     let event = process.handles.get::<EventObject>(event)?.event.clone();
@@ -71,8 +66,8 @@ async fn wait_in_stream(
 ) -> Result<()> {
     let object = process.handles.get::<EventObject>(event)?;
     let (context, stream) = process.stream(stream).await?;
-    check_flags(flags, EXTERNAL)?;
-    if flags == EXTERNAL {
+    check_flags(flags, CU_EVENT_WAIT_EXTERNAL)?;
+    if flags == CU_EVENT_WAIT_EXTERNAL {
         return stream.capture(Step::Wait(object.event.clone()));
     }
     context.wait_event(&stream, &object.event).await
@@ -101,7 +96,7 @@ async fn synchronize(process: &Process, event: Handle) -> Result<()> {
     object.event.check_not_captured()?;
     check_no_capture_forbids(process)?;
     object.context.synchronize_event(&object.event).await?;
-    pool_memory::release_excess(process).await;
+    Pool::release_excess(process.runtime()).await;
     Ok(())
 }
 
@@ -115,9 +110,10 @@ async fn elapsed(process: &Process, millis: Out<f32>, start: Handle, end: Handle
     }
     // One of the two is zero.
     let forward = start.context.elapsed(&start.event, &end.event).await?;
-    let backward = match forward.is_zero() {
-        true => start.context.elapsed(&end.event, &start.event).await?,
-        false => Default::default(),
+    let backward = if forward.is_zero() {
+        start.context.elapsed(&end.event, &start.event).await?
+    } else {
+        Default::default()
     };
     millis.set(((forward.as_secs_f64() - backward.as_secs_f64()) * 1e3) as f32)
 }

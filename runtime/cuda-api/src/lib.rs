@@ -1,61 +1,49 @@
-//! The CUDA Driver API, and the Runtime API calls that are its twins.
+//! The CUDA Runtime API, the Driver API and NVML, in modules by subject.
 //!
-//! Each function is exported under the C names in its `#[entry]`. What is public here is for the
-//! rest of the Runtime API, and for graphs.
+//! Each function is exported under the C names in its `#[entry]`, which are often those of both
+//! APIs. `abi/nvidia.txt` has the facts of NVIDIA's headers: the constants come from it, and a test
+//! holds every name, signature and struct against it. What is public here is for the math libraries
+//! and for CudaBridge, which offers some of these calls under its own names.
 #![allow(clippy::too_many_arguments, reason = "the signatures are NVIDIA's")]
+#![allow(non_upper_case_globals, reason = "so are the constants' names")]
 
-mod advice;
-mod attributes;
-pub mod bridged;
-mod capture_mode;
 mod context;
-mod copy;
-mod copy_batch;
-mod copy_calls;
-mod copy_descriptors;
-mod cudart;
 mod device;
 mod errors;
 mod event;
-mod fill;
-mod function;
-mod image;
-mod jit;
-mod launch;
-mod library;
+mod graph;
+mod kernel;
 mod loader;
-mod mapping;
+mod memcpy;
 mod memory;
 mod module;
-pub mod nvml;
-mod occupancy;
-mod pointer_info;
-mod pool;
-mod pool_memory;
-pub mod registered;
-mod registry;
+pub mod nvidia;
+mod nvml;
 mod stream;
-mod stream_attributes;
-mod stream_values;
+mod texture;
+mod unsupported;
 
-pub use attributes::attribute;
-pub use capture_mode::{begin_capture, end_capture};
-pub use context::{context_on, live_context};
-pub use copy::{Copy, Side, check_kind};
-pub use copy_descriptors::{DriverCopy3D, RuntimeCopy3D};
-pub use fill::Fill;
-pub use function::{function, function_attribute};
-pub use launch::{LaunchAttribute, pack_arguments, wants_cooperation};
-pub use pool::PoolProperties;
-pub use stream::HostFunction;
-
+use context::{context_on, live_context};
+pub use device::attributes::attribute;
 use egpusim_cuda::{Result, require};
-use egpusim_ffi::{Library, Process, runtime_major};
-
-/// For a call whose plain name CUDA 13's Runtime API gave to a later signature.
-pub fn has_cuda_12_form(process: &Process) -> bool {
-    process.library() == Library::Driver || runtime_major() < 13
-}
+pub use event::{create_plain as create_event, record as record_event};
+pub use kernel::function;
+pub use kernel::launch::pack_arguments;
+use kernel::launch::{LaunchAttribute, wants_cooperation};
+pub use kernel::runtime_launch::Dim3;
+use memcpy::check_kind;
+use memcpy::descriptors::{DriverCopy3D, RuntimeCopy3D};
+pub use memcpy::{Copy, Side};
+use memory::memset::Fill;
+use memory::pool::PoolProperties;
+pub use module::{
+    function as module_function, load as load_module, load_file as load_module_file,
+    unload as unload_module,
+};
+use module::{registered, registry};
+use stream::capture_mode::{begin_capture, end_capture};
+pub use stream::create_plain as create_stream;
+use stream::{HostFunction, host_op};
 
 /// Refuses flags outside `known`.
 fn check_flags(flags: u32, known: u32) -> Result<()> {

@@ -1,43 +1,18 @@
 //! Starting up, versions, and finding entry points by name.
 
-use egpusim_cuda::{CUDA_VERSION, Code, Result};
-use egpusim_ffi::{Address, EntryPoint, Library, Out, Process, Text, entry, runtime_major};
+use std::ptr;
 
+use egpusim_cuda::{CUDA_VERSION, Code, Result};
+use egpusim_ffi::{Address, EntryPoint, Hint, Library, Out, Process, Text, Void, entry};
+
+use crate::nvidia::*;
 use crate::{check_flags, require};
 
-const PER_THREAD_STREAM_FLAG: u64 = 2;
-const FOUND: u32 = 0;
-const NOT_FOUND: u32 = 1;
+/// The last release of CUDA 12.
+const CUDA_12_VERSION: i32 = 12_090;
 
 /// These ask for the private tables too, and work as well without them.
 const COMPILERS: [&str; 2] = ["libnvrtc", "libnvJitLink"];
-
-/// The release that brought a later signature of a call. Those not listed are older than
-/// `cuGetProcAddress` itself.
-const INTRODUCED: &[(&str, i32)] = &[
-    ("cuCtxCreate_v3", 11_040),
-    ("cuCtxCreate_v4", 12_050),
-    ("cuCtxGetDevice_v2", 13_000),
-    ("cuCtxSynchronize_v2", 13_000),
-    ("cuGetProcAddress_v2", 12_000),
-    ("cuGraphAddDependencies_v2", 12_030),
-    ("cuGraphAddKernelNode_v2", 12_000),
-    ("cuGraphAddNode_v2", 12_030),
-    ("cuGraphExecKernelNodeSetParams_v2", 12_000),
-    ("cuGraphExecUpdate_v2", 12_000),
-    ("cuGraphGetEdges_v2", 12_030),
-    ("cuGraphKernelNodeGetParams_v2", 12_000),
-    ("cuGraphKernelNodeSetParams_v2", 12_000),
-    ("cuGraphNodeGetDependencies_v2", 12_030),
-    ("cuGraphNodeGetDependentNodes_v2", 12_030),
-    ("cuGraphRemoveDependencies_v2", 12_030),
-    ("cuMemAdvise_v2", 12_020),
-    ("cuMemPrefetchAsync_v2", 12_020),
-    ("cuMemcpyBatchAsync_v2", 13_000),
-    ("cuStreamGetCaptureInfo_v3", 12_030),
-    ("cuStreamGetCtx_v2", 12_050),
-    ("cuStreamUpdateCaptureDependencies_v2", 12_030),
-];
 
 #[entry(cuInit)]
 async fn initialise(process: &Process, flags: u32) -> Result<()> {
@@ -45,19 +20,19 @@ async fn initialise(process: &Process, flags: u32) -> Result<()> {
     process.initialise()
 }
 
-#[entry(cuDriverGetVersion, cudaDriverGetVersion)]
-fn driver_version(version: Out<i32>) -> Result<()> {
+#[entry(cuDriverGetVersion, cudaDriverGetVersion, cudaRuntimeGetVersion)]
+fn version(version: Out<i32>) -> Result<()> {
     version.set(CUDA_VERSION)
 }
 
-#[entry(cudaRuntimeGetVersion)]
-fn runtime_version(version: Out<i32>) -> Result<()> {
-    version.set(if runtime_major() == 12 { 12_090 } else { CUDA_VERSION })
+#[entry(cudaRuntimeGetVersion_cuda12)]
+fn version_of_cuda_12(version: Out<i32>) -> Result<()> {
+    version.set(CUDA_12_VERSION)
 }
 
 /// NVIDIA's own runtime asks for these first, to check that the driver under it is NVIDIA's.
 #[entry(cuGetExportTable, cudaGetExportTable)]
-fn private_table(table: Out<u64>, _id: Address) -> Result<()> {
+fn private_table(table: Out<u64>, _id: Hint<Address>) -> Result<()> {
     table.set_if_wanted(0);
     let caller = egpusim_ffi::log::calling_object().unwrap_or_else(|| "the program".into());
     if COMPILERS.iter().any(|compiler| caller.contains(compiler)) {
@@ -78,16 +53,12 @@ async fn mark_profile(process: &Process) -> Result<()> {
 
 #[entry(cuGetProcAddress)]
 fn find_or_fail(name: Text, address: Out<*const ()>, version: i32, flags: u64) -> Result<()> {
-    let found = look_up(&name.get()?, version, flags)?;
-    address.set(found.unwrap_or(std::ptr::null()))?;
-    found.map(drop).ok_or(Code::SymbolNotFound.into())
+    find(name, address, version, flags, Void::NULL.output())?;
+    if address.get()?.is_null() { Err(Code::SymbolNotFound.into()) } else { Ok(()) }
 }
 
-#[entry(
-    cuGetProcAddress_v2,
-    cudaGetDriverEntryPointByVersion,
-    cudaGetDriverEntryPointByVersion_ptsz
-)]
+/// Finds the newest signature of `name` that a program written for `version` knows.
+#[entry(cuGetProcAddress_v2, cudaGetDriverEntryPointByVersion)]
 fn find(
     name: Text,
     address: Out<*const ()>,
@@ -95,26 +66,61 @@ fn find(
     flags: u64,
     how: Out<u32>,
 ) -> Result<()> {
-    let found = look_up(&name.get()?, version, flags)?;
-    how.set_if_wanted(if found.is_some() { FOUND } else { NOT_FOUND });
-    address.set(found.unwrap_or(std::ptr::null()))
-}
-
-#[entry(cudaGetDriverEntryPoint, cudaGetDriverEntryPoint_ptsz)]
-fn find_for_cuda_12(name: Text, address: Out<*const ()>, flags: u64, how: Out<u32>) -> Result<()> {
-    find(name, address, 12_000, flags, how)
-}
-
-/// The newest signature of `name` that a program written for `version` knows.
-fn look_up(name: &str, version: i32, flags: u64) -> Result<Option<*const ()>> {
-    require(flags <= PER_THREAD_STREAM_FLAG && version / 1000 <= CUDA_VERSION / 1000)?;
-    let per_thread = flags == PER_THREAD_STREAM_FLAG;
-    let is_known = |entry: &EntryPoint| {
-        INTRODUCED.iter().all(|&(newer, since)| !entry.name.starts_with(newer) || since <= version)
-    };
-    let best = EntryPoint::all()
+    let per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM.into();
+    require(
+        (per_thread || flags <= CU_GET_PROC_ADDRESS_LEGACY_STREAM.into())
+            && version <= CUDA_VERSION,
+    )?;
+    let name = name.get()?;
+    let mut forms: Vec<_> = EntryPoint::all()
         .filter(|entry| entry.library == Library::Driver && entry.source_name().0 == name)
-        .filter(|entry| is_known(entry) && (per_thread || !entry.per_thread))
-        .max_by_key(|entry| (entry.source_name().1, entry.per_thread));
-    Ok(best.map(|entry| entry.address))
+        .filter(|entry| per_thread || !entry.per_thread)
+        .collect();
+    let Some(newest) = forms.iter().map(|entry| entry.source_name().1).max() else {
+        how.set_if_wanted(CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+        return address.set(ptr::null());
+    };
+    let releases = SINCE.iter().find(|it| it.0 == name).map_or(&[0][..], |it| it.1);
+    let too_new = releases.iter().filter(|&&release| release > version).count();
+    if too_new == releases.len() {
+        how.set_if_wanted(CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT);
+        return address.set(ptr::null());
+    }
+    forms.retain(|entry| entry.source_name().1 <= newest.saturating_sub(too_new as u32).max(1));
+    let best = forms.iter().max_by_key(|entry| (entry.source_name().1, entry.per_thread));
+    how.set_if_wanted(CU_GET_PROC_ADDRESS_SUCCESS);
+    address.set(best.map_or(ptr::null(), |entry| entry.address))
+}
+
+/// With no flag, a program that was built for per-thread streams gets the calls that use them.
+#[entry(cudaGetDriverEntryPointByVersion_ptsz)]
+fn find_per_thread(
+    name: Text,
+    address: Out<*const ()>,
+    version: i32,
+    flags: u64,
+    how: Out<u32>,
+) -> Result<()> {
+    let flags =
+        if flags == 0 { CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM.into() } else { flags };
+    find(name, address, version, flags, how)
+}
+
+/// Exports a call that finds the signatures of its own runtime's release.
+macro_rules! finds_own_release {
+    ($($export:ident: $find:ident, $version:ident;)*) => {$(
+        const _: () = {
+            #[entry($export)]
+            fn export(name: Text, address: Out<*const ()>, flags: u64, how: Out<u32>) -> Result<()> {
+                $find(name, address, $version, flags, how)
+            }
+        };
+    )*};
+}
+
+finds_own_release! {
+    cudaGetDriverEntryPoint: find, CUDA_VERSION;
+    cudaGetDriverEntryPoint_ptsz: find_per_thread, CUDA_VERSION;
+    cudaGetDriverEntryPoint_cuda12: find, CUDA_12_VERSION;
+    cudaGetDriverEntryPoint_ptsz_cuda12: find_per_thread, CUDA_12_VERSION;
 }

@@ -12,6 +12,7 @@ use futures_lite::FutureExt;
 use crate::graph::GraphHeap;
 use crate::heap::Heap;
 use crate::kernel::Services;
+use crate::pool::PoolHeap;
 use crate::recovery::Keeper;
 use crate::stream::StreamKind;
 use crate::{Code, Error, Result, Runtime, Stream};
@@ -39,6 +40,7 @@ pub(crate) struct State {
     pub space: RefCell<Space>,
     pub heap: RefCell<Heap>,
     pub graph_heap: GraphHeap,
+    pub pool_heap: PoolHeap,
     pub default_stream: Stream,
     /// Carries the core's own copies, such as a module's.
     pub own_stream: Stream,
@@ -82,6 +84,7 @@ impl Runtime {
             space: RefCell::new(space),
             heap: RefCell::default(),
             graph_heap: GraphHeap::default(),
+            pool_heap: PoolHeap::default(),
             default_stream: Stream::new(id, StreamKind::Legacy),
             own_stream: Stream::new(id, StreamKind::Own),
             busy_streams: RefCell::default(),
@@ -236,6 +239,7 @@ impl State {
             if region.host.is_some() { others } else { !region.owner.is(self) }
         });
         self.heap.take();
+        self.pool_heap.clear();
         // A capture and its streams hold each other.
         self.capturing.take().iter().for_each(|stream| drop(stream.0.frontier.take()));
     }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use egpusim_driver::gpu::{Command, Info, Launch};
+use egpusim_driver::gpu::{Command, Launch};
 
 use crate::context::CALL_TIME;
 use crate::op::Action;
@@ -123,15 +123,5 @@ impl Context {
         let each = self.blocks_per_multiprocessor(function, threads, shape.shared_bytes);
         let blocks: u64 = shape.grid.iter().copied().map(u64::from).product();
         blocks <= u64::from(each) * u64::from(self.info().multiprocessors)
-    }
-
-    /// Lets a kernel's launches ask for up to `bytes` of dynamic shared memory.
-    pub fn allow_shared(&self, function: &Function, bytes: u32) -> Result<()> {
-        let total = bytes.saturating_add(function.info().static_shared_bytes);
-        if total > Info::MAX_SHARED_BYTES_PER_BLOCK {
-            return Err(Code::InvalidValue.because("the GPU has not that much shared memory"));
-        }
-        function.set_shared_limit(bytes);
-        Ok(())
     }
 }

@@ -15,17 +15,18 @@ mod graph;
 mod heap;
 mod kernel;
 mod launch;
-mod mapping;
 mod memory;
 mod module;
 mod occupancy;
 mod op;
 mod pinned;
+mod pool;
 mod pump;
 mod recovery;
 mod runtime;
 mod stream;
 mod texture;
+mod virtual_memory;
 mod watch;
 
 pub use address::{ADDRESS_RANGE, DevicePtr, Lease};
@@ -44,12 +45,16 @@ pub use module::{Function, Module};
 pub use occupancy::{THREADS_PER_MULTIPROCESSOR, most_blocks_per_multiprocessor};
 pub use op::Op;
 pub use pinned::Pinned;
+pub use pool::{Gauge, Pool};
 pub use recovery::RecoveryCounters;
 pub use runtime::{HostAllocator, HostCall, Options, Runtime};
 pub use stream::{Point, Stream};
+pub use virtual_memory::{Mapping, Physical, VirtualMemory};
 pub use watch::Condition;
 
 /// The CUDA release whose behaviour this follows, as `cuDriverGetVersion` gives it.
 pub const CUDA_VERSION: i32 = 13_000;
-/// The branch of NVIDIA's driver that goes with that release.
-pub const DRIVER_VERSION: &str = "580.00";
+/// The version of NVIDIA's driver that came with that release, which tools check for.
+pub const DRIVER_VERSION: &str = "580.65.06";
+/// The version of the GPU's firmware, whose RPCs the driver speaks.
+pub const FIRMWARE_VERSION: &str = "570.144";

@@ -6,7 +6,7 @@ use egpusim_spec::host::HostPages;
 
 use crate::context::WeakContext;
 use crate::op::Action;
-use crate::{Code, Context, DevicePtr, Op, Result, Runtime, Step, Stream};
+use crate::{Code, Context, DevicePtr, Op, Pool, Result, Runtime, Step, Stream};
 
 /// One allocation.
 #[derive(Clone)]
@@ -72,6 +72,17 @@ impl Runtime {
             })
     }
 
+    /// A mapping with those that follow on from it, which a copy may treat as one.
+    fn with_mapped_neighbours(&self, mut region: Region) -> Region {
+        while region.kind == RegionKind::Mapped
+            && let Ok(next) = self.region_at(region.address + region.bytes, &[RegionKind::Mapped])
+            && next.context() == region.context()
+        {
+            region.bytes += next.bytes;
+        }
+        region
+    }
+
     /// The allocation that starts at `address`, if it is of one of `kinds`.
     pub(crate) fn region_at(&self, address: DevicePtr, kinds: &[RegionKind]) -> Result<Region> {
         let region = self.0.regions.borrow().get(&address.0).cloned();
@@ -82,8 +93,20 @@ impl Runtime {
 }
 
 impl Context {
-    /// Allocates VRAM, aligned to 512 bytes. No bytes give a null pointer.
+    /// Allocates VRAM, aligned to 512 bytes. No bytes give a null pointer. Pools give up what they
+    /// have spare if they must.
     pub async fn allocate(&self, bytes: u64) -> Result<DevicePtr> {
+        let mut may_retry = true;
+        loop {
+            let result = self.try_to_allocate(bytes).await;
+            let is_short = result.as_ref().is_err_and(|error| error.code == Code::MemoryAllocation);
+            if !(is_short && std::mem::take(&mut may_retry) && Pool::give_up_spares(self).await) {
+                return result;
+            }
+        }
+    }
+
+    async fn try_to_allocate(&self, bytes: u64) -> Result<DevicePtr> {
         self.call().await?;
         if bytes == 0 {
             return Ok(DevicePtr(0));
@@ -105,6 +128,7 @@ impl Context {
         }
         let kinds = [RegionKind::Device, RegionKind::Managed];
         let owner = self.runtime().region_at(address, &kinds)?.context().unwrap_or(self.clone());
+        owner.0.pool_heap.disown(address)?;
         owner.until_idle().await?;
         if let Ok(memory) = owner.graph_memory(address) {
             return memory.end();
@@ -120,7 +144,11 @@ impl Context {
             return Ok(());
         }
         let region = self.runtime().region_at(address, &[RegionKind::Device])?;
-        match region.context().unwrap_or(self.clone()).graph_memory(address) {
+        let owner = region.context().unwrap_or(self.clone());
+        if !stream.is_capturing() && owner.0.pool_heap.take_back(address, self, stream).await? {
+            return Ok(());
+        }
+        match owner.graph_memory(address) {
             memory if stream.is_capturing() => stream.capture(Step::Free(memory?)),
             Ok(memory) => memory.end(),
             Err(_) => self.queue(stream, Op(Action::Free(address))).await.map(drop),

@@ -1,9 +1,10 @@
 //! Modules: linked PTX in GPU memory, and the kernels and variables in it.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use egpusim_driver::gpu::{Command, Extent};
+use egpusim_driver::gpu::{Command, Extent, Info};
 use egpusim_spec::program::{KernelDescriptor, KernelInfo, ModuleImage};
 use zerocopy::IntoBytes;
 
@@ -26,6 +27,8 @@ struct Loaded {
     image: Rc<ModuleImage>,
     /// For each kernel, the dynamic shared memory that a launch may ask for.
     shared_limits: Vec<Cell<u32>>,
+    /// For each kernel, the share of L1 that the program would like as shared memory.
+    carveouts: Vec<Cell<Option<u8>>>,
     unloaded: Cell<bool>,
 }
 
@@ -38,7 +41,7 @@ struct Layout {
 }
 
 /// One kernel of a module.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Function {
     module: Module,
     index: usize,
@@ -137,8 +140,9 @@ impl Context {
         let limit =
             |kernel: &KernelInfo| DEFAULT_SHARED_BYTES.saturating_sub(kernel.static_shared_bytes);
         let shared_limits = image.kernels.iter().map(limit).map(Cell::new).collect();
+        let carveouts = vec![Cell::new(None); image.kernels.len()];
         let (context, unloaded) = (self.downgrade(), Cell::new(false));
-        Ok(Module(Rc::new(Loaded { context, layout, image, shared_limits, unloaded })))
+        Ok(Module(Rc::new(Loaded { context, layout, image, shared_limits, carveouts, unloaded })))
     }
 
     /// Waits for the context's work, then frees a module's memory.
@@ -171,6 +175,19 @@ impl Module {
         digits.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
     }
 
+    /// The size of its variables in constant memory.
+    pub fn constant_bytes(&self) -> u64 {
+        let ModuleImage { text, variables, .. } = &*self.0.image;
+        let mut names = BTreeSet::new();
+        for statement in text.split([';', '\n']) {
+            let declaration = statement.split('=').next().unwrap_or_default();
+            if declaration.split_whitespace().take(2).any(|word| word == ".const") {
+                names.extend(declaration.split(|c: char| c.is_whitespace() || "[,".contains(c)));
+            }
+        }
+        variables.iter().filter(|it| names.contains(it.name.as_str())).map(|it| it.bytes).sum()
+    }
+
     /// Every kernel.
     pub fn functions(&self) -> impl Iterator<Item = Function> {
         (0..self.0.image.kernels.len()).map(|index| Function { module: self.clone(), index })
@@ -192,9 +209,9 @@ impl Module {
     }
 }
 
-impl PartialEq for Function {
+impl PartialEq for Module {
     fn eq(&self, other: &Self) -> bool {
-        Rc::ptr_eq(&self.module.0, &other.module.0) && self.index == other.index
+        Rc::ptr_eq(&self.0, &other.0)
     }
 }
 
@@ -237,8 +254,19 @@ impl Function {
         self.module.0.shared_limits[self.index].get()
     }
 
-    pub(crate) fn set_shared_limit(&self, bytes: u32) {
+    /// Lets its launches ask for up to `bytes` of dynamic shared memory.
+    pub fn set_shared_limit(&self, bytes: u32) -> Result<()> {
+        if bytes.saturating_add(self.info().static_shared_bytes) > Info::MAX_SHARED_BYTES_PER_BLOCK
+        {
+            return Err(Code::InvalidValue.because("the GPU has not that much shared memory"));
+        }
         self.module.0.shared_limits[self.index].set(bytes);
+        Ok(())
+    }
+
+    /// The percentage of L1 that the program would like as shared memory. It is only remembered.
+    pub fn carveout(&self) -> &Cell<Option<u8>> {
+        &self.module.0.carveouts[self.index]
     }
 
     /// Whether it can reach host memory through its module's variables.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use egpusim_admin::log::{self as log, Category, Config, Entry, Level, Source};
-use egpusim_ffi::{Address, In, Out, Text, entry};
+use egpusim_ffi::{Address, In, Out, Text, c_struct, entry};
 use parking_lot::Mutex;
 
 use crate::notices::{self, Notice};
@@ -25,8 +25,7 @@ thread_local! {
 }
 
 /// `CBLogConfig`.
-#[derive(Clone, Copy)]
-#[repr(C)]
+#[c_struct]
 struct LogConfig {
     min_level: i32,
     console: i32,
@@ -40,7 +39,7 @@ struct LogConfig {
 }
 
 /// `CBLogEntry`.
-#[repr(C)]
+#[c_struct]
 struct LogEntry {
     level: u32,
     category: u32,
@@ -95,7 +94,7 @@ fn init(config: In<LogConfig>) -> Succeeded {
 
 #[entry(cb_log_init_default)]
 fn init_default() -> Succeeded {
-    init(Address::default().input())
+    init(In::NULL)
 }
 
 #[entry(cb_log_rotate)]
@@ -105,7 +104,7 @@ fn rotate() -> Succeeded {
 
 #[entry(cb_log_shutdown)]
 fn shutdown() {
-    set_callback(None, Address::default());
+    set_callback(None, Address::NULL);
     log::shutdown();
 }
 

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::time::Duration;
 
 use egpusim_cuda::Error;
-use egpusim_ffi::{Answer, EntryPoint};
+use egpusim_ffi::{Answer, EntryPoint, c_struct};
 
 /// A result that is handed over as it is. A call that could not be made gives the default.
 pub(crate) struct Value<T>(pub T);
@@ -37,8 +37,7 @@ impl Answer for Succeeded {
 }
 
 /// `struct timespec`.
-#[derive(Clone, Copy)]
-#[repr(C)]
+#[c_struct]
 pub(crate) struct Timespec {
     seconds: i64,
     nanos: i64,

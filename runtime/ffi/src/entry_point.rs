@@ -1,8 +1,6 @@
 //! The list of exported functions, which `cuGetProcAddress` and the docs both read.
 
-use std::ffi::CStr;
-
-use crate::Connect;
+use crate::{Connect, Layout};
 
 /// One of the libraries that ours stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
@@ -58,6 +56,8 @@ pub struct EntryPoint {
     /// Whether it is CUDA 12's form of a call that changed in 13. It is exported as `NAME_cuda12`,
     /// to which the loader leads a program that asks for `NAME` at CUDA 12's symbol version.
     pub is_cuda_12: bool,
+    /// Its result and then its parameters, if it is a supported call of CUDA's or NVML's.
+    pub signature: &'static [Layout],
     /// Who connects the GPUs, if this is the call that starts the machine.
     pub connect: Connect,
 }
@@ -79,6 +79,7 @@ impl EntryPoint {
             library: Library::CudaBridge,
             per_thread: false,
             is_cuda_12: false,
+            signature: &[],
             connect,
         }
     }
@@ -106,14 +107,4 @@ impl EntryPoint {
         let versioned = name.rsplit_once("_v").and_then(|(base, n)| Some((base, n.parse().ok()?)));
         versioned.unwrap_or((name, 1))
     }
-}
-
-/// The major version of the Runtime API that the program was linked with. A few calls kept their
-/// names in 13 but changed their arguments.
-pub fn runtime_major() -> u32 {
-    let is_loaded = |name: &CStr| {
-        // SAFETY: with RTLD_NOLOAD nothing is loaded, so no foreign code runs.
-        !unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.is_null()
-    };
-    if is_loaded(c"libcudart.so.12") { 12 } else { 13 }
 }

@@ -8,7 +8,7 @@ use egpusim_cuda::{Code, Error, Result};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
-use crate::{Address, log};
+use crate::{In, Void, c_struct, log};
 
 const WRAPPER_MAGIC: [u8; 4] = 0x4662_43b1_u32.to_le_bytes();
 const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
@@ -26,13 +26,12 @@ const MOST_TEXT_BYTES: u64 = 1 << 30;
 /// The newest architecture that the simulated GPUs report.
 const NEWEST_ARCHITECTURE: u32 = 89;
 
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Wrapper {
+#[c_struct]
+struct Wrapper<'a> {
     _magic: u32,
     version: u32,
-    fatbin: Address,
-    parts: Address,
+    fatbin: Void<'a>,
+    parts: In<'a, Void<'a>>,
 }
 
 #[derive(Clone, Copy, FromBytes, Immutable, KnownLayout)]
@@ -61,7 +60,7 @@ struct EntryHeader {
 }
 
 /// The PTX sources of an image in the caller's memory, whose length only its contents give.
-pub fn sources_at(image: Address) -> Result<Vec<String>> {
+pub fn sources_at(image: Void<'_>) -> Result<Vec<String>> {
     find_sources(image).map_err(|error| {
         let owner = || log::object_at(image.value() as *const _).or_else(log::calling_object);
         match (error == only_sass()).then(owner).flatten() {
@@ -71,16 +70,18 @@ pub fn sources_at(image: Address) -> Result<Vec<String>> {
     })
 }
 
-fn find_sources(image: Address) -> Result<Vec<String>> {
+fn find_sources(image: Void<'_>) -> Result<Vec<String>> {
     // A byte at a time, since short text may end before a whole magic number does.
     let starts_with = |magic: [u8; 4]| (0..4).all(|i| image.input().at(i) == Ok(magic[i]));
     if starts_with(WRAPPER_MAGIC) {
         return sources_in_wrapper(image.input().get()?);
     }
-    let source = match () {
-        () if starts_with(FATBIN_MAGIC) => source_at(image),
-        () if starts_with(ELF_MAGIC) => Err(only_sass()),
-        () => source_in(image.text().get()?.as_bytes()),
+    let source = if starts_with(FATBIN_MAGIC) {
+        source_at(image)
+    } else if starts_with(ELF_MAGIC) {
+        Err(only_sass())
+    } else {
+        source_in(image.text().get()?.as_bytes())
     };
     Ok(vec![source?])
 }
@@ -94,13 +95,13 @@ pub fn source_in(image: &[u8]) -> Result<String> {
     }
 }
 
-fn sources_in_wrapper(wrapper: Wrapper) -> Result<Vec<String>> {
+fn sources_in_wrapper(wrapper: Wrapper<'_>) -> Result<Vec<String>> {
     if wrapper.version != LINKED_WRAPPER {
         return Ok(vec![source_at(wrapper.fatbin)?]);
     }
     // The linked fatbin holds only SASS. Parts without PTX, such as NVIDIA's device runtime, are
     // left out, so that only the kernels that call into them fail.
-    let parts = (0..).map_while(|i| wrapper.parts.input::<Address>().at(i).ok());
+    let parts = (0..).map_while(|i| wrapper.parts.at(i).ok());
     let sources: Vec<_> = parts
         .take_while(|part| !part.is_null())
         .map(source_at)
@@ -109,8 +110,9 @@ fn sources_in_wrapper(wrapper: Wrapper) -> Result<Vec<String>> {
     if sources.is_empty() { Err(only_sass()) } else { Ok(sources) }
 }
 
-fn source_at(fatbin: Address) -> Result<String> {
-    let header: Header = fatbin.input().get()?;
+fn source_at(fatbin: Void<'_>) -> Result<String> {
+    let header =
+        Header::ref_from_bytes(fatbin.bytes(size_of::<Header>())?).map_err(|_| damaged())?;
     let len = header.body_bytes.get().checked_add(header.header_bytes.get().into());
     source_in(fatbin.bytes(len.filter(|&len| len < 1 << 40).ok_or_else(damaged)? as usize)?)
 }

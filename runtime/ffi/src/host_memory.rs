@@ -9,7 +9,7 @@ use egpusim_cuda::{ADDRESS_RANGE, Code, DevicePtr, Lease, Memory, RegionKind, Re
 use egpusim_spec::host::HostPages;
 
 use crate::callbacks::Function;
-use crate::{Address, Process, fatal};
+use crate::{Address, Process, Void, fatal};
 
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 
@@ -59,21 +59,37 @@ unsafe fn map(range: Range<u64>, protection: i32, flags: i32) -> io::Result<u64>
     }
 }
 
-impl Address {
-    /// Whether it is one of the addresses that the CUDA core gives out.
-    pub fn is_cuda(self) -> bool {
-        ADDRESS_RANGE.contains(&self.value())
+impl<'call> Void<'call> {
+    /// As [`Self::bytes`], but memory that the host does not have is an error.
+    pub fn host_bytes(self, len: u64) -> Result<&'call [u8]> {
+        self.check_on_host(len)?;
+        self.bytes(len as usize)
     }
 
-    /// The caller's own bytes, without a copy. Let go of them when the caller's promise ends: at
-    /// the end of the call, or for registered memory when it is unregistered.
-    pub fn pages(self, len: u64) -> Result<HostPages> {
+    /// Copies `bytes` there, unless the host has no such memory.
+    pub fn set_host_bytes(self, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the pages are dropped at once.
+        unsafe { self.pages(bytes.len() as u64) }?.bytes_mut().copy_from_slice(bytes);
+        Ok(())
+    }
+
+    /// The caller's own bytes, without a copy.
+    ///
+    /// # Safety
+    /// The pages must not be touched once the caller's promise has ended: with the call, or when
+    /// the graph or the registration that holds them does.
+    pub unsafe fn pages(self, len: u64) -> Result<HostPages> {
+        self.check_on_host(len)?;
+        Ok(HostPages::new(Span { start: self.value(), len: len as usize, lease: None }))
+    }
+
+    fn check_on_host(self, len: u64) -> Result<()> {
         let start = self.value();
         if self.is_null() || self.is_cuda() || !is_mapped(start, len) {
             let detail = format!("the host has no {len} bytes at {start:#x}");
             return Err(Code::InvalidValue.because(detail));
         }
-        Ok(HostPages::new(Span { start, len: len as usize, lease: None }))
+        Ok(())
     }
 }
 
@@ -92,13 +108,17 @@ fn is_mapped(start: u64, len: u64) -> bool {
 
 impl Process {
     /// One end of a copy that touches `span` bytes from `address`, whatever memory that is.
-    pub fn memory_at(&self, address: Address, span: u64) -> Result<Memory> {
+    ///
+    /// # Safety
+    /// As for [`Void::pages`].
+    pub unsafe fn memory_at(&self, address: Void<'_>, span: u64) -> Result<Memory> {
         if address.is_cuda() {
             return Ok(Memory::At(address.on_device()));
         }
-        match self.alias_of(address, span) {
+        match self.alias_of(*address, span) {
             Some(alias) => Ok(Memory::At(alias)),
-            None => Ok(Memory::Pageable(address.pages(span)?, 0)),
+            // SAFETY: passed on to our caller.
+            None => Ok(Memory::Pageable(unsafe { address.pages(span) }?, 0)),
         }
     }
 
@@ -124,12 +144,13 @@ impl Process {
     }
 
     /// Pins the caller's own memory.
-    pub async fn register(&self, address: Address, len: u64) -> Result<()> {
+    pub async fn register(&self, memory: Void<'_>, len: u64) -> Result<()> {
         let context = self.context().await?;
         if len == 0 {
             return Err(Code::InvalidValue.into());
         }
-        let pages = address.pages(len)?;
+        // SAFETY: the program must keep the memory until it unregisters it, which drops the pages.
+        let (address, pages) = (*memory, unsafe { memory.pages(len) }?);
         let before = self.registered().range(..address + len).next_back().map(|(&a, b)| a + b.0);
         if before.is_some_and(|end| end > address) {
             return Err(Code::HostMemoryAlreadyRegistered.into());

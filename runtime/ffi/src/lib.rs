@@ -14,7 +14,11 @@
 //! Other threads' calls run at every `await`, so hold no `RefCell` borrow across one.
 #![allow(unsafe_code, reason = "this is the C boundary")]
 
+// The macros name this crate as others do.
+extern crate self as egpusim_ffi;
+
 mod answer;
+mod c_type;
 mod call;
 mod callbacks;
 mod contexts;
@@ -35,14 +39,15 @@ mod thread;
 mod world;
 
 pub use answer::{Answer, Failed};
+pub use c_type::{CType, Hint, Layout};
 pub use call::{call, call_async, call_plain, refuse, with_machine};
 pub use contexts::{ContextSlot, EventObject, StreamObject};
-pub use egpusim_ffi_macros::{entry, unsupported};
+pub use egpusim_ffi_macros::{c_struct, entry, unsupported};
 pub use ending::{fatal, replace_machine};
-pub use entry_point::{EntryPoint, Library, runtime_major};
+pub use entry_point::{EntryPoint, Library};
 pub use handles::{Handle, Handles};
 pub use machine::{Connect, Ending, Machine, Start, install};
-pub use pointer::{Address, In, Out, Text};
+pub use pointer::{Address, In, Out, Text, Void};
 pub use process::Process;
 pub use status::{Failure, Status};
 pub use thread::spawn as spawn_thread;

@@ -1,37 +1,144 @@
 //! The pointers that C callers pass.
 //!
-//! Only a caller can make one of these, and by passing it promises what the C API demands: that
-//! it is null, or good for the call's use of it. That promise is what makes their methods safe.
+//! By passing one, the caller promises what the C API demands: that it is null, or good until the
+//! call returns for the type and the length that the call's signature and other arguments give.
+//! That promise is what lets [`In`], [`Out`], [`Text`] and [`Void`] be read and written. So safe
+//! code can neither make one from a number nor keep one past the call. An [`Address`] is the
+//! opposite: a number that anyone can make, and nobody can follow.
 
 use std::borrow::Cow;
 use std::ffi::{CStr, c_char};
-use std::ops::Add;
+use std::marker::PhantomData;
+use std::ops::{Add, Deref};
 
-use egpusim_cuda::{Code, DevicePtr, Error, Result};
+use egpusim_cuda::{ADDRESS_RANGE, Code, DevicePtr, Error, Result};
+
+use crate::CType;
+
+/// A pointer that the host does not follow: an operand on the GPU, or a value to hand back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct Address(pub u64);
+
+/// A `void *` whose type, if it is the host's, the call's other arguments give.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(transparent)]
+pub struct Void<'call>(Address, PhantomData<&'call ()>);
 
 /// Where a call puts a result.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Out<T>(*mut T);
+pub struct Out<'call, T>(Void<'call>, PhantomData<*mut T>);
 
 /// Where a call finds an argument.
+#[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct In<T>(*const T);
+pub struct In<'call, T>(Void<'call>, PhantomData<*const T>);
 
 /// A string that ends in NUL.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Text(*const c_char);
-
-/// A `void *` or a `CUdeviceptr`: host memory, device memory or a value to hand back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(transparent)]
-pub struct Address(u64);
+pub struct Text<'call>(Void<'call>);
 
 fn null() -> Error {
     Code::InvalidValue.because("a pointer is null")
 }
 
-impl<T> Out<T> {
+impl Address {
+    /// No memory.
+    pub const NULL: Self = Self(0);
+
+    /// The number.
+    pub fn value(self) -> u64 {
+        self.0
+    }
+
+    /// Whether it is zero.
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    /// Whether it is one of the addresses that the CUDA core gives out.
+    pub fn is_cuda(self) -> bool {
+        ADDRESS_RANGE.contains(&self.0)
+    }
+
+    /// As the GPU would use it.
+    pub fn on_device(self) -> DevicePtr {
+        DevicePtr(self.0)
+    }
+}
+
+impl Add<u64> for Address {
+    type Output = Self;
+
+    fn add(self, bytes: u64) -> Self {
+        Self(self.0.wrapping_add(bytes))
+    }
+}
+
+impl<'call> Void<'call> {
+    /// What a call that has no such argument passes on.
+    pub const NULL: Self = Self(Address::NULL, PhantomData);
+
+    /// One end of a copy in memory of the core's, which holds nothing of Rust's. Null if the address
+    /// is any other.
+    pub fn of_device(DevicePtr(address): DevicePtr) -> Self {
+        if Address(address).is_cuda() { Self(Address(address), PhantomData) } else { Self::NULL }
+    }
+
+    /// Further on in the same array or struct. Null stays null.
+    pub fn offset(self, bytes: u64) -> Self {
+        let moved = self.value().checked_add(bytes).filter(|_| !self.is_null());
+        Self(Address(moved.unwrap_or(0)), PhantomData)
+    }
+
+    /// The same pointer, for use after the call.
+    ///
+    /// # Safety
+    /// The C API must oblige the caller to keep the memory for as long as the result is followed.
+    pub unsafe fn keep(self) -> Void<'static> {
+        Void(self.0, PhantomData)
+    }
+
+    /// As the argument that the call's other arguments say it points at.
+    pub fn input<T>(self) -> In<'call, T> {
+        In(self, PhantomData)
+    }
+
+    /// As the place for a result of the type that the call's other arguments ask for.
+    pub fn output<T>(self) -> Out<'call, T> {
+        Out(self, PhantomData)
+    }
+
+    /// As the string that the call's other arguments say it is.
+    pub fn text(self) -> Text<'call> {
+        Text(self)
+    }
+
+    /// The bytes that the caller has said are there.
+    pub fn bytes(self, len: usize) -> Result<&'call [u8]> {
+        if len == 0 {
+            return Ok(&[]);
+        }
+        // SAFETY: the caller's promise.
+        Ok(unsafe { std::slice::from_raw_parts(self.element(0)?, len) })
+    }
+
+    fn element<T>(self, index: usize) -> Result<*mut T> {
+        if self.is_null() { Err(null()) } else { Ok((self.value() as *mut T).wrapping_add(index)) }
+    }
+}
+
+impl Deref for Void<'_> {
+    type Target = Address;
+
+    fn deref(&self) -> &Address {
+        &self.0
+    }
+}
+
+impl<T: Copy> Out<'_, T> {
     /// Whether the caller wants no result.
     pub fn is_null(self) -> bool {
         self.0.is_null()
@@ -44,34 +151,38 @@ impl<T> Out<T> {
 
     /// Writes the result.
     pub fn set(self, value: T) -> Result<()> {
-        self.required()?.set_if_wanted(value);
-        Ok(())
+        self.set_at(0, value)
     }
 
     /// Writes a result that the caller may do without.
     pub fn set_if_wanted(self, value: T) {
-        if !self.is_null() {
-            // SAFETY: the caller's promise.
-            unsafe { self.0.write_unaligned(value) }
-        }
+        _ = self.set(value);
     }
 
     /// Fills the start of an array, which the caller has said is long enough.
     pub fn set_all(self, values: impl IntoIterator<Item = T>) -> Result<()> {
-        let place = |index| Self(self.required()?.0.wrapping_add(index)).required();
-        values.into_iter().enumerate().try_for_each(|(index, value)| place(index)?.set(value))
+        for (index, value) in values.into_iter().enumerate() {
+            self.set_at(index, value)?;
+        }
+        Ok(())
     }
 
     /// Reads an argument that is also a result, such as an array's length.
     pub fn get(self) -> Result<T>
     where
-        T: Copy,
+        T: CType,
     {
-        In(self.0).get()
+        self.0.input().get()
+    }
+
+    fn set_at(self, index: usize, value: T) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.element::<T>(index)?.write_unaligned(value) };
+        Ok(())
     }
 }
 
-impl Out<u8> {
+impl Out<'_, u8> {
     /// Writes as much of `text` as fits in `capacity` bytes, and a NUL.
     pub fn set_text(self, text: &str, capacity: usize) -> Result<()> {
         let room = capacity.checked_sub(1).ok_or(Code::InvalidValue)?;
@@ -79,7 +190,10 @@ impl Out<u8> {
     }
 }
 
-impl<T: Copy> In<T> {
+impl<T: CType> In<'_, T> {
+    /// What a call that has no such argument passes on.
+    pub const NULL: Self = Self(Void::NULL, PhantomData);
+
     /// Whether the caller gave nothing.
     pub fn is_null(self) -> bool {
         self.0.is_null()
@@ -92,11 +206,8 @@ impl<T: Copy> In<T> {
 
     /// Reads one element of an array, which the caller has said is long enough.
     pub fn at(self, index: usize) -> Result<T> {
-        if self.is_null() {
-            return Err(null());
-        }
-        // SAFETY: the caller's promise.
-        Ok(unsafe { self.0.add(index).read_unaligned() })
+        // SAFETY: the caller's promise, and whatever it stored is a valid `CType`.
+        Ok(unsafe { self.0.element::<T>(index)?.read_unaligned() })
     }
 
     /// Reads an array of the length that the caller has given.
@@ -105,89 +216,10 @@ impl<T: Copy> In<T> {
     }
 }
 
-impl Text {
-    /// The string, for the length of the call.
-    pub fn get(&self) -> Result<Cow<'_, str>> {
-        if self.0.is_null() {
-            return Err(null());
-        }
+impl<'call> Text<'call> {
+    /// The string.
+    pub fn get(self) -> Result<Cow<'call, str>> {
         // SAFETY: the caller's promise.
-        Ok(unsafe { CStr::from_ptr(self.0) }.to_string_lossy())
+        Ok(unsafe { CStr::from_ptr(self.0.element::<c_char>(0)?) }.to_string_lossy())
     }
 }
-
-impl Address {
-    /// Memory of ours to hand to the caller, which must then stay where it is.
-    pub fn of(bytes: &mut [u8]) -> Self {
-        Self(bytes.as_mut_ptr() as u64)
-    }
-
-    /// The number.
-    pub fn value(self) -> u64 {
-        self.0
-    }
-
-    /// Whether it is zero.
-    pub fn is_null(self) -> bool {
-        self.0 == 0
-    }
-
-    /// As the GPU would use it.
-    pub fn on_device(self) -> DevicePtr {
-        DevicePtr(self.0)
-    }
-
-    /// As the argument that the call's other arguments say it points at.
-    pub fn input<T>(self) -> In<T> {
-        In(self.0 as *const T)
-    }
-
-    /// As the place for a result of the type that the call's other arguments ask for.
-    pub fn output<T>(self) -> Out<T> {
-        Out(self.0 as *mut T)
-    }
-
-    /// As the string that the call's other arguments say it is.
-    pub fn text(self) -> Text {
-        Text(self.0 as *const c_char)
-    }
-
-    /// The bytes that the caller has said are there, for the length of the call.
-    pub fn bytes(&self, len: usize) -> Result<&[u8]> {
-        match (self.0, len) {
-            (_, 0) => Ok(&[]),
-            (0, _) => Err(null()),
-            // SAFETY: the caller's promise.
-            (start, _) => Ok(unsafe { std::slice::from_raw_parts(start as *const u8, len) }),
-        }
-    }
-}
-
-impl From<DevicePtr> for Address {
-    fn from(address: DevicePtr) -> Self {
-        Self(address.0)
-    }
-}
-
-impl Add<u64> for Address {
-    type Output = Self;
-
-    fn add(self, bytes: u64) -> Self {
-        Self(self.0.wrapping_add(bytes))
-    }
-}
-
-impl<T> Clone for Out<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Clone for In<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Out<T> {}
-impl<T> Copy for In<T> {}

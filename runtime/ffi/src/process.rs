@@ -64,6 +64,11 @@ impl Process {
         thread::library()
     }
 
+    /// Whether the present call came by a name that ends in `_cuda12`.
+    pub fn is_cuda_12(&self) -> bool {
+        thread::is_cuda_12()
+    }
+
     /// How many devices CUDA calls can see.
     pub fn device_count(&self) -> usize {
         self.visible.len()

@@ -54,6 +54,10 @@ pub(crate) fn wants_own_stream() -> bool {
     ENTRY.get().is_some_and(|entry| entry.per_thread)
 }
 
+pub(crate) fn is_cuda_12() -> bool {
+    ENTRY.get().is_some_and(|entry| entry.is_cuda_12)
+}
+
 pub(crate) fn runs_callbacks() -> bool {
     RUNS_CALLBACKS.get()
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use egpusim_cuda::{Op, Result};
-use egpusim_ffi::{Address, Handle, Process};
+use egpusim_ffi::{Address, Handle, Process, Void};
 use egpusim_spec::routines::{Pointer, Routine, Scalar, Type};
 use half::{bf16, f16};
 
@@ -33,10 +33,10 @@ pub(crate) fn pointer(address: Address) -> Pointer {
 }
 
 /// Reads a factor of type `kind` from the caller's memory.
-pub(crate) fn host_scalar(at: Address, kind: Type) -> Result<Scalar> {
+pub(crate) fn host_scalar(at: Void<'_>, kind: Type) -> Result<Scalar> {
     Ok(match kind {
-        Type::F16 => at.input::<f16>().get()?.to_f64().into(),
-        Type::Bf16 => at.input::<bf16>().get()?.to_f64().into(),
+        Type::F16 => f16::from_bits(at.input().get()?).to_f64().into(),
+        Type::Bf16 => bf16::from_bits(at.input().get()?).to_f64().into(),
         Type::F32 => f64::from(at.input::<f32>().get()?).into(),
         Type::F64 => at.input::<f64>().get()?.into(),
         Type::ComplexF32 => Scalar::Value(at.input::<[f32; 2]>().get()?.map(f64::from)),
@@ -44,15 +44,23 @@ pub(crate) fn host_scalar(at: Address, kind: Type) -> Result<Scalar> {
     })
 }
 
+// `cudaDataType`.
+const CUDA_R_32F: u32 = 0;
+const CUDA_R_64F: u32 = 1;
+const CUDA_R_16F: u32 = 2;
+const CUDA_C_32F: u32 = 4;
+const CUDA_C_64F: u32 = 5;
+const CUDA_R_16BF: u32 = 14;
+
 /// The type that a `cudaDataType` names, if it is one that routines have.
 pub(crate) fn data_type(code: u32) -> Option<Type> {
     Some(match code {
-        0 => Type::F32,
-        1 => Type::F64,
-        2 => Type::F16,
-        4 => Type::ComplexF32,
-        5 => Type::ComplexF64,
-        14 => Type::Bf16,
+        CUDA_R_32F => Type::F32,
+        CUDA_R_64F => Type::F64,
+        CUDA_R_16F => Type::F16,
+        CUDA_C_32F => Type::ComplexF32,
+        CUDA_C_64F => Type::ComplexF64,
+        CUDA_R_16BF => Type::Bf16,
         _ => return None,
     })
 }

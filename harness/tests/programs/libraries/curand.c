@@ -14,7 +14,7 @@ int curandGenerateLogNormal(Handle, void *, size_t, float, float);
 int curandGenerateNormalDouble(Handle, void *, size_t, double, double);
 int curandGenerateLogNormalDouble(Handle, void *, size_t, double, double);
 
-enum { XORWOW = 101, MT19937 = 142, PHILOX = 161, MOST = 600000 };
+enum { XORWOW = 101, PHILOX = 161, MOST = 600000 };
 enum { BITS, UNIFORM, UNIFORM64, NORMAL, NORMAL64, LOG_NORMAL, LOG_NORMAL64 };
 
 static Handle generator;
@@ -109,22 +109,6 @@ static void on_the_host(void) {
   EACH(type, XORWOW, PHILOX) sequences(type), long_sequences(type);
 }
 
-// Only the first number after each start is the same in our stream as in NVIDIA's.
-static void twister(void) {
-  for (on_host = 0; on_host < 2; on_host++) {
-    line("%d twister distributions", on_host), start(MT19937, 0);
-    for (int what = BITS; what <= (on_host ? BITS : LOG_NORMAL64); what++)
-      SAY(curandSetPseudoRandomGeneratorSeed(generator, 77 + what)), draw(what, 1),
-          SAY(generate(what, on_host ? host : device, 3));
-  }
-  on_host = 0;
-  line("twister seeds");
-  EACH(seed, 0, 1LL << 32, -1) start(MT19937, seed), draw(BITS, 1);
-  line("twister started again"), SAY(curandSetGeneratorOffset(generator, 0));
-  SAY(curandGenerateSeeds(generator)), draw(BITS, 1),
-      SAY(curandSetGeneratorOrdering(generator, 103)), draw(BITS, 1);
-}
-
 static void calls(void) {
   int value = 0;
   Handle other, stream = new_stream();
@@ -134,9 +118,9 @@ static void calls(void) {
   EACH(type, 1, 102, 999)
     SAY(curandCreateGenerator(&other, type)), SAY(curandCreateGeneratorHost(&other, type));
   for (on_host = 0; on_host < 2; on_host++)
-    EACH(type, XORWOW, PHILOX, MT19937) {
+    EACH(type, XORWOW, PHILOX) {
       line("%d %lld settings", on_host, type), start(type, 0);
-      EACH(order, 100, 101, 102, 103, 104, 201, 7)
+      EACH(order, 100, 101, 103, 201, 7)
         SAY(curandSetGeneratorOrdering(generator, order));
       SAY(curandSetQuasiRandomGeneratorDimensions(generator, 2));
       SAY(curandGenerateLongLong(generator, on_host ? host : device, 2));
@@ -168,7 +152,6 @@ int main(int argc, char **argv) {
   device = room(sizeof host);
   PART(on_the_gpu);
   PART(on_the_host);
-  PART(twister);
   PART(calls);
   PART(no_output);
   puts("");

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use egpusim_driver::Cause;
 use egpusim_driver::gpu::{self, Card};
-use egpusim_ffi::{Handle, Out, Process, entry};
+use egpusim_ffi::{Handle, Out, Process, c_struct, entry};
 
 use crate::nvml::system::{card_of, check_started, index_of};
 use crate::nvml::{Result, Status};
@@ -27,7 +27,7 @@ struct Watch {
 }
 
 /// `nvmlEventData_t`.
-#[repr(C)]
+#[c_struct]
 struct Event {
     device: Handle,
     kind: u64,

@@ -7,6 +7,7 @@ mod identity;
 mod readings;
 mod status;
 mod system;
+mod unsupported;
 
 use status::Result;
-pub use status::Status;
+use status::Status;

@@ -1,15 +1,15 @@
 //! What changes: sensors, memory and the link's counters.
 
 use egpusim_driver::gpu::{Sensors, Throttle, VramUse};
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Hint, Out, Process, Void, c_struct, entry};
 
+use crate::nvidia::*;
 use crate::nvml::identity::choose_clock;
 use crate::nvml::system::{card_of, index_of};
 use crate::nvml::{Result, Status};
 
 /// `nvmlMemory_v2_t`.
-#[derive(Clone, Copy)]
-#[repr(C)]
+#[c_struct]
 struct Memory {
     version: u32,
     total: u64,
@@ -28,10 +28,10 @@ async fn sensors(process: &Process, device: Handle) -> Result<Sensors> {
 }
 
 /// Gives one figure of a fresh reading.
-async fn give<T>(
+async fn give<T: Copy>(
     process: &Process,
     device: Handle,
-    out: Out<T>,
+    out: Out<'_, T>,
     of: fn(Sensors) -> T,
 ) -> Result<()> {
     Ok(out.set(of(sensors(process, device).await?))?)
@@ -88,12 +88,12 @@ async fn temperature(process: &Process, device: Handle, sensor: u32, out: Out<u3
 
 /// The structure is a version, a sensor and the result.
 #[entry(nvmlDeviceGetTemperatureV)]
-async fn temperature_in(process: &Process, device: Handle, request: Address) -> Result<()> {
+async fn temperature_in(process: &Process, device: Handle, request: Void) -> Result<()> {
     let [version, sensor] = request.input::<[u32; 2]>().get()?;
     if version != versioned::<[u32; 3]>(1) {
         return Err(Status::VersionMismatch.into());
     }
-    temperature(process, device, sensor, (request + 8).output()).await
+    temperature(process, device, sensor, request.offset(8).output()).await
 }
 
 #[entry(nvmlDeviceGetFanSpeed)]
@@ -137,7 +137,7 @@ async fn clock_of(
     id: u32,
     mhz: Out<u32>,
 ) -> Result<()> {
-    if id == 0 {
+    if id == NVML_CLOCK_ID_CURRENT {
         clock(process, device, which, mhz).await
     } else {
         Err(Status::NotSupported.into())
@@ -161,21 +161,8 @@ async fn replays(process: &Process, device: Handle, count: Out<u32>) -> Result<(
     Ok(count.set(process.gpu(index_of(process, device)?).health().retransmissions as u32)?)
 }
 
-/// VRAM corrects nothing, so only the second kind of error is ever counted.
-#[entry(nvmlDeviceGetTotalEccErrors)]
-async fn memory_errors(
-    process: &Process,
-    device: Handle,
-    kind: u32,
-    _since: u32,
-    out: Out<u64>,
-) -> Result<()> {
-    let uncorrected = sensors(process, device).await?.ecc_errors;
-    Ok(out.set(if kind == 1 { uncorrected.into() } else { 0 })?)
-}
-
 /// `nvmlProcessInfo_t`.
-#[repr(C)]
+#[c_struct]
 struct User {
     pid: u32,
     used_bytes: u64,
@@ -207,6 +194,11 @@ async fn users(process: &Process, device: Handle, count: Out<u32>, list: Out<Use
     nvmlDeviceGetMPSComputeRunningProcesses_v2,
     nvmlDeviceGetMPSComputeRunningProcesses_v3
 )]
-async fn other_users(process: &Process, device: Handle, count: Out<u32>) -> Result<()> {
+async fn other_users(
+    process: &Process,
+    device: Handle,
+    count: Out<u32>,
+    _list: Hint<Address>,
+) -> Result<()> {
     give(process, device, count, |_| 0).await
 }

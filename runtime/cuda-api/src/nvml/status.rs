@@ -5,20 +5,22 @@ use std::ffi::CStr;
 use egpusim_cuda::{Code, Error};
 use egpusim_ffi::{EntryPoint, Failure, entry};
 
+use crate::nvidia::*;
+
 pub type Result<T> = std::result::Result<T, Failure<Status>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 #[repr(u32)]
 pub enum Status {
-    Uninitialized = 1,
-    InvalidArgument = 2,
-    NotSupported = 3,
-    NotFound = 6,
-    InsufficientSize = 7,
-    Timeout = 10,
-    GpuIsLost = 15,
-    VersionMismatch = 25,
-    Unknown = 999,
+    Uninitialized = NVML_ERROR_UNINITIALIZED,
+    InvalidArgument = NVML_ERROR_INVALID_ARGUMENT,
+    NotSupported = NVML_ERROR_NOT_SUPPORTED,
+    NotFound = NVML_ERROR_NOT_FOUND,
+    InsufficientSize = NVML_ERROR_INSUFFICIENT_SIZE,
+    Timeout = NVML_ERROR_TIMEOUT,
+    GpuIsLost = NVML_ERROR_GPU_IS_LOST,
+    VersionMismatch = NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
+    Unknown = NVML_ERROR_UNKNOWN,
 }
 
 impl Status {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use egpusim_cuda::{CUDA_VERSION, DRIVER_VERSION};
 use egpusim_driver::gpu::Card;
-use egpusim_ffi::{Handle, Out, Process, Text, entry};
+use egpusim_ffi::{Handle, Hint, Out, Process, Text, entry};
 
 use crate::nvml::{Result, Status};
 
@@ -50,8 +50,13 @@ fn give_device(process: &Process, out: Out<Handle>, index: usize) -> Result<()> 
     Ok(out.set(known.unwrap_or_else(|| process.handles.insert(Device(index))))?)
 }
 
-/// The flags of `nvmlInitWithFlags` only excuse failures that cannot happen here.
-#[entry(nvmlInit, nvmlInit_v2, nvmlInitWithFlags)]
+/// The flags only excuse failures that cannot happen here.
+#[entry(nvmlInitWithFlags)]
+async fn start_with_flags(process: &Process, _flags: Hint<u32>) -> Result<()> {
+    start(process).await
+}
+
+#[entry(nvmlInit, nvmlInit_v2)]
 async fn start(process: &Process) -> Result<()> {
     process.extension::<Users>().0.update(|users| users + 1);
     Ok(())

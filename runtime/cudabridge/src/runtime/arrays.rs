@@ -8,7 +8,7 @@ use std::ffi::{CStr, CString};
 use std::rc::Rc;
 
 use egpusim_cuda::{Code, Context, DevicePtr, Error, Function, Result, Shape};
-use egpusim_ffi::{Address, Answer, EntryPoint, In, Out, Process, entry};
+use egpusim_ffi::{Address, Answer, EntryPoint, In, Out, Process, Void, entry};
 use egpusim_kernels::{self as kernels, Dtype, Input, Launch, Operation, Reducer, Reduction};
 use parking_lot::Mutex;
 
@@ -249,7 +249,7 @@ async fn usage(process: &Process, free: Out<u64>, total: Out<u64>) -> Succeeded 
 #[entry(cbpy_to_device)]
 async fn upload(
     process: &Process,
-    host: Address,
+    host: Void,
     elements: u64,
     dtype: i32,
     dimensions: i32,
@@ -262,9 +262,8 @@ async fn upload(
         let product = shape.iter().try_fold(1_u64, |product, &side| product.checked_mul(side));
         require(elements > 0 && product == Some(elements), "the shape does not fit the count")?;
         let fill = async |array: &Array| {
-            let pages = host.pages(array.description.get().bytes)?;
-            array.remember(&pages.bytes());
-            let bytes = host.bytes(pages.len())?;
+            let bytes = host.host_bytes(array.description.get().bytes)?;
+            array.remember(bytes);
             bench.context.upload(DevicePtr(array.on_gpu.address), bytes).await
         };
         bench.make(dtype, &shape, fill).await
@@ -273,14 +272,13 @@ async fn upload(
 }
 
 #[entry(cbpy_from_device)]
-async fn download(process: &Process, array: Address, host: Address) -> Succeeded {
+async fn download(process: &Process, array: Address, host: Void) -> Succeeded {
     let result = attempt(process, async |bench| {
         let array = bench.find(array, &DTYPES)?;
-        let pages = host.pages(array.description.get().bytes)?;
-        let bytes = bench.context.download(DevicePtr(array.on_gpu.address), pages.len()).await?;
+        let len = host.host_bytes(array.description.get().bytes)?.len();
+        let bytes = bench.context.download(DevicePtr(array.on_gpu.address), len).await?;
         array.remember(&bytes);
-        pages.bytes_mut().copy_from_slice(&bytes);
-        Ok(())
+        host.set_host_bytes(&bytes)
     });
     Succeeded(result.await.is_ok())
 }

@@ -2,20 +2,42 @@
 
 use egpusim_cuda::{self as cuda, Context};
 use egpusim_cuda_api::attribute;
-use egpusim_ffi::{Out, Process, entry};
+use egpusim_cuda_api::nvidia::*;
+use egpusim_ffi::{Out, Process, c_struct, entry};
 
 use super::error::Result;
 use super::{Session, check_initialised, initialise, on_device};
 use crate::value::char_array;
 
 const MOST_DEVICES: usize = 8;
-const SHARED_BYTES_PER_BLOCK: i32 = 8;
 /// The CUDA attribute for each `int` of `cbDeviceProp`, from `regsPerBlock` to `managedMemory`.
-const ATTRIBUTES: [i32; 22] =
-    [12, 10, 1, 2, 3, 4, 5, 6, 7, 13, 75, 76, 16, 36, 37, 38, 39, 20, 31, 40, 41, 83];
+const ATTRIBUTES: [u32; 22] = [
+    CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK,
+    CU_DEVICE_ATTRIBUTE_WARP_SIZE,
+    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+    CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X,
+    CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y,
+    CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z,
+    CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X,
+    CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y,
+    CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z,
+    CU_DEVICE_ATTRIBUTE_CLOCK_RATE,
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+    CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+    CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+    CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE,
+    CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH,
+    CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
+    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+    CU_DEVICE_ATTRIBUTE_COMPUTE_MODE,
+    CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS,
+    CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT,
+    CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING,
+    CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY,
+];
 
 /// `cbDeviceProp`.
-#[repr(C)]
+#[c_struct]
 struct Properties {
     name: [u8; 256],
     vram_bytes: u64,
@@ -50,14 +72,18 @@ async fn properties(process: &Process, out: Out<Properties>, ordinal: i32) -> Re
     initialise(process).await?;
     let device = process.ordinal(ordinal)?;
     let info = process.info(device)?;
-    let mut attributes = ATTRIBUTES;
-    for value in &mut attributes {
-        *value = attribute(process, device, *value)?;
+    let mut attributes = [0; ATTRIBUTES.len()];
+    for (value, which) in attributes.iter_mut().zip(ATTRIBUTES) {
+        *value = attribute(process, device, which)?;
     }
     Ok(out.set(Properties {
         name: char_array(&egpusim_admin::display_name(&info)),
         vram_bytes: info.vram_bytes,
-        shared_bytes_per_block: attribute(process, device, SHARED_BYTES_PER_BLOCK)? as u64,
+        shared_bytes_per_block: attribute(
+            process,
+            device,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK,
+        )? as u64,
         attributes,
     })?)
 }

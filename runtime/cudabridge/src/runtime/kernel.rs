@@ -2,67 +2,63 @@
 
 use egpusim_cuda::require;
 use egpusim_cuda::{Code, Shape};
-use egpusim_cuda_api::{self as driver, bridged};
-use egpusim_ffi::{Address, Handle, In, Out, Process, Text, entry};
+use egpusim_cuda_api::{self as driver, Dim3};
+use egpusim_ffi::{Handle, In, Out, Process, Text, Void, entry};
 
 use super::error::{Number, Result};
 use super::{check_initialised, on_device};
 
-/// `dim3`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Sides([u32; 3]);
-
 #[entry(cbModuleLoad)]
 async fn load_file(process: &Process, out: Out<Handle>, path: Text) -> Result {
     out.required()?;
-    on_device(process, async |_| bridged::load_module_file(process, out, path).await).await
+    on_device(process, async |_| driver::load_module_file(process, out, path).await).await
 }
 
 #[entry(cbModuleLoadData)]
-async fn load(process: &Process, out: Out<Handle>, ptx: Address) -> Result {
+async fn load(process: &Process, out: Out<Handle>, ptx: Void) -> Result {
     require(!out.is_null() && !ptx.is_null())?;
-    on_device(process, async |_| bridged::load_module(process, out, ptx).await).await
+    on_device(process, async |_| driver::load_module(process, out, ptx).await).await
 }
 
 #[entry(cbModuleGetFunction)]
 async fn function(process: &Process, out: Out<Handle>, module: Handle, name: Text) -> Result {
-    Ok(bridged::module_function(process, out, module, name).await?)
+    Ok(driver::module_function(process, out, module, name).await?)
 }
 
 #[entry(cbModuleUnload)]
 async fn unload(process: &Process, module: Handle) -> Result {
-    on_device(process, async |_| bridged::unload_module(process, module).await).await
+    on_device(process, async |_| driver::unload_module(process, module).await).await
 }
 
 #[entry(cbLaunchKernel)]
 async fn launch(
     process: &Process,
     function: Handle,
-    grid: Sides,
-    block: Sides,
-    each: In<Address>,
+    grid: Dim3,
+    block: Dim3,
+    each: In<Void>,
     shared_bytes: u64,
     stream: Handle,
 ) -> Result {
     check_initialised()?;
     let shared_bytes = shared_bytes.try_into().unwrap_or(u32::MAX);
-    let shape = Shape { grid: grid.0, block: block.0, shared_bytes };
+    let shape = Shape { grid: grid.sides, block: block.sides, shared_bytes };
     if !shape.is_possible() {
-        let why = format!("no launch has a grid of {:?} and blocks of {:?}", grid.0, block.0);
+        let why =
+            format!("no launch has a grid of {:?} and blocks of {:?}", grid.sides, block.sides);
         return Err(Number::Unknown.instead_of(Code::InvalidConfiguration.because(why)));
     }
     require(function != Handle::NULL)?;
     let function = driver::function(process, function).await.map_err(|_| {
         Code::InvalidKernelImage.because("the function did not come from cbModuleGetFunction")
     })?;
-    if block.0.iter().product::<u32>() > function.max_threads()
+    if block.sides.iter().product::<u32>() > function.max_threads()
         || shared_bytes > function.shared_limit()
     {
         let why = "the kernel cannot have that many threads, or that much shared memory";
         return Err(Number::InvalidConfiguration.instead_of(Code::InvalidValue.because(why)));
     }
-    let arguments = driver::pack_arguments(&function, each, Address::default().input())?;
+    let arguments = driver::pack_arguments(&function, each, In::NULL)?;
     on_device(process, async |_| {
         function.module().context().map_or(Ok(()), |owner| owner.status())?;
         let (context, stream) = process.stream(stream).await?;

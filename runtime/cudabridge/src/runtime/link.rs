@@ -2,7 +2,7 @@
 
 use egpusim_admin::Device;
 use egpusim_cuda as cuda;
-use egpusim_ffi::{Out, Process, entry};
+use egpusim_ffi::{Out, Process, c_struct, entry};
 
 use super::check_initialised;
 use super::error::Result;
@@ -15,7 +15,7 @@ const MEGABITS_IN_A_GIB: u64 = 8000;
 
 /// `cbConnectionInfo`.
 #[derive(Default)]
-#[repr(C)]
+#[c_struct]
 struct ConnectionInfo {
     is_connected: i32,
     connection: i32,
@@ -60,7 +60,7 @@ fn own_connection() -> (ConnectionInfo, u32) {
     has_started.then(|| visit(async |process| connection(process))).flatten().unwrap_or_default()
 }
 
-fn set_both<T>(first: (Out<T>, T), second: (Out<T>, T)) -> cuda::Result<()> {
+fn set_both<T: Copy>(first: (Out<T>, T), second: (Out<T>, T)) -> cuda::Result<()> {
     second.0.required()?;
     first.0.set(first.1).and_then(|()| second.0.set(second.1))
 }

@@ -3,7 +3,7 @@
 use egpusim_cuda::require;
 use egpusim_cuda::{self as cuda, Code, DevicePtr, Region, RegionKind};
 use egpusim_cuda_api::Copy;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
 
 use super::error::Result;
 use super::{Session, check_initialised, in_context, is_lost, on_device};
@@ -36,7 +36,7 @@ impl Session {
 /// Makes one of the allocations that count towards the limit.
 async fn allocate_listed(
     process: &Process,
-    (out, bytes): (Out<u64>, u64),
+    (out, bytes): (Out<'_, u64>, u64),
     allocate: impl AsyncFnOnce(&cuda::Context, u64) -> cuda::Result<DevicePtr>,
 ) -> Result {
     require(!out.is_null() && bytes > 0)?;
@@ -114,7 +114,7 @@ fn check_not_lost(process: &Process, address: Address) -> cuda::Result<()> {
 /// Without a stream, the copy is over when this returns, whichever way it goes.
 async fn start_copy(
     process: &Process,
-    (to, from, bytes): (Address, Address, u64),
+    (to, from, bytes): (Void<'_>, Void<'_>, u64),
     kind: u32,
     stream: Option<Handle>,
 ) -> Result {
@@ -123,7 +123,7 @@ async fn start_copy(
         check_initialised()?;
     }
     in_context(process, async |context| {
-        check_not_lost(process, to).and(check_not_lost(process, from))?;
+        check_not_lost(process, *to).and(check_not_lost(process, *from))?;
         Copy::line(to, from, bytes)
             .of_kind(process, kind)?
             .run_on(process, stream.unwrap_or_default())
@@ -137,15 +137,15 @@ async fn start_copy(
 }
 
 #[entry(cbMemcpy)]
-async fn copy(process: &Process, to: Address, from: Address, bytes: u64, kind: u32) -> Result {
+async fn copy(process: &Process, to: Void, from: Void, bytes: u64, kind: u32) -> Result {
     start_copy(process, (to, from, bytes), kind, None).await
 }
 
 #[entry(cbMemcpyAsync)]
 async fn copy_on(
     process: &Process,
-    to: Address,
-    from: Address,
+    to: Void,
+    from: Void,
     bytes: u64,
     kind: u32,
     stream: Handle,

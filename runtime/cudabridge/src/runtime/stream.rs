@@ -1,7 +1,7 @@
 //! Streams and events. Their handles are those of the CUDA APIs.
 
 use egpusim_cuda::Code;
-use egpusim_cuda_api::bridged::{create_event, create_stream, record_event};
+use egpusim_cuda_api::{create_event, create_stream, record_event};
 use egpusim_ffi::{EventObject, Handle, Out, Process, StreamObject, entry};
 
 use super::error::{Number, Result};

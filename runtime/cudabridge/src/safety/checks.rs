@@ -1,6 +1,6 @@
 //! Checks that need no connection. Each gives 1 for a pass.
 
-use egpusim_ffi::{Address, In, entry};
+use egpusim_ffi::{In, Void, entry};
 
 use super::readings::DeviceInfo;
 use crate::machine::visit;
@@ -28,11 +28,11 @@ fn verify_system_requirements() -> u32 {
 }
 
 #[entry(egpu_verify_data_integrity)]
-fn verify_data_integrity(data: Address, bytes: usize, expected: u32) -> u32 {
+fn verify_data_integrity(data: Void, bytes: usize, expected: u32) -> u32 {
     data.bytes(bytes).is_ok_and(|data| crc32fast::hash(data) == expected).into()
 }
 
 #[entry(egpu_compute_crc32)]
-fn crc32(data: Address, bytes: usize) -> u32 {
+fn crc32(data: Void, bytes: usize) -> u32 {
     data.bytes(bytes).map_or(0, crc32fast::hash)
 }

@@ -1,13 +1,13 @@
 //! The policy as C has it.
 
 use egpusim_driver::Policy;
-use egpusim_ffi::entry;
+use egpusim_ffi::{c_struct, entry};
 
 use crate::value::Value;
 
 /// `EGPUSafetyPolicy`.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
+#[c_struct]
+#[derive(Default)]
 pub(super) struct SafetyPolicy {
     max_retry_count: i32,
     retry_delay_ms: i32,

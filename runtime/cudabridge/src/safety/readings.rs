@@ -1,13 +1,13 @@
 //! The managed device and its health, as C has them.
 
 use egpusim_admin::{Device, Metrics};
-use egpusim_ffi::{Out, entry};
+use egpusim_ffi::{Out, c_struct, entry};
 
 use super::{look, manager};
 use crate::value::{Succeeded, Timespec, char_array};
 
 /// `EGPUHealthMetrics`.
-#[repr(C)]
+#[c_struct]
 struct HealthMetrics {
     link_error_rate: f32,
     bandwidth_utilization: f32,
@@ -22,8 +22,7 @@ struct HealthMetrics {
 }
 
 /// `EGPUDeviceInfo`.
-#[derive(Clone, Copy)]
-#[repr(C)]
+#[c_struct]
 pub(super) struct DeviceInfo {
     pub vendor_id: u16,
     device_id: u16,

@@ -44,6 +44,11 @@ impl Parse for Name {
 }
 
 impl Name {
+    /// Whether the table of NVIDIA's interfaces covers its library.
+    pub fn is_in_table(&self) -> bool {
+        ["Runtime", "Driver", "Nvml"].iter().any(|library| self.library == library)
+    }
+
     pub fn entry_point(&self, supported: bool) -> TokenStream {
         let Self { symbol, library } = self;
         let text = symbol.to_string();
@@ -58,6 +63,7 @@ impl Name {
                 library: ::egpusim_ffi::Library::#library,
                 per_thread: #per_thread,
                 is_cuda_12: #is_cuda_12,
+                signature: SIGNATURE,
                 connect: ::egpusim_ffi::Connect::AtStart,
             }
         }

@@ -3,17 +3,17 @@
 use egpusim_cuda::Extent;
 use egpusim_cuda::require;
 use egpusim_cuda_api::{Copy, Side};
-use egpusim_ffi::{Address, Handle, Process, entry, log};
+use egpusim_ffi::{Handle, Process, Void, entry, log};
 
 use super::{Result, Status};
 
 /// The start of some columns, and the elements from one to the next.
-type Columns = (Address, i64);
+type Columns<'a> = (Void<'a>, i64);
 
 async fn copy(
     process: &Process,
     [rows, columns, element_bytes]: [i64; 3],
-    ends: [Columns; 2],
+    ends: [Columns<'_>; 2],
     stream: Option<Handle>,
 ) -> Result {
     require(rows >= 0 && element_bytes > 0 && ends.iter().all(|&(_, leading)| leading > 0))?;
@@ -23,11 +23,10 @@ async fn copy(
     }
     let [from, to] =
         ends.map(|(start, leading)| Side { start, pitch: bytes(leading), slice_pitch: 0 });
-    let copy = match (from.pitch, to.pitch) == (bytes(rows), bytes(rows)) {
-        true => Copy::line(to.start, from.start, bytes(rows).saturating_mul(columns as u64)),
-        false => {
-            Copy { to, from, extent: Extent { width: bytes(rows), rows: columns as u64 }, depth: 1 }
-        }
+    let copy = if (from.pitch, to.pitch) == (bytes(rows), bytes(rows)) {
+        Copy::line(to.start, from.start, bytes(rows).saturating_mul(columns as u64))
+    } else {
+        Copy { to, from, extent: Extent { width: bytes(rows), rows: columns as u64 }, depth: 1 }
     };
     let copied = match stream {
         Some(stream) => copy.run_on(process, stream).await,
@@ -45,7 +44,7 @@ macro_rules! helpers {
         const _: () = {
             #[entry($($vector),*)]
             async fn vector(
-                process: &Process, len: $int, size: $int, x: Address, x_step: $int, y: Address, y_step: $int,
+                process: &Process, len: $int, size: $int, x: Void, x_step: $int, y: Void, y_step: $int,
                 $($stream: Handle)?
             ) -> Result {
                 let ends = [(x, x_step.into()), (y, y_step.into())];
@@ -54,7 +53,7 @@ macro_rules! helpers {
 
             #[entry($($matrix),*)]
             async fn matrix(
-                process: &Process, rows: $int, columns: $int, size: $int, a: Address, lda: $int, b: Address, ldb: $int,
+                process: &Process, rows: $int, columns: $int, size: $int, a: Void, lda: $int, b: Void, ldb: $int,
                 $($stream: Handle)?
             ) -> Result {
                 require(columns >= 0)?;

@@ -1,13 +1,13 @@
 //! Level 1: sums, copies and reductions of vectors.
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
-use egpusim_ffi::Address;
 use egpusim_ffi::Status as _;
+use egpusim_ffi::{Address, Void};
 use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F32, F64};
 use egpusim_spec::routines::blas::{Blas, Gemm, Matrix, Reduction};
 
 use super::session::{Call, Small};
-use super::types::{common_type, data_type};
+use super::types::{check_execution, common_type, data_type};
 use super::{Result, Status};
 use crate::queue::pointer;
 
@@ -25,7 +25,7 @@ async fn axpy(
     kind: Type,
     alpha_kind: Type,
     len: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     x: Address,
     x_step: i64,
     y: Address,
@@ -38,7 +38,7 @@ async fn axpy(
 }
 
 typed! {
-    axpy(len: Int, alpha: Address, x: Address, x_step: Int, y: Address, y_step: Int):
+    axpy(len: Int, alpha: Void, x: Address, x_step: Int, y: Address, y_step: Int):
     [F32, F32] cublasSaxpy_v2 / cublasSaxpy_v2_64;
     [F64, F64] cublasDaxpy_v2 / cublasDaxpy_v2_64;
     [ComplexF32, ComplexF32] cublasCaxpy_v2 / cublasCaxpy_v2_64;
@@ -48,7 +48,7 @@ typed! {
 async fn axpy_ex(
     call: &Call<'_>,
     len: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     alpha_type: u32,
     x: Address,
     x_type: u32,
@@ -60,11 +60,12 @@ async fn axpy_ex(
 ) -> Result {
     let (kind, alpha_kind) =
         (common_type(&[x_type, y_type])?, common_type(&[alpha_type, execution])?);
+    check_execution(kind, execution)?;
     axpy(call, kind, alpha_kind, len, alpha, x, x_step, y, y_step).await
 }
 
 typed! {
-    axpy_ex(len: Int, alpha: Address, alpha_type: u32, x: Address, x_type: u32, x_step: Int,
+    axpy_ex(len: Int, alpha: Void, alpha_type: u32, x: Address, x_type: u32, x_step: Int,
         y: Address, y_type: u32, y_step: Int, execution: u32):
     [] cublasAxpyEx / cublasAxpyEx_64;
 }
@@ -74,7 +75,7 @@ async fn scal(
     kind: Type,
     alpha_kind: Type,
     len: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     x: Address,
     x_step: i64,
 ) -> Result {
@@ -89,7 +90,7 @@ async fn scal(
 }
 
 typed! {
-    scal(len: Int, alpha: Address, x: Address, x_step: Int):
+    scal(len: Int, alpha: Void, x: Address, x_step: Int):
     [F32, F32] cublasSscal_v2 / cublasSscal_v2_64;
     [F64, F64] cublasDscal_v2 / cublasDscal_v2_64;
     [ComplexF32, ComplexF32] cublasCscal_v2 / cublasCscal_v2_64;
@@ -101,18 +102,19 @@ typed! {
 async fn scal_ex(
     call: &Call<'_>,
     len: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     alpha_type: u32,
     x: Address,
     x_type: u32,
     x_step: i64,
-    _execution: u32,
+    execution: u32,
 ) -> Result {
+    check_execution(data_type(x_type)?, execution)?;
     scal(call, data_type(x_type)?, data_type(alpha_type)?, len, alpha, x, x_step).await
 }
 
 typed! {
-    scal_ex(len: Int, alpha: Address, alpha_type: u32, x: Address, x_type: u32, x_step: Int,
+    scal_ex(len: Int, alpha: Void, alpha_type: u32, x: Address, x_type: u32, x_step: Int,
         execution: u32):
     [] cublasScalEx / cublasScalEx_64;
 }
@@ -177,7 +179,7 @@ async fn dot(
     x_step: i64,
     y: Address,
     y_step: i64,
-    result: Address,
+    result: Void<'_>,
 ) -> Result {
     let x = Matrix { conjugated, ..vector(kind, len, x, x_step).transposed() };
     call.run_with([Small::result(result, kind.bytes())], |[result]| {
@@ -188,7 +190,7 @@ async fn dot(
 }
 
 typed! {
-    dot(len: Int, x: Address, x_step: Int, y: Address, y_step: Int, result: Address):
+    dot(len: Int, x: Address, x_step: Int, y: Address, y_step: Int, result: Void):
     [F32, !CONJUGATED] cublasSdot_v2 / cublasSdot_v2_64;
     [F64, !CONJUGATED] cublasDdot_v2 / cublasDdot_v2_64;
     [ComplexF32, !CONJUGATED] cublasCdotu_v2 / cublasCdotu_v2_64;
@@ -207,17 +209,18 @@ async fn dot_ex(
     y: Address,
     y_type: u32,
     y_step: i64,
-    result: Address,
+    result: Void<'_>,
     result_type: u32,
-    _execution: u32,
+    execution: u32,
 ) -> Result {
     let kind = common_type(&[x_type, y_type, result_type])?;
+    check_execution(kind, execution)?;
     dot(call, kind, conjugated, len, x, x_step, y, y_step, result).await
 }
 
 typed! {
     dot_ex(len: Int, x: Address, x_type: u32, x_step: Int, y: Address, y_type: u32, y_step: Int,
-        result: Address, result_type: u32, execution: u32):
+        result: Void, result_type: u32, execution: u32):
     [!CONJUGATED] cublasDotEx / cublasDotEx_64;
     [CONJUGATED] cublasDotcEx / cublasDotcEx_64;
 }
@@ -234,18 +237,13 @@ async fn reduce(
     len: i64,
     x: Address,
     x_step: i64,
-    result: Address,
+    result: Void<'_>,
 ) -> Result {
     let (len, wide) = (if x_step > 0 { len } else { 0 }, call.is_wide);
     let bytes = match reduction {
         NORM | SUM => kind.part().bytes(),
-        LARGEST | SMALLEST => {
-            if wide {
-                8
-            } else {
-                4
-            }
-        }
+        LARGEST | SMALLEST if wide => 8,
+        LARGEST | SMALLEST => 4,
     };
     let x = vector(kind, len, x, x_step);
     let routine = |[result]: [_; 1]| Blas::Reduce { len: count(len), x, reduction, wide, result };
@@ -253,7 +251,7 @@ async fn reduce(
 }
 
 typed! {
-    reduce(len: Int, x: Address, x_step: Int, result: Address):
+    reduce(len: Int, x: Address, x_step: Int, result: Void):
     [F32, NORM] cublasSnrm2_v2 / cublasSnrm2_v2_64;
     [F64, NORM] cublasDnrm2_v2 / cublasDnrm2_v2_64;
     [ComplexF32, NORM] cublasScnrm2_v2 / cublasScnrm2_v2_64;
@@ -279,13 +277,13 @@ async fn index_ex(
     x: Address,
     x_type: u32,
     x_step: i64,
-    result: Address,
+    result: Void<'_>,
 ) -> Result {
     reduce(call, data_type(x_type)?, reduction, len, x, x_step, result).await
 }
 
 typed! {
-    index_ex(len: Int, x: Address, x_type: u32, x_step: Int, result: Address):
+    index_ex(len: Int, x: Address, x_type: u32, x_step: Int, result: Void):
     [LARGEST] cublasIamaxEx / cublasIamaxEx_64;
     [SMALLEST] cublasIaminEx / cublasIaminEx_64;
 }
@@ -297,16 +295,18 @@ async fn reduce_ex(
     x: Address,
     x_type: u32,
     x_step: i64,
-    result: Address,
+    result: Void<'_>,
     result_type: u32,
-    _execution: u32,
+    execution: u32,
 ) -> Result {
     Status::NotSupported.unless(data_type(x_type)?.part() == data_type(result_type)?)?;
+    // A norm is worked out in the real type, and a sum of magnitudes in the vector's own.
+    check_execution(data_type(if reduction == NORM { result_type } else { x_type })?, execution)?;
     index_ex(call, reduction, len, x, x_type, x_step, result).await
 }
 
 typed! {
-    reduce_ex(len: Int, x: Address, x_type: u32, x_step: Int, result: Address, result_type: u32,
+    reduce_ex(len: Int, x: Address, x_type: u32, x_step: Int, result: Void, result_type: u32,
         execution: u32):
     [NORM] cublasNrm2Ex / cublasNrm2Ex_64;
     [SUM] cublasAsumEx / cublasAsumEx_64;

@@ -2,7 +2,7 @@
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
 use egpusim_cuda::require;
-use egpusim_ffi::Address;
+use egpusim_ffi::{Address, Void};
 use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F32, F64};
 use egpusim_spec::routines::blas::{Gemm, Matrix, Place};
 
@@ -18,12 +18,12 @@ async fn gemv(
     operation: u32,
     m: i64,
     n: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     a: Address,
     lda: i64,
     x: Address,
     x_step: i64,
-    beta: Address,
+    beta: Void<'_>,
     y: Address,
     y_step: i64,
 ) -> Result {
@@ -32,8 +32,8 @@ async fn gemv(
 }
 
 typed! {
-    gemv(operation: u32, m: Int, n: Int, alpha: Address, a: Address, lda: Int, x: Address,
-        x_step: Int, beta: Address, y: Address, y_step: Int):
+    gemv(operation: u32, m: Int, n: Int, alpha: Void, a: Address, lda: Int, x: Address,
+        x_step: Int, beta: Void, y: Address, y_step: Int):
     [F32] cublasSgemv_v2 / cublasSgemv_v2_64;
     [F64] cublasDgemv_v2 / cublasDgemv_v2_64;
     [ComplexF32] cublasCgemv_v2 / cublasCgemv_v2_64;
@@ -46,14 +46,14 @@ async fn gemv_strided(
     operation: u32,
     m: i64,
     n: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     a: Address,
     lda: i64,
     a_stride: i64,
     x: Address,
     x_step: i64,
     x_stride: i64,
-    beta: Address,
+    beta: Void<'_>,
     y: Address,
     y_step: i64,
     y_stride: i64,
@@ -81,8 +81,8 @@ async fn gemv_strided(
 }
 
 typed! {
-    gemv_strided(operation: u32, m: Int, n: Int, alpha: Address, a: Address, lda: Int,
-        a_stride: i64, x: Address, x_step: Int, x_stride: i64, beta: Address, y: Address,
+    gemv_strided(operation: u32, m: Int, n: Int, alpha: Void, a: Address, lda: Int,
+        a_stride: i64, x: Address, x_step: Int, x_stride: i64, beta: Void, y: Address,
         y_step: Int, y_stride: i64, batches: Int):
     [F32] cublasSgemvStridedBatched / cublasSgemvStridedBatched_64;
     [F64] cublasDgemvStridedBatched / cublasDgemvStridedBatched_64;
@@ -96,7 +96,7 @@ async fn ger(
     conjugated: bool,
     m: i64,
     n: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     x: Address,
     x_step: i64,
     y: Address,
@@ -112,7 +112,7 @@ async fn ger(
 }
 
 typed! {
-    ger(m: Int, n: Int, alpha: Address, x: Address, x_step: Int, y: Address, y_step: Int,
+    ger(m: Int, n: Int, alpha: Void, x: Address, x_step: Int, y: Address, y_step: Int,
         a: Address, lda: Int):
     [F32, !CONJUGATED] cublasSger_v2 / cublasSger_v2_64;
     [F64, !CONJUGATED] cublasDger_v2 / cublasDger_v2_64;

@@ -2,8 +2,8 @@
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
 use egpusim_cuda::require;
-use egpusim_ffi::Address;
 use egpusim_ffi::Status as _;
+use egpusim_ffi::{Address, Void};
 use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F16, F32, F64};
 use egpusim_spec::routines::blas::{Blas, Gemm, Matrix, Place};
 
@@ -35,7 +35,7 @@ async fn multiply(
     call: &Call<'_>,
     [transa, transb]: [u32; 2],
     [m, n, k]: [i64; 3],
-    [alpha, beta]: [Address; 2],
+    [alpha, beta]: [Void<'_>; 2],
     [a, b, c]: [Matrix; 3],
     batches: i64,
     compute: Compute,
@@ -61,12 +61,12 @@ async fn gemm(
     m: i64,
     n: i64,
     k: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     a: Address,
     lda: i64,
     b: Address,
     ldb: i64,
-    beta: Address,
+    beta: Void<'_>,
     c: Address,
     ldc: i64,
 ) -> Result {
@@ -77,8 +77,8 @@ async fn gemm(
 }
 
 typed! {
-    gemm(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Address, a: Address, lda: Int,
-        b: Address, ldb: Int, beta: Address, c: Address, ldc: Int):
+    gemm(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address, lda: Int,
+        b: Address, ldb: Int, beta: Void, c: Address, ldc: Int):
     [F32] cublasSgemm_v2 / cublasSgemm_v2_64;
     [F64] cublasDgemm_v2 / cublasDgemm_v2_64;
     [ComplexF32] cublasCgemm_v2 / cublasCgemm_v2_64;
@@ -96,14 +96,14 @@ async fn gemm_strided(
     m: i64,
     n: i64,
     k: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     a: Address,
     lda: i64,
     a_stride: i64,
     b: Address,
     ldb: i64,
     b_stride: i64,
-    beta: Address,
+    beta: Void<'_>,
     c: Address,
     ldc: i64,
     c_stride: i64,
@@ -119,8 +119,8 @@ async fn gemm_strided(
 }
 
 typed! {
-    gemm_strided(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Address, a: Address,
-        lda: Int, a_stride: i64, b: Address, ldb: Int, b_stride: i64, beta: Address, c: Address,
+    gemm_strided(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address,
+        lda: Int, a_stride: i64, b: Address, ldb: Int, b_stride: i64, beta: Void, c: Address,
         ldc: Int, c_stride: i64, batches: Int):
     [F16] cublasHgemmStridedBatched / cublasHgemmStridedBatched_64;
     [F32] cublasSgemmStridedBatched / cublasSgemmStridedBatched_64;
@@ -137,12 +137,12 @@ async fn gemm_listed(
     m: i64,
     n: i64,
     k: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     a: Address,
     lda: i64,
     b: Address,
     ldb: i64,
-    beta: Address,
+    beta: Void<'_>,
     c: Address,
     ldc: i64,
     batches: i64,
@@ -157,8 +157,8 @@ async fn gemm_listed(
 }
 
 typed! {
-    gemm_listed(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Address, a: Address,
-        lda: Int, b: Address, ldb: Int, beta: Address, c: Address, ldc: Int, batches: Int):
+    gemm_listed(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address,
+        lda: Int, b: Address, ldb: Int, beta: Void, c: Address, ldc: Int, batches: Int):
     [F16] cublasHgemmBatched / cublasHgemmBatched_64;
     [F32] cublasSgemmBatched / cublasSgemmBatched_64;
     [F64] cublasDgemmBatched / cublasDgemmBatched_64;
@@ -173,14 +173,14 @@ async fn gemm_single_ex(
     m: i64,
     n: i64,
     k: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     a: Address,
     a_type: u32,
     lda: i64,
     b: Address,
     b_type: u32,
     ldb: i64,
-    beta: Address,
+    beta: Void<'_>,
     c: Address,
     c_type: u32,
     ldc: i64,
@@ -194,8 +194,8 @@ async fn gemm_single_ex(
 }
 
 typed! {
-    gemm_single_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Address, a: Address,
-        a_type: u32, lda: Int, b: Address, b_type: u32, ldb: Int, beta: Address, c: Address,
+    gemm_single_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address,
+        a_type: u32, lda: Int, b: Address, b_type: u32, ldb: Int, beta: Void, c: Address,
         c_type: u32, ldc: Int):
     [] cublasSgemmEx / cublasSgemmEx_64;
     [] cublasCgemmEx / cublasCgemmEx_64;
@@ -208,14 +208,14 @@ async fn gemm_ex(
     m: i64,
     n: i64,
     k: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     a: Address,
     a_type: u32,
     lda: i64,
     b: Address,
     b_type: u32,
     ldb: i64,
-    beta: Address,
+    beta: Void<'_>,
     c: Address,
     c_type: u32,
     ldc: i64,
@@ -240,8 +240,8 @@ async fn gemm_ex(
 }
 
 typed! {
-    gemm_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Address, a: Address,
-        a_type: u32, lda: Int, b: Address, b_type: u32, ldb: Int, beta: Address, c: Address,
+    gemm_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address,
+        a_type: u32, lda: Int, b: Address, b_type: u32, ldb: Int, beta: Void, c: Address,
         c_type: u32, ldc: Int, compute: u32, algorithm: i32):
     [] cublasGemmEx / cublasGemmEx_64;
 }
@@ -253,7 +253,7 @@ async fn gemm_strided_ex(
     m: i64,
     n: i64,
     k: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     a: Address,
     a_type: u32,
     lda: i64,
@@ -262,7 +262,7 @@ async fn gemm_strided_ex(
     b_type: u32,
     ldb: i64,
     b_stride: i64,
-    beta: Address,
+    beta: Void<'_>,
     c: Address,
     c_type: u32,
     ldc: i64,
@@ -289,9 +289,9 @@ async fn gemm_strided_ex(
 }
 
 typed! {
-    gemm_strided_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Address,
+    gemm_strided_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void,
         a: Address, a_type: u32, lda: Int, a_stride: i64, b: Address, b_type: u32, ldb: Int,
-        b_stride: i64, beta: Address, c: Address, c_type: u32, ldc: Int, c_stride: i64,
+        b_stride: i64, beta: Void, c: Address, c_type: u32, ldc: Int, c_stride: i64,
         batches: Int, compute: u32, algorithm: i32):
     [] cublasGemmStridedBatchedEx / cublasGemmStridedBatchedEx_64;
 }
@@ -303,14 +303,14 @@ async fn gemm_listed_ex(
     m: i64,
     n: i64,
     k: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     a: Address,
     a_type: u32,
     lda: i64,
     b: Address,
     b_type: u32,
     ldb: i64,
-    beta: Address,
+    beta: Void<'_>,
     c: Address,
     c_type: u32,
     ldc: i64,
@@ -336,8 +336,8 @@ async fn gemm_listed_ex(
 }
 
 typed! {
-    gemm_listed_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Address, a: Address,
-        a_type: u32, lda: Int, b: Address, b_type: u32, ldb: Int, beta: Address, c: Address,
+    gemm_listed_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address,
+        a_type: u32, lda: Int, b: Address, b_type: u32, ldb: Int, beta: Void, c: Address,
         c_type: u32, ldc: Int, batches: Int, compute: u32, algorithm: i32):
     [] cublasGemmBatchedEx / cublasGemmBatchedEx_64;
 }
@@ -349,10 +349,10 @@ async fn geam(
     transb: u32,
     m: i64,
     n: i64,
-    alpha: Address,
+    alpha: Void<'_>,
     a: Address,
     lda: i64,
-    beta: Address,
+    beta: Void<'_>,
     b: Address,
     ldb: i64,
     c: Address,
@@ -369,8 +369,8 @@ async fn geam(
 }
 
 typed! {
-    geam(transa: u32, transb: u32, m: Int, n: Int, alpha: Address, a: Address, lda: Int,
-        beta: Address, b: Address, ldb: Int, c: Address, ldc: Int):
+    geam(transa: u32, transb: u32, m: Int, n: Int, alpha: Void, a: Address, lda: Int,
+        beta: Void, b: Address, ldb: Int, c: Address, ldc: Int):
     [F32] cublasSgeam / cublasSgeam_64;
     [F64] cublasDgeam / cublasDgeam_64;
     [ComplexF32] cublasCgeam / cublasCgeam_64;

@@ -30,7 +30,7 @@ mod copies;
 mod level1;
 mod level2;
 mod level3;
-mod light;
+mod lt;
 mod rotations;
 mod session;
 mod types;
@@ -39,8 +39,8 @@ mod unsupported;
 use std::ffi::CStr;
 
 use egpusim_cuda::CUDA_VERSION;
-use egpusim_ffi::Failure;
-use egpusim_ffi::{Out, entry, runtime_major};
+use egpusim_ffi::{Failure, Hint};
+use egpusim_ffi::{Handle, Out, entry};
 
 use crate::status::{name_of, statuses};
 
@@ -102,25 +102,33 @@ fn status_meaning(status: u32) -> &'static CStr {
     name_of(status, &MEANINGS).unwrap_or(UNKNOWN)
 }
 
-/// Major, minor and patch.
-fn release() -> [usize; 3] {
-    [runtime_major() as usize, 1, 0]
+/// Exports the calls that give the version, which follows the release of CUDA.
+macro_rules! versions {
+    ($major:literal: $number:tt, $number_into:tt, $property:tt) => {
+        const _: () = {
+            const RELEASE: [usize; 3] = [$major, 1, 0];
+
+            #[entry $number]
+            fn version() -> usize {
+                RELEASE.iter().fold(0, |number, part| number * 100 + part)
+            }
+
+            #[entry $number_into]
+            fn version_into(_: Hint<Handle>, to: Out<i32>) -> Result {
+                Ok(to.set(version() as i32)?)
+            }
+
+            #[entry $property]
+            fn property(which: u32, to: Out<i32>) -> Result {
+                Ok(to.set(*RELEASE.get(which as usize).ok_or(Status::InvalidValue)? as i32)?)
+            }
+        };
+    };
 }
 
-#[entry(cublasLtGetVersion)]
-fn version() -> usize {
-    release().iter().fold(0, |number, part| number * 100 + part)
-}
-
-#[entry(cublasGetVersion_v2)]
-fn version_into(_: egpusim_ffi::Handle, to: Out<i32>) -> Result {
-    Ok(to.set(version() as i32)?)
-}
-
-#[entry(cublasGetProperty, cublasLtGetProperty)]
-fn property(which: u32, to: Out<i32>) -> Result {
-    Ok(to.set(*release().get(which as usize).ok_or(Status::InvalidValue)? as i32)?)
-}
+versions!(13: (cublasLtGetVersion), (cublasGetVersion_v2), (cublasGetProperty, cublasLtGetProperty));
+versions!(12: (cublasLtGetVersion_cuda12), (cublasGetVersion_v2_cuda12),
+    (cublasGetProperty_cuda12, cublasLtGetProperty_cuda12));
 
 #[entry(cublasGetCudartVersion, cublasLtGetCudartVersion)]
 fn runtime_version() -> usize {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use egpusim_cuda::require;
 use egpusim_cuda_api::Copy;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Hint, Out, Process, Void, entry};
 use egpusim_spec::routines::blas::Blas;
 use egpusim_spec::routines::{Pointer, Routine, Scalar, Type};
 
@@ -34,27 +34,27 @@ pub(super) struct Call<'a> {
 
 /// A small operand that lies where the pointer mode says.
 #[derive(Clone, Copy)]
-pub(super) struct Small {
-    pub at: Address,
+pub(super) struct Small<'a> {
+    pub at: Void<'a>,
     pub bytes: usize,
     pub is_read: bool,
     pub is_written: bool,
 }
 
-impl Small {
-    pub fn result(at: Address, bytes: usize) -> Self {
+impl<'a> Small<'a> {
+    pub fn result(at: Void<'a>, bytes: usize) -> Self {
         Self { at, bytes, is_read: false, is_written: true }
     }
 
-    pub fn updated(at: Address, bytes: usize) -> Self {
+    pub fn updated(at: Void<'a>, bytes: usize) -> Self {
         Self { is_read: true, ..Self::result(at, bytes) }
     }
 }
 
 /// A factor that lies on the GPU, or else in the caller's memory.
-pub(super) fn scalar(at: Address, kind: Type, is_on_gpu: bool) -> Result<Scalar> {
+pub(super) fn scalar(at: Void<'_>, kind: Type, is_on_gpu: bool) -> Result<Scalar> {
     require(!at.is_null())?;
-    Ok(if is_on_gpu { Scalar::At(pointer(at), kind) } else { host_scalar(at, kind)? })
+    Ok(if is_on_gpu { Scalar::At(pointer(*at), kind) } else { host_scalar(at, kind)? })
 }
 
 impl<'a> Call<'a> {
@@ -71,7 +71,7 @@ impl<'a> Call<'a> {
         matches!(self.session.math_mode.get() & 0xf, 1 | 3)
     }
 
-    pub fn scalar(&self, at: Address, kind: Type) -> Result<Scalar> {
+    pub fn scalar(&self, at: Void<'_>, kind: Type) -> Result<Scalar> {
         scalar(at, kind, self.scalars_are_on_gpu())
     }
 
@@ -83,12 +83,12 @@ impl<'a> Call<'a> {
     /// waits for them.
     pub async fn run_with<const N: usize>(
         &self,
-        operands: [Small; N],
+        operands: [Small<'_>; N],
         routine: impl FnOnce([Pointer; N]) -> Blas,
     ) -> Result {
         require(operands.iter().all(|operand| !operand.at.is_null()))?;
         if self.scalars_are_on_gpu() {
-            return self.run(routine(operands.map(|operand| pointer(operand.at)))).await;
+            return self.run(routine(operands.map(|operand| pointer(*operand.at)))).await;
         }
         let handle = self.session.queue.stream.get();
         let (context, stream) = self.process.stream(handle).await?;
@@ -96,13 +96,13 @@ impl<'a> Call<'a> {
         let slots: [_; N] = std::array::from_fn(|index| scratch + index as u64 * SLOT_BYTES);
         let outcome = async {
             for (operand, slot) in operands.iter().zip(slots).filter(|(it, _)| it.is_read) {
-                Copy::line(slot.into(), operand.at, operand.bytes as u64)
+                Copy::line(Void::of_device(slot), operand.at, operand.bytes as u64)
                     .run_on(self.process, handle)
                     .await?;
             }
             self.run(routine(slots.map(|slot| Pointer(slot.0)))).await?;
             for (operand, slot) in operands.iter().zip(slots).filter(|(it, _)| it.is_written) {
-                Copy::line(operand.at, slot.into(), operand.bytes as u64)
+                Copy::line(operand.at, Void::of_device(slot), operand.bytes as u64)
                     .run_on(self.process, handle)
                     .await?;
             }
@@ -144,7 +144,12 @@ async fn stream(process: &Process, handle: Handle, to: Out<Handle>) -> Result {
 
 /// Routines need no workspace.
 #[entry(cublasSetWorkspace_v2)]
-async fn set_workspace(process: &Process, handle: Handle, _: Address, _: usize) -> Result {
+async fn set_workspace(
+    process: &Process,
+    handle: Handle,
+    _: Hint<Address>,
+    _: Hint<usize>,
+) -> Result {
     session(process, handle).map(drop)
 }
 

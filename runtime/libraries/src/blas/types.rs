@@ -5,10 +5,22 @@ use egpusim_spec::routines::Type;
 use egpusim_spec::routines::blas::Matrix;
 
 use super::{Failure, Result, Status};
+use egpusim_ffi::Status as _;
 
-/// `cublasOperation_t`.
-const AS_IT_IS: u32 = 0;
-const ADJOINT: u32 = 2;
+const CUBLAS_OP_N: u32 = 0;
+const CUBLAS_OP_C: u32 = 2;
+
+const CUBLAS_COMPUTE_16F: u32 = 64;
+const CUBLAS_COMPUTE_16F_PEDANTIC: u32 = 65;
+const CUBLAS_COMPUTE_32F: u32 = 68;
+const CUBLAS_COMPUTE_32F_PEDANTIC: u32 = 69;
+const CUBLAS_COMPUTE_64F: u32 = 70;
+const CUBLAS_COMPUTE_64F_PEDANTIC: u32 = 71;
+const CUBLAS_COMPUTE_32F_FAST_16F: u32 = 74;
+const CUBLAS_COMPUTE_32F_FAST_16BF: u32 = 75;
+const CUBLAS_COMPUTE_32F_FAST_TF32: u32 = 77;
+const CUBLAS_COMPUTE_32F_EMULATED_16BFX9: u32 = 78;
+const CUBLAS_COMPUTE_64F_EMULATED_FIXEDPOINT: u32 = 79;
 
 /// From a `cudaDataType`.
 pub(super) fn data_type(number: u32) -> Result<Type> {
@@ -24,12 +36,20 @@ pub(super) fn common_type(numbers: &[u32]) -> Result<Type> {
     data_type(numbers[0])
 }
 
+/// Refuses an execution type other than the one in which NVIDIA's level 1 works on `kind`.
+pub(super) fn check_execution(kind: Type, execution: u32) -> Result {
+    let wanted = if matches!(kind, Type::F16 | Type::Bf16) { Type::F32 } else { kind };
+    Status::NotSupported.unless(crate::queue::data_type(execution) == Some(wanted))
+}
+
 /// Applies a `cublasOperation_t` to a matrix that lies by columns and has `shape` afterwards.
 pub(super) fn operated(matrix: Matrix, operation: u32, shape: [i64; 2]) -> Result<Matrix> {
-    let rows = shape[usize::from(operation != AS_IT_IS)];
-    require(operation <= ADJOINT && shape[0].min(shape[1]) >= 0 && matrix.steps[1] >= rows.max(1))?;
-    let conjugated = operation == ADJOINT;
-    Ok(if operation == AS_IT_IS { matrix } else { Matrix { conjugated, ..matrix.transposed() } })
+    let rows = shape[usize::from(operation != CUBLAS_OP_N)];
+    require(
+        operation <= CUBLAS_OP_C && shape[0].min(shape[1]) >= 0 && matrix.steps[1] >= rows.max(1),
+    )?;
+    let conjugated = operation == CUBLAS_OP_C;
+    Ok(if operation == CUBLAS_OP_N { matrix } else { Matrix { conjugated, ..matrix.transposed() } })
 }
 
 /// A `cublasComputeType_t`. Sums are always kept in single precision at least.
@@ -48,11 +68,15 @@ impl Compute {
 
     pub fn from_number(number: u32) -> Result<Self> {
         let (part, tf32) = match number {
-            64 | 65 => (Type::F16, None),
-            68 | 78 => (Type::F32, None),
-            69 => (Type::F32, Some(false)),
-            70 | 71 | 79 => (Type::F64, None),
-            74 | 75 | 77 => (Type::F32, Some(true)),
+            CUBLAS_COMPUTE_16F | CUBLAS_COMPUTE_16F_PEDANTIC => (Type::F16, None),
+            CUBLAS_COMPUTE_32F | CUBLAS_COMPUTE_32F_EMULATED_16BFX9 => (Type::F32, None),
+            CUBLAS_COMPUTE_32F_PEDANTIC => (Type::F32, Some(false)),
+            CUBLAS_COMPUTE_64F
+            | CUBLAS_COMPUTE_64F_PEDANTIC
+            | CUBLAS_COMPUTE_64F_EMULATED_FIXEDPOINT => (Type::F64, None),
+            CUBLAS_COMPUTE_32F_FAST_16F
+            | CUBLAS_COMPUTE_32F_FAST_16BF
+            | CUBLAS_COMPUTE_32F_FAST_TF32 => (Type::F32, Some(true)),
             // Before CUDA 11 this was a `cudaDataType`.
             0..=5 => (data_type(number)?.part(), None),
             _ => return Err(Failure::unsupported(format!("compute type {number}"))),

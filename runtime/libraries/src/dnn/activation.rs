@@ -1,7 +1,7 @@
 //! Activation functions.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
 use egpusim_spec::routines::dnn::{Activation, Curve, Dnn, Nans};
 
 use super::descriptor::{self, lifetime, tell};
@@ -73,10 +73,10 @@ async fn forward(
     process: &Process,
     handle: Handle,
     setting: Handle,
-    alpha: Address,
+    alpha: Void,
     x: Handle,
     x_data: Address,
-    beta: Address,
+    beta: Void,
     y: Handle,
     y_data: Address,
 ) -> Result {
@@ -90,14 +90,14 @@ async fn backward(
     process: &Process,
     handle: Handle,
     setting: Handle,
-    alpha: Address,
+    alpha: Void,
     y: Handle,
     y_data: Address,
     dy: Handle,
     dy_data: Address,
     x: Handle,
     x_data: Address,
-    beta: Address,
+    beta: Void,
     dx: Handle,
     dx_data: Address,
 ) -> Result {

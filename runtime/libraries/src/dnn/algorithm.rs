@@ -5,7 +5,7 @@
 
 use egpusim_cuda::require;
 use egpusim_cuda::{DevicePtr, Event};
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Hint, Out, Process, entry};
 use egpusim_spec::routines::dnn::Convolution;
 use egpusim_spec::routines::{Pointer, Type};
 
@@ -96,16 +96,21 @@ impl Problem {
         Ok(require(method == Method::Indexed || given >= self.workspace_bytes(method))?)
     }
 
-    /// Every algorithm, the best first.
-    fn ratings(&self, milliseconds: f32, most_bytes: usize) -> Vec<Rating> {
+    /// Every algorithm, the best first, with no time.
+    fn ratings(&self, most_bytes: usize) -> Vec<Rating> {
         let rate = |algorithm| {
-            let rating =
-                Rating { algorithm, is_deterministic: 1, math: self.math, ..Rating::default() };
+            let rating = Rating {
+                algorithm,
+                milliseconds: -1.0,
+                is_deterministic: 1,
+                math: self.math,
+                ..Rating::default()
+            };
             match self.method(algorithm).map(|method| self.workspace_bytes(method)) {
                 Ok(workspace_bytes) if workspace_bytes <= most_bytes => {
-                    Rating { milliseconds, workspace_bytes, ..rating }
+                    Rating { workspace_bytes, ..rating }
                 }
-                _ => Rating { status: Status::NotSupported as u32, milliseconds: -1.0, ..rating },
+                _ => Rating { status: Status::NotSupported as u32, ..rating },
             }
         };
         let mut ratings: Vec<_> = (0..self.direction.methods().len() as i32).map(rate).collect();
@@ -125,8 +130,20 @@ impl Problem {
         Ok(context.elapsed(&start, &end).await?.as_secs_f32() * 1e3)
     }
 
-    /// Runs it on memory of its own.
-    async fn rehearse(&mut self, call: &Call<'_>) -> Result<f32> {
+    /// The best `wanted` algorithms, the fastest first. Each that can run is timed in a run of its own.
+    async fn find(&self, call: &Call<'_>, wanted: i32, most_bytes: usize) -> Result<Vec<Rating>> {
+        let mut ratings = self.ratings(most_bytes);
+        ratings.truncate(wanted as usize);
+        let runnable = ratings.partition_point(|rating| rating.status == 0);
+        for rating in &mut ratings[..runnable] {
+            rating.milliseconds = self.measure(call).await?;
+        }
+        ratings[..runnable].sort_by(|one, other| one.milliseconds.total_cmp(&other.milliseconds));
+        Ok(ratings)
+    }
+
+    /// As [`Self::find`], on memory of its own.
+    async fn rehearse(&mut self, call: &Call<'_>, wanted: i32) -> Result<Vec<Rating>> {
         let (context, _) = call.process.stream(call.session.0.stream.get()).await?;
         let sizes = self.tensors().map(|tensor| (tensor.span() * tensor.kind.bytes()) as u64);
         let DevicePtr(start) = context.allocate(sizes.iter().sum()).await?;
@@ -134,7 +151,7 @@ impl Problem {
             tensor.at = Pointer(at);
             at + bytes
         });
-        let measured = self.measure(call).await;
+        let measured = self.find(call, wanted, usize::MAX).await;
         context.free(DevicePtr(start)).await?;
         measured
     }
@@ -149,8 +166,12 @@ fn list(mut ratings: Vec<Rating>, wanted: i32, count: Out<i32>, to: Out<Rating>)
 macro_rules! queries {
     ($direction:ident, $most:literal, $count:ident, $size:ident, $guess:ident, $find:ident, $find_in:ident) => {
         const _: () = {
-            fn problem(call: &Call<'_>, tensors: [Handle; 3], sweep: Handle) -> Result<Problem> {
-                Problem::new(call, Direction::$direction, tensors, sweep)
+            fn problem(
+                call: &Call<'_>,
+                tensors: [Handle; 3],
+                convolution: Handle,
+            ) -> Result<Problem> {
+                Problem::new(call, Direction::$direction, tensors, convolution)
             }
 
             #[entry($count)]
@@ -165,12 +186,13 @@ macro_rules! queries {
                 handle: Handle,
                 first: Handle,
                 second: Handle,
-                sweep: Handle,
+                convolution: Handle,
                 result: Handle,
                 algorithm: i32,
                 bytes: Out<usize>,
             ) -> Result {
-                let problem = problem(&Call::on(process, handle)?, [first, second, result], sweep)?;
+                let problem =
+                    problem(&Call::on(process, handle)?, [first, second, result], convolution)?;
                 Ok(bytes.set(problem.workspace_bytes(problem.method(algorithm)?))?)
             }
 
@@ -180,14 +202,15 @@ macro_rules! queries {
                 handle: Handle,
                 first: Handle,
                 second: Handle,
-                sweep: Handle,
+                convolution: Handle,
                 result: Handle,
                 wanted: i32,
                 count: Out<i32>,
                 ratings: Out<Rating>,
             ) -> Result {
-                let problem = problem(&Call::on(process, handle)?, [first, second, result], sweep)?;
-                list(problem.ratings(-1.0, usize::MAX), wanted, count, ratings)
+                let problem =
+                    problem(&Call::on(process, handle)?, [first, second, result], convolution)?;
+                list(problem.ratings(usize::MAX), wanted, count, ratings)
             }
 
             #[entry($find)]
@@ -196,17 +219,16 @@ macro_rules! queries {
                 handle: Handle,
                 first: Handle,
                 second: Handle,
-                sweep: Handle,
+                convolution: Handle,
                 result: Handle,
                 wanted: i32,
                 count: Out<i32>,
                 ratings: Out<Rating>,
             ) -> Result {
                 let call = Call::on(process, handle)?;
-                let mut problem = problem(&call, [first, second, result], sweep)?;
+                let mut problem = problem(&call, [first, second, result], convolution)?;
                 require(wanted > 0)?;
-                let took = problem.rehearse(&call).await?;
-                list(problem.ratings(took, usize::MAX), wanted, count, ratings)
+                list(problem.rehearse(&call, wanted).await?, wanted, count, ratings)
             }
 
             #[entry($find_in)]
@@ -217,21 +239,20 @@ macro_rules! queries {
                 first_data: Address,
                 second: Handle,
                 second_data: Address,
-                sweep: Handle,
+                convolution: Handle,
                 result: Handle,
                 result_data: Address,
                 wanted: i32,
                 count: Out<i32>,
                 ratings: Out<Rating>,
-                _workspace: Address,
+                _workspace: Hint<Address>,
                 workspace_bytes: usize,
             ) -> Result {
                 let call = Call::on(process, handle)?;
-                let mut problem = problem(&call, [first, second, result], sweep)?;
+                let mut problem = problem(&call, [first, second, result], convolution)?;
                 require(wanted > 0)?;
                 problem.place([first_data, second_data, result_data])?;
-                let took = problem.measure(&call).await?;
-                list(problem.ratings(took, workspace_bytes), wanted, count, ratings)
+                list(problem.find(&call, wanted, workspace_bytes).await?, wanted, count, ratings)
             }
         };
     };

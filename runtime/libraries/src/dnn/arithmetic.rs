@@ -1,7 +1,7 @@
 //! Copying, setting, scaling and combining tensors.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Operation, Output, Tensor};
 
 use super::descriptor::{self, lifetime, tell};
@@ -25,10 +25,10 @@ fn check_term(term: &Tensor, result: &Tensor) -> Result {
 async fn add(
     process: &Process,
     handle: Handle,
-    alpha: Address,
+    alpha: Void,
     a: Handle,
     a_data: Address,
-    beta: Address,
+    beta: Void,
     c: Handle,
     c_data: Address,
 ) -> Result {
@@ -42,10 +42,10 @@ async fn add(
 async fn transform(
     process: &Process,
     handle: Handle,
-    alpha: Address,
+    alpha: Void,
     x: Handle,
     x_data: Address,
-    beta: Address,
+    beta: Void,
     y: Handle,
     y_data: Address,
 ) -> Result {
@@ -56,26 +56,14 @@ async fn transform(
 }
 
 #[entry(cudnnSetTensor)]
-async fn fill(
-    process: &Process,
-    handle: Handle,
-    y: Handle,
-    data: Address,
-    value: Address,
-) -> Result {
+async fn fill(process: &Process, handle: Handle, y: Handle, data: Address, value: Void) -> Result {
     let call = Call::on(process, handle)?;
     let to = call.tensor(y, data)?;
     call.run(Dnn::SetTensor { value: factor(value, &to)?, to }).await
 }
 
 #[entry(cudnnScaleTensor)]
-async fn scale(
-    process: &Process,
-    handle: Handle,
-    y: Handle,
-    data: Address,
-    alpha: Address,
-) -> Result {
+async fn scale(process: &Process, handle: Handle, y: Handle, data: Address, alpha: Void) -> Result {
     let call = Call::on(process, handle)?;
     let from = call.tensor(y, data)?;
     let to = Output { tensor: from.clone(), alpha: factor(alpha, &from)?, beta: 0.0 };
@@ -117,13 +105,13 @@ async fn operate(
     process: &Process,
     handle: Handle,
     setting: Handle,
-    a_factor: Address,
+    a_factor: Void,
     a: Handle,
     a_data: Address,
-    b_factor: Address,
+    b_factor: Void,
     b: Handle,
     b_data: Address,
-    beta: Address,
+    beta: Void,
     c: Handle,
     c_data: Address,
 ) -> Result {

@@ -1,7 +1,7 @@
 //! Batch normalisation. It needs no workspace and no reserve.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Hint, Out, Process, Void, entry};
 use egpusim_spec::routines::dnn::{Batch, Curve, Dnn, Gate, Tensor};
 use egpusim_spec::routines::{Pointer, Type};
 
@@ -109,8 +109,8 @@ async fn infer(
     process: &Process,
     handle: Handle,
     mode: u32,
-    alpha: Address,
-    beta: Address,
+    alpha: Void,
+    beta: Void,
     x: Handle,
     x_data: Address,
     y: Handle,
@@ -134,8 +134,8 @@ async fn train(
     process: &Process,
     handle: Handle,
     mode: u32,
-    alpha: Address,
-    beta: Address,
+    alpha: Void,
+    beta: Void,
     x: Handle,
     x_data: Address,
     y: Handle,
@@ -150,7 +150,7 @@ async fn train(
     saved_mean: Address,
     saved_inverse: Address,
 ) -> Result {
-    let (then, none, nowhere) = (Then::Nothing as u32, Handle::NULL, Address::default());
+    let (then, none, nowhere) = (Then::Nothing as u32, Handle::NULL, Address::NULL);
     #[rustfmt::skip]
     let trained = train_fused(
         process, handle, mode, then, alpha, beta, x, x_data, none, nowhere, y, y_data, parameters,
@@ -166,8 +166,8 @@ async fn train_fused(
     handle: Handle,
     mode: u32,
     then: u32,
-    alpha: Address,
-    beta: Address,
+    alpha: Void,
+    beta: Void,
     x: Handle,
     x_data: Address,
     z: Handle,
@@ -206,10 +206,10 @@ async fn backward(
     process: &Process,
     handle: Handle,
     mode: u32,
-    alpha: Address,
-    beta: Address,
-    parameter_alpha: Address,
-    parameter_beta: Address,
+    alpha: Void,
+    beta: Void,
+    parameter_alpha: Void,
+    parameter_beta: Void,
     x: Handle,
     x_data: Address,
     dy: Handle,
@@ -224,7 +224,7 @@ async fn backward(
     saved_mean: Address,
     saved_inverse: Address,
 ) -> Result {
-    let (then, none, nowhere) = (Then::Nothing as u32, Handle::NULL, Address::default());
+    let (then, none, nowhere) = (Then::Nothing as u32, Handle::NULL, Address::NULL);
     #[rustfmt::skip]
     let passed = backward_fused(
         process, handle, mode, then, alpha, beta, parameter_alpha, parameter_beta, x, x_data,
@@ -241,10 +241,10 @@ async fn backward_fused(
     handle: Handle,
     mode: u32,
     then: u32,
-    alpha: Address,
-    beta: Address,
-    parameter_alpha: Address,
-    parameter_beta: Address,
+    alpha: Void,
+    beta: Void,
+    parameter_alpha: Void,
+    parameter_beta: Void,
     x: Handle,
     x_data: Address,
     y: Handle,
@@ -290,12 +290,12 @@ async fn forward_workspace(
     process: &Process,
     handle: Handle,
     mode: u32,
-    _then: u32,
+    _then: Hint<u32>,
     x: Handle,
-    _z: Handle,
-    _y: Handle,
-    _parameters: Handle,
-    _activation: Handle,
+    _z: Hint<Handle>,
+    _y: Hint<Handle>,
+    _parameters: Hint<Handle>,
+    _activation: Hint<Handle>,
     bytes: Out<usize>,
 ) -> Result {
     no_bytes(process, handle, mode, x, bytes)
@@ -306,14 +306,14 @@ async fn backward_workspace(
     process: &Process,
     handle: Handle,
     mode: u32,
-    _then: u32,
+    _then: Hint<u32>,
     x: Handle,
-    _y: Handle,
-    _dy: Handle,
-    _dz: Handle,
-    _dx: Handle,
-    _parameters: Handle,
-    _activation: Handle,
+    _y: Hint<Handle>,
+    _dy: Hint<Handle>,
+    _dz: Hint<Handle>,
+    _dx: Hint<Handle>,
+    _parameters: Hint<Handle>,
+    _activation: Hint<Handle>,
     bytes: Out<usize>,
 ) -> Result {
     no_bytes(process, handle, mode, x, bytes)
@@ -324,8 +324,8 @@ async fn reserve(
     process: &Process,
     handle: Handle,
     mode: u32,
-    _then: u32,
-    _activation: Handle,
+    _then: Hint<u32>,
+    _activation: Hint<Handle>,
     x: Handle,
     bytes: Out<usize>,
 ) -> Result {

@@ -1,14 +1,14 @@
 //! Convolutions, in their three directions.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Process, entry};
+use egpusim_ffi::{Address, Handle, Process, Void, entry};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::dnn::{Convolution, Curve, Dnn, Epilogue, Tensor};
 
 use super::activation::Setting;
+use super::convolution_descriptor::{ConvolutionDescriptor, FLIPPING, FMA_MATH};
 use super::filter::Filter;
 use super::status::{Result, supported};
-use super::sweep::{FLIPPING, FMA_MATH, Sweep};
 use super::tensor::{Layout, NHWC, required};
 use super::{Call, are_alike, descriptor, factor, wide};
 
@@ -44,28 +44,30 @@ impl Problem {
         call: &Call<'_>,
         direction: Direction,
         tensors: [Handle; 3],
-        sweep: Handle,
+        convolution: Handle,
     ) -> Result<Self> {
         let (process, [x, w, y]) = (call.process, direction.sorted(tensors));
         let (x, y) = (Layout::of(process, x)?, Layout::of(process, y)?);
         let Filter { layout: w, format } = descriptor::get(process, w)?;
-        let sweep: Sweep = descriptor::get(process, sweep)?;
-        require(sweep.output(&x.lens, &w.lens)? == y.lens && w.lens[0] % sweep.groups == 0)?;
+        let convolution: ConvolutionDescriptor = descriptor::get(process, convolution)?;
+        require(
+            convolution.output(&x.lens, &w.lens)? == y.lens && w.lens[0] % convolution.groups == 0,
+        )?;
         supported(matches!(x.lens.len(), 4 | 5), "a convolution in other than 2 or 3 dimensions")?;
         let how = Convolution {
             x: x.tensor()?,
             w: w.tensor()?,
             y: y.tensor()?,
-            slides: sweep.slides(&w.lens)?,
-            flips: sweep.mode == FLIPPING,
-            uses_tensor_cores: sweep.math != FMA_MATH,
+            slides: convolution.slides(&w.lens)?,
+            flips: convolution.mode == FLIPPING,
+            uses_tensor_cores: convolution.math != FMA_MATH,
             alpha: 1.0,
             beta: 0.0,
         };
-        let (kind, compute) = (how.x.kind, sweep.compute.kind()?);
+        let (kind, compute) = (how.x.kind, convolution.compute.kind()?);
         let can_compute = compute == wide(kind) || [compute, kind] == [Type::F16; 2];
         supported(can_compute && [how.w.kind, how.y.kind] == [kind; 2], "this mix of types")?;
-        Ok(Self { direction, how, has_channels_last: format == NHWC, math: sweep.math })
+        Ok(Self { direction, how, has_channels_last: format == NHWC, math: convolution.math })
     }
 
     /// The tensors, in the order of a call's arguments.
@@ -85,7 +87,7 @@ impl Problem {
         Ok(())
     }
 
-    fn scale(&mut self, alpha: Address, beta: Address) -> Result {
+    fn scale(&mut self, alpha: Void, beta: Void) -> Result {
         (self.how.alpha, self.how.beta) = (factor(alpha, &self.how.x)?, factor(beta, &self.how.x)?);
         Ok(())
     }
@@ -106,21 +108,21 @@ macro_rules! convolve {
         async fn $function(
             process: &Process,
             handle: Handle,
-            alpha: Address,
+            alpha: Void,
             first: Handle,
             first_data: Address,
             second: Handle,
             second_data: Address,
-            sweep: Handle,
+            convolution: Handle,
             algorithm: i32,
             workspace: Address,
             workspace_bytes: usize,
-            beta: Address,
+            beta: Void,
             result: Handle,
             result_data: Address,
         ) -> Result {
             let (call, tensors) = (Call::on(process, handle)?, [first, second, result]);
-            let mut problem = Problem::new(&call, Direction::$direction, tensors, sweep)?;
+            let mut problem = Problem::new(&call, Direction::$direction, tensors, convolution)?;
             problem.place([first_data, second_data, result_data])?;
             problem.scale(alpha, beta)?;
             problem.check_workspace(algorithm, workspace, workspace_bytes)?;
@@ -137,16 +139,16 @@ convolve!(backward_filter, BackwardFilter, cudnnConvolutionBackwardFilter);
 async fn fused(
     process: &Process,
     handle: Handle,
-    alpha: Address,
+    alpha: Void,
     x: Handle,
     x_data: Address,
     w: Handle,
     w_data: Address,
-    sweep: Handle,
+    convolution: Handle,
     algorithm: i32,
     workspace: Address,
     workspace_bytes: usize,
-    z_factor: Address,
+    z_factor: Void,
     z: Handle,
     z_data: Address,
     bias: Handle,
@@ -156,7 +158,7 @@ async fn fused(
     y_data: Address,
 ) -> Result {
     let call = Call::on(process, handle)?;
-    let mut problem = Problem::new(&call, Direction::Forward, [x, w, y], sweep)?;
+    let mut problem = Problem::new(&call, Direction::Forward, [x, w, y], convolution)?;
     problem.place([x_data, w_data, y_data])?;
     problem.scale(alpha, z_factor)?;
     let (z, bias) = (call.tensor(z, z_data)?, call.tensor(bias, bias_data)?);

@@ -6,6 +6,7 @@ mod algorithm;
 mod arithmetic;
 mod batch;
 mod convolution;
+mod convolution_descriptor;
 mod descriptor;
 mod dropout;
 mod filter;
@@ -13,14 +14,13 @@ mod pooling;
 mod reduction;
 mod rows;
 mod status;
-mod sweep;
 mod tensor;
 mod unsupported;
 
 use std::rc::Rc;
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
 use egpusim_spec::routines::dnn::{Dnn, Output, Tensor};
 use egpusim_spec::routines::{Routine, Type};
 
@@ -71,11 +71,11 @@ fn wide(kind: Type) -> Type {
 }
 
 /// Reads an alpha or a beta for `tensor`.
-fn factor(at: Address, tensor: &Tensor) -> Result<f64> {
+fn factor(at: Void, tensor: &Tensor) -> Result<f64> {
     Ok(if tensor.kind == Type::F64 { at.input().get()? } else { at.input::<f32>().get()?.into() })
 }
 
-fn output(alpha: Address, beta: Address, tensor: Tensor) -> Result<Output> {
+fn output(alpha: Void, beta: Void, tensor: Tensor) -> Result<Output> {
     Ok(Output { alpha: factor(alpha, &tensor)?, beta: factor(beta, &tensor)?, tensor })
 }
 

@@ -1,12 +1,12 @@
 //! Pooling. As in cuDNN, the output may have any size: that is how callers round it up.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, In, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, In, Out, Process, Void, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Pool, Pooling, Slide, Tensor};
 
+use super::convolution_descriptor::swept;
 use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
 use super::status::{Result, choice, supported};
-use super::sweep::swept;
 use super::tensor::Layout;
 use super::{Call, are_alike, output};
 
@@ -149,10 +149,10 @@ async fn forward(
     process: &Process,
     handle: Handle,
     pooling: Handle,
-    alpha: Address,
+    alpha: Void,
     x: Handle,
     x_data: Address,
-    beta: Address,
+    beta: Void,
     y: Handle,
     y_data: Address,
 ) -> Result {
@@ -167,14 +167,14 @@ async fn backward(
     process: &Process,
     handle: Handle,
     pooling: Handle,
-    alpha: Address,
+    alpha: Void,
     y: Handle,
     y_data: Address,
     dy: Handle,
     dy_data: Address,
     x: Handle,
     x_data: Address,
-    beta: Address,
+    beta: Void,
     dx: Handle,
     dx_data: Address,
 ) -> Result {

@@ -1,7 +1,7 @@
 //! Reducing a tensor along the axes where the result's length is one.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Hint, Out, Process, Void, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Output, Reduction, Tensor};
 use egpusim_spec::routines::{Pointer, Type};
 
@@ -107,12 +107,12 @@ async fn reduce(
     setting: Handle,
     indices: Address,
     index_bytes: usize,
-    _workspace: Address,
-    _workspace_bytes: usize,
-    alpha: Address,
+    _workspace: Hint<Address>,
+    _workspace_bytes: Hint<usize>,
+    alpha: Void,
     a: Handle,
     a_data: Address,
-    beta: Address,
+    beta: Void,
     c: Handle,
     c_data: Address,
 ) -> Result {
@@ -131,10 +131,10 @@ async fn reduce(
 async fn backward_bias(
     process: &Process,
     handle: Handle,
-    alpha: Address,
+    alpha: Void,
     dy: Handle,
     dy_data: Address,
-    beta: Address,
+    beta: Void,
     db: Handle,
     db_data: Address,
 ) -> Result {

@@ -1,7 +1,7 @@
 //! The layers that work across channels: softmax and local response normalisation.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Hint, Out, Process, Void, entry};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::dnn::{Dnn, Response, Softmax, Tensor};
 
@@ -38,10 +38,10 @@ async fn softmax_forward(
     handle: Handle,
     algorithm: u32,
     mode: u32,
-    alpha: Address,
+    alpha: Void,
     x: Handle,
     x_data: Address,
-    beta: Address,
+    beta: Void,
     y: Handle,
     y_data: Address,
 ) -> Result {
@@ -56,12 +56,12 @@ async fn softmax_backward(
     handle: Handle,
     algorithm: u32,
     mode: u32,
-    alpha: Address,
+    alpha: Void,
     y: Handle,
     y_data: Address,
     dy: Handle,
     dy_data: Address,
-    beta: Address,
+    beta: Void,
     dx: Handle,
     dx_data: Address,
 ) -> Result {
@@ -120,16 +120,17 @@ async fn get(
     Ok(())
 }
 
+/// There is one mode, and cuDNN 9.19 takes any number for it.
 #[entry(cudnnLRNCrossChannelForward)]
 async fn response_forward(
     process: &Process,
     handle: Handle,
     setting: Handle,
-    _mode: u32,
-    alpha: Address,
+    _mode: Hint<u32>,
+    alpha: Void,
     x: Handle,
     x_data: Address,
-    beta: Address,
+    beta: Void,
     y: Handle,
     y_data: Address,
 ) -> Result {
@@ -144,15 +145,15 @@ async fn response_backward(
     process: &Process,
     handle: Handle,
     setting: Handle,
-    _mode: u32,
-    alpha: Address,
+    _mode: Hint<u32>,
+    alpha: Void,
     y: Handle,
     y_data: Address,
     dy: Handle,
     dy_data: Address,
     x: Handle,
     x_data: Address,
-    beta: Address,
+    beta: Void,
     dx: Handle,
     dx_data: Address,
 ) -> Result {

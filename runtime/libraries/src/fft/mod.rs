@@ -60,7 +60,7 @@ fn plan(process: &Process, number: i32) -> Result<Rc<Plan>> {
     Ok(plan.ok_or(Status::InvalidPlan)?)
 }
 
-async fn add_plan(process: &Process, handle: Out<i32>, shape: Option<Shape>) -> Result {
+async fn add_plan(process: &Process, handle: Out<'_, i32>, shape: Option<Shape>) -> Result {
     let (handle, queue) = (handle.required()?, Queue::open(process).await?);
     let plans = process.extension::<Plans>();
     let number = plans.made.get().checked_add(1).ok_or(Status::AllocFailed)?;

@@ -1,7 +1,7 @@
 //! What a plan transforms, and where its elements lie.
 
 use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, In};
+use egpusim_ffi::{Address, CType, In};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::fft::{Fft, Grid, Transform};
 
@@ -47,9 +47,9 @@ impl Kind {
 }
 
 /// One side of the advanced layout: the storage's sizes, the stride and the distance.
-pub(super) struct Embedding<I>(pub In<I>, pub I, pub I);
+pub(super) struct Embedding<'a, I>(pub In<'a, I>, pub I, pub I);
 
-impl<I: Copy + Into<i64>> Embedding<I> {
+impl<I: CType + Into<i64>> Embedding<'_, I> {
     fn strides(&self, rank: usize) -> Result<[u64; 4]> {
         let (stride, distance) = (self.1.into(), self.2.into());
         Status::InvalidValue.unless(!self.0.is_null() && stride > 0 && distance > 0)?;
@@ -73,7 +73,7 @@ pub(super) struct Shape {
 
 impl Shape {
     /// NVIDIA's library checks only the first size, and takes another that is below one for one.
-    pub fn basic<I: Copy + Into<i64>>(kind: Kind, dimensions: &[I], batch: I) -> Result<Self> {
+    pub fn basic<I: CType + Into<i64>>(kind: Kind, dimensions: &[I], batch: I) -> Result<Self> {
         Status::InvalidSize.unless(dimensions[0].into() > 0 && batch.into() > 0)?;
         let mut sizes = [batch.into() as u64, 1, 1, 1];
         for (size, &given) in sizes[4 - dimensions.len()..].iter_mut().zip(dimensions) {
@@ -87,7 +87,7 @@ impl Shape {
         Ok(Self { kind, sizes, strides: None })
     }
 
-    pub fn many<I: Copy + Into<i64>>(
+    pub fn many<I: CType + Into<i64>>(
         kind: Kind,
         (rank, dimensions): (i32, In<I>),
         [input, output]: [Embedding<I>; 2],

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use egpusim_cuda::require;
 use egpusim_cuda::{Context, DevicePtr, Event, Exchange, Stream};
-use egpusim_ffi::Failure;
+use egpusim_ffi::{Address, Failure, Hint};
 use egpusim_ffi::{Handle, In, Out, Process, entry};
 
 use super::{Result, Status, group, insist};
@@ -103,7 +103,20 @@ async fn unique_id(process: &Process, id: Out<UniqueId>) -> Result {
 }
 
 /// Nothing that a configuration tunes exists here.
-#[entry(ncclCommInitRank, ncclCommInitRankConfig)]
+/// The configuration tunes transports that are not here, or lets a call not wait, and none does.
+#[entry(ncclCommInitRankConfig)]
+async fn init_configured_rank(
+    process: &Process,
+    made: Out<Handle>,
+    ranks: i32,
+    id: UniqueId,
+    rank: i32,
+    _configuration: Hint<Address>,
+) -> Result {
+    init_rank(process, made, ranks, id, rank).await
+}
+
+#[entry(ncclCommInitRank)]
 async fn init_rank(
     process: &Process,
     made: Out<Handle>,

@@ -4,20 +4,20 @@ use std::cell::{Cell, RefCell};
 use std::sync::OnceLock;
 
 use egpusim_cuda::{Context, DevicePtr};
-use egpusim_ffi::Failure;
+use egpusim_ffi::Process;
 use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, Process};
+use egpusim_ffi::{Failure, Void};
 use egpusim_spec::routines::rand::{Distribution, Draw, Engine, Rand};
 use egpusim_spec::routines::{Pointer, Routine};
 
 use super::{Result, Status};
 use crate::queue::{Queue, pointer};
 
-const ORDERING_BEST: u32 = 100;
-const ORDERING_DEFAULT: u32 = 101;
-const ORDERING_SEEDED: u32 = 102;
-const ORDERING_LEGACY: u32 = 103;
-const ORDERING_DYNAMIC: u32 = 104;
+const CURAND_ORDERING_PSEUDO_BEST: u32 = 100;
+const CURAND_ORDERING_PSEUDO_DEFAULT: u32 = 101;
+const CURAND_ORDERING_PSEUDO_SEEDED: u32 = 102;
+const CURAND_ORDERING_PSEUDO_LEGACY: u32 = 103;
+const CURAND_ORDERING_PSEUDO_DYNAMIC: u32 = 104;
 
 /// How many numbers a host generator holds before it hands them over.
 const HOST_CHUNK: u64 = 1 << 20;
@@ -62,7 +62,15 @@ impl Generator {
 
     fn new(engine: Engine, lanes: Lanes) -> Self {
         let (seed, offset, position, queue) = Default::default();
-        Self { queue, engine, lanes, seed, offset, ordering: Cell::new(ORDERING_DEFAULT), position }
+        Self {
+            queue,
+            engine,
+            lanes,
+            seed,
+            offset,
+            ordering: Cell::new(CURAND_ORDERING_PSEUDO_DEFAULT),
+            position,
+        }
     }
 
     pub async fn free(&self) {
@@ -78,23 +86,26 @@ impl Generator {
         }
     }
 
-    pub fn set_offset(&self, offset: u64) -> Result {
-        Status::TypeError.unless(self.engine != Engine::Twister)?;
+    pub fn set_offset(&self, offset: u64) {
         self.offset.set(offset);
         self.position.take();
-        Ok(())
     }
 
     pub fn set_ordering(&self, ordering: u32) -> Result {
         let is_on_device = matches!(self.lanes, Lanes::Device(..));
-        let is_offered = match ordering {
-            ORDERING_DEFAULT | ORDERING_LEGACY => true,
-            ORDERING_BEST => is_on_device || self.engine != Engine::Twister,
-            ORDERING_SEEDED => self.engine == Engine::Xorwow,
-            ORDERING_DYNAMIC => is_on_device && self.engine != Engine::Twister,
-            _ => false,
-        };
-        Status::OutOfRange.unless(is_offered)?;
+        match ordering {
+            CURAND_ORDERING_PSEUDO_DEFAULT
+            | CURAND_ORDERING_PSEUDO_LEGACY
+            | CURAND_ORDERING_PSEUDO_BEST => {}
+            // NVIDIA does not say which numbers these two give.
+            CURAND_ORDERING_PSEUDO_SEEDED if self.engine == Engine::Xorwow => {
+                return Err(Failure::unsupported("the seeded ordering"));
+            }
+            CURAND_ORDERING_PSEUDO_DYNAMIC if is_on_device => {
+                return Err(Failure::unsupported("the dynamic ordering"));
+            }
+            _ => return Err(Status::OutOfRange.into()),
+        }
         if self.ordering.replace(ordering) != ordering {
             self.position.take();
         }
@@ -104,7 +115,7 @@ impl Generator {
     /// Seeds the lanes.
     pub async fn start(&self, process: &Process) -> Result {
         let (engine, state, seed) = (self.engine, self.state(), self.seed.get());
-        let offset = if engine == Engine::Twister { 0 } else { self.offset.get() };
+        let offset = self.offset.get();
         self.run(process, Rand::Seed { engine, state, seed, offset }).await?;
         self.position.set(Some(offset));
         Ok(())
@@ -115,7 +126,7 @@ impl Generator {
         process: &Process,
         distribution: Distribution,
         is_double: bool,
-        mut out: Address,
+        mut out: Void<'_>,
         mut left: u64,
     ) -> Result {
         let mut draw = Draw { engine: self.engine, position: 0, count: 0, distribution, is_double };
@@ -126,11 +137,11 @@ impl Generator {
         let most = if matches!(self.lanes, Lanes::Host(_)) { HOST_CHUNK } else { left };
         while left > 0 {
             (draw.position, draw.count) = (self.position.get().unwrap_or(0), left.min(most));
-            let routine = Rand::Generate { draw, state: self.state(), out: pointer(out) };
+            let routine = Rand::Generate { draw, state: self.state(), out: pointer(*out) };
             let words = self.run(process, routine).await?;
             let bytes = 4 * words.len() as u64;
             out.output().set_all(words)?;
-            (out, left) = (out + bytes, left - draw.count);
+            (out, left) = (out.offset(bytes), left - draw.count);
             self.advance(&draw);
         }
         Ok(())

@@ -1,9 +1,9 @@
-//! cuRAND's host API, for XORWOW, Philox and MT19937.
+//! cuRAND's host API, for XORWOW and Philox.
 
 mod generator;
 
-use egpusim_ffi::Failure;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Failure, Void};
+use egpusim_ffi::{Handle, Out, Process, entry};
 use egpusim_spec::routines::rand::{Distribution, Engine};
 use generator::Generator;
 pub use generator::generate_on_host_with;
@@ -35,14 +35,25 @@ statuses! {
     otherwise: LaunchFailure;
 }
 
+const CURAND_RNG_PSEUDO_DEFAULT: u32 = 100;
+const CURAND_RNG_PSEUDO_XORWOW: u32 = 101;
+const CURAND_RNG_PSEUDO_MRG32K3A: u32 = 121;
+const CURAND_RNG_PSEUDO_MTGP32: u32 = 141;
+const CURAND_RNG_PSEUDO_MT19937: u32 = 142;
+const CURAND_RNG_PSEUDO_PHILOX4_32_10: u32 = 161;
+const CURAND_RNG_QUASI_DEFAULT: u32 = 200;
+const CURAND_RNG_QUASI_SCRAMBLED_SOBOL64: u32 = 204;
+
 fn engine(kind: u32) -> Result<Engine> {
     match kind {
-        100 | 101 => Ok(Engine::Xorwow),
-        142 => Ok(Engine::Twister),
-        161 => Ok(Engine::Philox),
-        121 => Err(Failure::unsupported("the MRG32k3a generator")),
-        141 => Err(Failure::unsupported("the MTGP32 generator")),
-        200..=204 => Err(Failure::unsupported("a Sobol generator")),
+        CURAND_RNG_PSEUDO_DEFAULT | CURAND_RNG_PSEUDO_XORWOW => Ok(Engine::Xorwow),
+        CURAND_RNG_PSEUDO_MT19937 => Err(Failure::unsupported("the MT19937 generator")),
+        CURAND_RNG_PSEUDO_PHILOX4_32_10 => Ok(Engine::Philox),
+        CURAND_RNG_PSEUDO_MRG32K3A => Err(Failure::unsupported("the MRG32k3a generator")),
+        CURAND_RNG_PSEUDO_MTGP32 => Err(Failure::unsupported("the MTGP32 generator")),
+        CURAND_RNG_QUASI_DEFAULT..=CURAND_RNG_QUASI_SCRAMBLED_SOBOL64 => {
+            Err(Failure::unsupported("a Sobol generator"))
+        }
         _ => Err(Status::TypeError.into()),
     }
 }
@@ -88,7 +99,8 @@ async fn set_seed(process: &Process, handle: Handle, seed: u64) -> Result {
 
 #[entry(curandSetGeneratorOffset)]
 async fn set_offset(process: &Process, handle: Handle, offset: u64) -> Result {
-    process.handles.get::<Generator>(handle)?.set_offset(offset)
+    process.handles.get::<Generator>(handle)?.set_offset(offset);
+    Ok(())
 }
 
 #[entry(curandSetGeneratorOrdering)]
@@ -117,7 +129,7 @@ macro_rules! generate {
         const _: () = {
             #[entry($export)]
             async fn export(
-                process: &Process, handle: Handle, out: Address, count: u64, $($name: $real),*
+                process: &Process, handle: Handle, out: Void, count: u64, $($name: $real),*
             ) -> Result {
                 let generator = process.handles.get::<Generator>(handle)?;
                 let is_double = size_of::<$real>() == 8;

@@ -53,7 +53,7 @@ pub(super) struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(process: &'a Process, handle: Handle, kind: Type) -> Result<Self> {
-        let (session, info) = (session(process, handle)?, Address::default());
+        let (session, info) = (session(process, handle)?, Address::NULL);
         Ok(Self { kind, batch: Batch::Adjacent(1), process, session, info })
     }
 

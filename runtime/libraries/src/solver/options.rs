@@ -1,12 +1,13 @@
 //! The objects that choose among NVIDIA's algorithms and tune its Jacobi iterations.
 //!
-//! There is one algorithm here for each task. It makes no Jacobi sweeps, always converges to the
-//! working precision and always sorts, which satisfies any of these settings.
+//! There is one algorithm here for each task. It always converges to the working precision and
+//! always sorts, which satisfies any of these settings. It makes no Jacobi sweeps, so the calls that
+//! ask how those went are refused.
 
 use egpusim_ffi::Status as _;
-use egpusim_ffi::{Handle, Out, Process, entry};
+use egpusim_ffi::{Handle, Hint, Out, Process, entry};
 
-use super::{Result, Status, session};
+use super::{Result, Status};
 
 struct Options;
 
@@ -21,30 +22,37 @@ async fn destroy(process: &Process, handle: Handle) -> Result {
     Status::NotInitialized.unless(is_gone)
 }
 
+#[entry(cusolverDnSetAdvOptions)]
+async fn set_algorithm(
+    process: &Process,
+    handle: Handle,
+    _task: Hint<u32>,
+    _algorithm: Hint<u32>,
+) -> Result {
+    check(process, handle)
+}
+
+#[entry(cusolverDnXsyevjSetTolerance, cusolverDnXgesvdjSetTolerance)]
+async fn set_tolerance(process: &Process, handle: Handle, _tolerance: Hint<f64>) -> Result {
+    check(process, handle)
+}
+
 #[entry(
-    cusolverDnSetAdvOptions,
-    cusolverDnXsyevjSetTolerance,
     cusolverDnXsyevjSetMaxSweeps,
     cusolverDnXsyevjSetSortEig,
-    cusolverDnXgesvdjSetTolerance,
     cusolverDnXgesvdjSetMaxSweeps,
     cusolverDnXgesvdjSetSortEig
 )]
-async fn set(process: &Process, handle: Handle) -> Result {
+async fn set_number(process: &Process, handle: Handle, _value: Hint<i32>) -> Result {
+    check(process, handle)
+}
+
+fn check(process: &Process, handle: Handle) -> Result {
     Ok(process.handles.get::<Options>(handle).map(drop)?)
 }
 
-#[entry(cusolverDnXsyevjGetSweeps, cusolverDnXgesvdjGetSweeps)]
-async fn sweeps(process: &Process, handle: Handle, options: Handle, sweeps: Out<i32>) -> Result {
-    session(process, handle)?;
-    process.handles.get::<Options>(options)?;
-    Ok(sweeps.set(0)?)
-}
-
-/// The norm of what the iteration has left off the diagonal.
-#[entry(cusolverDnXsyevjGetResidual, cusolverDnXgesvdjGetResidual)]
-async fn residual(process: &Process, handle: Handle, options: Handle, norm: Out<f64>) -> Result {
-    session(process, handle)?;
-    process.handles.get::<Options>(options)?;
-    Ok(norm.set(0.0)?)
+egpusim_ffi::unsupported! {
+    Status::NotSupported;
+    cusolverDnXgesvdjGetResidual cusolverDnXgesvdjGetSweeps cusolverDnXsyevjGetResidual
+    cusolverDnXsyevjGetSweeps
 }

@@ -1,7 +1,7 @@
 //! The calls with a letter for their type. Workspaces are not used.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle};
+use egpusim_ffi::{Address, Handle, Hint};
 use egpusim_spec::routines::solver::Batch;
 
 use super::call::matrix;
@@ -11,7 +11,7 @@ const SYEVD_ARGUMENTS: [i32; 4] = [1, 2, 3, 5];
 
 calls! {
     [cusolverDnSgetrf cusolverDnDgetrf cusolverDnCgetrf cusolverDnZgetrf]
-    (call, m: i32, n: i32, a: Address, lda: i32, _: Address, swaps: Address, info: Address) =>
+    (call, m: i32, n: i32, a: Address, lda: i32, _: Hint<Address>, swaps: Address, info: Address) =>
         call.info(info).getrf(matrix(m, n, a, lda), pivots(swaps, false)).await;
 
     [cusolverDnSgetrs cusolverDnDgetrs cusolverDnCgetrs cusolverDnZgetrs]
@@ -21,11 +21,11 @@ calls! {
             .getrs(op, matrix(n, n, a, lda), pivots(swaps, false), matrix(n, count, b, ldb)).await;
 
     [cusolverDnSpotrf cusolverDnDpotrf cusolverDnCpotrf cusolverDnZpotrf]
-    (call, fill: u32, n: i32, a: Address, lda: i32, _: Address, _: i32, info: Address) =>
+    (call, fill: u32, n: i32, a: Address, lda: i32, _: Hint<Address>, _: Hint<i32>, info: Address) =>
         call.info(info).potrf(fill, matrix(n, n, a, lda)).await;
 
     [cusolverDnSpotri cusolverDnDpotri cusolverDnCpotri cusolverDnZpotri]
-    (call, fill: u32, n: i32, a: Address, lda: i32, _: Address, _: i32, info: Address) =>
+    (call, fill: u32, n: i32, a: Address, lda: i32, _: Hint<Address>, _: Hint<i32>, info: Address) =>
         call.info(info).potri(fill, matrix(n, n, a, lda)).await;
 
     [cusolverDnSpotrs cusolverDnDpotrs cusolverDnCpotrs cusolverDnZpotrs]
@@ -49,25 +49,25 @@ calls! {
     };
 
     [cusolverDnSgeqrf cusolverDnDgeqrf cusolverDnCgeqrf cusolverDnZgeqrf]
-    (call, m: i32, n: i32, a: Address, lda: i32, taus: Address, _: Address, _: i32,
+    (call, m: i32, n: i32, a: Address, lda: i32, taus: Address, _: Hint<Address>, _: Hint<i32>,
         info: Address) =>
         call.info(info).geqrf(matrix(m, n, a, lda), taus).await;
 
     [cusolverDnSorgqr cusolverDnDorgqr cusolverDnCungqr cusolverDnZungqr]
-    (call, m: i32, n: i32, k: i32, a: Address, lda: i32, taus: Address, _: Address, _: i32,
+    (call, m: i32, n: i32, k: i32, a: Address, lda: i32, taus: Address, _: Hint<Address>, _: Hint<i32>,
         info: Address) =>
         call.info(info).orgqr(matrix(m, n, a, lda), k, taus).await;
 
     [cusolverDnSormqr cusolverDnDormqr cusolverDnCunmqr cusolverDnZunmqr]
     (call, side: u32, op: u32, m: i32, n: i32, k: i32, a: Address, lda: i32, taus: Address,
         c: Address, ldc: i32,
-        _: Address, _: i32, info: Address) =>
+        _: Hint<Address>, _: Hint<i32>, info: Address) =>
         call.info(info).ormqr([side, op], matrix(0, k, a, lda), taus, matrix(m, n, c, ldc)).await;
 
     [cusolverDnSgesvd cusolverDnDgesvd cusolverDnCgesvd cusolverDnZgesvd]
     (call, job_u: i8, job_v: i8, m: i32, n: i32, a: Address, lda: i32, values: Address, u: Address,
         ldu: i32,
-        v: Address, ldv: i32, _: Address, _: i32, _: Address, info: Address) => {
+        v: Address, ldv: i32, _: Hint<Address>, _: Hint<i32>, _: Hint<Address>, info: Address) => {
         let sides = [matrix(m, m, u, ldu), matrix(n, n, v, ldv)];
         call.info(info).gesvd([job_u as u8, job_v as u8], matrix(m, n, a, lda), values, sides).await
     };
@@ -75,7 +75,7 @@ calls! {
     [cusolverDnSgesvdj cusolverDnDgesvdj cusolverDnCgesvdj cusolverDnZgesvdj]
     (call, job: u32, thin: i32, m: i32, n: i32, a: Address, lda: i32, values: Address, u: Address,
         ldu: i32,
-        v: Address, ldv: i32, _: Address, _: i32, info: Address) => {
+        v: Address, ldv: i32, _: Hint<Address>, _: Hint<i32>, info: Address, _: Hint<Handle>) => {
         let sides = [matrix(m, m, u, ldu), matrix(n, n, v, ldv)];
         call.info(info).gesvdj(job, thin == 0, matrix(m, n, a, lda), values, sides).await
     };
@@ -83,27 +83,27 @@ calls! {
     [cusolverDnSgesvdjBatched cusolverDnDgesvdjBatched
      cusolverDnCgesvdjBatched cusolverDnZgesvdjBatched]
     (call, job: u32, m: i32, n: i32, a: Address, lda: i32, values: Address, u: Address, ldu: i32,
-        v: Address, ldv: i32, _: Address, _: i32, info: Address, _: Handle, batch: i32) => {
+        v: Address, ldv: i32, _: Hint<Address>, _: Hint<i32>, info: Address, _: Hint<Handle>, batch: i32) => {
         let call = call.info(info).batch(Batch::Adjacent(batch.max(0) as u32));
         call.gesvdj(job, true, matrix(m, n, a, lda), values, [matrix(m, m, u, ldu), matrix(n, n, v,
             ldv)]).await
     };
 
     [cusolverDnSsyevd cusolverDnDsyevd cusolverDnCheevd cusolverDnZheevd]
-    (call, job: u32, fill: u32, n: i32, a: Address, lda: i32, values: Address, _: Address, _: i32,
+    (call, job: u32, fill: u32, n: i32, a: Address, lda: i32, values: Address, _: Hint<Address>, _: Hint<i32>,
         info: Address) =>
         call.info(info).syevd(SYEVD_ARGUMENTS, [job, fill], matrix(n, n, a, lda), values).await;
 
     [cusolverDnSsyevj cusolverDnDsyevj cusolverDnCheevj cusolverDnZheevj]
-    (call, job: u32, fill: u32, n: i32, a: Address, lda: i32, values: Address, _: Address, _: i32,
-        info: Address) =>
+    (call, job: u32, fill: u32, n: i32, a: Address, lda: i32, values: Address, _: Hint<Address>, _: Hint<i32>,
+        info: Address, _: Hint<Handle>) =>
         call.info(info).syevd(SYEVD_ARGUMENTS, [job, fill], matrix(n, n, a, lda), values).await;
 
     [cusolverDnSsyevjBatched cusolverDnDsyevjBatched
      cusolverDnCheevjBatched cusolverDnZheevjBatched]
-    (call, job: u32, fill: u32, n: i32, a: Address, lda: i32, values: Address, _: Address, _: i32,
+    (call, job: u32, fill: u32, n: i32, a: Address, lda: i32, values: Address, _: Hint<Address>, _: Hint<i32>,
         info: Address,
-        _: Handle, batch: i32) => {
+        _: Hint<Handle>, batch: i32) => {
         let members = if n == 0 { 0 } else { batch.max(0) };
         let call = call.info(info).batch(Batch::Adjacent(members as u32));
         call.syevd(SYEVD_ARGUMENTS, [job, fill], matrix(n, n, a, lda), values).await

@@ -1,7 +1,7 @@
 //! The queries for a workspace's size. Like NVIDIA's, they check almost nothing.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Hint, Out, Process, entry};
 
 use super::tasks::UPPER;
 use super::{Result, session};
@@ -34,36 +34,36 @@ queries! {
     cusolverDnCgetrf_bufferSize cusolverDnZgetrf_bufferSize
     cusolverDnSgeqrf_bufferSize cusolverDnDgeqrf_bufferSize
     cusolverDnCgeqrf_bufferSize cusolverDnZgeqrf_bufferSize
-    (_: i32, _: i32, _: Address, _: i32) -> size: i32;
+    (_: Hint<i32>, _: Hint<i32>, _: Hint<Address>, _: Hint<i32>) -> size: i32;
 
     cusolverDnSpotrf_bufferSize cusolverDnDpotrf_bufferSize
     cusolverDnCpotrf_bufferSize cusolverDnZpotrf_bufferSize
     cusolverDnSpotri_bufferSize cusolverDnDpotri_bufferSize
     cusolverDnCpotri_bufferSize cusolverDnZpotri_bufferSize
-    (fill: u32, _: i32, _: Address, _: i32) -> size: i32 where fill <= UPPER;
+    (fill: u32, _: Hint<i32>, _: Hint<Address>, _: Hint<i32>) -> size: i32 where fill <= UPPER;
 
     cusolverDnSorgqr_bufferSize cusolverDnDorgqr_bufferSize
     cusolverDnCungqr_bufferSize cusolverDnZungqr_bufferSize
-    (_: i32, _: i32, _: i32, _: Address, _: i32, _: Address) -> size: i32;
+    (_: Hint<i32>, _: Hint<i32>, _: Hint<i32>, _: Hint<Address>, _: Hint<i32>, _: Hint<Address>) -> size: i32;
 
     cusolverDnSormqr_bufferSize cusolverDnDormqr_bufferSize
     cusolverDnCunmqr_bufferSize cusolverDnZunmqr_bufferSize
-    (_: u32, _: u32, _: i32, _: i32, _: i32, _: Address, _: i32, _: Address, _: Address,
-    _: i32) -> size: i32;
+    (_: Hint<u32>, _: Hint<u32>, _: Hint<i32>, _: Hint<i32>, _: Hint<i32>, _: Hint<Address>, _: Hint<i32>, _: Hint<Address>, _: Hint<Address>,
+    _: Hint<i32>) -> size: i32;
 
     cusolverDnSgesvd_bufferSize cusolverDnDgesvd_bufferSize
     cusolverDnCgesvd_bufferSize cusolverDnZgesvd_bufferSize
-    (_: i32, _: i32) -> size: i32;
+    (_: Hint<i32>, _: Hint<i32>) -> size: i32;
 
     cusolverDnSgesvdj_bufferSize cusolverDnDgesvdj_bufferSize
     cusolverDnCgesvdj_bufferSize cusolverDnZgesvdj_bufferSize
-    (_: u32, _: i32, _: i32, _: i32, _: Address, _: i32, _: Address, _: Address, _: i32,
-    _: Address, _: i32) -> size: i32;
+    (_: Hint<u32>, _: Hint<i32>, _: Hint<i32>, _: Hint<i32>, _: Hint<Address>, _: Hint<i32>, _: Hint<Address>, _: Hint<Address>, _: Hint<i32>,
+    _: Hint<Address>, _: Hint<i32>) -> size: i32;
 
     cusolverDnSgesvdjBatched_bufferSize cusolverDnDgesvdjBatched_bufferSize
     cusolverDnCgesvdjBatched_bufferSize cusolverDnZgesvdjBatched_bufferSize
-    (_: u32, _: i32, _: i32, _: Address, _: i32, _: Address, _: Address, _: i32, _: Address,
-    _: i32) -> size: i32;
+    (_: Hint<u32>, _: Hint<i32>, _: Hint<i32>, _: Hint<Address>, _: Hint<i32>, _: Hint<Address>, _: Hint<Address>, _: Hint<i32>, _: Hint<Address>,
+    _: Hint<i32>) -> size: i32;
 
     cusolverDnSsyevd_bufferSize cusolverDnDsyevd_bufferSize
     cusolverDnCheevd_bufferSize cusolverDnZheevd_bufferSize
@@ -71,24 +71,24 @@ queries! {
     cusolverDnCheevj_bufferSize cusolverDnZheevj_bufferSize
     cusolverDnSsyevjBatched_bufferSize cusolverDnDsyevjBatched_bufferSize
     cusolverDnCheevjBatched_bufferSize cusolverDnZheevjBatched_bufferSize
-    (_: u32, _: u32, n: i32, _: Address, _: i32, _: Address) -> size: i32 where n >= 0;
+    (_: Hint<u32>, _: Hint<u32>, n: i32, _: Hint<Address>, _: Hint<i32>, _: Hint<Address>) -> size: i32 where n >= 0;
 
     cusolverDnXgetrf_bufferSize
-    (_: Handle, _: i64, _: i64, _: u32, _: Address, _: i64, _: u32) -> device: usize, host: usize;
+    (_: Hint<Handle>, _: Hint<i64>, _: Hint<i64>, _: Hint<u32>, _: Hint<Address>, _: Hint<i64>, _: Hint<u32>) -> device: usize, host: usize;
 
     cusolverDnXpotrf_bufferSize
-    (_: Handle, _: u32, _: i64, _: u32, _: Address, _: i64, _: u32) -> device: usize, host: usize;
+    (_: Hint<Handle>, _: Hint<u32>, _: Hint<i64>, _: Hint<u32>, _: Hint<Address>, _: Hint<i64>, _: Hint<u32>) -> device: usize, host: usize;
 
     cusolverDnXgeqrf_bufferSize
-    (_: Handle, _: i64, _: i64, _: u32, _: Address, _: i64, _: u32, _: Address,
-    _: u32) -> device: usize, host: usize;
+    (_: Hint<Handle>, _: Hint<i64>, _: Hint<i64>, _: Hint<u32>, _: Hint<Address>, _: Hint<i64>, _: Hint<u32>, _: Hint<Address>,
+    _: Hint<u32>) -> device: usize, host: usize;
 
     cusolverDnXgesvd_bufferSize
-    (_: Handle, _: i8, _: i8, _: i64, _: i64, _: u32, _: Address, _: i64, _: u32, _: Address,
-        _: u32, _: Address, _: i64, _: u32, _: Address, _: i64, _: u32) -> device: usize,
+    (_: Hint<Handle>, _: Hint<i8>, _: Hint<i8>, _: Hint<i64>, _: Hint<i64>, _: Hint<u32>, _: Hint<Address>, _: Hint<i64>, _: Hint<u32>, _: Hint<Address>,
+        _: Hint<u32>, _: Hint<Address>, _: Hint<i64>, _: Hint<u32>, _: Hint<Address>, _: Hint<i64>, _: Hint<u32>) -> device: usize,
         host: usize;
 
     cusolverDnXsyevd_bufferSize cusolverDnXsyevBatched_bufferSize
-    (_: Handle, _: u32, _: u32, _: i64, _: u32, _: Address, _: i64, _: u32, _: Address, _: u32)
+    (_: Hint<Handle>, _: Hint<u32>, _: Hint<u32>, _: Hint<i64>, _: Hint<u32>, _: Hint<Address>, _: Hint<i64>, _: Hint<u32>, _: Hint<Address>, _: Hint<u32>)
         -> device: usize, host: usize;
 }

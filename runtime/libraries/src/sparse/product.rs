@@ -1,9 +1,9 @@
 //! SpMV and SpMM. Every algorithm is the same one here, and none needs its buffer.
 
 use egpusim_cuda::require;
-use egpusim_ffi::Failure;
 use egpusim_ffi::Status as _;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Failure, Hint, Void};
 use egpusim_spec::routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
 use egpusim_spec::routines::{Routine, Scalar, Type};
 
@@ -18,20 +18,20 @@ const CONJUGATE_TRANSPOSE: u32 = 2;
 const BUFFER_BYTES: usize = 16;
 
 /// One call's arguments.
-struct Request {
+struct Request<'a> {
     session: Handle,
     is_vector: bool,
     /// What is done to A and to B.
     operations: [u32; 2],
     /// Alpha and beta.
-    factors: [Address; 2],
+    factors: [Void<'a>; 2],
     /// A, B and C.
     operands: [Handle; 3],
     compute_type: u32,
     algorithm: u32,
 }
 
-impl Request {
+impl Request<'_> {
     /// Checks all but the operands' addresses, which may be set later.
     fn product(&self, process: &Process) -> Result<Product> {
         let session = process.handles.get::<Session>(self.session)?;
@@ -43,7 +43,7 @@ impl Request {
         let (b, c) = (dense(self.operands[1])?, dense(self.operands[2])?);
         let [op_a, op_b] = self.operations;
         require(op_a.max(op_b) <= CONJUGATE_TRANSPOSE && self.compute_type <= LAST_DATA_TYPE)?;
-        require(!self.factors.contains(&Address::default()) && self.offers_algorithm(a.format))?;
+        require(self.factors.iter().all(|at| !at.is_null()) && self.offers_algorithm(a.format))?;
         let ([rows, inner], [b_rows, columns]) = (turned(a.sizes, op_a), turned(b.sizes, op_b));
         require(inner == b_rows && c.sizes == [rows, columns])?;
         require(self.is_vector || (a.batch == c.batch && b.batch == c.batch))?;
@@ -51,9 +51,12 @@ impl Request {
         let [a_kind, b_kind, c_kind, compute] =
             self.types([a.data_type, b.data_type, c.data_type])?;
         require(compute.is_complex() || !self.operations.contains(&CONJUGATE_TRANSPOSE))?;
-        let factor = |at| match session.factors_on_device.get() {
-            true => Ok(Scalar::At(pointer(at), compute)),
-            false => host_scalar(at, compute),
+        let factor = |at: Void<'_>| {
+            if session.factors_on_device.get() {
+                Ok(Scalar::At(pointer(*at), compute))
+            } else {
+                host_scalar(at, compute)
+            }
         };
         Ok(Product {
             sizes: [rows, inner, columns].map(|size| size as u64),
@@ -146,10 +149,10 @@ fn operand(matrix: &DenseMatrix, kind: Type, operation: u32) -> Dense {
 /// A vector has no operation of its own.
 macro_rules! products {
     ($($run:ident $preprocess:ident $buffer_size:ident $operations:tt;)*) => {$(
-        products!(@one $run $operations |process, request, _buffer: Address| {
+        products!(@one $run $operations |process, request, _buffer: Hint<Address>| {
             request.run(process).await
         });
-        products!(@one $preprocess $operations |process, request, _buffer: Address| {
+        products!(@one $preprocess $operations |process, request, _buffer: Hint<Address>| {
             request.product(process).map(drop)
         });
         products!(@one $buffer_size $operations |process, request, size: Out<usize>| {
@@ -163,9 +166,9 @@ macro_rules! products {
         const _: () = {
             #[entry($export)]
             async fn export(
-                $process: &Process, session: Handle, $($operation: u32,)+ alpha: Address,
+                $process: &Process, session: Handle, $($operation: u32,)+ alpha: Void,
                 a: Handle, b: Handle,
-                beta: Address, c: Handle, compute_type: u32, algorithm: u32, $last: $type,
+                beta: Void, c: Handle, compute_type: u32, algorithm: u32, $last: $type,
             ) -> Result {
                 let given = [$($operation,)+ PLAIN];
                 let (is_vector, operations) = (given.len() == 2, [given[0], given[1]]);

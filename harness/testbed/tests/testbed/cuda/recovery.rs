@@ -304,12 +304,14 @@ fn endless_uploads_keep_a_bounded_journal() {
 fn a_write_across_two_mappings_survives_a_checkpoint_and_a_pulled_cable() {
     const PAGE: u64 = 2 << 20;
     let rig = transparent_rig("");
-    let lease = rig.context(0).runtime().reserve(2 * PAGE).unwrap();
-    let start = DevicePtr(lease.range().start);
+    let memory = egpusim_cuda::VirtualMemory::new(rig.context(0).runtime().clone());
+    let start = DevicePtr(memory.reserve(2 * PAGE, 0).unwrap());
     let program = with_program(&rig, async move |program| {
         let context = &program.context;
-        context.map(start, PAGE).await?;
-        context.map(start + PAGE, PAGE).await?;
+        for page in [start.0, start.0 + PAGE] {
+            memory.map(page, PAGE, 0, egpusim_cuda::Physical::new(context.clone(), PAGE).await?)?;
+            memory.at(page)?.set_open(true).await?;
+        }
         context.upload(start + (PAGE - 4), &[7; 8]).await?;
         context.burn(&context.default_stream(), Duration::from_millis(60), 0.1).await?;
         program.first_word(start).await.map(|_| program)

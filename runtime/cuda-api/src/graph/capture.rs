@@ -1,0 +1,173 @@
+//! Stream capture.
+
+use crate::nvidia::*;
+use crate::{begin_capture, end_capture};
+use egpusim_cuda::{Code, Graph, Result};
+use egpusim_ffi::{Address, Handle, In, Out, Process, entry};
+
+use super::edges::{EdgeData, check_edges};
+use super::{Open, handle_of};
+use crate::require;
+
+#[entry(
+    cuStreamBeginCapture_v2,
+    cuStreamBeginCapture_v2_ptsz,
+    cudaStreamBeginCapture,
+    cudaStreamBeginCapture_ptsz
+)]
+async fn begin(process: &Process, stream: Handle, mode: u32) -> Result<()> {
+    begin_capture(process, stream, Graph::default(), mode).await.map(drop)
+}
+
+#[entry(
+    cuStreamBeginCaptureToGraph,
+    cuStreamBeginCaptureToGraph_ptsz,
+    cudaStreamBeginCaptureToGraph,
+    cudaStreamBeginCaptureToGraph_ptsz
+)]
+async fn begin_in(
+    process: &Process,
+    stream: Handle,
+    graph: Handle,
+    after: In<Handle>,
+    data: In<EdgeData>,
+    count: usize,
+    mode: u32,
+) -> Result<()> {
+    let graph = Open::graph(process, graph)?;
+    let after = graph.ids(after, count)?;
+    check_edges(data, count)?;
+    begin_capture(process, stream, graph.core().clone(), mode)
+        .await?
+        .set_capture_dependencies(&after)
+}
+
+#[entry(
+    cuStreamEndCapture,
+    cuStreamEndCapture_ptsz,
+    cudaStreamEndCapture,
+    cudaStreamEndCapture_ptsz
+)]
+async fn end(process: &Process, stream: Handle, out: Out<Handle>) -> Result<()> {
+    out.set_if_wanted(Handle::NULL);
+    out.set_if_wanted(handle_of(process, &end_capture(process, stream).await?));
+    Ok(())
+}
+
+#[entry(
+    cuStreamIsCapturing,
+    cuStreamIsCapturing_ptsz,
+    cudaStreamIsCapturing,
+    cudaStreamIsCapturing_ptsz
+)]
+async fn status(process: &Process, stream: Handle, out: Out<u32>) -> Result<()> {
+    let (context, stream) = process.stream(stream).await?;
+    if context.is_tied_to_capture(&stream) {
+        return Err(Code::StreamCaptureImplicit.into());
+    }
+    out.set(stream.capture_info().map_or(0, |capture| 1 + u32::from(capture.is_invalid)))
+}
+
+#[entry(
+    cuStreamGetCaptureInfo,
+    cuStreamGetCaptureInfo_ptsz,
+    cudaStreamGetCaptureInfo_cuda12,
+    cudaStreamGetCaptureInfo_ptsz_cuda12
+)]
+async fn identify(process: &Process, stream: Handle, out: Out<u32>, id: Out<u64>) -> Result<()> {
+    let capture = process.stream(stream).await?.1.capture_info();
+    capture.inspect(|capture| id.set_if_wanted(capture.id));
+    status(process, stream, out).await
+}
+
+#[entry(
+    cuStreamGetCaptureInfo_v2,
+    cuStreamGetCaptureInfo_v2_ptsz,
+    cudaStreamGetCaptureInfo_v2,
+    cudaStreamGetCaptureInfo_v2_ptsz
+)]
+async fn describe(
+    process: &Process,
+    stream: Handle,
+    out: Out<u32>,
+    id: Out<u64>,
+    graph: Out<Handle>,
+    after: Out<*const Handle>,
+    count: Out<usize>,
+) -> Result<()> {
+    if let Some(capture) = process.stream(stream).await?.1.capture_info() {
+        let open = Open::graph(process, handle_of(process, &capture.graph))?;
+        let nodes = Vec::from_iter(capture.dependencies.iter().map(|&id| open.handle_of(id)));
+        graph.set_if_wanted(open.handle);
+        after.set_if_wanted(nodes.as_ptr());
+        count.set_if_wanted(nodes.len());
+        open.object.lent_nodes.replace(nodes);
+    }
+    identify(process, stream, out, id).await
+}
+
+#[entry(
+    cuStreamGetCaptureInfo_v3,
+    cuStreamGetCaptureInfo_v3_ptsz,
+    cudaStreamGetCaptureInfo_v3,
+    cudaStreamGetCaptureInfo_v3_ptsz,
+    cudaStreamGetCaptureInfo,
+    cudaStreamGetCaptureInfo_ptsz
+)]
+async fn describe_with_data(
+    process: &Process,
+    stream: Handle,
+    out: Out<u32>,
+    id: Out<u64>,
+    graph: Out<Handle>,
+    after: Out<*const Handle>,
+    data: Out<Address>,
+    count: Out<usize>,
+) -> Result<()> {
+    // Null stands for default edges.
+    data.set_if_wanted(Address::NULL);
+    describe(process, stream, out, id, graph, after, count).await
+}
+
+#[entry(
+    cuStreamUpdateCaptureDependencies,
+    cuStreamUpdateCaptureDependencies_ptsz,
+    cudaStreamUpdateCaptureDependencies_cuda12,
+    cudaStreamUpdateCaptureDependencies_ptsz_cuda12
+)]
+async fn redirect(
+    process: &Process,
+    stream: Handle,
+    after: In<Handle>,
+    count: usize,
+    flags: u32,
+) -> Result<()> {
+    require(flags <= CU_STREAM_SET_CAPTURE_DEPENDENCIES)?;
+    let stream = process.stream(stream).await?.1;
+    let capture = stream.capture_info().ok_or(Code::IllegalState)?;
+    let mut after = Open::graph(process, handle_of(process, &capture.graph))?.ids(after, count)?;
+    if flags == CU_STREAM_ADD_CAPTURE_DEPENDENCIES {
+        after.extend(capture.dependencies);
+    }
+    stream.set_capture_dependencies(&after)
+}
+
+#[entry(
+    cuStreamUpdateCaptureDependencies_v2,
+    cuStreamUpdateCaptureDependencies_v2_ptsz,
+    cudaStreamUpdateCaptureDependencies_v2,
+    cudaStreamUpdateCaptureDependencies_v2_ptsz,
+    cudaStreamUpdateCaptureDependencies,
+    cudaStreamUpdateCaptureDependencies_ptsz
+)]
+async fn redirect_with_data(
+    process: &Process,
+    stream: Handle,
+    after: In<Handle>,
+    data: In<EdgeData>,
+    count: usize,
+    flags: u32,
+) -> Result<()> {
+    check_edges(data, count)?;
+    redirect(process, stream, after, count, flags).await
+}

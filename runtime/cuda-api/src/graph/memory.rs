@@ -1,0 +1,108 @@
+//! Nodes that allocate and free memory, and how much of it graphs hold.
+
+use crate::nvidia::*;
+use crate::{PoolProperties, context_on};
+use egpusim_cuda::{Code, Context, NodeId, Result, Step};
+use egpusim_ffi::{Address, Handle, In, Out, Process, c_struct, entry};
+
+use super::{Open, step_of};
+use crate::require;
+
+/// What graphs hold is all in use, so it is also what they reserve.
+const NOW: [u32; 2] = [CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT];
+const PEAK: [u32; 2] = [CU_GRAPH_MEM_ATTR_USED_MEM_HIGH, CU_GRAPH_MEM_ATTR_RESERVED_MEM_HIGH];
+
+/// `cudaMemAllocNodeParams` or `CUDA_MEM_ALLOC_NODE_PARAMS`.
+#[c_struct]
+pub struct Allocation {
+    pool: PoolProperties,
+    peers: Address,
+    peer_count: usize,
+    bytes: u64,
+    address: u64,
+}
+
+/// Makes a node's memory, and tells the caller its address.
+pub(super) async fn allocate(
+    graph: &Open<'_>,
+    after: &[NodeId],
+    parameters: Out<'_, Allocation>,
+) -> Result<Step> {
+    let (process, wanted) = (graph.process, parameters.get()?);
+    let context = context_on(process, wanted.pool.device(process)?).await?;
+    let memory = context.allocate_for_graph(graph.core(), after, wanted.bytes).await?;
+    parameters.set(Allocation { address: memory.address().0, ..wanted })?;
+    Ok(Step::Allocate(memory))
+}
+
+pub fn free(process: &Process, address: Address) -> Result<Step> {
+    owner(process, address)?.graph_memory(address.on_device()).map(Step::Free)
+}
+
+fn owner(process: &Process, address: Address) -> Result<Context> {
+    let region = process.runtime().region(address.on_device());
+    region.and_then(|region| region.context()).ok_or(Code::InvalidValue.into())
+}
+
+#[entry(cuGraphAddMemAllocNode, cudaGraphAddMemAllocNode)]
+async fn add_allocation(
+    process: &Process,
+    out: Out<Handle>,
+    graph: Handle,
+    after: In<Handle>,
+    count: usize,
+    parameters: Out<Allocation>,
+) -> Result<()> {
+    let graph = Open::graph(process, graph)?;
+    let after = graph.ids(after, count)?;
+    graph.add(out, allocate(&graph, &after, parameters).await?, &after)
+}
+
+#[entry(cuGraphAddMemFreeNode, cudaGraphAddMemFreeNode)]
+async fn add_free(
+    process: &Process,
+    out: Out<Handle>,
+    graph: Handle,
+    after: In<Handle>,
+    count: usize,
+    address: Address,
+) -> Result<()> {
+    let graph = Open::graph(process, graph)?;
+    graph.add(out, free(process, address)?, &graph.ids(after, count)?)
+}
+
+#[entry(cuGraphMemAllocNodeGetParams, cudaGraphMemAllocNodeGetParams)]
+async fn get_allocation(process: &Process, node: Handle, out: Out<Allocation>) -> Result<()> {
+    let Step::Allocate(memory) = step_of(process, node)? else {
+        return Err(Code::InvalidValue.into());
+    };
+    let (address, bytes) = (memory.address().0, memory.bytes());
+    let device = owner(process, Address(address))?.device();
+    let pool = PoolProperties::on(process.ordinal_of(device));
+    out.set(Allocation { pool, peers: Address::NULL, peer_count: 0, bytes, address })
+}
+
+#[entry(cuGraphMemFreeNodeGetParams, cudaGraphMemFreeNodeGetParams)]
+async fn get_freed(process: &Process, node: Handle, out: Out<u64>) -> Result<()> {
+    let Step::Free(memory) = step_of(process, node)? else { return Err(Code::InvalidValue.into()) };
+    out.set(memory.address().0)
+}
+
+#[entry(cuDeviceGraphMemTrim, cudaDeviceGraphMemTrim)]
+async fn trim(process: &Process, device: i32) -> Result<()> {
+    context_on(process, process.ordinal(device)?).await?.trim_graph_memory().await
+}
+
+#[entry(cuDeviceGetGraphMemAttribute, cudaDeviceGetGraphMemAttribute)]
+async fn get_count(process: &Process, device: i32, which: u32, out: Out<u64>) -> Result<()> {
+    let context = context_on(process, process.ordinal(device)?).await?;
+    require(NOW.contains(&which) || PEAK.contains(&which))?;
+    out.set(if NOW.contains(&which) { context.graph_bytes() } else { context.peak_graph_bytes() })
+}
+
+#[entry(cuDeviceSetGraphMemAttribute, cudaDeviceSetGraphMemAttribute)]
+async fn reset_peak(process: &Process, device: i32, which: u32, value: In<u64>) -> Result<()> {
+    require(PEAK.contains(&which) && value.get()? == 0)?;
+    context_on(process, process.ordinal(device)?).await?.forget_peak_graph_bytes();
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! Asking a node for its parameters, and a kernel node's attributes.
+
+use std::any::Any;
+
+use crate::nvidia::*;
+use crate::{Copy, DriverCopy3D, Fill, HostFunction, RuntimeCopy3D, registered};
+use egpusim_cuda::{Code, Error, Event, Kernel, Op, Result, Shape, Step};
+use egpusim_ffi::{Address, EventObject, Handle, Library, Out, Process, Void, entry};
+
+use super::nodes::{HostParameters, KernelParameters, WiderKernelParameters};
+use super::{NodeObject, Open, handle_of, object, step_of};
+use crate::kernel;
+
+/// A kernel node's priority, which is only remembered: it runs at that of the graph's stream.
+#[derive(Clone, Copy)]
+struct Priority(i32);
+
+fn op_of(process: &Process, node: Handle) -> Result<Op> {
+    let Step::Op(op, _) = step_of(process, node)? else { return Err(Code::InvalidValue.into()) };
+    Ok(op)
+}
+
+fn note_of<T: Any + Clone>(process: &Process, node: Handle) -> Result<T> {
+    op_of(process, node)?.note().cloned().ok_or(Code::InvalidValue.into())
+}
+
+/// The arguments that it points to last until the node is asked again, or destroyed.
+fn kernel_parameters(process: &Process, node: Handle) -> Result<KernelParameters<Address>> {
+    let op = op_of(process, node)?;
+    let Kernel { function, shape, arguments, .. } = op.kernel().ok_or(Code::InvalidValue)?.clone();
+    let start = Address(arguments.as_ptr() as u64);
+    let parameters = function.info().parameters.iter();
+    let pointers = Vec::from_iter(parameters.map(|parameter| start + parameter.offset.into()));
+    let each = Address(pointers.as_ptr() as u64);
+    object::<NodeObject>(process, node)?.lent_arguments.replace((arguments, pointers));
+    let function = match registered::stub_of(process, &function) {
+        Some(stub) if process.library() == Library::Runtime => stub,
+        _ => Address(kernel::handle_of(process, &function)?.0),
+    };
+    let Shape { grid, block, shared_bytes } = shape;
+    Ok(KernelParameters { function, grid, block, shared_bytes, each, extra: Address::NULL })
+}
+
+#[entry(cuGraphKernelNodeGetParams, cudaGraphKernelNodeGetParams)]
+async fn get_kernel(
+    process: &Process,
+    node: Handle,
+    out: Out<KernelParameters<Address>>,
+) -> Result<()> {
+    out.set(kernel_parameters(process, node)?)
+}
+
+#[entry(cuGraphKernelNodeGetParams_v2)]
+async fn get_wider_kernel(
+    process: &Process,
+    node: Handle,
+    out: Out<WiderKernelParameters<Address>>,
+) -> Result<()> {
+    let basics = kernel_parameters(process, node)?;
+    let context = op_of(process, node)?.kernel().and_then(|it| it.function.module().context());
+    let context = process.handle_of(&context.ok_or(Code::ContextIsDestroyed)?);
+    out.set(WiderKernelParameters { basics, kernel: Address::NULL, context })
+}
+
+#[entry(cuGraphKernelNodeGetAttribute, cudaGraphKernelNodeGetAttribute)]
+async fn get_attribute(process: &Process, node: Handle, which: u32, out: Void) -> Result<()> {
+    let op = op_of(process, node)?;
+    let kernel = op.kernel().ok_or(Code::InvalidValue)?;
+    let out = out.output::<i32>();
+    match which {
+        CU_LAUNCH_ATTRIBUTE_COOPERATIVE => out.set(kernel.cooperative.into()),
+        CU_LAUNCH_ATTRIBUTE_PRIORITY => {
+            out.set(op.note().map_or(0, |&Priority(priority)| priority))
+        }
+        _ => Err(unknown_attribute(which)),
+    }
+}
+
+#[entry(cuGraphKernelNodeSetAttribute, cudaGraphKernelNodeSetAttribute)]
+async fn set_attribute(process: &Process, node: Handle, which: u32, value: Void) -> Result<()> {
+    let ((graph, id), op) = (Open::node(process, node)?, op_of(process, node)?);
+    let mut kernel = Kernel::clone(op.kernel().ok_or(Code::InvalidValue)?);
+    let mut priority = op.note().copied().unwrap_or(Priority(0));
+    match which {
+        CU_LAUNCH_ATTRIBUTE_COOPERATIVE => kernel.cooperative = value.input::<i32>().get()? != 0,
+        CU_LAUNCH_ATTRIBUTE_PRIORITY => priority = Priority(value.input::<i32>().get()?),
+        _ => return Err(unknown_attribute(which)),
+    }
+    let context = kernel.function.module().context().ok_or(Code::ContextIsDestroyed)?;
+    graph.core().set_step(id, context.step(context.kernel_op(kernel)?.with_note(priority)))
+}
+
+fn unknown_attribute(which: u32) -> Error {
+    Code::NotSupported.because(format!("a kernel node does not have the attribute {which}"))
+}
+
+#[entry(cuGraphMemcpyNodeGetParams)]
+async fn get_driver_copy(
+    process: &Process,
+    node: Handle,
+    out: Out<DriverCopy3D<'_>>,
+) -> Result<()> {
+    out.set(DriverCopy3D::of(note_of::<Copy>(process, node)?))
+}
+
+#[entry(cudaGraphMemcpyNodeGetParams)]
+async fn get_runtime_copy(
+    process: &Process,
+    node: Handle,
+    out: Out<RuntimeCopy3D<'_>>,
+) -> Result<()> {
+    out.set(RuntimeCopy3D::of(note_of::<Copy>(process, node)?, process))
+}
+
+#[entry(cuGraphMemsetNodeGetParams, cudaGraphMemsetNodeGetParams)]
+async fn get_fill(process: &Process, node: Handle, out: Out<Fill>) -> Result<()> {
+    out.set(note_of(process, node)?)
+}
+
+#[entry(cuGraphHostNodeGetParams, cudaGraphHostNodeGetParams)]
+async fn get_host(process: &Process, node: Handle, out: Out<HostParameters>) -> Result<()> {
+    let (function, data): (HostFunction, Address) = note_of(process, node)?;
+    out.set(HostParameters { function, data })
+}
+
+#[entry(cuGraphChildGraphNodeGetGraph, cudaGraphChildGraphNodeGetGraph)]
+async fn get_child(process: &Process, node: Handle, out: Out<Handle>) -> Result<()> {
+    let Step::Graph(child) = step_of(process, node)? else { return Err(Code::InvalidValue.into()) };
+    out.set(handle_of(process, &child))
+}
+
+fn give_event(process: &Process, event: &Event, out: Out<Handle>) -> Result<()> {
+    out.set(process.handles.find(|it: &EventObject| it.event == *event).ok_or(Code::InvalidValue)?)
+}
+
+#[entry(cuGraphEventRecordNodeGetEvent, cudaGraphEventRecordNodeGetEvent)]
+async fn get_recorded(process: &Process, node: Handle, out: Out<Handle>) -> Result<()> {
+    let Step::Record(event) = step_of(process, node)? else {
+        return Err(Code::InvalidValue.into());
+    };
+    give_event(process, &event, out)
+}
+
+#[entry(cuGraphEventWaitNodeGetEvent, cudaGraphEventWaitNodeGetEvent)]
+async fn get_awaited(process: &Process, node: Handle, out: Out<Handle>) -> Result<()> {
+    let Step::Wait(event) = step_of(process, node)? else { return Err(Code::InvalidValue.into()) };
+    give_event(process, &event, out)
+}

@@ -1,0 +1,77 @@
+//! Many copies in one call. They are made one after another.
+
+use egpusim_cuda::Result;
+use egpusim_ffi::{Handle, In, Out, Process, Void, c_struct, entry};
+
+use crate::nvidia::*;
+use crate::{Copy, require};
+
+/// `cudaMemcpyAttributes`.
+#[c_struct]
+struct Attributes {
+    order: u32,
+    _hints: [u32; 5],
+}
+
+#[entry(
+    cuMemcpyBatchAsync_v2,
+    cuMemcpyBatchAsync_v2_ptsz,
+    cudaMemcpyBatchAsync,
+    cudaMemcpyBatchAsync_ptsz
+)]
+async fn copy_all(
+    process: &Process,
+    to: In<Void>,
+    from: In<Void>,
+    sizes: In<u64>,
+    count: usize,
+    attributes: In<Attributes>,
+    first_copies: In<usize>,
+    attribute_count: usize,
+    handle: Handle,
+) -> Result<()> {
+    let (context, stream) = process.stream(handle).await?;
+    let attributes = attributes.array(attribute_count)?;
+    require(stream != context.default_stream() && (1..=count).contains(&attribute_count))?;
+    let orders = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM..=CU_MEMCPY_SRC_ACCESS_ORDER_ANY;
+    require(attributes.iter().all(|it| orders.contains(&it.order)))?;
+    let firsts = first_copies.array(attribute_count)?;
+    require(firsts[0] == 0 && firsts.is_sorted() && firsts[attribute_count - 1] < count)?;
+    let mut must_wait = false;
+    for index in 0..count {
+        let from = from.at(index)?;
+        let order = attributes[firsts.partition_point(|&first| first <= index) - 1].order;
+        // Pageable sources are read at once in any case.
+        let reads_later = from.is_cuda() || process.alias_of(*from, 0).is_some();
+        must_wait |= reads_later && order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
+        Copy::line(to.at(index)?, from, sizes.at(index)?).run_on(process, handle).await?;
+    }
+    if must_wait {
+        context.wait(&stream.tail()).await?;
+    }
+    Ok(())
+}
+
+/// The index of a bad copy is given as not known.
+#[entry(
+    cuMemcpyBatchAsync,
+    cuMemcpyBatchAsync_ptsz,
+    cudaMemcpyBatchAsync_cuda12,
+    cudaMemcpyBatchAsync_ptsz_cuda12
+)]
+async fn copy_all_of_cuda_12(
+    process: &Process,
+    to: In<Void>,
+    from: In<Void>,
+    sizes: In<u64>,
+    count: usize,
+    attributes: In<Attributes>,
+    first_copies: In<usize>,
+    attribute_count: usize,
+    bad_index: Out<usize>,
+    stream: Handle,
+) -> Result<()> {
+    bad_index.set_if_wanted(usize::MAX);
+    copy_all(process, to, from, sizes, count, attributes, first_copies, attribute_count, stream)
+        .await
+}

@@ -1,0 +1,280 @@
+//! Memory pools: making and choosing them, their attributes, and allocating in stream order.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use egpusim_cuda::{Code, DevicePtr, Pool, Result};
+use egpusim_ffi::{Address, Handle, In, Out, Process, Void, c_struct, entry};
+
+use crate::memory::Location;
+use crate::nvidia::*;
+use crate::require;
+use crate::stream::capture_mode::check_no_capture_forbids;
+
+/// What a pool's handle stands for.
+struct PoolObject {
+    pool: Rc<Pool>,
+    /// The three ways to reuse memory. They only read back: reuse here is never unsafe.
+    reuse_is_off: [Cell<bool>; 3],
+}
+
+#[derive(Default)]
+struct Pools {
+    defaults: RefCell<BTreeMap<usize, Handle>>,
+    chosen: RefCell<BTreeMap<usize, Handle>>,
+}
+
+/// `CUmemPoolProps` or `cudaMemPoolProps`.
+#[c_struct]
+pub struct PoolProperties {
+    kind: u32,
+    export_kinds: u32,
+    place: Location,
+    _windows_security: u64,
+    most_bytes: u64,
+    _reserved: [u64; 7],
+}
+
+#[c_struct]
+pub(crate) struct Access {
+    pub place: Location,
+    pub flags: u32,
+}
+
+impl PoolProperties {
+    /// Those of plain memory on the device with this ordinal.
+    pub fn on(ordinal: i32) -> Self {
+        let (kind, place) = (CU_MEM_ALLOCATION_TYPE_PINNED, Location::of_ordinal(ordinal));
+        Self {
+            kind,
+            export_kinds: 0,
+            place,
+            _windows_security: 0,
+            most_bytes: 0,
+            _reserved: [0; 7],
+        }
+    }
+
+    /// The device that the memory is to be on.
+    pub fn device(self, process: &Process) -> Result<usize> {
+        device_for(process, self.kind, self.export_kinds, self.place)
+    }
+}
+
+/// Only VRAM that stays within the process can be pooled or mapped.
+pub(crate) fn device_for(
+    process: &Process,
+    kind: u32,
+    export_kinds: u32,
+    place: Location,
+) -> Result<usize> {
+    require(kind == CU_MEM_ALLOCATION_TYPE_PINNED)?;
+    place.device(process)?.filter(|_| export_kinds == 0).ok_or_else(|| {
+        Code::NotSupported.because("the memory must be on a device, and cannot be exported")
+    })
+}
+
+fn default_pool(process: &Process, device: usize) -> Handle {
+    let make = || add(process, device, 0);
+    *process.extension::<Pools>().defaults.borrow_mut().entry(device).or_insert_with(make)
+}
+
+fn chosen(process: &Process, device: usize) -> Handle {
+    let chosen = process.extension::<Pools>().chosen.borrow().get(&device).copied();
+    chosen.unwrap_or_else(|| default_pool(process, device))
+}
+
+fn add(process: &Process, device: usize, most_bytes: u64) -> Handle {
+    let pool = Rc::new(Pool { device, most_bytes, ..Pool::default() });
+    process.handles.insert(PoolObject { pool, reuse_is_off: Default::default() })
+}
+
+fn object(process: &Process, handle: Handle) -> Result<Rc<PoolObject>> {
+    process.handles.get(handle).map_err(|_| Code::InvalidValue.into())
+}
+
+fn get(process: &Process, handle: Handle) -> Result<Rc<Pool>> {
+    Ok(object(process, handle)?.pool.clone())
+}
+
+/// The pool that an allocation came from, or null.
+pub fn holding(process: &Process, address: DevicePtr) -> Handle {
+    let pool = Pool::holding(process.runtime(), address);
+    let handle_of = |pool| process.handles.find(|it: &PoolObject| Rc::ptr_eq(&it.pool, &pool));
+    pool.and_then(handle_of).unwrap_or_default()
+}
+
+fn ordinal_at(process: &Process, place: In<Location>, kind: u32) -> Result<i32> {
+    Ok(process.ordinal_of(device_for(process, kind, 0, place.get()?)?))
+}
+
+#[entry(cuMemGetDefaultMemPool, cudaMemGetDefaultMemPool)]
+async fn get_default_at(
+    process: &Process,
+    pool: Out<Handle>,
+    place: In<Location>,
+    kind: u32,
+) -> Result<()> {
+    get_default(process, pool, ordinal_at(process, place, kind)?).await
+}
+
+#[entry(cuMemGetMemPool, cudaMemGetMemPool)]
+async fn get_chosen_at(
+    process: &Process,
+    pool: Out<Handle>,
+    place: In<Location>,
+    kind: u32,
+) -> Result<()> {
+    get_chosen(process, pool, ordinal_at(process, place, kind)?).await
+}
+
+#[entry(cuMemSetMemPool, cudaMemSetMemPool)]
+async fn choose_at(process: &Process, place: In<Location>, kind: u32, pool: Handle) -> Result<()> {
+    choose(process, ordinal_at(process, place, kind)?, pool).await
+}
+
+#[entry(cuDeviceGetDefaultMemPool, cudaDeviceGetDefaultMemPool)]
+async fn get_default(process: &Process, pool: Out<Handle>, device: i32) -> Result<()> {
+    pool.set(default_pool(process, process.ordinal(device)?))
+}
+
+#[entry(cuDeviceGetMemPool, cudaDeviceGetMemPool)]
+async fn get_chosen(process: &Process, pool: Out<Handle>, device: i32) -> Result<()> {
+    pool.set(chosen(process, process.ordinal(device)?))
+}
+
+#[entry(cuDeviceSetMemPool, cudaDeviceSetMemPool)]
+async fn choose(process: &Process, device: i32, handle: Handle) -> Result<()> {
+    let device = process.ordinal(device)?;
+    require(get(process, handle)?.device == device)?;
+    process.extension::<Pools>().chosen.borrow_mut().insert(device, handle);
+    Ok(())
+}
+
+#[entry(cuMemPoolCreate, cudaMemPoolCreate)]
+async fn create(process: &Process, out: Out<Handle>, properties: In<PoolProperties>) -> Result<()> {
+    let (properties, out) = (properties.get()?, out.required()?);
+    let (device, most_bytes) = (properties.device(process)?, properties.most_bytes);
+    out.set(add(process, device, most_bytes))
+}
+
+#[entry(cuMemPoolDestroy, cudaMemPoolDestroy)]
+async fn destroy(process: &Process, handle: Handle) -> Result<()> {
+    require(handle != default_pool(process, get(process, handle)?.device))?;
+    process.extension::<Pools>().chosen.borrow_mut().retain(|_, chosen| *chosen != handle);
+    process.handles.remove::<PoolObject>(handle)?.pool.release_threshold.take();
+    Pool::release_excess(process.runtime()).await;
+    Ok(())
+}
+
+#[entry(cuMemPoolTrimTo, cudaMemPoolTrimTo)]
+async fn trim(process: &Process, handle: Handle, keep_bytes: u64) -> Result<()> {
+    get(process, handle)?.trim(process.runtime(), keep_bytes).await;
+    Ok(())
+}
+
+#[entry(cuMemPoolGetAttribute, cudaMemPoolGetAttribute)]
+async fn get_attribute(process: &Process, handle: Handle, which: u32, out: Void) -> Result<()> {
+    let PoolObject { pool, reuse_is_off } = &*object(process, handle)?;
+    match which {
+        CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES
+            ..=CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES => {
+            out.output().set(i32::from(!reuse_is_off[which as usize - 1].get()))
+        }
+        CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => out.output().set(pool.release_threshold.get()),
+        CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT => out.output().set(pool.reserved.now()),
+        CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH => out.output().set(pool.reserved.peak()),
+        CU_MEMPOOL_ATTR_USED_MEM_CURRENT => out.output().set(pool.used.now()),
+        CU_MEMPOOL_ATTR_USED_MEM_HIGH => out.output().set(pool.used.peak()),
+        _ => Err(Code::InvalidValue.into()),
+    }
+}
+
+#[entry(cuMemPoolSetAttribute, cudaMemPoolSetAttribute)]
+async fn set_attribute(process: &Process, handle: Handle, which: u32, value: Void) -> Result<()> {
+    let PoolObject { pool, reuse_is_off } = &*object(process, handle)?;
+    match which {
+        CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES
+            ..=CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES => {
+            reuse_is_off[which as usize - 1].set(value.input::<i32>().get()? == 0)
+        }
+        CU_MEMPOOL_ATTR_RELEASE_THRESHOLD => pool.release_threshold.set(value.input().get()?),
+        CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH if value.input::<u64>().get()? == 0 => {
+            pool.reserved.reset_peak()
+        }
+        CU_MEMPOOL_ATTR_USED_MEM_HIGH if value.input::<u64>().get()? == 0 => pool.used.reset_peak(),
+        _ => return Err(Code::InvalidValue.into()),
+    }
+    Ok(())
+}
+
+#[entry(cuMemPoolGetAccess, cudaMemPoolGetAccess)]
+async fn access(
+    process: &Process,
+    out: Out<u32>,
+    handle: Handle,
+    place: In<Location>,
+) -> Result<()> {
+    let is_own = place.get()?.device(process)? == Some(get(process, handle)?.device);
+    out.set(if is_own { CU_MEM_ACCESS_FLAGS_PROT_READWRITE } else { 0 })
+}
+
+/// Only a pool's own device can reach it, and always does.
+#[entry(cuMemPoolSetAccess, cudaMemPoolSetAccess)]
+async fn set_access(process: &Process, handle: Handle, list: In<Access>, len: usize) -> Result<()> {
+    let device = get(process, handle)?.device;
+    for Access { place, flags } in list.array(len)? {
+        if flags
+            != if place.device(process)? == Some(device) {
+                CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+            } else {
+                0
+            }
+        {
+            return Err(Code::InvalidDevice.into());
+        }
+    }
+    Ok(())
+}
+
+#[entry(cuMemAllocAsync, cuMemAllocAsync_ptsz, cudaMallocAsync, cudaMallocAsync_ptsz)]
+async fn allocate(process: &Process, address: Out<u64>, bytes: u64, stream: Handle) -> Result<()> {
+    let pool = chosen(process, process.stream(stream).await?.0.device());
+    allocate_from(process, address, bytes, pool, stream).await
+}
+
+#[entry(
+    cuMemAllocFromPoolAsync,
+    cuMemAllocFromPoolAsync_ptsz,
+    cudaMallocFromPoolAsync,
+    cudaMallocFromPoolAsync_ptsz
+)]
+async fn allocate_from(
+    process: &Process,
+    out: Out<u64>,
+    bytes: u64,
+    handle: Handle,
+    stream: Handle,
+) -> Result<()> {
+    let ((mut context, stream), out) = (process.stream(stream).await?, out.required()?);
+    let pool = get(process, handle)?;
+    if pool.device != context.device() {
+        context = process.primary_context(pool.device).await?;
+    }
+    context.call().await?;
+    if bytes == 0 {
+        return out.set(0);
+    }
+    if stream.is_capturing() {
+        return out.set(context.allocate_in_capture(&stream, bytes).await?.0);
+    }
+    check_no_capture_forbids(process)?;
+    out.set(pool.allocate(&context, &stream, bytes).await?.0)
+}
+
+#[entry(cuMemFreeAsync, cuMemFreeAsync_ptsz, cudaFreeAsync, cudaFreeAsync_ptsz)]
+async fn free(process: &Process, address: Address, stream: Handle) -> Result<()> {
+    let (context, stream) = process.stream(stream).await?;
+    context.free_in_order(&stream, address.on_device()).await
+}

@@ -1,0 +1,197 @@
+//! Assembling and linking at run time, with the logs that a caller can ask for.
+//!
+//! What a real linker would give as a cubin is here the PTX sources, one after another.
+#![allow(unsafe_code, reason = "a linker keeps its logs")]
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::Read;
+use std::rc::Rc;
+
+use egpusim_cuda::{Code, Result};
+use egpusim_ffi::{Address, Handle, Hint, In, Out, Process, Text, Void, entry, fatbin};
+use egpusim_spec::program::ModuleImage;
+
+use crate::nvidia::*;
+use crate::require;
+
+/// Stands between the sources of a linked image.
+const SEPARATOR: &str = "\n// egpusim: the next linked source\n";
+const MOST_FILE_BYTES: u64 = 1 << 30;
+
+/// Where the caller wants to be told how assembling went. Other options tune a compiler that is
+/// not here.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Logs {
+    info: Log,
+    errors: Log,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Log {
+    buffer: Void<'static>,
+    capacity: u32,
+    /// The option's own value, which takes the length written.
+    length: Void<'static>,
+}
+
+struct Linker {
+    logs: Logs,
+    sources: RefCell<Vec<String>>,
+    /// The caller reads this until it destroys the linker.
+    output: RefCell<Vec<u8>>,
+}
+
+impl Logs {
+    pub fn from_options(count: u32, options: In<'_, u32>, values: Void<'_>) -> Result<Self> {
+        let mut logs = Self::default();
+        require(count == 0 || !values.is_null())?;
+        // SAFETY: a linker's options must last as long as it does, and no other call keeps its logs.
+        let values = unsafe { values.keep() };
+        for (index, option) in (0..).zip(options.array(count as usize)?) {
+            let value = values.offset(index * size_of::<Address>() as u64);
+            let log =
+                if option < CU_JIT_ERROR_LOG_BUFFER { &mut logs.info } else { &mut logs.errors };
+            match option {
+                CU_JIT_WALL_TIME => value.output().set(0_f32)?,
+                CU_JIT_INFO_LOG_BUFFER | CU_JIT_ERROR_LOG_BUFFER => {
+                    log.buffer = value.input().get()?
+                }
+                CU_JIT_INFO_LOG_BUFFER_SIZE_BYTES | CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES => {
+                    (log.capacity, log.length) = (value.input().get()?, value);
+                }
+                CU_JIT_GLOBAL_SYMBOL_COUNT if value.input::<u32>().get()? > 0 => {
+                    return Err(
+                        Code::NotSupported.refusal("symbols cannot be bound to host addresses")
+                    );
+                }
+                _ => require(option < CU_JIT_NUM_OPTIONS)?,
+            }
+        }
+        Ok(logs)
+    }
+
+    /// Writes what came of a step to the logs, and passes it on.
+    pub fn keep<T>(self, result: Result<T>) -> Result<T> {
+        self.info.write("");
+        self.errors.write(result.as_ref().err().map_or("", |error| &error.detail));
+        result
+    }
+}
+
+impl Log {
+    fn write(self, text: &str) {
+        if self.buffer.output().set_text(text, self.capacity as usize).is_ok() {
+            self.length.output().set_if_wanted(text.len().min(self.capacity as usize - 1) as u64);
+        }
+    }
+}
+
+fn assemble(process: &Process, sources: &[String]) -> Result<Rc<ModuleImage>> {
+    let sources: Vec<_> = sources.iter().flat_map(|source| source.split(SEPARATOR)).collect();
+    if sources.iter().any(|source| !source.contains(".version")) {
+        return Err(Code::InvalidKernelImage.because("this is neither PTX nor a fatbin"));
+    }
+    process.runtime().assemble(&sources)
+}
+
+/// As [`assemble`], for code that is complete. A kernel that cannot run fails only when it is
+/// launched, unless there is no other.
+pub(crate) fn assemble_whole(process: &Process, sources: &[String]) -> Result<Rc<ModuleImage>> {
+    let image = assemble(process, sources)?;
+    let reasons: Option<Vec<_>> = image.kernels.iter().map(|it| it.unsupported.clone()).collect();
+    match reasons.unwrap_or_default().first() {
+        Some(reason) => Err(Code::InvalidPtx.refusal(reason.to_string())),
+        None => Ok(image),
+    }
+}
+
+pub(crate) fn sources_in_file(path: Text) -> Result<Vec<String>> {
+    let (path, mut bytes) = (path.get()?, Vec::new());
+    let read =
+        File::open(&*path).and_then(|file| file.take(MOST_FILE_BYTES).read_to_end(&mut bytes));
+    read.map_err(|error| Code::FileNotFound.because(format!("{path}: {error}")))?;
+    Ok(vec![fatbin::source_in(&bytes)?])
+}
+
+#[entry(cuLinkCreate_v2, cuLinkCreate)]
+async fn create(
+    process: &Process,
+    option_count: u32,
+    options: In<u32>,
+    values: Void,
+    linker: Out<Handle>,
+) -> Result<()> {
+    let (context, linker) = (process.context().await?, linker.required()?);
+    let logs = Logs::from_options(option_count, options, values)?;
+    let object = Linker { logs, sources: RefCell::default(), output: RefCell::default() };
+    linker.set(process.handles.insert_in(&context, object))
+}
+
+#[entry(cuLinkAddData_v2, cuLinkAddData)]
+async fn add_data(
+    process: &Process,
+    linker: Handle,
+    kind: u32,
+    data: Void,
+    len: usize,
+    _name: Hint<Text>,
+    option_count: u32,
+    options: In<u32>,
+    values: Void,
+) -> Result<()> {
+    let sources = data.bytes(len).and_then(fatbin::source_in).map(|source| vec![source]);
+    add(process, linker, kind, Logs::from_options(option_count, options, values)?, sources)
+}
+
+#[entry(cuLinkAddFile_v2, cuLinkAddFile)]
+async fn add_file(
+    process: &Process,
+    linker: Handle,
+    kind: u32,
+    path: Text,
+    option_count: u32,
+    options: In<u32>,
+    values: Void,
+) -> Result<()> {
+    let logs = Logs::from_options(option_count, options, values)?;
+    add(process, linker, kind, logs, sources_in_file(path))
+}
+
+/// The contents say which of the kinds that can hold PTX it is.
+fn add(
+    process: &Process,
+    linker: Handle,
+    kind: u32,
+    logs: Logs,
+    sources: Result<Vec<String>>,
+) -> Result<()> {
+    let linker = process.handles.get::<Linker>(linker)?;
+    require(kind < CU_JIT_NUM_INPUT_TYPES)?;
+    if kind == CU_JIT_INPUT_NVVM {
+        return Err(Code::NotSupported.refusal("NVVM code cannot be linked, only PTX"));
+    }
+    let checked = sources.and_then(|sources| assemble(process, &sources).and(Ok(sources)));
+    linker.sources.borrow_mut().extend(logs.keep(linker.logs.keep(checked))?);
+    Ok(())
+}
+
+#[entry(cuLinkComplete)]
+async fn complete(
+    process: &Process,
+    linker: Handle,
+    image: Out<*const u8>,
+    len: Out<usize>,
+) -> Result<()> {
+    let linker = process.handles.get::<Linker>(linker)?;
+    let (sources, mut output) = (linker.sources.borrow(), linker.output.borrow_mut());
+    linker.logs.keep(assemble_whole(process, &sources))?;
+    *output = (sources.join(SEPARATOR) + "\0").into_bytes();
+    len.set_if_wanted(output.len());
+    image.set(output.as_ptr())
+}
+
+#[entry(cuLinkDestroy)]
+async fn destroy(process: &Process, linker: Handle) -> Result<()> {
+    process.handles.remove::<Linker>(linker).map(drop)
+}

@@ -1,0 +1,196 @@
+//! Libraries: code that belongs to no context, and is loaded into each that uses it.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use egpusim_cuda::{Code, Context, Function, Result, require};
+use egpusim_driver::task::Turnstile;
+use egpusim_ffi::{Address, Handle, Hint, In, Out, Process, Text, Void, entry, fatbin};
+use egpusim_spec::program::ModuleImage;
+
+use crate::kernel::set_attribute;
+use crate::module::jit::{self, Logs};
+use crate::module::{self, ModuleObject};
+use crate::nvidia::*;
+
+struct Library {
+    image: Rc<ModuleImage>,
+    /// One for each of the image's kernels.
+    kernels: RefCell<Vec<Handle>>,
+    /// By context id.
+    modules: RefCell<BTreeMap<u64, Handle>>,
+    loading: Turnstile,
+}
+
+/// What a `CUkernel` stands for.
+pub(crate) struct Kernel {
+    library: Handle,
+    pub name: String,
+    /// The attributes that the program has set, by device and attribute.
+    settings: RefCell<BTreeMap<(usize, u32), i32>>,
+}
+
+impl Kernel {
+    /// Its function in `context`.
+    pub async fn function(&self, process: &Process, context: &Context) -> Result<Function> {
+        let module = module_in(process, context, self.library).await?;
+        process.handles.get::<ModuleObject>(module)?.module.function(&self.name)
+    }
+
+    /// Sets an attribute in all of a device's contexts, those to come included.
+    pub fn set_in_every_context(
+        &self,
+        process: &Process,
+        device: usize,
+        which: u32,
+        value: i32,
+    ) -> Result<()> {
+        self.settings.borrow_mut().insert((device, which), value);
+        for &module in process.handles.get::<Library>(self.library)?.modules.borrow().values() {
+            if let Ok(object) = process.handles.get::<ModuleObject>(module)
+                && object.context.device() == device
+            {
+                set_attribute(&object.module.function(&self.name)?, which, value)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn module_in(process: &Process, context: &Context, library: Handle) -> Result<Handle> {
+    let library = process.handles.get::<Library>(library)?;
+    let _turn = library.loading.enter().await;
+    if let Some(&module) = library.modules.borrow().get(&context.id()) {
+        return Ok(module);
+    }
+    let handle = ModuleObject::load(process, context, library.image.clone()).await?;
+    let object = process.handles.get::<ModuleObject>(handle)?;
+    for (&kernel, function) in library.kernels.borrow().iter().zip(object.module.functions()) {
+        for (&(device, which), &value) in &*process.handles.get::<Kernel>(kernel)?.settings.borrow()
+        {
+            if device == context.device() {
+                set_attribute(&function, which, value)?;
+            }
+        }
+    }
+    library.modules.borrow_mut().insert(context.id(), handle);
+    Ok(handle)
+}
+
+async fn module_of(process: &Process, library: Handle) -> Result<Handle> {
+    module_in(process, &process.context().await?, library).await
+}
+
+/// That the caller keeps its copy of the image is no use here, and no harm.
+fn check_options(options: In<'_, u32>, count: u32) -> Result<()> {
+    for option in options.array(count as usize)? {
+        if option == CU_LIBRARY_HOST_UNIVERSAL_FUNCTION_AND_DATA_TABLE {
+            return Err(Code::NotSupported.refusal("unified function pointers are not supported"));
+        }
+        require(option == CU_LIBRARY_BINARY_IS_PRESERVED)?;
+    }
+    Ok(())
+}
+
+fn create(process: &Process, logs: Logs, sources: Result<Vec<String>>) -> Result<Handle> {
+    let image = logs.keep(sources.and_then(|sources| jit::assemble_whole(process, &sources)))?;
+    let (kernels, modules, loading) = Default::default();
+    let library =
+        process.handles.insert(Library { image: image.clone(), kernels, modules, loading });
+    let add = |name| process.handles.insert(Kernel { library, name, settings: RefCell::default() });
+    let kernels = image.kernels.iter().map(|kernel| add(kernel.name.clone())).collect();
+    process.handles.get::<Library>(library)?.kernels.replace(kernels);
+    Ok(library)
+}
+
+#[entry(cuLibraryLoadData, cudaLibraryLoadData)]
+async fn load(
+    process: &Process,
+    library: Out<Handle>,
+    image: Void,
+    options: In<u32>,
+    values: Void,
+    option_count: u32,
+    library_options: In<u32>,
+    _library_values: Hint<Address>,
+    library_option_count: u32,
+) -> Result<()> {
+    check_options(library_options, library_option_count)?;
+    let (library, logs) = (library.required()?, Logs::from_options(option_count, options, values)?);
+    library.set(create(process, logs, fatbin::sources_at(image))?)
+}
+
+#[entry(cuLibraryLoadFromFile, cudaLibraryLoadFromFile)]
+async fn load_file(
+    process: &Process,
+    library: Out<Handle>,
+    path: Text,
+    options: In<u32>,
+    values: Void,
+    option_count: u32,
+    library_options: In<u32>,
+    _library_values: Hint<Address>,
+    library_option_count: u32,
+) -> Result<()> {
+    check_options(library_options, library_option_count)?;
+    let (library, logs) = (library.required()?, Logs::from_options(option_count, options, values)?);
+    library.set(create(process, logs, jit::sources_in_file(path))?)
+}
+
+#[entry(cuLibraryUnload, cudaLibraryUnload)]
+async fn unload(process: &Process, library: Handle) -> Result<()> {
+    let library = process.handles.remove::<Library>(library)?;
+    for kernel in library.kernels.take() {
+        process.handles.remove::<Kernel>(kernel)?;
+    }
+    for module in library.modules.take().into_values() {
+        // It has gone already if its context has.
+        _ = module::unload(process, module).await;
+    }
+    Ok(())
+}
+
+#[entry(cuLibraryGetKernel, cudaLibraryGetKernel)]
+async fn kernel(process: &Process, out: Out<Handle>, library: Handle, name: Text) -> Result<()> {
+    let (library, name) = (process.handles.get::<Library>(library)?, name.get()?);
+    let index = library.image.kernels.iter().position(|kernel| kernel.name == name);
+    out.set(library.kernels.borrow()[index.ok_or(Code::SymbolNotFound)?])
+}
+
+#[entry(cuLibraryGetKernelCount, cudaLibraryGetKernelCount)]
+async fn kernel_count(process: &Process, count: Out<u32>, library: Handle) -> Result<()> {
+    count.set(process.handles.get::<Library>(library)?.image.kernels.len() as u32)
+}
+
+#[entry(cuLibraryEnumerateKernels, cudaLibraryEnumerateKernels)]
+async fn kernels(
+    process: &Process,
+    out: Out<Handle>,
+    capacity: u32,
+    library: Handle,
+) -> Result<()> {
+    let library = process.handles.get::<Library>(library)?;
+    out.set_all(library.kernels.borrow().iter().copied().take(capacity as usize))
+}
+
+#[entry(cuLibraryGetModule)]
+async fn get_module(process: &Process, module: Out<Handle>, library: Handle) -> Result<()> {
+    module.set(module_of(process, library).await?)
+}
+
+#[entry(cuLibraryGetGlobal, cudaLibraryGetGlobal)]
+async fn variable(
+    process: &Process,
+    address: Out<u64>,
+    bytes: Out<u64>,
+    library: Handle,
+    name: Text,
+) -> Result<()> {
+    module::variable(process, address, bytes, module_of(process, library).await?, name).await
+}
+
+#[entry(cuKernelGetLibrary)]
+async fn library_of(process: &Process, library: Out<Handle>, kernel: Handle) -> Result<()> {
+    library.set(process.handles.get::<Kernel>(kernel)?.library)
+}

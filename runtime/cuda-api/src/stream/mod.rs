@@ -1,0 +1,170 @@
+//! Streams, and the host functions that run in them.
+
+mod attributes;
+pub mod capture_mode;
+mod values;
+
+use egpusim_cuda::{Code, Op, Pool, Result, require};
+use egpusim_ffi::{Address, Handle, Out, Process, StreamObject, entry};
+
+use crate::check_flags;
+use crate::nvidia::*;
+use crate::stream::capture_mode::check_no_capture_forbids;
+
+/// `CUhostFn`. By passing one, the caller promises that it can be called from any thread.
+pub type HostFunction = Option<extern "C" fn(Address)>;
+
+/// Stream work that calls `function` with `data`. Its note is the two of them.
+pub fn host_op(process: &Process, function: HostFunction, data: Address) -> Result<Op> {
+    let call = function.ok_or(Code::InvalidValue)?;
+    Ok(process.host_function(move || call(data)).with_note((function, data)))
+}
+
+#[entry(cuStreamCreateWithPriority, cudaStreamCreateWithPriority)]
+async fn create(process: &Process, out: Out<Handle>, flags: u32, priority: i32) -> Result<()> {
+    let (context, out) = (process.context().await?, out.required()?);
+    check_flags(flags, CU_STREAM_NON_BLOCKING)?;
+    let stream = match flags {
+        CU_STREAM_NON_BLOCKING => context.create_stream().await?,
+        _ => context.create_blocking_stream().await?,
+    };
+    stream.set_priority(priority);
+    let object = StreamObject { context: context.clone(), stream, flags };
+    out.set(process.handles.insert_in(&context, object))
+}
+
+#[entry(cuStreamCreate, cudaStreamCreateWithFlags)]
+async fn create_with_flags(process: &Process, stream: Out<Handle>, flags: u32) -> Result<()> {
+    create(process, stream, flags, 0).await
+}
+
+#[entry(cudaStreamCreate)]
+pub async fn create_plain(process: &Process, stream: Out<Handle>) -> Result<()> {
+    create(process, stream, 0, 0).await
+}
+
+/// Work that is queued still runs.
+#[entry(cuStreamDestroy_v2, cuStreamDestroy, cudaStreamDestroy)]
+async fn destroy(process: &Process, stream: Handle) -> Result<()> {
+    attributes::forget(process, stream);
+    process.handles.remove::<StreamObject>(stream)?.context.call().await
+}
+
+#[entry(cuStreamQuery, cuStreamQuery_ptsz, cudaStreamQuery, cudaStreamQuery_ptsz)]
+async fn query(process: &Process, stream: Handle) -> Result<()> {
+    let (context, stream) = process.stream(stream).await?;
+    let is_done = context.query_stream(&stream).await?;
+    check_no_capture_forbids(process)?;
+    if is_done { Ok(()) } else { Err(Code::NotReady.into()) }
+}
+
+#[entry(
+    cuStreamSynchronize,
+    cuStreamSynchronize_ptsz,
+    cudaStreamSynchronize,
+    cudaStreamSynchronize_ptsz
+)]
+async fn synchronize(process: &Process, stream: Handle) -> Result<()> {
+    let (context, stream) = process.stream(stream).await?;
+    context.check_not_capturing(Some(&stream))?;
+    check_no_capture_forbids(process)?;
+    context.synchronize_stream(&stream).await?;
+    Pool::release_excess(process.runtime()).await;
+    Ok(())
+}
+
+#[entry(cuStreamGetFlags, cuStreamGetFlags_ptsz, cudaStreamGetFlags, cudaStreamGetFlags_ptsz)]
+async fn flags(process: &Process, stream: Handle, flags: Out<u32>) -> Result<()> {
+    process.stream(stream).await?;
+    // The default streams have none.
+    flags.set(process.handles.get::<StreamObject>(stream).map_or(0, |object| object.flags))
+}
+
+#[entry(
+    cuStreamGetPriority,
+    cuStreamGetPriority_ptsz,
+    cudaStreamGetPriority,
+    cudaStreamGetPriority_ptsz
+)]
+async fn priority(process: &Process, stream: Handle, priority: Out<i32>) -> Result<()> {
+    priority.set(process.stream(stream).await?.1.priority())
+}
+
+#[entry(cuStreamGetId, cuStreamGetId_ptsz, cudaStreamGetId, cudaStreamGetId_ptsz)]
+async fn id(process: &Process, stream: Handle, id: Out<u64>) -> Result<()> {
+    let (context, queue) = process.stream(stream).await?;
+    id.set(if queue == context.default_stream() { context.id() } else { stream.0 })
+}
+
+#[entry(cuStreamGetDevice, cuStreamGetDevice_ptsz, cudaStreamGetDevice, cudaStreamGetDevice_ptsz)]
+async fn device(process: &Process, stream: Handle, device: Out<i32>) -> Result<()> {
+    device.set(process.ordinal_of(process.stream(stream).await?.0.device()))
+}
+
+#[entry(cuStreamGetCtx, cuStreamGetCtx_ptsz)]
+async fn context(process: &Process, stream: Handle, context: Out<Handle>) -> Result<()> {
+    context.set(process.handle_of(&process.stream(stream).await?.0))
+}
+
+#[entry(cuStreamGetCtx_v2, cuStreamGetCtx_v2_ptsz)]
+async fn contexts(
+    process: &Process,
+    stream: Handle,
+    whole: Out<Handle>,
+    green: Out<Handle>,
+) -> Result<()> {
+    green.set_if_wanted(Handle::NULL);
+    context(process, stream, whole).await
+}
+
+#[entry(cuLaunchHostFunc, cuLaunchHostFunc_ptsz, cudaLaunchHostFunc, cudaLaunchHostFunc_ptsz)]
+async fn launch_host_function(
+    process: &Process,
+    stream: Handle,
+    function: HostFunction,
+    data: Address,
+) -> Result<()> {
+    let (context, stream) = process.stream(stream).await?;
+    context.enqueue(&stream, host_op(process, function, data)?).await.map(drop)
+}
+
+#[entry(
+    cuLaunchHostFunc_v2,
+    cuLaunchHostFunc_v2_ptsz,
+    cudaLaunchHostFunc_v2,
+    cudaLaunchHostFunc_v2_ptsz
+)]
+async fn launch_host_function_with_mode(
+    process: &Process,
+    stream: Handle,
+    function: HostFunction,
+    data: Address,
+    way_to_wait: u32,
+) -> Result<()> {
+    require(way_to_wait <= CU_HOST_TASK_SPINWAIT)?;
+    launch_host_function(process, stream, function, data).await
+}
+
+/// Unlike a host function, a callback that has been queued comes even if the context fails.
+#[entry(
+    cuStreamAddCallback,
+    cuStreamAddCallback_ptsz,
+    cudaStreamAddCallback,
+    cudaStreamAddCallback_ptsz
+)]
+async fn add_callback(
+    process: &Process,
+    handle: Handle,
+    callback: Option<extern "C" fn(Handle, u32, Address)>,
+    data: Address,
+    flags: u32,
+) -> Result<()> {
+    let (context, stream) = process.stream(handle).await?;
+    let callback = callback.ok_or(Code::InvalidValue)?;
+    check_flags(flags, 0)?;
+    if stream.is_capturing() {
+        return Err(Code::StreamCaptureUnsupported.into());
+    }
+    let op = process.stream_callback(move |status| callback(handle, status, data));
+    context.enqueue(&stream, op).await.map(drop)
+}

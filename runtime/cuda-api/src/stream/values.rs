@@ -1,0 +1,91 @@
+//! Streams that write a word of memory, or wait for one.
+
+use egpusim_cuda::{Code, Condition, Context, Extent, Op, Result};
+use egpusim_ffi::{Address, Handle, In, Process, c_struct, entry};
+use egpusim_spec::host::HostPages;
+
+use crate::nvidia::*;
+use crate::{check_flags, require};
+
+const MOST_IN_A_BATCH: u32 = 256;
+
+/// `CUstreamBatchMemOpParams`.
+#[c_struct]
+struct Operation {
+    kind: u32,
+    address: Address,
+    value: u64,
+    flags: u32,
+    _reserved: [u64; 2],
+}
+
+impl Operation {
+    fn op(self, process: &Process, context: &Context) -> Result<Op> {
+        let address = process.alias_of(self.address, 0).unwrap_or(self.address.on_device());
+        let bytes = if self.kind < CU_STREAM_MEM_OP_WAIT_VALUE_64 { 4 } else { 8 };
+        let value = self.value & u64::MAX >> (64 - 8 * bytes);
+        match self.kind {
+            CU_STREAM_MEM_OP_WAIT_VALUE_32 | CU_STREAM_MEM_OP_WAIT_VALUE_64 => {
+                let condition = Condition::from_repr(self.flags).ok_or(Code::InvalidValue)?;
+                context.watch_op(address, bytes, condition, value)
+            }
+            CU_STREAM_MEM_OP_WRITE_VALUE_32 | CU_STREAM_MEM_OP_WRITE_VALUE_64 => {
+                check_flags(self.flags, CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER)?;
+                require(address.0.is_multiple_of(bytes))?;
+                let word = HostPages::new(value.to_le_bytes().to_vec());
+                context.copy_op(address.into(), word.into(), Extent::line(bytes))
+            }
+            // A stream's work is in order already.
+            CU_STREAM_MEM_OP_BARRIER => Ok(Op::nothing()),
+            _ => Err(Code::InvalidValue.into()),
+        }
+    }
+}
+
+async fn queue(process: &Process, stream: Handle, operations: &[Operation]) -> Result<()> {
+    let (context, stream) = process.stream(stream).await?;
+    let ops = operations.iter().map(|operation| operation.op(process, &context));
+    context.enqueue(&stream, Op::sequence(ops.collect::<Result<Vec<_>>>()?)).await.map(drop)
+}
+
+macro_rules! single {
+    ($name:ident $names:tt: $kind:ident, $word:ty) => {
+        #[entry $names]
+        async fn $name(
+            process: &Process,
+            stream: Handle,
+            address: Address,
+            value: $word,
+            flags: u32,
+        ) -> Result<()> {
+            let (kind, value, _reserved) = ($kind, value.into(), [0; 2]);
+            queue(process, stream, &[Operation { kind, address, value, flags, _reserved }]).await
+        }
+    };
+}
+
+single!(wait_32(cuStreamWaitValue32, cuStreamWaitValue32_ptsz,
+    cuStreamWaitValue32_v2, cuStreamWaitValue32_v2_ptsz): CU_STREAM_MEM_OP_WAIT_VALUE_32, u32);
+single!(wait_64(cuStreamWaitValue64, cuStreamWaitValue64_ptsz,
+    cuStreamWaitValue64_v2, cuStreamWaitValue64_v2_ptsz): CU_STREAM_MEM_OP_WAIT_VALUE_64, u64);
+single!(write_32(cuStreamWriteValue32, cuStreamWriteValue32_ptsz,
+    cuStreamWriteValue32_v2, cuStreamWriteValue32_v2_ptsz): CU_STREAM_MEM_OP_WRITE_VALUE_32, u32);
+single!(write_64(cuStreamWriteValue64, cuStreamWriteValue64_ptsz,
+    cuStreamWriteValue64_v2, cuStreamWriteValue64_v2_ptsz): CU_STREAM_MEM_OP_WRITE_VALUE_64, u64);
+
+#[entry(
+    cuStreamBatchMemOp,
+    cuStreamBatchMemOp_ptsz,
+    cuStreamBatchMemOp_v2,
+    cuStreamBatchMemOp_v2_ptsz
+)]
+async fn batch(
+    process: &Process,
+    stream: Handle,
+    count: u32,
+    operations: In<Operation>,
+    flags: u32,
+) -> Result<()> {
+    require(flags == 0 && count <= MOST_IN_A_BATCH)?;
+    queue(process, stream, &operations.array(count as usize)?).await
+}

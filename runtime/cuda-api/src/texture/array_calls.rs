@@ -1,0 +1,175 @@
+//! Making, describing and freeing arrays and mipmapped arrays.
+
+use egpusim_cuda::{Code, Result};
+use egpusim_ffi::{Handle, In, Library, Out, Process, c_struct, entry};
+
+use super::array::{Array, Mipmap, Request};
+use super::element::{Channels, DriverFormat, Element};
+use crate::memory::Triple;
+
+/// `CUDA_ARRAY_DESCRIPTOR`.
+#[c_struct]
+struct Descriptor2D {
+    width: u64,
+    height: u64,
+    format: DriverFormat,
+}
+
+/// `CUDA_ARRAY3D_DESCRIPTOR`.
+#[c_struct]
+struct Descriptor3D {
+    size: Triple,
+    format: DriverFormat,
+    flags: u32,
+}
+
+impl Descriptor3D {
+    fn request(self) -> Result<Request> {
+        Ok(Request {
+            element: Element::of_driver(self.format)?,
+            size: self.size,
+            flags: self.flags,
+        })
+    }
+}
+
+async fn create(process: &Process, out: Out<'_, Handle>, request: Request) -> Result<()> {
+    out.set(Handle::NULL)?;
+    let array = Array::allocate(process, request, None).await?;
+    out.set(process.handles.insert_in(&array.context.clone(), array))
+}
+
+async fn create_mipmap(
+    process: &Process,
+    out: Out<'_, Handle>,
+    request: Request,
+    levels: u32,
+) -> Result<()> {
+    out.set(Handle::NULL)?;
+    let whole = Array::allocate(process, request, Some(levels)).await?;
+    let context = whole.context.clone();
+    let level = |index| process.handles.insert_in(&context, whole.level(index));
+    let levels = (0..whole.image.levels).map(level).collect();
+    out.set(process.handles.insert_in(&context, Mipmap { whole, levels }))
+}
+
+#[entry(cuArrayCreate_v2)]
+async fn create_flat(process: &Process, out: Out<Handle>, wanted: In<Descriptor2D>) -> Result<()> {
+    let Descriptor2D { width, height, format } = wanted.get()?;
+    let wanted = Descriptor3D { size: Triple { x: width, y: height, z: 0 }, format, flags: 0 };
+    create(process, out, wanted.request()?).await
+}
+
+#[entry(cuArray3DCreate_v2)]
+async fn create_any(process: &Process, out: Out<Handle>, wanted: In<Descriptor3D>) -> Result<()> {
+    create(process, out, wanted.get()?.request()?).await
+}
+
+#[entry(cuMipmappedArrayCreate)]
+async fn create_levels(
+    process: &Process,
+    out: Out<Handle>,
+    wanted: In<Descriptor3D>,
+    levels: u32,
+) -> Result<()> {
+    create_mipmap(process, out, wanted.get()?.request()?, levels).await
+}
+
+#[entry(cudaMallocArray)]
+async fn allocate_flat(
+    process: &Process,
+    out: Out<Handle>,
+    channels: In<Channels>,
+    width: u64,
+    height: u64,
+    flags: u32,
+) -> Result<()> {
+    allocate_any(process, out, channels, Triple { x: width, y: height, z: 0 }, flags).await
+}
+
+#[entry(cudaMalloc3DArray)]
+async fn allocate_any(
+    process: &Process,
+    out: Out<Handle>,
+    channels: In<Channels>,
+    size: Triple,
+    flags: u32,
+) -> Result<()> {
+    create(process, out, Request { element: Element::of_channels(channels.get()?)?, size, flags })
+        .await
+}
+
+#[entry(cudaMallocMipmappedArray)]
+async fn allocate_levels(
+    process: &Process,
+    out: Out<Handle>,
+    channels: In<Channels>,
+    size: Triple,
+    levels: u32,
+    flags: u32,
+) -> Result<()> {
+    let element = Element::of_channels(channels.get()?)?;
+    create_mipmap(process, out, Request { element, size, flags }, levels).await
+}
+
+#[entry(cuMipmappedArrayGetLevel, cudaGetMipmappedArrayLevel)]
+async fn level(process: &Process, out: Out<Handle>, mipmap: Handle, level: u32) -> Result<()> {
+    let level = process.handles.get::<Mipmap>(mipmap)?.levels.get(level as usize).copied();
+    out.set(level.ok_or(Code::InvalidValue.because("the array has fewer levels"))?)
+}
+
+fn frees_nothing(process: &Process, handle: Handle) -> bool {
+    handle == Handle::NULL && process.library() == Library::Runtime
+}
+
+#[entry(cuArrayDestroy, cudaFreeArray)]
+async fn free(process: &Process, array: Handle) -> Result<()> {
+    if frees_nothing(process, array) || Array::get(process, array)?.is_level {
+        return Ok(());
+    }
+    process.handles.remove::<Array>(array)?.free().await
+}
+
+#[entry(cuMipmappedArrayDestroy, cudaFreeMipmappedArray)]
+async fn free_levels(process: &Process, mipmap: Handle) -> Result<()> {
+    if frees_nothing(process, mipmap) {
+        return Ok(());
+    }
+    let mipmap = process.handles.remove::<Mipmap>(mipmap)?;
+    mipmap.levels.iter().try_for_each(|&level| process.handles.remove::<Array>(level).map(drop))?;
+    mipmap.whole.free().await
+}
+
+#[entry(cuArrayGetDescriptor_v2)]
+async fn describe_flat(process: &Process, out: Out<Descriptor2D>, array: Handle) -> Result<()> {
+    let Request { element, size, .. } = Array::get(process, array)?.request;
+    out.set(Descriptor2D { width: size.x, height: size.y, format: element.driver() })
+}
+
+#[entry(cuArray3DGetDescriptor_v2)]
+async fn describe_any(process: &Process, out: Out<Descriptor3D>, array: Handle) -> Result<()> {
+    let Request { element, size, flags } = Array::get(process, array)?.request;
+    out.set(Descriptor3D { size, format: element.driver(), flags })
+}
+
+#[entry(cudaGetChannelDesc)]
+async fn channels(process: &Process, out: Out<Channels>, array: Handle) -> Result<()> {
+    out.set(Array::get(process, array)?.request.element.channels())
+}
+
+/// A failure gives zeros.
+#[entry(cudaArrayGetInfo)]
+async fn info(
+    process: &Process,
+    channels: Out<Channels>,
+    size: Out<Triple>,
+    flags: Out<u32>,
+    array: Handle,
+) -> Result<()> {
+    let request = Array::get(process, array).map(|array| array.request);
+    let known = request.as_ref().ok();
+    channels.set_if_wanted(known.map(|it| it.element.channels()).unwrap_or_default());
+    size.set_if_wanted(known.map_or(Triple { x: 0, y: 0, z: 0 }, |it| it.size));
+    flags.set_if_wanted(known.map_or(0, |it| it.flags));
+    request.map(drop)
+}
