@@ -34,7 +34,9 @@ impl Bench {
         group.sampling_mode(SamplingMode::Flat).bench_function(name, |bencher| {
             bencher.iter_custom(|runs| {
                 let start = ProcessTime::now();
-                (0..runs).for_each(|_| work());
+                for _ in 0..runs {
+                    work();
+                }
                 let elapsed = start.elapsed();
                 least.set(least.get().min(elapsed.as_secs_f64() / runs as f64));
                 elapsed
@@ -123,7 +125,9 @@ impl Bench {
     fn queue(&mut self) -> Result<()> {
         const EVENTS: u32 = 1_000_000;
         let (mut queue, mut state) = (EventQueue::new(), 1_u64);
-        (0..1000_u32).for_each(|timer| queue.schedule(Time::ZERO, timer));
+        for timer in 0..1000_u32 {
+            queue.schedule(Time::ZERO, timer);
+        }
         let seconds = self.seconds("queue", || {
             for _ in 0..EVENTS {
                 let (now, timer) = queue.pop_due(Time::NEVER).expect("every timer is set again");

@@ -2,6 +2,7 @@
 
 mod queue;
 mod random;
+pub mod threads;
 mod time;
 mod trace;
 

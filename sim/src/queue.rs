@@ -115,7 +115,7 @@ mod tests {
         fn events_leave_by_time_then_by_insertion(times in prop::collection::vec(0u64..20, 0..200)) {
             let mut expected: Vec<_> = times.into_iter().map(Time::from_picos).zip(0..).collect();
             let mut queue = EventQueue::new();
-            expected.iter().for_each(|&(time, index)| queue.schedule(time, index));
+            for &(time, index) in expected.iter() { queue.schedule(time, index); }
             expected.sort();
             let popped: Vec<(Time, u32)> = std::iter::from_fn(|| queue.pop_due(Time::NEVER)).collect();
             prop_assert_eq!(popped, expected);

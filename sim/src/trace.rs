@@ -130,6 +130,15 @@ impl Trace {
         Self { shared: self.shared.clone(), unit }
     }
 
+    /// A trace of its own that goes on from this one's digest, with no observers.
+    pub fn fork(&self) -> Self {
+        let (digest, wants_wire) = (self.shared.digest.clone(), self.shared.wants_wire.clone());
+        Self {
+            shared: Rc::new(Shared { digest, wants_wire, ..Shared::default() }),
+            unit: self.unit,
+        }
+    }
+
     pub fn attach(&self, observer: Rc<RefCell<dyn Observer>>) {
         self.shared.observers.borrow_mut().push(observer);
     }

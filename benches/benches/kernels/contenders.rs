@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cpu_time::ProcessTime;
-use egpusim_ptx::{
-    Access, Chip, Clocks, Grid, Launch, Location, Memory, MmuFault, Page, Program, Status, assemble,
+use egpusim_ptx::{Program, assemble};
+use egpusim_sm::{
+    Access, Chip, Clocks, Grid, Launch, Location, Mmu, MmuFault, Page, Region, Status,
 };
 use tempfile::TempDir;
 
@@ -100,16 +101,20 @@ impl Drop for Peer {
     }
 }
 
-/// The input and then the output, from the first page boundary in the vector.
-struct Vram(Vec<u8>);
+struct LargePages;
 
-impl Memory for Vram {
-    fn translate(&mut self, address: u64, _: Access) -> Result<Page, MmuFault> {
+impl Mmu for LargePages {
+    fn translate(&mut self, _: Region, address: u64, _: Access) -> Result<Page, MmuFault> {
         let base = address - address % PAGE_BYTES;
         let offset = base.checked_sub(BASE_ADDRESS).ok_or(MmuFault(0))?;
         Ok(Page { base, bytes: PAGE_BYTES, location: Location::Vram { offset } })
     }
+}
 
+/// The input and then the output, from the first page boundary in the vector.
+struct Vram(Vec<u8>);
+
+impl Vram {
     fn vram(&mut self) -> &mut [u8] {
         let start = self.0.as_ptr().align_offset(4096);
         &mut self.0[start..][..2 * BYTES]
@@ -152,7 +157,7 @@ impl Simulator {
             Grid::new(&self.program, self.launch.clone(), &Chip::H100).expect("a valid launch");
         let mut now_ps = 0;
         loop {
-            let slice = grid.run(&mut self.memory, CLOCKS, now_ps);
+            let slice = grid.run(self.memory.vram(), &mut LargePages, CLOCKS, now_ps);
             now_ps += slice.duration_ps;
             if slice.status != Status::Running {
                 return assert_eq!(slice.status, Status::Finished);
@@ -164,7 +169,9 @@ impl Simulator {
 impl Contender for Simulator {
     fn time(&mut self, runs: u64) -> [Duration; 2] {
         let (wall, cpu) = (Instant::now(), ProcessTime::now());
-        (0..runs).for_each(|_| self.run());
+        for _ in 0..runs {
+            self.run();
+        }
         [wall.elapsed(), cpu.elapsed()]
     }
 }

@@ -84,7 +84,7 @@ const FIELDS: &[Field] = &[
     (&["memory.used"], "MiB", |it| mebibytes(it.vram.total_bytes - it.vram.free_bytes)),
     (&["memory.free"], "MiB", |it| mebibytes(it.vram.free_bytes)),
     (&["utilization.gpu"], "%", |it| it.sensors.utilization_percent.to_string()),
-    (&["utilization.memory"], "%", |it| it.sensors.copy_utilization_percent.to_string()),
+    (&["utilization.memory"], "%", |it| it.sensors.memory_utilization_percent.to_string()),
     (&["temperature.gpu"], "", |it| format!("{:.0}", it.sensors.celsius)),
     (&["fan.speed"], "%", |it| it.sensors.fan_percent.to_string()),
     (&["pstate"], "", |it| format!("P{}", it.sensors.performance_state())),

@@ -201,9 +201,13 @@ fn a_trace_past_its_budget_is_a_simulator_error() {
 }
 
 #[test]
-fn a_host_with_no_room_for_the_vram_is_a_simulator_error() {
-    let script = format!("ulimit -d 1000000; '{}' count", *ACTS);
-    let ran = Desk::new().egpusim(&["exec", "sh", "-c", &script]);
+fn the_host_needs_room_only_for_the_vram_that_is_used() {
+    let limited = |act| {
+        let script = format!("ulimit -d 1000000; '{}' {act}", *ACTS);
+        Desk::new().egpusim(&["exec", "sh", "-c", &script])
+    };
+    limited("count").assert_gave(0, "counted 3\n");
+    let ran = limited("fill");
     ran.assert_gave(70, "");
     assert_in_order(&ran.stderr, &["simulator error: the host has run out of memory"]);
 }

@@ -76,6 +76,7 @@ int main(int argc, char **argv) {
   setvbuf(stdout, 0, _IOLBF, 0);
 #define ACT(name) if (!strcmp(argv[1], name))
   ACT("count") return count_aloud(0) ? 3 : 0;
+  ACT("fill") return cudaMalloc(&memory, 2ul << 30) ?: cudaMemset(memory, 1, 2ul << 30) ?: cudaDeviceSynchronize();
   ACT("look") printf("%d GPUs\n", cudaGetDeviceCount(&total) ? 0 : total);
   ACT("watch") watch();
   ACT("retry") while (count_aloud(0)) usleep(20000), cudaDeviceReset();

@@ -5,6 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use egpusim_sim::{Kind, Level, Time};
+use egpusim_spec::nvidia::regs::Architecture;
 use serde_json::{Map, Value, json};
 
 /// How many of an entry's bytes are printed, unless the alternate form asks for all.
@@ -126,7 +127,19 @@ impl Entry {
     pub fn agrees_with(&self, other: &Self) -> bool {
         (self.time, self.gpu, &self.values) == (other.time, other.gpu, &other.values)
             && (&self.kind.source, &self.kind.name) == (&other.kind.source, &other.kind.name)
-            && (!self.kind.class.holds_bytes() || self.detail == other.detail)
+            && (!self.kind.class.holds_bytes()
+                || self.detail == other.detail
+                || self.lacks_revision_of(other))
+    }
+
+    /// Whether both are answers from `BOOT_42`, which in the first stored traces had no revision.
+    fn lacks_revision_of(&self, other: &Self) -> bool {
+        let word = |entry: &Self| Some(u32::from_le_bytes(entry.detail[..].try_into().ok()?));
+        word(self).zip(word(other)).is_some_and(|(old, new)| {
+            Architecture::from_boot_42(old).is_some()
+                && old & 0xf_ffff == 0
+                && new == old | 0xa_1000
+        })
     }
 
     /// As `trace show --json` prints it. Users' scripts depend on these keys.

@@ -1,22 +1,23 @@
-//! Dense factorisations in LAPACK's conventions, on faer, in double precision.
+//! Matrix products, and dense factorisations in LAPACK's conventions and double precision.
 //!
-//! Nothing public here is generic, so faer's code is compiled once, and not again with each change
-//! to a caller. Operands must have matching sizes, and be all real or all complex.
+//! These are the hot loops, so the crate is optimised even in test builds, and nothing public in it
+//! is generic. Operands must have matching sizes, and be all real or all complex.
 
 mod cholesky;
 mod lu;
+mod product;
 mod qr;
 mod spectral;
+mod triangular;
 
 use std::ops::DivAssign;
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 pub use cholesky::{cholesky, cholesky_solve};
-use faer::linalg::matmul::matmul_with_conj;
-use faer::traits::ComplexField;
-use faer::traits::pulp::bytemuck::{Pod, cast_slice, cast_slice_mut};
-use faer::{Accum, Conj, MatMut, MatRef, Par};
 pub use lu::{Lu, lu, lu_solve, lu_solve_transposed};
-use num_complex::ComplexFloat;
+use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
+use num_complex::{Complex64, ComplexFloat};
+pub use product::Scalar;
 pub use qr::{apply_q, qr};
 pub use spectral::{Svd, Vectors, eigen, svd};
 
@@ -35,7 +36,9 @@ impl Matrix {
     pub fn identity(rows: usize, columns: usize, is_complex: bool) -> Self {
         let mut matrix = Self { rows, columns, is_complex, parts: Vec::new() };
         matrix.parts.resize(rows * columns * matrix.width(), 0.0);
-        (0..rows.min(columns)).for_each(|index| matrix.element_mut(index, index)[0] = 1.0);
+        for index in 0..rows.min(columns) {
+            matrix.element_mut(index, index)[0] = 1.0;
+        }
         matrix
     }
 
@@ -74,31 +77,29 @@ impl Matrix {
         1 + usize::from(self.is_complex)
     }
 
-    fn view<T: Element>(&self) -> MatRef<'_, T> {
-        MatRef::from_column_major_slice(cast_slice(&self.parts), self.rows, self.columns)
+    fn view<T: Element>(&self) -> ArrayView2<'_, T> {
+        let shape = (self.rows, self.columns).f();
+        ArrayView2::from_shape(shape, cast_slice(&self.parts)).expect("it has all its elements")
     }
 
-    fn view_mut<T: Element>(&mut self) -> MatMut<'_, T> {
-        let elements = cast_slice_mut(&mut self.parts);
-        MatMut::from_column_major_slice_mut(elements, self.rows, self.columns)
+    fn view_mut<T: Element>(&mut self) -> ArrayViewMut2<'_, T> {
+        let (shape, elements) = ((self.rows, self.columns).f(), cast_slice_mut(&mut self.parts));
+        ArrayViewMut2::from_shape(shape, elements).expect("it has all its elements")
     }
 }
 
-/// `f64` or `c64`.
-trait Element:
-    ComplexField<Real = f64> + ComplexFloat<Real = f64> + DivAssign + From<f64> + Pod
-{
-}
+trait Element: Scalar + ComplexFloat<Real = f64> + DivAssign + From<f64> + Pod {}
 
 impl Element for f64 {}
-impl Element for faer::c64 {}
+impl Element for Complex64 {}
 
 /// Calls a generic function with the type of `$matrix`'s elements.
 macro_rules! typed {
     ($matrix:expr, $function:ident($($argument:expr),*)) => {
-        match $matrix.is_complex {
-            true => $function::<faer::c64>($($argument),*),
-            false => $function::<f64>($($argument),*),
+        if $matrix.is_complex {
+            $function::<num_complex::Complex64>($($argument),*)
+        } else {
+            $function::<f64>($($argument),*)
         }
     };
 }
@@ -108,12 +109,16 @@ fn real<T: Element>(value: f64) -> T {
     value.into()
 }
 
-/// `sum += sign × left × right`, where `left` may be conjugated.
+/// `sum += sign × left × right`, where `left` is conjugated if its flag says so.
 fn add_product<T: Element>(
-    sum: MatMut<'_, T>,
+    sum: ArrayViewMut2<T>,
     sign: f64,
-    (left, conj): (MatRef<'_, T>, Conj),
-    right: MatRef<'_, T>,
+    (left, conjugate): (ArrayView2<T>, bool),
+    right: ArrayView2<T>,
 ) {
-    matmul_with_conj(sum, Accum::Add, left, conj, right, Conj::No, real(sign), Par::Seq);
+    if conjugate && size_of::<T>() > size_of::<f64>() {
+        T::add_product(sum, real(sign), left.mapv(T::conj).view(), right);
+    } else {
+        T::add_product(sum, real(sign), left, right);
+    }
 }

@@ -1,9 +1,8 @@
 //! Householder QR. Q is a product of reflectors `I − τ v vᴴ`, where v starts with a one that is not
-//! stored. They are LAPACK's, which callers may read, and not faer's, which scale and sign otherwise.
+//! stored. They are LAPACK's, which callers may read.
 
-use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::traits::pulp::bytemuck::{cast_slice, cast_slice_mut};
-use faer::{Conj, Mat, MatMut, MatRef};
+use bytemuck::{cast_slice, cast_slice_mut};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, ShapeBuilder};
 
 use crate::{Element, Matrix, add_product, real, typed};
 
@@ -19,66 +18,76 @@ pub fn qr(a: &mut Matrix) -> Vec<f64> {
 
 /// Replaces `c` with `Q c`, or with `Qᴴ c`.
 pub fn apply_q(reflectors: &Matrix, taus: &[f64], adjoint: bool, c: &mut Matrix) {
-    fn apply<T: Element>(all: MatRef<'_, T>, taus: &[T], adjoint: bool, mut c: MatMut<'_, T>) {
-        let mut blocks: Vec<_> = (0..).step_by(BLOCK).zip(taus.chunks(BLOCK)).collect();
-        if !adjoint {
-            blocks.reverse();
-        }
-        for (start, taus) in blocks {
-            reflect(all.get(start.., start..), taus, adjoint, c.rb_mut().get_mut(start.., ..));
-        }
-    }
     typed!(c, apply(reflectors.view(), cast_slice(taus), adjoint, c.view_mut()));
 }
 
-fn factor<T: Element>(mut a: MatMut<'_, T>, taus: &mut [T], block: usize) {
-    for (start, taus) in (0..).step_by(block).zip(taus.chunks_mut(block)) {
-        let (mut panel, rest) = a.rb_mut().get_mut(start.., start..).split_at_col_mut(taus.len());
-        match taus {
-            [tau] => *tau = make_reflector(panel.rb_mut()),
-            _ => factor(panel.rb_mut(), taus, 1),
-        }
-        reflect(panel.rb(), taus, true, rest);
+pub fn apply<T: Element>(all: ArrayView2<T>, taus: &[T], adjoint: bool, mut c: ArrayViewMut2<T>) {
+    let mut blocks: Vec<_> = (0..).step_by(BLOCK).zip(taus.chunks(BLOCK)).collect();
+    if !adjoint {
+        blocks.reverse();
+    }
+    for (start, taus) in blocks {
+        let stored = all.split_at(Axis(0), start).1.split_at(Axis(1), start).1;
+        reflect(stored, taus, adjoint, beyond(c.view_mut(), start, 0));
     }
 }
 
-/// Turns a column into R's real diagonal element and the rest of v, and gives τ.
-fn make_reflector<T: Element>(mut x: MatMut<'_, T>) -> T {
+/// What lies from this row and this column on.
+pub fn beyond<T>(a: ArrayViewMut2<T>, row: usize, column: usize) -> ArrayViewMut2<T> {
+    a.split_at(Axis(0), row).1.split_at(Axis(1), column).1
+}
+
+fn factor<T: Element>(mut a: ArrayViewMut2<T>, taus: &mut [T], block: usize) {
+    for (start, taus) in (0..).step_by(block).zip(taus.chunks_mut(block)) {
+        let (mut panel, rest) = beyond(a.view_mut(), start, start).split_at(Axis(1), taus.len());
+        match taus {
+            [tau] => *tau = make_reflector(panel.view_mut()),
+            _ => factor(panel.view_mut(), taus, 1),
+        }
+        reflect(panel.view(), taus, true, rest);
+    }
+}
+
+/// Turns the first column into R's real diagonal element and the rest of v, and gives τ.
+pub fn make_reflector<T: Element>(mut x: ArrayViewMut2<T>) -> T {
     let head = x[(0, 0)];
     let rest = (1..x.nrows()).fold(head.im(), |norm, row| norm.hypot(x[(row, 0)].abs()));
     if rest == 0.0 {
         return real(0.0);
     }
     let diagonal: T = real(-head.re().hypot(rest).copysign(head.re()));
-    (1..x.nrows()).for_each(|row| x[(row, 0)] /= head - diagonal);
+    for row in 1..x.nrows() {
+        x[(row, 0)] /= head - diagonal;
+    }
     x[(0, 0)] = diagonal;
     (diagonal - head) / diagonal
 }
 
 /// Applies one reflector for each τ at once, as `I − V T Vᴴ` with a triangular T.
-fn reflect<T: Element>(stored: MatRef<'_, T>, taus: &[T], adjoint: bool, c: MatMut<'_, T>) {
-    let v = Mat::from_fn(stored.nrows(), taus.len(), |row, column| match row > column {
-        true => stored[(row, column)],
-        false => real(f64::from(row == column)),
+pub fn reflect<T: Element>(stored: ArrayView2<T>, taus: &[T], adjoint: bool, c: ArrayViewMut2<T>) {
+    let v = Array2::from_shape_fn((stored.nrows(), taus.len()).f(), |(row, column)| {
+        if row > column { stored[(row, column)] } else { real(f64::from(row == column)) }
     });
-    let mut t = adjoint_times(v.as_ref(), v.as_ref());
+    let mut t = adjoint_times(v.view(), v.view());
     for (column, &tau) in taus.iter().enumerate() {
         for row in 0..column {
             let term = |sum: T, inner| sum + t[(row, inner)] * t[(inner, column)];
             t[(row, column)] = -tau * (row..column).fold(real(0.0), term);
         }
         t[(column, column)] = tau;
-        (column + 1..taus.len()).for_each(|row| t[(row, column)] = real(0.0));
+        for row in column + 1..taus.len() {
+            t[(row, column)] = real(0.0);
+        }
     }
-    let along = adjoint_times(v.as_ref(), c.rb());
-    let t = if adjoint { (t.transpose(), Conj::Yes) } else { (t.as_ref(), Conj::No) };
-    let mut scaled = Mat::zeros(taus.len(), c.ncols());
-    add_product(scaled.as_mut(), 1.0, t, along.as_ref());
-    add_product(c, -1.0, (v.as_ref(), Conj::No), scaled.as_ref());
+    let along = adjoint_times(v.view(), c.view());
+    let t = if adjoint { (t.t(), true) } else { (t.view(), false) };
+    let mut scaled = Array2::zeros((taus.len(), c.ncols()).f());
+    add_product(scaled.view_mut(), 1.0, t, along.view());
+    add_product(c, -1.0, (v.view(), false), scaled.view());
 }
 
-fn adjoint_times<T: Element>(left: MatRef<'_, T>, right: MatRef<'_, T>) -> Mat<T> {
-    let mut product = Mat::zeros(left.ncols(), right.ncols());
-    add_product(product.as_mut(), 1.0, (left.transpose(), Conj::Yes), right);
+fn adjoint_times<T: Element>(left: ArrayView2<T>, right: ArrayView2<T>) -> Array2<T> {
+    let mut product = Array2::zeros((left.ncols(), right.ncols()).f());
+    add_product(product.view_mut(), 1.0, (left.t(), true), right);
     product
 }

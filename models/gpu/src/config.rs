@@ -1,16 +1,12 @@
 //! The four cards, as a table of figures with their sources.
 
-use egpusim_math as math;
-use egpusim_ptx::Chip;
+use egpusim_sm::Chip;
 use egpusim_spec::nvidia::regs::Architecture;
 use egpusim_spec::parameter::{Basis, Parameter, Unit};
 use strum::{Display, EnumString, VariantArray};
 
 const MIB: f64 = (1u64 << 20) as f64;
 const GIB: f64 = (1u64 << 30) as f64;
-
-/// The share of its peak arithmetic that cuBLAS gets from an H200 on large matrices.
-const LIBRARY_EFFICIENCY: f64 = 0.75;
 
 /// A preset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantArray)]
@@ -45,7 +41,7 @@ macro_rules! figures {
         /// One card. Figures are in base units: bytes, hertz, seconds, watts and degrees Celsius.
         #[derive(Clone, Debug, PartialEq)]
         pub struct Config {
-            model: Model,
+            pub(crate) model: Model,
             $(pub(crate) $key: f64,)*
         }
 
@@ -197,21 +193,5 @@ impl Config {
             Model::Rtx4090 => geforce(24),
             Model::H100 => sized,
         }
-    }
-
-    /// What a library's kernels get out of a unit, in all SMs together.
-    pub(crate) fn library_flops_per_clock(&self, unit: math::Unit) -> f64 {
-        let chip = self.chip();
-        // A GeForce's tensor cores run at half speed when they accumulate in single precision.
-        let half = chip.tensor_fmas / if self.model == Model::H100 { 1 } else { 2 };
-        let lanes = match unit {
-            math::Unit::Single => chip.fp32_lanes,
-            // An H100's tensor cores take doubles too.
-            math::Unit::Double if self.model == Model::H100 => 2 * chip.fp64_lanes,
-            math::Unit::Double => chip.fp64_lanes,
-            math::Unit::TensorTf32 => half / 2,
-            math::Unit::TensorHalf => half,
-        };
-        2.0 * f64::from(lanes) * self.sm_count * LIBRARY_EFFICIENCY
     }
 }

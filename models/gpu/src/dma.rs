@@ -9,30 +9,21 @@ use egpusim_pcie::{DmaError, Request, Transfer, TransferId};
 use egpusim_spec::host::BusAddr;
 use egpusim_spec::nvidia::sensors::Engine;
 
-use crate::board::Board;
+use crate::engines::Engines;
+use crate::taint::{Spread, Taint};
 use crate::task::{Task, TaskId};
 use crate::vram::Vram;
 
 /// The GPU's end of a transfer.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Store {
     Buffer(Vec<u8>),
     /// From this address on. The range has been checked.
-    Vram(usize),
-}
-
-impl Store {
-    fn window<'a>(&'a mut self, vram: &'a mut Vram, offset: u64, len: usize) -> &'a mut [u8] {
-        let bytes = match self {
-            Self::Buffer(bytes) => bytes,
-            Self::Vram(start) => &mut vram.bytes()[*start..],
-        };
-        &mut bytes[offset as usize..][..len]
-    }
+    Vram(u64),
 }
 
 /// What a task asks for.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Order {
     pub to_host: bool,
     pub address: BusAddr,
@@ -55,13 +46,15 @@ impl Order {
 }
 
 /// A transfer, until its owner collects it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Job {
     owner: TaskId,
     order: Order,
     /// Of a copy's bytes so far.
     pub crc: Hasher,
     result: Option<Result<(), DmaError>>,
+    /// Whether what it read has a wrong bit: for VRAM, only the bytes that come next.
+    is_corrupt: bool,
 }
 
 impl Job {
@@ -74,26 +67,29 @@ impl Job {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Dma {
     jobs: BTreeMap<TransferId, Job>,
     started: u64,
     /// What the endpoint has not been told yet.
     pub requests: Vec<Request>,
+    /// Zeros, for a transfer that was cancelled.
+    blank: Vec<u8>,
 }
 
 impl Dma {
-    pub fn start(&mut self, owner: TaskId, order: Order) -> TransferId {
+    pub fn start(&mut self, owner: TaskId, order: Order, is_misled: bool) -> TransferId {
         self.started += 1;
         let id = TransferId(self.started);
         let Order { to_host, address, len, engine, .. } = order;
-        let transfer = Transfer { id, address, len, is_payload: engine.is_some() };
+        let transfer = Transfer { id, address, len, is_payload: engine.is_some(), is_misled };
         self.requests.push(if to_host {
             Request::Write(transfer)
         } else {
             Request::Read(transfer)
         });
-        self.jobs.insert(id, Job { owner, order, crc: Hasher::new(), result: None });
+        self.jobs
+            .insert(id, Job { owner, order, crc: Hasher::new(), result: None, is_corrupt: false });
         id
     }
 
@@ -106,39 +102,75 @@ impl Dma {
         }
     }
 
-    /// Notes how a transfer ended, and says who waits for it.
-    pub fn finish(&mut self, id: TransferId, result: Result<(), DmaError>) -> Option<TaskId> {
+    /// Notes how a transfer ended, and says who waits for it and how many bytes of VRAM it moved.
+    pub fn finish(
+        &mut self,
+        id: TransferId,
+        result: Result<(), DmaError>,
+    ) -> Option<(TaskId, u64)> {
         let job = self.jobs.get_mut(&id)?;
         job.result = Some(result);
-        Some(job.owner)
+        let is_vram = matches!(job.order.store, Store::Vram(_));
+        Some((job.owner, if is_vram { job.order.len } else { 0 }))
     }
 
     fn collect(&mut self, id: TransferId) -> Option<Result<Job, DmaError>> {
         let result = self.jobs.get(&id)?.result?;
         self.jobs.remove(&id).map(|job| result.map(|()| job))
     }
-}
 
-impl Board {
-    pub fn accept(&mut self, id: TransferId, offset: u64, data: &[u8]) {
-        let Some(job) = self.dma.jobs.get_mut(&id) else { return };
-        job.order.store.window(&mut self.vram, offset, data.len()).copy_from_slice(data);
-        if let Some(engine) = job.order.engine {
-            job.crc.update(data);
-            self.engines.advance(engine, data.len() as u64);
+    pub fn corrupt(&mut self, id: TransferId, taint: &mut Taint) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.is_corrupt = true;
+        if matches!(job.order.store, Store::Buffer(_)) {
+            taint.spread_to(Spread::Data);
         }
     }
 
-    pub fn supply(&mut self, id: TransferId, offset: u64, len: usize) -> &[u8] {
+    pub fn accept(
+        &mut self,
+        id: TransferId,
+        offset: u64,
+        data: &[u8],
+        vram: &mut Vram,
+        engines: &mut Engines,
+        taint: &mut Taint,
+    ) {
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        match &mut job.order.store {
+            Store::Buffer(bytes) => bytes[offset as usize..][..data.len()].copy_from_slice(data),
+            Store::Vram(start) => {
+                let at = *start + offset;
+                vram.write(at, data.len()).copy_from_slice(data);
+                taint.write(at..at + data.len() as u64, std::mem::take(&mut job.is_corrupt));
+            }
+        }
+        if let Some(engine) = job.order.engine {
+            job.crc.update(data);
+            engines.advance(engine, data.len() as u64);
+        }
+    }
+
+    pub fn supply<'a>(
+        &'a mut self,
+        id: TransferId,
+        offset: u64,
+        len: usize,
+        vram: &'a mut Vram,
+        engines: &mut Engines,
+    ) -> &'a [u8] {
         // The endpoint may ask once more before it hears that a transfer was cancelled.
-        let Some(job) = self.dma.jobs.get_mut(&id) else {
+        let Some(job) = self.jobs.get_mut(&id) else {
             self.blank.resize(len, 0);
             return &self.blank;
         };
-        let data = job.order.store.window(&mut self.vram, offset, len);
+        let data = match &job.order.store {
+            Store::Buffer(bytes) => &bytes[offset as usize..][..len],
+            Store::Vram(start) => vram.read(start + offset, len),
+        };
         if let Some(engine) = job.order.engine {
             job.crc.update(data);
-            self.engines.advance(engine, len as u64);
+            engines.advance(engine, len as u64);
         }
         data
     }
@@ -146,7 +178,7 @@ impl Board {
 
 impl Task {
     pub fn start(&self, order: Order) -> TransferId {
-        self.with(|board| board.dma.start(self.id, order))
+        self.with(|board| board.dma.start(self.id, order, board.taint.is_misled(self.id)))
     }
 
     pub async fn collect(&self, id: TransferId) -> Result<Job, DmaError> {
@@ -154,7 +186,15 @@ impl Task {
     }
 
     pub async fn read_host(&self, address: BusAddr, len: usize) -> Result<Vec<u8>, DmaError> {
-        self.collect(self.start(Order::read(address, len))).await.map(Job::into_bytes)
+        let job = self.collect(self.start(Order::read(address, len))).await?;
+        if job.is_corrupt {
+            self.with(|board| match self.id {
+                // Once it knows where its queues are, nothing that it reads is an address.
+                TaskId::Gsp if board.gsp.has_queues() => board.taint.spread_to(Spread::Driver),
+                task => board.taint.mislead(task),
+            });
+        }
+        Ok(job.into_bytes())
     }
 
     /// Nothing that the GPU sends afterwards can pass this write.

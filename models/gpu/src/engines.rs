@@ -11,7 +11,7 @@ use crate::task::TaskId;
 const SAMPLE_PERIOD: Span = Span::micros(166_667);
 const COPY_ENGINES: [Engine; 3] = [Engine::Upload, Engine::Download, Engine::LocalCopy];
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Engines {
     /// What each channel that has work is using, and since when.
     users: BTreeMap<TaskId, (Engine, Time)>,
@@ -22,13 +22,19 @@ pub struct Engines {
     pub progress: [u64; ENGINES],
     /// How hard the SMs work, from 0 to 1.
     pub activity: f64,
+    /// When an engine last had work.
+    pub last_work: Option<Time>,
     pub compute_use: Utilization,
     pub copy_use: Utilization,
+    pub vram_use: Utilization,
 }
 
 impl Engines {
     /// Notes that `task` now has work for `engine`, or none.
     pub fn assign(&mut self, now: Time, task: TaskId, engine: Option<Engine>) {
+        if !self.users.is_empty() {
+            self.last_work = Some(now);
+        }
         let before = match engine {
             Some(engine) => {
                 self.user_counts[engine as usize] += 1;
@@ -116,7 +122,13 @@ pub struct Utilization {
 impl Utilization {
     pub fn percent(mut self, now: Time) -> u16 {
         self.count(now);
-        (self.last_period.as_picos() * 100).div_ceil(SAMPLE_PERIOD.as_picos()) as u16
+        (self.last_period.as_picos() * 100).div_ceil(SAMPLE_PERIOD.as_picos()).min(100) as u16
+    }
+
+    /// Counts time that was not marked by its start and its end.
+    pub fn add(&mut self, now: Time, busy: Span) {
+        self.count(now);
+        self.this_period += busy;
     }
 
     fn set(&mut self, now: Time, busy: bool) {

@@ -10,7 +10,7 @@ const SCRUB_TIME: Span = Span::micros(100);
 /// Guessed: how long FWSEC or the booter runs.
 const RUN_TIME: Span = Span::millis(1);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Falcon {
     stored: BTreeMap<u64, u32>,
     scrubbed_at: Time,
@@ -24,7 +24,7 @@ impl Falcon {
     pub fn read(&self, now: Time, register: u64) -> Option<u32> {
         let flag = |set: bool, bit: u32| if set { bit } else { 0 };
         Some(match register {
-            HWCFG2 => HAS_RISCV | flag(now < self.scrubbed_at, SCRUBBING),
+            HWCFG2 => HAS_RISCV | flag(!self.can_start(now), SCRUBBING),
             CPUCTL => flag(self.has_halted, HALTED),
             DMATRFCMD => DMA_IDLE,
             RISCV_CPUCTL => flag(self.riscv_is_active, RISCV_ACTIVE),
@@ -41,7 +41,7 @@ impl Falcon {
                 *self = Self { scrubbed_at: Time::NEVER, ..Self::default() }
             }
             ENGINE => self.scrubbed_at = self.scrubbed_at.min(now + SCRUB_TIME),
-            CPUCTL if value & START != 0 && now >= self.scrubbed_at => {
+            CPUCTL if value & START != 0 && self.can_start(now) => {
                 (self.halts_at, self.has_halted) = (Some(now + RUN_TIME), false);
             }
             CPUCTL | DMATRFCMD => {}
@@ -49,6 +49,11 @@ impl Falcon {
             _ => return false,
         }
         true
+    }
+
+    /// False from the start of a reset until its memory has been scrubbed.
+    pub fn can_start(&self, now: Time) -> bool {
+        now >= self.scrubbed_at
     }
 
     /// Whether its program has just ended.

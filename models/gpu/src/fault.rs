@@ -1,52 +1,63 @@
-//! Why a channel stopped.
+//! Physical faults of the card. Each lasts until it is switched off, across resets.
 
-use egpusim_pcie::DmaError;
-use egpusim_spec::nvidia::fault::FaultKind;
-use egpusim_spec::nvidia::mmu::FaultType;
+use std::mem::{Discriminant, discriminant};
 
-#[derive(Clone, Debug)]
-pub struct Fault {
-    pub kind: FaultKind,
-    pub text: String,
-    pub refusal: Option<Refusal>,
+/// Something wrong with the card or its surroundings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// The engines take work and make no progress.
+    Hang,
+    /// The GSP says nothing.
+    GspTimeout,
+    /// The MMU fails every translation.
+    MmuFault,
+    /// VRAM has an uncorrectable error, which any work runs into.
+    EccError,
+    /// The card has dropped off its link.
+    OffBus,
+    /// The fan stands still.
+    FanFailure,
+    /// The die is held at this many degrees Celsius.
+    HeldAt(f64),
+    /// The supply can deliver only this many watts.
+    Supply(f64),
+    /// Another tenant takes all but `leave_bytes` of the VRAM that is free.
+    Tenant { leave_bytes: u64 },
 }
 
-/// An access that the MMU refused.
-#[derive(Clone, Copy, Debug)]
-pub struct Refusal {
-    pub address: u64,
-    pub write: bool,
-    pub cause: FaultType,
+/// The faults that are on, at most one of a kind, and the kinds that have touched something.
+#[derive(Clone, Debug, Default)]
+pub struct Faults {
+    present: Vec<Fault>,
+    fired: Vec<Discriminant<Fault>>,
+    /// The VRAM that another tenant holds.
+    pub tenant_bytes: u64,
 }
 
-impl Fault {
-    pub fn new(kind: FaultKind, text: impl ToString) -> Self {
-        Self { kind, text: text.to_string(), refusal: None }
+impl Faults {
+    pub fn set(&mut self, fault: Fault, on: bool) {
+        let kind = discriminant(&fault);
+        self.present.retain(|other| discriminant(other) != kind);
+        if on {
+            self.present.push(fault);
+            self.fired.retain(|&other| other != kind);
+        }
     }
 
-    pub fn bad_command(text: impl ToString) -> Self {
-        Self::new(FaultKind::BadCommand, text)
+    pub fn has(&self, fault: Fault) -> bool {
+        self.present.iter().any(|other| discriminant(other) == discriminant(&fault))
     }
-}
 
-impl From<Refusal> for Fault {
-    fn from(refusal: Refusal) -> Self {
-        let Refusal { address, write, cause } = refusal;
-        let access = if write { "write" } else { "read" };
-        let text = format!("the MMU refused a {access} at {address:#x} ({cause})");
-        Self { kind: FaultKind::Unmapped, text, refusal: Some(refusal) }
+    /// Whether it is on, asked by a part that it then stops.
+    pub fn fires(&mut self, fault: Fault) -> bool {
+        let present = self.has(fault);
+        if present && !self.has_fired(fault) {
+            self.fired.push(discriminant(&fault));
+        }
+        present
     }
-}
 
-impl From<DmaError> for Fault {
-    fn from(error: DmaError) -> Self {
-        let cause = match error {
-            DmaError::Disabled => "the GPU may not use the bus",
-            DmaError::Refused => "the host refused it",
-            DmaError::TimedOut => "its completion timed out",
-            DmaError::Poisoned => "its data was poisoned",
-        };
-        let kind = if error == DmaError::TimedOut { FaultKind::BusTimeout } else { FaultKind::Bus };
-        Self::new(kind, format!("an access to host memory failed: {cause}"))
+    pub fn has_fired(&self, fault: Fault) -> bool {
+        self.fired.contains(&discriminant(&fault))
     }
 }

@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
-use egpusim_pcie::{DmaError, Function, Request, Reset, TransferId};
-use egpusim_sim::{Seed, Time, Trace};
+use egpusim_pcie::{DmaError, Function, Harm, Request, Reset, TransferId};
+use egpusim_sim::{Seed, Span, Time, Trace};
+use egpusim_spec::nvidia::regs::{REGISTER_BAR, SENSORS, VRAM_BAR};
 
 use crate::board::Board;
+use crate::pacing::Pacing;
 use crate::power::Meter;
+use crate::taint::{Spread, Taint};
 use crate::task::Executor;
-use crate::{Ailment, Config, HostClock, records};
+use crate::{Config, Fault, bars, records};
 
 /// The truth about the card, for checkers.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,43 +35,58 @@ impl Gpu {
         Self { executor: Executor::new(Board::new(config, seed, trace)) }
     }
 
-    /// Starts or ends an ailment. The deadline may change, and the card may leave the bus.
-    pub fn set_ailment(&mut self, now: Time, ailment: Ailment, on: bool) {
+    /// Starts or ends a fault. The deadline may change, and the card may leave the bus.
+    pub fn set_fault(&mut self, now: Time, fault: Fault, on: bool) {
         let board = self.board_at(now);
-        board.ailments.set(ailment, on);
+        board.faults.set(fault, on);
         let surroundings = &mut board.governor.surroundings;
-        match ailment {
-            Ailment::Hang | Ailment::GspTimeout | Ailment::EccError => {
-                std::mem::take(&mut board.stuck).into_iter().for_each(|task| board.wake(task));
-                return;
-            }
-            Ailment::MmuFault => return board.mmu.invalidate(),
-            Ailment::OffBus if on => board.wipe(),
-            Ailment::OffBus => {}
-            Ailment::FanFailure => surroundings.fan_is_dead = on,
-            Ailment::HeldAt(celsius) => surroundings.held_celsius = on.then_some(celsius),
-            Ailment::Supply(watts) => surroundings.supply_watts = on.then_some(watts),
-            Ailment::Tenant { leave_bytes } => {
+        match fault {
+            Fault::Hang | Fault::GspTimeout | Fault::EccError => return board.wake_stuck(),
+            Fault::MmuFault => return board.mmu.invalidate(),
+            Fault::OffBus if on => board.wipe(),
+            Fault::OffBus => {}
+            Fault::FanFailure => surroundings.fan_is_dead = on,
+            Fault::HeldAt(celsius) => surroundings.held_celsius = on.then_some(celsius),
+            Fault::Supply(watts) => surroundings.supply_watts = on.then_some(watts),
+            Fault::Tenant { leave_bytes } => {
                 let free = board.vram.size().saturating_sub(board.registers.claimed_bytes());
-                board.tenant_bytes = if on { free.saturating_sub(leave_bytes) } else { 0 };
+                board.faults.tenant_bytes = if on { free.saturating_sub(leave_bytes) } else { 0 };
             }
         }
         // These change the card at once; the others wait for work to spoil.
-        board.ailments.bites(ailment);
+        board.faults.fires(fault);
         board.govern();
     }
 
-    /// With a clock, kernels and library calls last at least as long as the host computes them,
-    /// and the power sensor averages.
-    pub fn set_host_clock(&mut self, clock: Option<HostClock>) {
-        let board = self.executor.board_mut();
-        board.host_clock = clock;
-        board.meter = clock.map(|_| Meter { time: board.now, watts: board.governor.watts });
+    /// A copy that records to `trace`. `None` while the GSP or a channel is in the middle of
+    /// something, a wait for a semaphore included.
+    pub fn fork(&self, trace: &Trace) -> Option<Self> {
+        let board = self.executor.board();
+        let mut board =
+            (board.gsp.is_idle() && board.channels.are_idle()).then(|| board.clone())?;
+        (board.trace, board.governor.trace) = (trace.clone(), trace.clone());
+        Some(Self { executor: Executor::new(board) })
     }
 
-    /// Whether an ailment of this kind has touched anything since it was last switched on.
-    pub fn has_bitten(&self, ailment: Ailment) -> bool {
-        self.executor.board().ailments.has_bitten(ailment)
+    /// While paced, the GPU asks the trace for a pause whenever the host has computed for it, and
+    /// its power sensor averages.
+    pub fn set_paced(&mut self, is_paced: bool) {
+        let board = self.executor.board_mut();
+        let meter = Meter { time: board.now, watts: board.governor.watts };
+        board.pacing = is_paced.then(|| Pacing::new(meter));
+    }
+
+    /// Makes what was computed since the last call keep the SMs for at least this long.
+    pub fn charge_host_time(&mut self, taken: Span) {
+        let board = self.executor.board_mut();
+        if let Some(pacing) = &mut board.pacing {
+            pacing.charge((taken.as_secs_f64() * board.config.boost_clock) as u64);
+        }
+    }
+
+    /// Whether a fault of this kind has touched anything since it was last switched on.
+    pub fn has_fired(&self, fault: Fault) -> bool {
+        self.executor.board().faults.has_fired(fault)
     }
 
     pub fn probe(&self, now: Time) -> Probe {
@@ -95,28 +113,48 @@ impl Gpu {
 
 impl Function for Gpu {
     fn read(&mut self, now: Time, bar: u8, offset: u64, data: &mut [u8], out: &mut Vec<Request>) {
-        self.board_at(now).read_bar(bar, offset, data);
+        bars::read(self.board_at(now), bar, offset, data);
         self.run(out);
     }
 
     fn write(&mut self, now: Time, bar: u8, offset: u64, data: &[u8], out: &mut Vec<Request>) {
-        self.board_at(now).write_bar(bar, offset, data);
+        bars::write(self.board_at(now), bar, offset, data);
         self.run(out);
     }
 
     /// Boot data in VRAM may be named by its bus address.
     fn bar_moved(&mut self, bar: u8, addresses: Range<u64>) {
-        if bar == egpusim_spec::nvidia::regs::VRAM_BAR {
-            self.executor.board_mut().bar1 = addresses;
+        if bar == VRAM_BAR {
+            self.executor.board_mut().registers.bar1 = addresses;
+        }
+    }
+
+    fn harmed(&mut self, harm: Harm) {
+        let board = self.executor.board_mut();
+        match harm {
+            Harm::CorruptWrite => board.taint.is_next_write_corrupt = true,
+            Harm::LostWrite { bar, offset, len } => bars::lose_write(board, bar, offset, len),
+            // No address or handle comes from the sensors, which are most of what is read.
+            Harm::CorruptRead { bar: REGISTER_BAR, offset: SENSORS.. } => {}
+            Harm::CorruptRead { .. } => board.taint.spread_to(Spread::Driver),
+            Harm::FailedRead => board.taint.has_read_failed = true,
+            Harm::CorruptCompletion(id) => board.dma.corrupt(id, &mut board.taint),
+            Harm::HostWrite(address) if board.gsp.replies_at(address) => {
+                board.taint.spread_to(Spread::Driver);
+            }
+            Harm::HostWrite(_) => board.taint.spread_to(Spread::Data),
+            Harm::MisplacedBar => board.taint.spread_to(Spread::Bars),
         }
     }
 
     fn accept(&mut self, id: TransferId, offset: u64, data: &[u8]) {
-        self.executor.board_mut().accept(id, offset, data);
+        let Board { dma, vram, engines, taint, .. } = self.executor.board_mut();
+        dma.accept(id, offset, data, vram, engines, taint);
     }
 
     fn supply(&mut self, id: TransferId, offset: u64, len: usize) -> &[u8] {
-        self.executor.board_mut().supply(id, offset, len)
+        let Board { dma, vram, engines, .. } = self.executor.board_mut();
+        dma.supply(id, offset, len, vram, engines)
     }
 
     fn finished(
@@ -127,7 +165,10 @@ impl Function for Gpu {
         out: &mut Vec<Request>,
     ) {
         let board = self.board_at(now);
-        if let Some(owner) = board.dma.finish(id, result) {
+        if let Some((owner, vram_bytes)) = board.dma.finish(id, result) {
+            if vram_bytes > 0 {
+                board.engines.vram_use.add(board.now, board.vram_time(vram_bytes));
+            }
             board.wake(owner);
         }
         self.run(out);
@@ -153,13 +194,21 @@ impl Function for Gpu {
             let text = format!("a {name} reset wipes the GPU's channels and VRAM");
             board.trace.describe(now, &records::RESET, &[reset as u64], &text);
         }
+        let had_lost_boot = board.has_lost_boot;
         board.wipe();
+        if reset == Reset::FunctionLevel {
+            // Only software starts such a reset, so it knows what it has lost.
+            board.has_lost_boot = had_lost_boot;
+            board.taint = board.taint.after_function_reset();
+        } else {
+            board.taint = Taint::default();
+        }
         board.dma.requests.clear();
         board.has_tripped &= reset != Reset::Fundamental;
     }
 
     fn is_on_bus(&self) -> bool {
         let board = self.executor.board();
-        !(board.has_tripped || board.governor.is_off || board.ailments.has(Ailment::OffBus))
+        !(board.has_tripped || board.governor.is_off || board.faults.has(Fault::OffBus))
     }
 }

@@ -3,8 +3,8 @@
 //! Power above idle goes with the load and the square of the core clock. It is independent of the
 //! driver, and of every reset but for the driver's limits.
 
-use egpusim_ptx::Clocks;
 use egpusim_sim::{Span, Time, Trace};
+use egpusim_sm::Clocks;
 use egpusim_spec::nvidia::control::Limits;
 use egpusim_spec::nvidia::sensors::Throttle;
 use zerocopy::FromZeros;
@@ -55,10 +55,10 @@ pub struct Changes {
     pub switched_off: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Governor {
     config: Config,
-    trace: Trace,
+    pub trace: Trace,
     pub limits: Limits,
     pub surroundings: Surroundings,
     /// From 0 to 1, or beyond for a burn that asks for more than the card's rating.
@@ -152,9 +152,10 @@ impl Governor {
         if std::mem::replace(&mut self.supply_alarm, weak) == weak {
             return false;
         }
-        let text = match weak {
-            true => format!("the GPU's supply gives {supply:.0} W of the {limit:.0} W it may need"),
-            false => "the GPU's supply is strong enough again".into(),
+        let text = if weak {
+            format!("the GPU's supply gives {supply:.0} W of the {limit:.0} W it may need")
+        } else {
+            "the GPU's supply is strong enough again".into()
         };
         self.trace.describe(now, &records::SUPPLY_ALARM, &[weak.into()], &text);
         weak
@@ -199,9 +200,10 @@ impl Governor {
             return false;
         }
         (self.trips_at, self.is_off) = (None, true);
-        let text = match too_hot {
-            true => format!("the GPU switches itself off at {celsius:.0} °C"),
-            false => format!("the GPU browns out, needing {:.0} W", self.watts),
+        let text = if too_hot {
+            format!("the GPU switches itself off at {celsius:.0} °C")
+        } else {
+            format!("the GPU browns out, needing {:.0} W", self.watts)
         };
         self.trace.describe(now, &records::SHUTDOWN, &[], &text);
         true

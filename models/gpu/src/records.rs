@@ -27,6 +27,17 @@ egpusim_sim::records! {
     /// Made only if the reset lost something.
     RESET = Notable "gpu" "gpu-reset" ["depth"];
 
-    /// The sentence names the register, method or RPC.
+    // Findings. None is made for what an injected fault may have caused.
+    /// A register, RPC, class, control command or method that only real cards have.
     UNSUPPORTED = Unmodelled "gpu" "unsupported" [];
+    /// A BAR access past the end of VRAM, to part of a register, or a write to what is read-only.
+    BAD_ACCESS = Misuse "gpu" "bad-access" [];
+    /// A falcon was started too soon, or the booter out of its order.
+    BAD_BOOT = Misuse "gpu" "bad-boot" [];
+    /// The GSP's queues make no sense, or an RPC has a wrong handle, parent or parameter.
+    BAD_RPC = Misuse "gpu" "bad-rpc" [];
+    /// A doorbell for a channel that is not open.
+    BAD_DOORBELL = Misuse "gpu" "bad-doorbell" [];
+    /// A ring or a method makes no sense, or names an address that the MMU refuses.
+    BAD_COMMAND = Misuse "gpu" "bad-command" [];
 }

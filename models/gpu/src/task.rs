@@ -23,7 +23,7 @@ pub enum TaskId {
 }
 
 /// When each task runs next.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Agenda {
     by_time: BTreeSet<(Time, TaskId)>,
     by_task: BTreeMap<TaskId, Time>,

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 
 use egpusim_gpu::Gpu;
-use egpusim_pcie::{Hierarchy, Signal};
+use egpusim_pcie::{Hierarchy, PageCopies, Signal};
 use egpusim_sim::{Seed, Time, Trace};
 use egpusim_spec::port::{Approval, HostEvent, PortId, PortInfo};
 use egpusim_usb4::{self as usb4, Fabric};
 
-use crate::injection::{Condition, Injection};
+use crate::condition::Condition;
+use crate::injection::Faults;
 use crate::tunnel::Tunnel;
 use crate::{Counters, MachineConfig, Notice, Probe, Ticket, WatchId};
 
@@ -21,7 +22,7 @@ pub(crate) struct Chain {
     pub info: PortInfo,
     /// The enclosure's unique id, and what its owner stored on approving it.
     pub enrolment: Option<(u64, Approval)>,
-    pub faults: Vec<Injection>,
+    pub faults: Faults,
     /// What the faults have made of the hardware.
     pub condition: Condition,
     /// When [`Self::step`] next has work.
@@ -46,10 +47,23 @@ impl Chain {
             pcie,
             info,
             enrolment,
-            faults: Vec::new(),
+            faults: Faults::default(),
             condition: Condition::default(),
             deadline: Time::ZERO,
         }
+    }
+
+    pub fn fork(&self, copies: &mut PageCopies, trace: Trace) -> Option<Self> {
+        let gpu = self.pcie.function().fork(&trace)?;
+        let tunnel = self.fabric().map(|fabric| Tunnel(fabric.fork(&trace)));
+        Some(Self {
+            pcie: self.pcie.fork(gpu, tunnel, copies, &trace),
+            info: self.info.clone(),
+            faults: self.faults.clone(),
+            condition: self.condition.clone(),
+            trace,
+            ..*self
+        })
     }
 
     #[inline]

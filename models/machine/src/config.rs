@@ -130,7 +130,9 @@ impl MachineConfig {
 
     pub(crate) fn figures(&self) -> Figures {
         let mut figures = Figures::preset(self.link);
-        self.overrides.iter().for_each(|(key, &value)| figures.set(key, value));
+        for (key, &value) in &self.overrides {
+            figures.set(key, value);
+        }
         figures
     }
 

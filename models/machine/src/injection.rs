@@ -1,80 +1,72 @@
 //! What each fault does to a chain's hardware, and how it is seen to have fired.
 
-use std::mem::discriminant;
+use std::collections::BTreeMap;
 
-use egpusim_gpu::Ailment;
-use egpusim_pcie::{Damage, Hop, PacketKind, Reset, Side, Trap};
+use egpusim_pcie::{Damage, Hit, Hop, PacketKind, Reset, Side, Trap};
 use egpusim_sim::Time;
 use egpusim_spec::port::HostEvent;
 
 use crate::chain::{Chain, Notices};
+use crate::condition::{Condition, gpu_fault};
 use crate::records;
 use crate::{ClearedBy, Direction, Fault, FaultId, Notice, Place, Target};
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Injection {
-    pub id: FaultId,
-    pub fault: Fault,
-    /// The host's pinned bytes when it began.
-    pinned_before: u64,
-    /// [`Chain::touches`] when it began, until it has fired.
-    touches_before: Option<u64>,
+/// A chain's active faults. A step's work goes with the number of kinds, and not of faults.
+#[derive(Clone, Default)]
+pub(crate) struct Faults {
+    by_id: BTreeMap<FaultId, Fault>,
+    /// The faults that last, by name and by whether they are on the slot's link.
+    lasting: BTreeMap<(&'static str, bool), Kind>,
 }
 
-/// All of a chain's lasting faults together. Where two of a kind overlap, the worse one counts.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Condition {
-    is_unplugged: bool,
-    is_asleep: bool,
-    is_lane_lost: bool,
-    is_control_mute: bool,
-    is_iommu_faulty: bool,
-    cable_error_rate: f64,
-    slot_error_rate: f64,
-    ailments: Vec<Ailment>,
-    pub is_stalled: bool,
-    pub is_approval_withdrawn: bool,
-    pub bar_window: Option<u64>,
-    pub pin_limit: Option<u64>,
+/// Faults that overlap, of which the worst counts.
+#[derive(Clone, Default)]
+struct Kind {
+    by_severity: BTreeMap<(u64, FaultId), Fault>,
+    /// Those that have yet to fire, each with [`Chain::touches`] when it began.
+    unfired: BTreeMap<FaultId, u64>,
 }
 
-impl Condition {
-    fn add(&mut self, injection: &Injection, is_tunnelled: bool) {
-        let least =
-            |limit: Option<u64>, other: u64| Some(limit.map_or(other, |limit| limit.min(other)));
-        match injection.fault {
-            Fault::LinkDrop => self.is_unplugged = true,
-            Fault::Sleep => self.is_asleep = true,
-            Fault::LaneLoss => self.is_lane_lost = true,
-            Fault::ControlTimeout => self.is_control_mute = true,
-            Fault::CreditStall => self.is_stalled = true,
-            Fault::AuthRefused => self.is_approval_withdrawn = true,
-            Fault::IommuFault => self.is_iommu_faulty = true,
-            Fault::BitErrors { rate, place } => match hop(place, is_tunnelled) {
-                Hop::Tunnel => self.cable_error_rate = self.cable_error_rate.max(rate),
-                Hop::Slot => self.slot_error_rate = self.slot_error_rate.max(rate),
-            },
-            Fault::BarSpace { window_bytes } => {
-                self.bar_window = least(self.bar_window, window_bytes)
-            }
-            Fault::PinnedPressure { leave_bytes } => {
-                self.pin_limit =
-                    least(self.pin_limit, injection.pinned_before.saturating_add(leave_bytes));
-            }
-            fault => ailment(fault).into_iter().for_each(|ailment| self.add_ailment(ailment)),
+impl Faults {
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    pub fn contains(&self, id: FaultId) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
+    fn kind(&mut self, fault: Fault) -> &mut Kind {
+        let is_on_slot = matches!(fault, Fault::BitErrors { place: Place::Slot, .. });
+        self.lasting.entry((fault.into(), is_on_slot)).or_default()
+    }
+
+    fn remove(&mut self, id: FaultId) {
+        if let Some(fault) = self.by_id.remove(&id) {
+            let kind = self.kind(fault);
+            kind.by_severity.remove(&(severity(fault), id));
+            kind.unfired.remove(&id);
+            self.lasting.retain(|_, kind| !kind.by_severity.is_empty());
         }
     }
 
-    fn add_ailment(&mut self, new: Ailment) {
-        match (self.ailments.iter_mut().find(|old| discriminant(*old) == discriminant(&new)), new) {
-            (None, _) => self.ailments.push(new),
-            (Some(Ailment::HeldAt(old)), Ailment::HeldAt(new)) => *old = old.max(new),
-            (Some(Ailment::Supply(old)), Ailment::Supply(new)) => *old = old.min(new),
-            (Some(Ailment::Tenant { leave_bytes: old }), Ailment::Tenant { leave_bytes: new }) => {
-                *old = new.min(*old);
-            }
-            (Some(_), _) => {}
+    fn condition(&self) -> Condition {
+        let worst = |kind: &Kind| kind.by_severity.values().next_back().copied();
+        Condition::of(self.lasting.values().filter_map(worst))
+    }
+}
+
+/// Orders the faults of one kind. Floats that are not negative order as their bits do.
+fn severity(fault: Fault) -> u64 {
+    match fault {
+        Fault::BitErrors { rate: level, .. } | Fault::ThermalTrip { celsius: level } => {
+            level.max(0.0).to_bits()
         }
+        Fault::PowerSag { watts } => !watts.max(0.0).to_bits(),
+        Fault::BarSpace { window_bytes: left }
+        | Fault::VramPressure { leave_bytes: left }
+        | Fault::PinnedPressure { leave_bytes: left } => !left,
+        _ => cleared_by(fault).map_or(u64::MAX, |reset| reset as u64),
     }
 }
 
@@ -83,62 +75,80 @@ impl Chain {
         &mut self,
         now: Time,
         id: FaultId,
-        fault: Fault,
-        pinned_before: u64,
+        mut fault: Fault,
+        pinned_bytes: u64,
         notices: &mut Notices,
     ) {
-        let mut injection = Injection { id, fault, pinned_before, touches_before: None };
-        if let Some(trap) = self.trap(&injection) {
-            self.pcie.arm(now, trap);
+        if let Some(trap) = self.trap(id, fault) {
+            if trap.count > 0 {
+                self.faults.by_id.insert(id, fault);
+            }
+            return self.pcie.arm(now, trap);
         }
-        self.faults.push(injection);
+        match &mut fault {
+            Fault::BitErrors { place, .. } if self.fabric().is_none() => *place = Place::Slot,
+            // From here on it is the most that may be pinned.
+            Fault::PinnedPressure { leave_bytes } => {
+                *leave_bytes = leave_bytes.saturating_add(pinned_bytes);
+            }
+            _ => {}
+        }
+        self.faults.by_id.insert(id, fault);
+        self.faults.kind(fault).by_severity.insert((severity(fault), id), fault);
         self.apply_faults(now, notices);
-        // The GPU keeps one flag for a kind of ailment, which it has just cleared or set.
-        injection.touches_before =
-            self.touches(&injection).map(|count| if ailment(fault).is_some() { 0 } else { count });
-        if injection.touches_before.is_none() {
-            notices.push_back((self.port, Notice::FaultFired(id)));
+        match self.touches(fault) {
+            Some(count) => {
+                // The GPU keeps one flag for a kind of fault, which it has just cleared or set.
+                let before = if gpu_fault(fault).is_some() { 0 } else { count };
+                self.faults.kind(fault).unfired.insert(id, before);
+            }
+            None => notices.push_back((self.port, Notice::FaultFired(id))),
         }
-        self.faults.last_mut().expect("it was just added").touches_before =
-            injection.touches_before;
     }
 
     pub fn heal(&mut self, now: Time, id: FaultId, notices: &mut Notices) {
-        self.faults.retain(|injection| injection.id != id);
+        self.faults.remove(id);
         self.pcie.disarm(id.0);
         self.apply_faults(now, notices);
     }
 
     /// Reports the faults that have just fired, and ends those that are used up or that `reset` clears.
     pub fn follow_faults(&mut self, now: Time, reset: Option<Reset>, notices: &mut Notices) {
-        for index in 0..self.faults.len() {
-            let injection = &self.faults[index];
-            if injection.touches_before.is_some()
-                && self.touches(injection) > injection.touches_before
-            {
-                notices.push_back((self.port, Notice::FaultFired(injection.id)));
-                self.faults[index].touches_before = None;
+        let (mut fired, mut over) = (Vec::new(), Vec::new());
+        for Hit { id, is_first, is_last } in self.pcie.take_hits() {
+            fired.extend(is_first.then_some(FaultId(id)));
+            over.extend(is_last.then_some(FaultId(id)));
+        }
+        for Kind { by_severity, unfired } in self.faults.lasting.values() {
+            // The oldest began at the lowest count, and the mildest needs the least reset.
+            let has_fired = |(id, &before): (&FaultId, &u64)| {
+                (self.touches(self.faults.by_id[id]) > Some(before)).then_some(*id)
+            };
+            fired.extend(unfired.iter().map_while(has_fired));
+            if reset.is_some() {
+                let is_cleared = |(&(_, id), &fault): (&(u64, FaultId), &Fault)| {
+                    (reset >= Some(cleared_by(fault)?)).then_some(id)
+                };
+                over.extend(by_severity.iter().map_while(is_cleared));
             }
         }
-        let is_over = |chain: &Self, injection: &Injection| match chain.trap(injection) {
-            Some(trap) => chain.pcie.trap_left(trap.id) == 0,
-            None => {
-                reset.is_some()
-                    && cleared_by(injection.fault).is_some_and(|needed| reset >= Some(needed))
+        fired.sort();
+        for id in fired {
+            for kind in self.faults.lasting.values_mut() {
+                kind.unfired.remove(&id);
             }
-        };
-        while let Some(over) = self.faults.iter().find(|injection| is_over(self, injection)) {
-            self.heal(now, over.id, notices);
+            notices.push_back((self.port, Notice::FaultFired(id)));
+        }
+        over.sort();
+        for id in over {
+            self.heal(now, id, notices);
         }
     }
 
-    /// A count that grows when a fault of this kind touches something. `None` for a fault that
+    /// A count that grows when a lasting fault of this kind touches something. `None` for one that
     /// changes the hardware by itself.
-    fn touches(&self, injection: &Injection) -> Option<u64> {
-        if let Some(trap) = self.trap(injection) {
-            return Some((trap.count - self.pcie.trap_left(trap.id)).into());
-        }
-        match injection.fault {
+    fn touches(&self, fault: Fault) -> Option<u64> {
+        match fault {
             Fault::BitErrors { place, .. } => Some(match (place, self.fabric()) {
                 (Place::Cable, Some(fabric)) => fabric.counters().bit_errors,
                 _ => self.pcie.totals().flipped_bits,
@@ -147,14 +157,13 @@ impl Chain {
             Fault::CreditStall => Some(self.pcie.totals().withheld_updates),
             Fault::IommuFault => Some(self.pcie.totals().iommu_refusals),
             Fault::EccError(_) => None,
-            fault => ailment(fault).map(|ailment| self.pcie.function().has_bitten(ailment).into()),
+            _ => gpu_fault(fault).map(|fault| self.pcie.function().has_fired(fault).into()),
         }
     }
 
     fn apply_faults(&mut self, now: Time, notices: &mut Notices) {
         let is_tunnelled = self.fabric().is_some();
-        let mut new = Condition::default();
-        self.faults.iter().for_each(|injection| new.add(injection, is_tunnelled));
+        let new = self.faults.condition();
         let old = std::mem::replace(&mut self.condition, new.clone());
         if new == old {
             return;
@@ -180,9 +189,9 @@ impl Chain {
         self.pcie.change_memory(now, |memory| memory.is_faulty = new.is_iommu_faulty);
         self.pcie.change_function(now, |gpu| {
             for (these, others, on) in [(&old, &new, false), (&new, &old, true)] {
-                let changed =
-                    these.ailments.iter().filter(|ailment| !others.ailments.contains(ailment));
-                changed.for_each(|&ailment| gpu.set_ailment(now, ailment, on));
+                for &fault in these.gpu_faults.iter().filter(|it| !others.gpu_faults.contains(it)) {
+                    gpu.set_fault(now, fault, on);
+                }
             }
         });
         if old.is_asleep && !new.is_asleep {
@@ -204,9 +213,12 @@ impl Chain {
         });
     }
 
-    fn trap(&self, injection: &Injection) -> Option<Trap> {
-        let hop = |place| hop(place, self.fabric().is_some());
-        let (damage, count, direction) = match injection.fault {
+    fn trap(&self, id: FaultId, fault: Fault) -> Option<Trap> {
+        let hop = |place| match (place, self.fabric()) {
+            (Place::Cable, Some(_)) => Hop::Tunnel,
+            _ => Hop::Slot,
+        };
+        let (damage, count, direction) = match fault {
             Fault::CrcError { count, place, direction } => {
                 (Damage::FlipOnWire(hop(place)), count, direction)
             }
@@ -232,27 +244,8 @@ impl Chain {
             Direction::ToGpu => Some(Side::Lower),
             Direction::ToHost => Some(Side::Upper),
         };
-        Some(Trap { id: injection.id.0, damage, towards, count })
+        Some(Trap { id: id.0, damage, towards, count })
     }
-}
-
-fn hop(place: Place, is_tunnelled: bool) -> Hop {
-    if place == Place::Cable && is_tunnelled { Hop::Tunnel } else { Hop::Slot }
-}
-
-fn ailment(fault: Fault) -> Option<Ailment> {
-    Some(match fault {
-        Fault::GpuHang(_) => Ailment::Hang,
-        Fault::GspTimeout(_) => Ailment::GspTimeout,
-        Fault::MmuFault(_) => Ailment::MmuFault,
-        Fault::EccError(_) => Ailment::EccError,
-        Fault::OffBus(_) => Ailment::OffBus,
-        Fault::FanFailure => Ailment::FanFailure,
-        Fault::ThermalTrip { celsius } => Ailment::HeldAt(celsius),
-        Fault::PowerSag { watts } => Ailment::Supply(watts),
-        Fault::VramPressure { leave_bytes } => Ailment::Tenant { leave_bytes },
-        _ => return None,
-    })
 }
 
 /// The mildest reset that ends a fault, if any does.

@@ -1,6 +1,7 @@
 //! The whole machine: topology, presets and physical faults.
 
 mod chain;
+mod condition;
 mod config;
 mod fault;
 mod figures;
@@ -14,6 +15,7 @@ mod wiring;
 pub use config::{ConfigError, Fidelity, LinkPreset, MachineConfig};
 pub use egpusim_gpu::Model as GpuPreset;
 pub use egpusim_pcie::PacketKind;
+pub use egpusim_spec::host::OutOfHostMemory;
 pub use egpusim_spec::parameter::{Basis, Parameter, Unit};
 pub use fault::{ClearedBy, Direction, Fault, Place, Target};
 pub use machine::Machine;

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use egpusim_gpu::HostClock;
-use egpusim_pcie::Access;
-use egpusim_sim::{Seed, Time, Trace};
+use egpusim_pcie::{Access, PageCopies};
+use egpusim_sim::{Seed, Span, Time, Trace};
 use egpusim_spec::host::{BusAddr, Bytes, HostPages, PAGE_BYTES};
 use egpusim_spec::port::{Approval, Bdf, PinLimit, PortId, PortInfo};
 use egpusim_usb4::{FrameKind, Side};
@@ -39,6 +38,16 @@ impl Machine {
             ids: 0,
             trace: trace.clone(),
         }
+    }
+
+    /// A copy that shares nothing with this machine, and its trace, which goes on from the same
+    /// digest. Its mappings show copies of the host's pages. `None` while a GPU has work in hand.
+    pub fn fork(&self) -> Option<(Self, Trace)> {
+        let (trace, mut copies) = (self.trace.fork(), PageCopies::default());
+        let fork = |chain: &Chain| chain.fork(&mut copies, trace.for_unit(chain.port.0));
+        let chains = self.chains.iter().map(fork).collect::<Option<_>>()?;
+        let machine = Self { chains, notices: self.notices.clone(), trace: trace.clone(), ..*self };
+        Some((machine, trace))
     }
 
     pub fn now(&self) -> Time {
@@ -197,12 +206,19 @@ impl Machine {
         self.chain(port).pcie.memory().slice(self.now, address, len)
     }
 
-    /// With a clock, kernels and library calls last at least as long as the host computes them.
-    pub fn set_host_clock(&mut self, clock: Option<HostClock>) {
-        for port in (0..self.port_count()).map(PortId) {
-            self.act(port, |chain, now, _| {
-                chain.pcie.change_function(now, |gpu| gpu.set_host_clock(clock));
-            });
+    /// For a caller that keeps simulated time level with a real clock. While this is on,
+    /// [`Self::advance`] returns after each piece of a kernel or a library call, so that the caller
+    /// can [charge](Self::charge_host_time) it.
+    pub fn set_paced(&mut self, is_paced: bool) {
+        for chain in &mut self.chains {
+            chain.pcie.function_mut().set_paced(is_paced);
+        }
+    }
+
+    /// Keeps a GPU busy for as long as the host took over what it has just computed, if anything.
+    pub fn charge_host_time(&mut self, taken: Span) {
+        for chain in &mut self.chains {
+            chain.pcie.function_mut().charge_host_time(taken);
         }
     }
 
@@ -227,8 +243,7 @@ impl Machine {
     }
 
     fn port_of(&self, fault: FaultId) -> Option<PortId> {
-        let has_it = |chain: &&Chain| chain.faults.iter().any(|injection| injection.id == fault);
-        self.chains.iter().find(has_it).map(|chain| chain.port)
+        self.chains.iter().find(|chain| chain.faults.contains(fault)).map(|chain| chain.port)
     }
 
     /// Asks for a notice at the `nth` packet of a kind from now on, counted from 1.

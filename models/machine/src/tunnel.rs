@@ -4,7 +4,7 @@ use egpusim_pcie::{FrameKind, Medium, Side};
 use egpusim_sim::{Span, Time};
 use egpusim_usb4::{self as usb4, Fabric};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Tunnel(pub Fabric);
 
 #[inline]

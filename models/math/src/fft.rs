@@ -70,12 +70,16 @@ fn along(plan: &dyn rustfft::Fft<f64>, data: &mut [Complex64], stride: usize) {
             lines.resize(group.len() * size, Complex64::ZERO);
             for (at, row) in block.chunks(stride).enumerate() {
                 let places = lines[at..].iter_mut().step_by(size);
-                places.zip(&row[group.clone()]).for_each(|(place, value)| *place = *value);
+                for (place, value) in places.zip(&row[group.clone()]) {
+                    *place = *value;
+                }
             }
             plan.process_with_scratch(&mut lines, &mut scratch);
             for (at, row) in block.chunks_mut(stride).enumerate() {
                 let values = lines[at..].iter().step_by(size);
-                values.zip(&mut row[group.clone()]).for_each(|(value, place)| *place = *value);
+                for (value, place) in values.zip(&mut row[group.clone()]) {
+                    *place = *value;
+                }
             }
         }
     }
@@ -107,9 +111,10 @@ impl Array {
         {
             let stride = product(&[stride as usize, parts])?;
             span = span.saturating_add(product(&[size - 1, stride])?);
-            match dimensions.is_empty() && stride == run {
-                true => run = product(&[run, size])?,
-                false => dimensions.push((size, stride)),
+            if dimensions.is_empty() && stride == run {
+                run = product(&[run, size])?
+            } else {
+                dimensions.push((size, stride))
             }
         }
         Ok(Self { at: grid.at, part: fft.part, parts, run, dimensions, span })

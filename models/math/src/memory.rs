@@ -63,7 +63,9 @@ impl Write {
 
     /// Makes the write in memory that starts at its address.
     pub fn apply(&self, memory: &mut [u8]) {
-        self.rows().for_each(|(offset, row)| memory[offset..][..row.len()].copy_from_slice(row));
+        for (offset, row) in self.rows() {
+            memory[offset..][..row.len()].copy_from_slice(row);
+        }
     }
 }
 
@@ -178,8 +180,9 @@ impl Rows {
 
 /// The size of `len` elements, if they can lie at `at`.
 fn aligned<T>(at: Pointer, len: usize) -> Result<usize> {
-    match at.0.is_multiple_of(align_of::<T>() as u64) {
-        true => product(&[len, size_of::<T>()]),
-        false => Err(Error::Misaligned(at.0)),
+    if at.0.is_multiple_of(align_of::<T>() as u64) {
+        product(&[len, size_of::<T>()])
+    } else {
+        Err(Error::Misaligned(at.0))
     }
 }

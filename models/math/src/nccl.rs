@@ -20,7 +20,9 @@ pub(crate) fn run(routine: &Combine, memory: &Memory<'_>) -> Result<Work> {
             })?;
             if routine.operator == Operator::Average {
                 let ranks = routine.from.len() as i128;
-                totals.iter_mut().for_each(|sum| *sum = (i128::from(*sum) / ranks) as $integer);
+                for sum in totals.iter_mut() {
+                    *sum = (i128::from(*sum) / ranks) as $integer;
+                }
             }
             memory.write(routine.to, totals)
         }};
@@ -52,7 +54,9 @@ fn floats<R: Real>(routine: &Combine, kind: Type, memory: &Memory<'_>) -> Result
     })?;
     if routine.operator == Operator::Average {
         let ranks = R::of(routine.from.len() as f64);
-        totals.iter_mut().for_each(|sum| *sum /= ranks);
+        for sum in totals.iter_mut() {
+            *sum /= ranks;
+        }
     }
     memory.write_reals(kind, Rows::adjacent(routine.to, len), totals)
 }
@@ -65,10 +69,9 @@ fn fold<'a, T: Copy + 'a>(
     let (&first, rest) = routine.from.split_first().ok_or(Error::Malformed("nothing to reduce"))?;
     let mut totals = read(first)?.into_owned();
     for &at in rest {
-        totals
-            .iter_mut()
-            .zip(&*read(at)?)
-            .for_each(|(total, &next)| *total = combine(*total, next));
+        for (total, &next) in totals.iter_mut().zip(&*read(at)?) {
+            *total = combine(*total, next);
+        }
     }
     Ok(totals)
 }
@@ -95,10 +98,7 @@ mod tests {
         ) {
             let (is_signed, number) = (number % 2 == 0, Number::from_repr(number).unwrap());
             let spare = 128 - 8 * number.bytes();
-            let cut = |wide: i128| match is_signed {
-                true => wide << spare >> spare,
-                false => ((wide as u128) << spare >> spare) as i128,
-            };
+            let cut = |wide: i128| if is_signed { wide << spare >> spare } else { ((wide as u128) << spare >> spare) as i128 };
             let values = words.iter().map(|&word| cut(word.into()));
             let sum = cut(values.clone().sum());
             let right = [

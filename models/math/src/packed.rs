@@ -9,9 +9,10 @@ use crate::{Error, Memory, Result, product};
 impl Rows {
     /// Fails if they overlap, as then their span would put no limit on their size.
     fn separate_span(self, count: usize) -> Result<usize> {
-        match self.pitch >= self.len || count <= 1 {
-            true => self.span(count),
-            false => Err(Error::Malformed("a leading dimension is too small")),
+        if self.pitch >= self.len || count <= 1 {
+            self.span(count)
+        } else {
+            Err(Error::Malformed("a leading dimension is too small"))
         }
     }
 }
@@ -41,13 +42,15 @@ impl Memory<'_> {
         limit: usize,
     ) -> Result<Vec<usize>> {
         let index = |value: i64| value.wrapping_sub(base) as usize;
-        let indices: Vec<_> = match is_wide {
-            true => self.read::<i64>(at, len)?.iter().map(|&value| index(value)).collect(),
-            false => self.read::<i32>(at, len)?.iter().map(|&value| index(value.into())).collect(),
+        let indices: Vec<_> = if is_wide {
+            self.read::<i64>(at, len)?.iter().map(|&value| index(value)).collect()
+        } else {
+            self.read::<i32>(at, len)?.iter().map(|&value| index(value.into())).collect()
         };
-        match indices.iter().all(|&index| index < limit) {
-            true => Ok(indices),
-            false => Err(Error::Malformed("an index is out of range")),
+        if indices.iter().all(|&index| index < limit) {
+            Ok(indices)
+        } else {
+            Err(Error::Malformed("an index is out of range"))
         }
     }
 
@@ -59,9 +62,10 @@ impl Memory<'_> {
         indices: &[usize],
     ) -> Result<()> {
         let values = indices.iter().map(|&index| index as i64 + base);
-        match is_wide {
-            true => self.write(at, values.collect()),
-            false => self.write(at, values.map(|value| value as i32).collect()),
+        if is_wide {
+            self.write(at, values.collect())
+        } else {
+            self.write(at, values.map(|value| value as i32).collect())
         }
     }
 }

@@ -2,20 +2,18 @@
 
 use std::borrow::Cow;
 use std::iter::Sum;
-use std::ops::AddAssign;
 
 use egpusim_spec::routines::{Pointer, Scalar, Type};
-use faer::traits::RealField;
-use faer::traits::num_traits::Float;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use num_complex::Complex64;
+use num_traits::{Float, NumAssignOps};
 
 use crate::memory::{Plain, Rows};
 use crate::{Memory, Result, product};
 
 /// `f32` or `f64`.
-pub trait Real: Plain + Float + RealField + AddAssign + Sum + Send + Sync {
+pub trait Real: Plain + Float + NumAssignOps + egpusim_dense::Scalar + Sum {
     /// How it lies in memory.
     const TYPE: Type;
 

@@ -36,9 +36,10 @@ fn multiply_batch(all: &Product, memory: &Memory<'_>) -> Result<Work> {
     let members = Rows { at: c.at, len: 1, pitch: c.batch_stride as usize };
     memory.check_rows(c.kind, members, batch as usize)?;
     for member in 0..batch.into() {
-        match c.kind.is_complex() {
-            true => multiply::<Complex64>(all, member, memory)?,
-            false => multiply::<f64>(all, member, memory)?,
+        if c.kind.is_complex() {
+            multiply::<Complex64>(all, member, memory)?
+        } else {
+            multiply::<f64>(all, member, memory)?
         }
     }
     let terms = all.a.count as f64 * columns as f64 * f64::from(batch);
@@ -56,14 +57,17 @@ fn multiply<T: Number>(product: &Product, member: u64, memory: &Memory<'_>) -> R
     let (rows, columns) =
         (axis(memory, &a, 0, member, height)?, axis(memory, &a, 1, member, inner)?);
     let factors: Vec<T> = by_row(memory, b, member, inner, width)?;
-    let mut sums = match beta == T::zero() {
-        true => vec![T::zero(); height * width],
-        false => by_row::<T>(memory, c, member, height, width)?.iter().map(|&c| beta * c).collect(),
+    let mut sums = if beta == T::zero() {
+        vec![T::zero(); height * width]
+    } else {
+        by_row::<T>(memory, c, member, height, width)?.iter().map(|&c| beta * c).collect()
     };
     for ((row, column), value) in rows.into_iter().zip(columns).zip(values) {
         let (sums, value) = (&mut sums[row * width..][..width], alpha * value);
         let terms = sums.iter_mut().zip(&factors[column * width..]);
-        terms.for_each(|(sum, &factor)| *sum = *sum + value * factor);
+        for (sum, &factor) in terms {
+            *sum = *sum + value * factor;
+        }
     }
     let sums = if c.is_by_row { sums } else { transposed(sums, width) };
     memory.write_reals(c.values.kind, out, T::into_parts(sums))

@@ -1,5 +1,7 @@
 //! Counts packets where they are made, and watches for the Nth of a kind.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use strum::{Display, EnumString, VariantArray};
 
 /// Packets that can be counted and waited for. Each TLP counts once, where it is made.
@@ -41,17 +43,11 @@ impl PacketCounts {
     }
 }
 
-#[derive(Debug)]
-struct Watch {
-    id: u32,
-    kind: PacketKind,
-    total: u64,
-}
-
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Census {
     counts: PacketCounts,
-    watches: Vec<Watch>,
+    /// For each kind that has any: the total that each watch waits for, and its id.
+    watches: BTreeMap<PacketKind, BTreeSet<(u64, u32)>>,
 }
 
 impl Census {
@@ -72,21 +68,29 @@ impl Census {
     }
 
     pub(crate) fn watch(&mut self, id: u32, kind: PacketKind, nth: u64) {
-        self.watches.push(Watch { id, kind, total: self.counts.of(kind).saturating_add(nth) });
+        let total = self.counts.of(kind).saturating_add(nth);
+        self.watches.entry(kind).or_default().insert((total, id));
     }
 
     /// Ends a watch whose packet has been made, and names it.
     #[inline]
     pub fn take_reached(&mut self) -> Option<u32> {
-        let is_reached = |watch: &Watch| self.counts.of(watch.kind) >= watch.total;
-        let index = self.watches.iter().position(is_reached)?;
-        Some(self.watches.remove(index).id)
+        if self.watches.is_empty() {
+            return None;
+        }
+        let reached = self.watches.iter().flat_map(|(&kind, watches)| {
+            let reached = watches.range(..=(self.counts.of(kind), u32::MAX));
+            reached.map(move |&(total, id)| (id, kind, total))
+        });
+        let (id, kind, total) = reached.min()?;
+        self.watches.get_mut(&kind)?.remove(&(total, id));
+        self.watches.retain(|_, watches| !watches.is_empty());
+        Some(id)
     }
 
     /// How many packets of a kind are still to come before one that is watched for.
     pub(crate) fn until_watched(&self, kind: PacketKind) -> u64 {
-        let totals =
-            self.watches.iter().filter(|watch| watch.kind == kind).map(|watch| watch.total);
-        totals.min().map_or(u64::MAX, |total| total.saturating_sub(self.counts.of(kind)))
+        let first = self.watches.get(&kind).and_then(BTreeSet::first);
+        first.map_or(u64::MAX, |(total, _)| total.saturating_sub(self.counts.of(kind)))
     }
 }

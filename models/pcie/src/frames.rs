@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 const COMPACT_AFTER_BYTES: usize = 4096;
 
 /// Packets in order, each with a `T` beside it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Frames<T> {
     entries: VecDeque<Entry<T>>,
     bytes: Vec<u8>,
@@ -14,7 +14,7 @@ pub(crate) struct Frames<T> {
     base: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Entry<T> {
     start: usize,
     end: usize,

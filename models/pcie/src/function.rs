@@ -20,6 +20,34 @@ pub struct Transfer {
     pub len: u64,
     /// Whether it is a copy's data, not a command or a semaphore. Only faults look at this.
     pub is_payload: bool,
+    /// Whether a [`Harm`] may have led the device to this address. Only `dma-safety` looks at this.
+    pub is_misled: bool,
+}
+
+/// What an injected fault has done to a packet. No real device is told, so it must change nothing
+/// but who is blamed for what follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    /// The write that comes next has a wrong bit.
+    CorruptWrite,
+    LostWrite {
+        bar: u8,
+        offset: u64,
+        len: usize,
+    },
+    /// The CPU gets a wrong bit from a read.
+    CorruptRead {
+        bar: u8,
+        offset: u64,
+    },
+    /// The CPU gets all ones from a read.
+    FailedRead,
+    /// The next bytes that this transfer accepts have a wrong bit.
+    CorruptCompletion(TransferId),
+    /// A write to host memory, other than a copy's data, is lost or has a wrong bit.
+    HostWrite(BusAddr),
+    /// A BAR may not be where software believes, or not of that size.
+    MisplacedBar,
 }
 
 /// What a device asks of its endpoint.
@@ -72,6 +100,9 @@ pub trait Function {
 
     /// Learns the bus addresses of a BAR that software has moved or resized.
     fn bar_moved(&mut self, _bar: u8, _addresses: Range<u64>) {}
+
+    /// Learns of damage to a packet, before the packet arrives.
+    fn harmed(&mut self, _harm: Harm) {}
 
     /// Takes the next bytes of a read. Each transfer's bytes come in order, once.
     fn accept(&mut self, id: TransferId, offset: u64, data: &[u8]);

@@ -21,9 +21,9 @@ mod tags;
 mod traps;
 
 pub use census::{PacketCounts, PacketKind};
-pub use function::{DmaError, Function, Request, Reset, Transfer, TransferId};
+pub use function::{DmaError, Function, Harm, Request, Reset, Transfer, TransferId};
 pub use hierarchy::{Hierarchy, Totals};
 pub use link::{FrameKind, Hop, Medium, Side};
-pub use root::{Access, HostMemory, Signal};
+pub use root::{Access, HostMemory, PageCopies, Signal};
 pub use settings::{Identity, Settings, Speed, SwitchChip};
-pub use traps::{Damage, Trap};
+pub use traps::{Damage, Hit, Trap};

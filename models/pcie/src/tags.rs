@@ -5,7 +5,7 @@ use egpusim_sim::{Span, Time};
 /// Eight-bit tags. Ten-bit requests are switched off on the hardware that we model.
 pub(crate) const TAGS: usize = 256;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Tags<T> {
     /// Each with the time at which it is given up.
     slots: Vec<Option<(Time, T)>>,

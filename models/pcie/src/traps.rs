@@ -1,5 +1,7 @@
 //! Faults that lie in wait for the next few packets.
 
+use std::collections::BTreeMap;
+
 use egpusim_sim::{Stream, Time, Trace};
 use egpusim_spec::pcie::dllp::Class;
 use egpusim_spec::pcie::tlp::{Attributes, Header, field};
@@ -10,7 +12,7 @@ use crate::link::{Hop, Side};
 use crate::records;
 
 /// What is done to a TLP. The first two happen on a link, and the rest where no LCRC covers it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Damage {
     FlipOnWire(Hop),
     DropOnWire(Hop),
@@ -60,6 +62,7 @@ impl Damage {
 /// Damage for the next `count` suitable TLPs.
 #[derive(Clone, Copy, Debug)]
 pub struct Trap {
+    /// Of the traps that suit a TLP, the one with the lowest springs.
     pub id: u32,
     pub damage: Damage,
     /// The end that the TLPs must be going to, if it matters.
@@ -67,38 +70,46 @@ pub struct Trap {
     pub count: u32,
 }
 
-impl Trap {
-    fn faces(&self, side: Side) -> bool {
-        self.towards.is_none_or(|towards| towards == side)
-    }
+/// A trap has hit its first TLP, or its last, or both.
+#[derive(Clone, Copy, Debug)]
+pub struct Hit {
+    pub id: u32,
+    pub is_first: bool,
+    pub is_last: bool,
 }
 
-#[derive(Debug)]
+/// What a trap does, and to the TLPs of which direction.
+type Aim = (Damage, Option<Side>);
+
+#[derive(Clone, Debug)]
 pub(crate) struct Traps {
-    /// Each with whether it has hit yet.
-    armed: Vec<(Trap, bool)>,
+    /// By id: the TLPs left, and whether it has hit yet. There are few aims, however many traps.
+    armed: BTreeMap<Aim, BTreeMap<u32, (u32, bool)>>,
+    pub hits: Vec<Hit>,
     random: Stream,
     trace: Trace,
 }
 
 impl Traps {
     pub fn new(random: Stream, trace: Trace) -> Self {
-        Self { armed: Vec::new(), random, trace }
+        Self { armed: BTreeMap::new(), hits: Vec::new(), random, trace }
     }
 
-    pub fn arm(&mut self, trap: Trap) {
-        if trap.count > 0 {
-            self.armed.push((trap, false));
+    pub fn fork(&self, trace: &Trace) -> Self {
+        Self { trace: trace.clone(), ..self.clone() }
+    }
+
+    pub fn arm(&mut self, Trap { id, damage, towards, count }: Trap) {
+        if count > 0 {
+            self.armed.entry((damage, towards)).or_default().insert(id, (count, false));
         }
     }
 
     pub fn disarm(&mut self, id: u32) {
-        self.armed.retain(|(trap, _)| trap.id != id);
-    }
-
-    /// How many more packets a trap will hit.
-    pub fn left(&self, id: u32) -> u32 {
-        self.armed.iter().find(|(trap, _)| trap.id == id).map_or(0, |(trap, _)| trap.count)
+        self.armed.retain(|_, traps| {
+            traps.remove(&id);
+            !traps.is_empty()
+        });
     }
 
     #[inline]
@@ -108,8 +119,9 @@ impl Traps {
 
     /// Whether such a TLP on its way to `side` would be hit.
     pub fn awaits(&self, side: Side, header: &Header) -> bool {
-        let hits = |trap: &Trap| trap.damage.is_on_wire() || trap.damage.suits(header);
-        self.armed.iter().any(|(trap, _)| trap.faces(side) && hits(trap))
+        self.armed.keys().any(|&(damage, towards)| {
+            towards.is_none_or(|it| it == side) && (damage.is_on_wire() || damage.suits(header))
+        })
     }
 
     /// Damages a TLP's frame as it reaches `side` of a link. False if it is lost.
@@ -145,19 +157,25 @@ impl Traps {
     }
 
     fn spring(&mut self, now: Time, side: Side, suits: impl Fn(Damage) -> bool) -> Option<Damage> {
-        let index =
-            self.armed.iter().position(|(trap, _)| trap.faces(side) && suits(trap.damage))?;
-        let (trap, has_hit) = &mut self.armed[index];
-        trap.count -= 1;
-        let (damage, left) = (trap.damage, u64::from(trap.count));
-        if std::mem::replace(has_hit, true) {
+        let aimed = self.armed.iter_mut().filter(|&(&(damage, towards), _)| {
+            towards.is_none_or(|it| it == side) && suits(damage)
+        });
+        let firsts =
+            aimed.filter_map(|(&(damage, _), traps)| Some((traps.iter_mut().next()?, damage)));
+        let ((&id, (count, has_hit)), damage) = firsts.min_by_key(|&((&id, _), _)| id)?;
+        *count -= 1;
+        let (left, is_first) = (u64::from(*count), !std::mem::replace(has_hit, true));
+        if is_first || left == 0 {
+            self.hits.push(Hit { id, is_first, is_last: left == 0 });
+        }
+        if !is_first {
             self.trace.record(now, &records::PACKET_HIT_AGAIN, &[left]);
         } else {
             let text = format!("a TLP on its way to {} {}", side.destination(), damage.effect());
             self.trace.describe(now, &records::PACKET_HIT, &[left], &text);
         }
         if left == 0 {
-            self.armed.remove(index);
+            self.disarm(id);
         }
         Some(damage)
     }

@@ -1,30 +1,19 @@
-//! The PTX parser and its executors.
+//! The PTX front end.
 //!
-//! A runtime calls [`assemble`] and copies the image to the GPU. The GPU's compute engine reads
-//! the text back, calls [`Program::load`], makes a [`Grid`] and runs it slice by slice against its
-//! [`Memory`].
+//! ```text
+//! text -> syntax -> link -> lower, flow -> ir
+//! ```
+//!
+//! A runtime calls [`assemble`] and copies the image to the GPU. The GPU reads the text back and
+//! calls [`Program::load`]. `egpusim-sm` runs the [`ir::Kernel`]s.
 
-mod chip;
-mod fault;
+pub mod float;
 mod flow;
-mod grid;
-mod interpreter;
-mod ir;
-mod jit;
-mod launch;
+pub mod ir;
 mod link;
 mod lower;
-mod math;
-mod memory;
 mod program;
 mod syntax;
-mod texture;
-mod timing;
 
-pub use chip::{Chip, Clocks};
-pub use fault::{FaultKind, KernelFault};
-pub use grid::{Grid, Slice, Status};
-pub use launch::{Executor, Launch, LaunchError};
-pub use memory::{Access, HostRequest, Location, Memory, MmuFault, Page};
+pub use lower::{FRAME_ALIGN, MAX_LOCAL_BYTES};
 pub use program::{Program, assemble};
-pub use timing::{Bound, KernelProfile, L2Contents};

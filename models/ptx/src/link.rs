@@ -5,8 +5,8 @@ use std::ops::Range;
 use egpusim_spec::program::{AssemblyError, Variable};
 use rustc_hash::FxHashMap;
 
+use crate::float::literal_bits;
 use crate::ir::Ty;
-use crate::math::literal_bits;
 use crate::syntax::{
     Declaration, Element, FunctionSyntax, LineError, Linkage, ModuleSyntax, Statement, Storage,
     parse_body, parse_module,

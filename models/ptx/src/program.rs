@@ -79,12 +79,14 @@ impl Program {
         Some(parameters.last().map_or(0, |last| (last.offset + last.bytes) as usize))
     }
 
-    pub(crate) fn kernel(&self, index: usize) -> Option<&Result<Arc<Kernel>, AssemblyError>> {
+    /// The lowered kernel, or why it cannot run. `None` if there is no such kernel.
+    pub fn kernel(&self, index: usize) -> Option<&Result<Arc<Kernel>, AssemblyError>> {
         let lower = || lower_kernel(&self.linked, self.linked.kernels[index]).map(Arc::new);
         Some(self.kernels.get(index)?.get_or_init(lower))
     }
 
-    pub(crate) fn info(&self, index: usize) -> KernelInfo {
+    /// Panics if there is no such kernel.
+    pub fn info(&self, index: usize) -> KernelInfo {
         let id = self.linked.kernels[index];
         match self.kernel(index) {
             Some(Ok(kernel)) => kernel.info.clone(),
@@ -98,7 +100,7 @@ impl Program {
     }
 
     /// `file:line` in the CUDA source, if the PTX says.
-    pub(crate) fn source_location(&self, origin: Origin) -> Option<String> {
+    pub fn source_location(&self, origin: Origin) -> Option<String> {
         let file = self.linked.file_name(origin.module.into(), origin.file)?;
         Some(format!("{file}:{}", origin.source_line))
     }

@@ -5,6 +5,8 @@ use std::fmt;
 use std::ops::{Add, Deref, DerefMut, Range};
 use std::rc::Rc;
 
+use zerocopy::FromZeros;
+
 /// The IOMMU's granule.
 pub const PAGE_BYTES: u64 = 4096;
 
@@ -23,6 +25,23 @@ impl Add<u64> for BusAddr {
 impl fmt::Display for BusAddr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:#x}", self.0)
+    }
+}
+
+/// The computer that runs the simulation has refused it memory.
+///
+/// Hardware has no way to fail like this, so it is the payload of an unwind. Whoever catches that
+/// must drop the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the host has run out of memory: the simulated machine needs {} MiB", bytes.div_ceil(1 << 20))]
+pub struct OutOfHostMemory {
+    pub bytes: u64,
+}
+
+impl OutOfHostMemory {
+    /// Unlike a panic, this prints nothing.
+    pub fn unwind(self) -> ! {
+        std::panic::resume_unwind(Box::new(self))
     }
 }
 
@@ -78,7 +97,8 @@ impl HostPages {
 
     /// Fresh pages, backed when first touched.
     pub fn zeroed(len: usize) -> Self {
-        let bytes = vec![0; len + PAGE_BYTES as usize];
+        let bytes = u8::new_vec_zeroed(len.saturating_add(PAGE_BYTES as usize))
+            .unwrap_or_else(|_| OutOfHostMemory { bytes: len as u64 }.unwind());
         let start = bytes.as_ptr().addr().wrapping_neg() % PAGE_BYTES as usize;
         Self::new(Aligned { bytes, range: start..start + len })
     }

@@ -216,7 +216,9 @@ impl Image {
     fn next_level(self) -> Self {
         let shrinking_axes = if self.geometry == Geometry::Volume { 3 } else { 2 };
         let mut size = self.size;
-        size[..shrinking_axes].iter_mut().for_each(|size| size.set((size.get() / 2).max(1)));
+        for size in &mut size[..shrinking_axes] {
+            size.set((size.get() / 2).max(1));
+        }
         let offset = self.level(0).bytes().next_multiple_of(LEVEL_ALIGNMENT);
         let address = self.address.get().wrapping_add(offset).into();
         Self { address, size, pitch: (size[0].get() * self.texel_bytes()).into(), ..self }

@@ -6,7 +6,7 @@ use egpusim_spec::usb4::registers::lane;
 
 use crate::Config;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Cable {
     pub plugged: bool,
     pub asleep: bool,

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use egpusim_sim::{Span, Time};
-use egpusim_spec::usb4::{Access, Body, ControlPacket, Notification, Route};
+use egpusim_spec::usb4::{Access, Body, ControlError, ControlPacket, Notification, Route};
 
 use crate::router::LANE_ADAPTER;
 use crate::{Fabric, Notice, Side, records};
@@ -14,7 +14,7 @@ const RING_ENTRIES: usize = 64;
 const EVENT_TRIES: u8 = 4;
 const DEVICE_ROUTE: Route = Route(LANE_ADAPTER as u64);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Request {
     due: Time,
     pdf: u8,
@@ -29,7 +29,7 @@ struct Event {
     tries_left: u8,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ControlPlane {
     requests: VecDeque<Request>,
     event: Option<Event>,
@@ -53,6 +53,8 @@ impl Fabric {
         if self.control.requests.len() < RING_ENTRIES {
             let due = now + self.config.control_latency;
             self.control.requests.push_back(Request { due, pdf, bytes: bytes.into() });
+        } else {
+            self.trace.describe(now, &records::BAD_CONTROL, &[], "the control ring overflows");
         }
     }
 
@@ -81,7 +83,12 @@ impl Fabric {
         let packet = match ControlPacket::decode(request.pdf, &request.bytes) {
             Ok(packet) => packet,
             Err(error) => {
-                return self.finding(now, &format!("a control packet is dropped: {error}"));
+                let kind = match error {
+                    ControlError::Length | ControlError::Crc => &records::BAD_CONTROL,
+                    ControlError::Pdf(_) | ControlError::Code(_) => &records::UNSUPPORTED,
+                };
+                let text = format!("a control packet is dropped: {error}");
+                return self.trace.describe(now, kind, &[], &text);
             }
         };
         let (access, data) = match packet.body {
@@ -91,7 +98,10 @@ impl Fabric {
                 self.control.event.take_if(|event| event.unplugged == unplugged);
                 return;
             }
-            _ => return self.finding(now, "software sent a control packet that only routers send"),
+            _ => {
+                let text = "software sent a control packet that only routers send";
+                return self.trace.describe(now, &records::BAD_CONTROL, &[], text);
+            }
         };
         if self.control.mute {
             return self.trace.record(now, &records::UNANSWERED, &[]);
@@ -138,12 +148,16 @@ impl Fabric {
         };
         let has_key = side == Side::Device && !self.control.key_withdrawn;
         if let Err(opcode) = router.operate(&self.config, has_key.then_some(&self.config.key)) {
-            self.finding(now, &format!("router operation {opcode:#x} is not supported"));
+            let text = format!("router operation {opcode:#x} is not supported");
+            self.trace.describe(now, &records::UNSUPPORTED, &[], &text);
         }
         outcome.unwrap_or_else(|code| {
             let Access { space, adapter, address, words, .. } = access;
             let what = format!("{words} words at {address} in adapter {adapter}'s {space} space");
-            self.finding(now, &format!("a router refuses {what}: {code}"));
+            // Real routers have more registers, but they say how many adapters they have.
+            let is_missing = code == Notification::BadAddress;
+            let kind = if is_missing { &records::UNSUPPORTED } else { &records::BAD_CONTROL };
+            self.trace.describe(now, kind, &[], &format!("a router refuses {what}: {code}"));
             Body::Notification { code, adapter }
         })
     }
@@ -157,9 +171,5 @@ impl Fabric {
         self.trace.wire(now, &records::CONTROL, &[1, pdf.into()], &bytes);
         self.counters.control_packets += 1;
         self.post(now, Notice::Control { pdf, bytes });
-    }
-
-    fn finding(&self, now: Time, text: &str) {
-        self.trace.describe(now, &records::UNSUPPORTED, &[], text);
     }
 }

@@ -57,7 +57,7 @@ pub struct Counters {
 }
 
 /// A host router, a cable and a device router. It starts plugged in and trained, with no tunnel.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Fabric {
     pub(crate) config: Config,
     pub(crate) trace: Trace,
@@ -73,6 +73,15 @@ pub struct Fabric {
 }
 
 impl Fabric {
+    /// A copy that records to `trace`.
+    pub fn fork(&self, trace: &Trace) -> Self {
+        let pipes = self.pipes.clone().map(|mut pipe| {
+            pipe.trace = trace.clone();
+            pipe
+        });
+        Self { pipes, trace: trace.clone(), ..self.clone() }
+    }
+
     pub fn new(config: Config, seed: Seed, trace: Trace) -> Self {
         let pipe = |to_host, name| {
             Pipe::new(&config, to_host, Noise::new(&config, seed.stream(name)), trace.clone())
@@ -193,7 +202,9 @@ impl Fabric {
 
     /// Sets the chance that a bit flips on the cable, before error correction.
     pub fn set_bit_error_rate(&mut self, rate: f64) {
-        self.pipes.iter_mut().for_each(|pipe| pipe.noise.set_rate(rate));
+        for pipe in &mut self.pipes {
+            pipe.noise.set_rate(rate);
+        }
     }
 
     /// Makes both routers ignore requests. The tunnel and hot-plug events carry on.
@@ -240,7 +251,9 @@ impl Fabric {
             self.announce(now, false);
         } else {
             self.counters.retrains += 1;
-            self.pipes.iter_mut().for_each(|pipe| pipe.retrain(now));
+            for pipe in &mut self.pipes {
+                pipe.retrain(now);
+            }
         }
         if lanes < before {
             self.trace.describe(now, &records::LANE_LOST, &[], "one USB4 lane has lost its signal");
@@ -293,7 +306,9 @@ impl Fabric {
                 self.post(now, Notice::TunnelUp);
             }
             (Some(_), None) => {
-                self.pipes.iter_mut().for_each(|pipe| pipe.flush(now));
+                for pipe in &mut self.pipes {
+                    pipe.flush(now);
+                }
                 self.trace.describe(now, &records::TUNNEL_DOWN, &[], "the PCIe tunnel is down");
                 self.post(now, Notice::TunnelDown);
             }

@@ -24,7 +24,7 @@ const RS_198_194: Code = Code { symbol_bits: 8, block_symbols: 198, correctable_
 const RS_504_480: Code = Code { symbol_bits: 11, block_symbols: 504, correctable_symbols: 12 };
 
 /// Positions count the bits that the wire has carried since the rate was set.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Noise {
     random: Stream,
     code: Code,

@@ -45,7 +45,7 @@ pub struct Tally {
 }
 
 /// When each of a hop's buffers is next free, oldest first.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Credits {
     free_at: Vec<Time>,
     oldest: usize,
@@ -68,7 +68,7 @@ impl Credits {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct InFlight {
     arrival: Time,
     /// Which of [`Pipe::buffers`] holds it.
@@ -89,10 +89,10 @@ enum Whole {
     Reassembled,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pipe {
     to_host: bool,
-    trace: Trace,
+    pub trace: Trace,
     latency: Span,
     retraining_time: Span,
     byte_time: u64,

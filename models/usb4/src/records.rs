@@ -15,8 +15,10 @@ egpusim_sim::records! {
     REQUEST = Activity "usb4" "control-request" ["route", "space", "address"];
     /// A request has reached routers that do not answer.
     UNANSWERED = Activity "usb4" "control-unanswered" [];
-    /// Software asked for something that a router does not have.
+    /// Software asked for a register, operation or kind of packet that only real routers have.
     UNSUPPORTED = Unmodelled "usb4" "unsupported-control" [];
+    /// Software sent a control packet that no router would take, or more than the ring holds.
+    BAD_CONTROL = Misuse "usb4" "bad-control" [];
     /// Header and payload, as they arrive.
     TRANSPORT = Wire "usb4" "transport-packet" ["to-host"];
     /// A packet on the host's control ring.

@@ -190,7 +190,9 @@ impl Router {
                     .skip(operation::DROM_ADDRESS.get(metadata) as usize)
                     .take(operation::DROM_WORDS.get(metadata) as usize);
                 data.fill(0);
-                data.iter_mut().zip(wanted).for_each(|(slot, word)| *slot = word);
+                for (slot, word) in data.iter_mut().zip(wanted) {
+                    *slot = word;
+                }
                 0
             }
             (operation::BUFFER_ALLOCATION, _) => {

@@ -213,8 +213,7 @@ pub(crate) fn block_on(
 pub(crate) fn give_up(shared: &'static Shared, panic: &(dyn Any + Send)) -> Error {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it panicked");
-    // Models cannot fail, so one that the host refuses memory panics with the system's error.
-    if text.contains(&format!("{:?}", std::io::ErrorKind::OutOfMemory)) {
+    if panic.is::<egpusim_spec::host::OutOfHostMemory>() {
         let why = "the host has run out of memory for the simulated GPU";
         ending::finish(&shared.turn(), &Ending::Failure(why.into()));
         ending::fatal(why);

@@ -7,7 +7,7 @@ use egpusim_spec::routines::Routine;
 use zerocopy::FromBytes;
 
 use super::Channel;
-use crate::fault::Fault;
+use crate::exception::Exception;
 use crate::records;
 
 /// How long a built-in command keeps the SMs before it looks at the clocks again.
@@ -16,8 +16,12 @@ const BURN_SLICE: Span = Span::millis(10);
 const SHARED_BURN_SLICE: Span = Span::micros(500);
 const MAX_INTENSITY_PERCENT: u32 = 200;
 
-impl Channel {
-    pub(super) async fn compute_method(&mut self, method: u32, value: u32) -> Result<(), Fault> {
+impl Channel<'_> {
+    pub(super) async fn compute_method(
+        &mut self,
+        method: u32,
+        value: u32,
+    ) -> Result<(), Exception> {
         match method {
             NO_OPERATION | WAIT_FOR_IDLE | SEND_PCAS_A | LINE_LENGTH_IN..=OFFSET_OUT => {}
             _ if SHADER_MEMORY_METHODS.contains(&method) => {}
@@ -34,9 +38,10 @@ impl Channel {
                     next = self.launch_kernel(qmd).await?;
                 }
             }
-            BUILT_IN_DATA if self.built_in_arguments.len() < MAX_INLINE_BYTES => {
-                self.built_in_arguments.extend(value.to_le_bytes());
+            BUILT_IN_DATA if self.context.built_in_arguments.len() >= MAX_INLINE_BYTES => {
+                return Err(Exception::bad_command("a built-in command has too many arguments"));
             }
+            BUILT_IN_DATA => self.context.built_in_arguments.extend(value.to_le_bytes()),
             BUILT_IN_LAUNCH => self.built_in(value).await?,
             _ => {
                 return Err(self.unsupported(format!("compute method {method:#x} with {value:#x}")));
@@ -45,7 +50,7 @@ impl Channel {
         Ok(())
     }
 
-    fn begin_inline(&mut self, flags: u32) -> Result<(), Fault> {
+    fn begin_inline(&mut self, flags: u32) -> Result<(), Exception> {
         let [len, lines] =
             [LINE_LENGTH_IN, LINE_COUNT].map(|method| self.value(SUBCHANNEL, method));
         if flags & INLINE_PITCH == 0 || lines != 1 || len as usize > MAX_INLINE_BYTES {
@@ -53,48 +58,64 @@ impl Channel {
                 self.unsupported(format!("an inline write of {lines} lines of {len} bytes"))
             );
         }
-        self.inline = (len > 0).then(Vec::new);
+        self.context.inline = (len > 0).then(Vec::new);
         Ok(())
     }
 
-    async fn load_inline(&mut self, word: u32) -> Result<(), Fault> {
+    async fn load_inline(&mut self, word: u32) -> Result<(), Exception> {
         let len = self.value(SUBCHANNEL, LINE_LENGTH_IN) as usize;
-        let Some(mut bytes) = self.inline.take().filter(|_| len <= MAX_INLINE_BYTES) else {
-            return Err(self.unsupported("inline data outside an inline write".into()));
+        let Some(mut bytes) = self.context.inline.take().filter(|_| len <= MAX_INLINE_BYTES) else {
+            return Err(Exception::bad_command("inline data outside an inline write"));
         };
         bytes.extend(word.to_le_bytes());
         if bytes.len() < len {
-            self.inline = Some(bytes);
+            self.context.inline = Some(bytes);
             return Ok(());
         }
         self.write(self.wide_value(SUBCHANNEL, OFFSET_OUT_UPPER, OFFSET_OUT), &bytes[..len]).await
     }
 
-    async fn built_in(&mut self, number: u32) -> Result<(), Fault> {
-        let arguments = std::mem::take(&mut self.built_in_arguments);
-        let command = BuiltIn::from_repr(number)
-            .ok_or_else(|| self.unsupported(format!("built-in command {number}")))?;
-        let malformed = || Fault::bad_command(format!("{command} has the wrong arguments"));
+    async fn built_in(&mut self, number: u32) -> Result<(), Exception> {
+        let arguments = std::mem::take(&mut self.context.built_in_arguments);
+        let command = BuiltIn::from_repr(number).ok_or_else(|| {
+            Exception::bad_command(format!("there is no built-in command {number}"))
+        })?;
+        let malformed = || Exception::bad_command(format!("{command} has the wrong arguments"));
         match command {
             BuiltIn::Burn => {
                 self.burn(Burn::read_from_bytes(&arguments).map_err(|_| malformed())?).await
             }
             BuiltIn::Routine => {
-                self.run_routine(&Routine::decode(&arguments).ok_or_else(malformed)?).await
+                let routine = Routine::decode(&arguments).ok_or_else(malformed)?;
+                let outcome = self.run_routine(&routine).await;
+                outcome.map_err(|exception| self.crashed(routine.name(), exception))
             }
         }
     }
 
-    async fn burn(&self, burn: Burn) -> Result<(), Fault> {
+    #[cfg(not(feature = "math"))]
+    async fn run_routine(&self, routine: &Routine) -> Result<(), Exception> {
+        let why = "egpusim was built without its `math` feature, which computes library calls";
+        let text = format!("{} cannot run: {why}", routine.name());
+        Err(Exception::new(egpusim_spec::nvidia::fault::FaultKind::BadProgram, text))
+    }
+
+    async fn burn(&self, burn: Burn) -> Result<(), Exception> {
         let activity = f64::from(burn.intensity_percent.get().min(MAX_INTENSITY_PERCENT)) / 100.0;
         let start = self.begin_compute("burn").await;
-        let busy = self.occupy(burn.cycles.get(), activity).await?;
+        let busy = self.occupy(burn.cycles.get(), activity, 0.0).await?;
         self.end_compute(start, busy, 0, "burn cycles");
         Ok(())
     }
 
-    /// Keeps every SM for so many cycles, and gives the time that it had them.
-    pub(super) async fn occupy(&self, cycles: u64, activity: f64) -> Result<Span, Fault> {
+    /// Keeps every SM for so many cycles, and gives the time that it had them. VRAM is in use for
+    /// the share `dram_activity` of that.
+    pub(super) async fn occupy(
+        &self,
+        cycles: u64,
+        activity: f64,
+        dram_activity: f64,
+    ) -> Result<Span, Exception> {
         let (mut cycles_left, mut busy) = (cycles, Span::ZERO);
         while cycles_left > 0 {
             self.take_turn(Engine::Compute).await;
@@ -102,13 +123,14 @@ impl Channel {
             let (mhz, is_shared) = self.task.with(|board| {
                 board.check_ecc()?;
                 let is_shared = board.engines.users_of(Engine::Compute) > 1;
-                Ok::<_, Fault>((u64::from(board.governor.clocks.core_mhz), is_shared))
+                Ok::<_, Exception>((u64::from(board.governor.clocks.core_mhz), is_shared))
             })?;
             let slice = if is_shared { SHARED_BURN_SLICE } else { BURN_SLICE };
             let cycles = cycles_left.min(slice.as_nanos() * mhz / 1000);
             let span = Span::micros(cycles) / mhz;
             self.task.sleep(span).await;
             self.advance(Engine::Compute, cycles);
+            self.count_vram_time(span, dram_activity);
             self.end_turn();
             (cycles_left, busy) = (cycles_left - cycles, busy + span);
         }
@@ -130,6 +152,11 @@ impl Channel {
         self.use_engine(Some(Engine::Front));
         let values = [self.token.into(), start.as_picos(), busy.as_picos(), instructions];
         self.task.with(|board| board.trace.describe(board.now, &records::KERNEL, &values, summary));
+    }
+
+    pub(super) fn count_vram_time(&self, span: Span, share: f64) {
+        let busy = Span::picos((span.as_picos() as f64 * share) as u64);
+        self.task.with(|board| board.engines.vram_use.add(board.now, busy));
     }
 
     /// Says how hard the SMs work until this channel's turn ends.

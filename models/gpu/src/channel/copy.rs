@@ -12,7 +12,7 @@ use egpusim_spec::nvidia::sensors::Engine;
 
 use super::Channel;
 use crate::dma::{Order, Store};
-use crate::fault::Fault;
+use crate::exception::Exception;
 use crate::records;
 
 /// The most bytes, and the most transfers, that an engine has on the link at once.
@@ -60,8 +60,8 @@ struct Flow {
     crc: Hasher,
 }
 
-impl Channel {
-    pub(super) async fn copy_method(&mut self, method: u32, value: u32) -> Result<(), Fault> {
+impl Channel<'_> {
+    pub(super) async fn copy_method(&mut self, method: u32, value: u32) -> Result<(), Exception> {
         match method {
             SET_SEMAPHORE_A..=SET_SEMAPHORE_PAYLOAD
             | OFFSET_IN_UPPER..=LINE_COUNT
@@ -74,7 +74,7 @@ impl Channel {
         }
     }
 
-    async fn launch_copy(&self, flags: Launch) -> Result<(), Fault> {
+    async fn launch_copy(&self, flags: Launch) -> Result<(), Exception> {
         let mut crc = 0;
         if flags.intersects(Launch::PIPELINED | Launch::NON_PIPELINED) {
             crc = self.copy(&self.plan(flags)?).await?;
@@ -93,7 +93,7 @@ impl Channel {
         Ok(())
     }
 
-    fn plan(&self, flags: Launch) -> Result<Plan, Fault> {
+    fn plan(&self, flags: Launch) -> Result<Plan, Exception> {
         let value = |method| u64::from(self.value(SUBCHANNEL, method));
         let (source, element_bytes, layouts) = if flags.contains(Launch::REMAP) {
             let element = self.fill_element()?;
@@ -117,7 +117,7 @@ impl Channel {
         })
     }
 
-    fn fill_element(&self) -> Result<Vec<u8>, Fault> {
+    fn fill_element(&self) -> Result<Vec<u8>, Exception> {
         let remap = self.value(SUBCHANNEL, SET_REMAP_COMPONENTS);
         let mut element = Vec::new();
         for component in 0..=remap >> 24 & 3 {
@@ -132,7 +132,7 @@ impl Channel {
     }
 
     /// Moves the bytes, and gives their CRC.
-    async fn copy(&self, plan: &Plan) -> Result<u32, Fault> {
+    async fn copy(&self, plan: &Plan) -> Result<u32, Exception> {
         if plan.line_bytes == 0 || plan.lines == 0 {
             return Ok(0);
         }
@@ -160,7 +160,7 @@ impl Channel {
         Ok(crc)
     }
 
-    fn engine_for(&self, plan: &Plan) -> Result<Engine, Fault> {
+    fn engine_for(&self, plan: &Plan) -> Result<Engine, Exception> {
         let is_host = |address, write| {
             self.extent(address, 1, write)
                 .map(|extent| matches!(extent.location, Location::Host(_)))
@@ -179,7 +179,7 @@ impl Channel {
         flow: &mut Flow,
         line: u64,
         offset: u64,
-    ) -> Result<u64, Fault> {
+    ) -> Result<u64, Exception> {
         let place =
             |base: u64, pitch: u64| base.saturating_add(line * pitch).saturating_add(offset);
         let wanted = (plan.line_bytes - offset).min(WINDOW_BYTES);
@@ -206,7 +206,7 @@ impl Channel {
             (Location::Vram(source), Location::Vram(destination)) => {
                 self.drain(flow, |_| true).await?;
                 let len = from.len.min(BUFFER_BYTES);
-                self.copy_within_vram(plan, flow, source as usize, destination as usize, len).await;
+                self.copy_within_vram(plan, flow, source, destination, len).await;
                 return Ok(len);
             }
             (Location::Host(_), Location::Host(_)) => {
@@ -216,7 +216,7 @@ impl Channel {
                 return Ok(bytes.len() as u64);
             }
         };
-        let (len, store) = (from.len, Store::Vram(vram as usize));
+        let (len, store) = (from.len, Store::Vram(vram));
         self.send(flow, Order { to_host, address, len, store, engine: Some(flow.engine) }).await?;
         Ok(len)
     }
@@ -228,7 +228,7 @@ impl Channel {
         flow: &mut Flow,
         to: Location,
         bytes: &[u8],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Exception> {
         if let Location::Host(address) = to {
             let order =
                 Order { engine: Some(flow.engine), ..Order::write(address, bytes.to_vec()) };
@@ -243,46 +243,36 @@ impl Channel {
     }
 
     /// As [`Self::put`], for zeros in VRAM.
-    async fn clear(&self, flow: &mut Flow, at: u64, len: u64) -> Result<(), Fault> {
+    async fn clear(&self, flow: &mut Flow, at: u64, len: u64) -> Result<(), Exception> {
         self.drain(flow, |_| true).await?;
         self.use_memory(flow.engine, len).await;
         self.task.with(|board| board.vram.clear(at as usize..(at + len) as usize));
         Ok(())
     }
 
-    async fn copy_within_vram(
-        &self,
-        plan: &Plan,
-        flow: &mut Flow,
-        from: usize,
-        to: usize,
-        len: u64,
-    ) {
+    async fn copy_within_vram(&self, plan: &Plan, flow: &mut Flow, from: u64, to: u64, len: u64) {
         self.use_memory(flow.engine, 2 * len).await;
         self.task.with(|board| {
-            let (vram, source) = (board.vram.bytes(), from..from + len as usize);
             if plan.wants_checksum {
-                flow.crc.update(&vram[source.clone()]);
+                flow.crc.update(board.vram.read(from, len as usize));
             }
-            vram.copy_within(source, to);
+            board.vram.copy_within(from, to, len as usize);
+            if board.taint.covers(from..from + len) {
+                board.taint.write(to..to + len, true);
+            }
         });
     }
 
     /// Takes the time that VRAM needs to read or write `bytes`.
     async fn use_memory(&self, engine: Engine, bytes: u64) {
-        let bytes_a_second = self.task.with(|board| {
-            let clock = f64::from(board.governor.clocks.memory_mhz) * 1e6;
-            clock * f64::from(board.chip.dram_bytes_per_clock) * board.config.memory_efficiency
-        });
-        // DRAM moves whole 32-byte sectors.
-        self.task
-            .sleep(Span::from_secs_f64(bytes.next_multiple_of(32) as f64 / bytes_a_second))
-            .await;
+        let span = self.task.with(|board| board.vram_time(bytes));
+        self.task.sleep(span).await;
+        self.count_vram_time(span, 1.0);
         self.advance(engine, bytes);
     }
 
     /// Starts a transfer when the window has room for it.
-    async fn send(&self, flow: &mut Flow, order: Order) -> Result<(), Fault> {
+    async fn send(&self, flow: &mut Flow, order: Order) -> Result<(), Exception> {
         let len = order.len;
         self.drain(flow, |window| {
             let bytes: u64 = window.iter().map(|&(_, len)| len).sum();
@@ -298,7 +288,7 @@ impl Channel {
         &self,
         flow: &mut Flow,
         is_too_full: impl Fn(&VecDeque<(TransferId, u64)>) -> bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Exception> {
         while is_too_full(&flow.window)
             && let Some((id, _)) = flow.window.pop_front()
         {

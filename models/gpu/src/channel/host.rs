@@ -7,14 +7,16 @@ use egpusim_spec::nvidia::regs::Interrupts;
 use egpusim_spec::nvidia::sensors::Engine;
 
 use super::{Channel, little_endian};
-use crate::fault::Fault;
+use crate::exception::Exception;
 
 /// Guessed: the wait between polls of host memory doubles from the first of these to the second.
 const FIRST_POLL: Span = Span::micros(2);
 const SLOWEST_POLL: Span = Span::millis(5);
+/// The one semaphore operation that is left out.
+const REDUCTION: u32 = 6;
 
-impl Channel {
-    pub(super) async fn host_method(&mut self, method: u32, value: u32) -> Result<(), Fault> {
+impl Channel<'_> {
+    pub(super) async fn host_method(&mut self, method: u32, value: u32) -> Result<(), Exception> {
         match method {
             SET_OBJECT | NOP | WFI => {}
             SEM_ADDR_LO | SEM_ADDR_HI | SEM_PAYLOAD_LO | SEM_PAYLOAD_HI => {}
@@ -25,15 +27,17 @@ impl Channel {
         Ok(())
     }
 
-    async fn semaphore(&self, flags: Semaphore) -> Result<(), Fault> {
+    async fn semaphore(&self, flags: Semaphore) -> Result<(), Exception> {
         let address = self.wide_value(SUBCHANNEL, SEM_ADDR_HI, SEM_ADDR_LO) & !3;
         let len = if flags.contains(Semaphore::PAYLOAD_64) { 8 } else { 4 };
         let unused_bits = 64 - 8 * len;
         let payload = self.wide_value(SUBCHANNEL, SEM_PAYLOAD_HI, SEM_PAYLOAD_LO);
         let payload = payload << unused_bits >> unused_bits;
         let number = (flags & Semaphore::OPERATION).bits();
-        let operation = Operation::from_repr(number)
-            .ok_or_else(|| self.unsupported(format!("semaphore operation {number}")))?;
+        let operation = Operation::from_repr(number).ok_or_else(|| match number {
+            REDUCTION => self.unsupported(format!("semaphore operation {number}")),
+            _ => Exception::bad_command(format!("there is no semaphore operation {number}")),
+        })?;
         let is_met: fn(u64, u64, usize) -> bool = match operation {
             Operation::Release => {
                 let len = if flags.contains(Semaphore::TIMESTAMP) { 16 } else { len };
@@ -55,7 +59,7 @@ impl Channel {
         address: u64,
         len: usize,
         is_met: impl Fn(u64) -> bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Exception> {
         let mut poll = FIRST_POLL;
         loop {
             // Watching begins before the read, so that a change during it is not missed.

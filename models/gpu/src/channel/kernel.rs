@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use egpusim_ptx as ptx;
-use egpusim_ptx::{Grid, HostRequest, KernelFault, LaunchError, Program, Slice, Status};
+use egpusim_ptx::Program;
 use egpusim_sim::Span;
-use egpusim_spec::host::{BusAddr, PAGE_BYTES};
+use egpusim_sm::{self as sm, Grid, HostRequest, KernelFault, LaunchError, Region, Slice, Status};
+use egpusim_spec::host::{BusAddr, OutOfHostMemory, PAGE_BYTES};
 use egpusim_spec::nvidia::fault::FaultKind;
 use egpusim_spec::nvidia::mmu::{FaultType, Location};
 use egpusim_spec::nvidia::qmd::{QMD_BYTES, Qmd, ReleaseSize};
@@ -15,12 +15,11 @@ use egpusim_spec::program::{ARGUMENTS_OFFSET, DriverConstants, KernelDescriptor}
 use zerocopy::FromBytes;
 
 use super::Channel;
-use crate::Ailment;
 use crate::board::Board;
 use crate::dma::Order;
-use crate::fault::{Fault, Refusal};
-use crate::mmu::Mmu;
-use crate::vram::Vram;
+use crate::exception::{Exception, Refusal};
+use crate::mmu::AddressSpace;
+use crate::vram::Written;
 
 const MAX_PROGRAM_BYTES: u64 = 256 << 20;
 /// So that time moves on whatever a kernel does.
@@ -31,18 +30,22 @@ const LEAST_HOST_ACTIVITY: f64 = 0.5;
 /// it may be waiting for one of them.
 const URGENT_SLICES: u32 = 64;
 
-impl Channel {
+impl Channel<'_> {
     /// Runs the QMD at `address`, and gives the address of the one that follows it.
-    pub(super) async fn launch_kernel(&self, address: u64) -> Result<Option<u64>, Fault> {
+    pub(super) async fn launch_kernel(&self, address: u64) -> Result<Option<u64>, Exception> {
         let bytes = self.read(address, QMD_BYTES).await?;
         let qmd = bytes.first_chunk().and_then(Qmd::decode);
         let qmd = qmd.ok_or_else(|| self.unsupported("a QMD that is not of version 3".into()))?;
         let mut grid = self.prepare(&qmd).await?;
         let start = self.begin_compute(&grid.profile().kernel).await;
         self.task.with(|board| grid.find_in_l2(&board.l2));
-        self.run_grid(&mut grid, &qmd).await?;
-        self.task.with(|board| grid.leave_in_l2(&mut board.l2));
+        let outcome = self.run_grid(&mut grid, &qmd).await;
         let profile = grid.profile();
+        outcome.map_err(|exception| self.crashed(&profile.kernel, exception))?;
+        self.task.with(|board| {
+            grid.leave_in_l2(&mut board.l2);
+            board.host_order.end_grid(self.task.id);
+        });
         let summary = format!("{} {}", profile.kernel, profile.bound);
         self.end_compute(start, Span::picos(profile.duration_ps), profile.instructions, &summary);
         for release in qmd.releases.into_iter().flatten() {
@@ -56,7 +59,7 @@ impl Channel {
         Ok(qmd.next)
     }
 
-    async fn prepare(&self, qmd: &Qmd) -> Result<Grid, Fault> {
+    async fn prepare(&self, qmd: &Qmd) -> Result<Grid, Exception> {
         let head = self.read(qmd.program_address, size_of::<KernelDescriptor>()).await?;
         let descriptor = KernelDescriptor::read_from_bytes(&head).ok();
         let (program, kernel_index, data_address) =
@@ -71,7 +74,7 @@ impl Channel {
         let start = qmd.constants_address + DriverConstants::OFFSET as u64;
         let gap = ARGUMENTS_OFFSET - DriverConstants::OFFSET;
         let mut constants = self.read(start, gap + argument_bytes).await?;
-        let launch = ptx::Launch {
+        let launch = sm::Launch {
             kernel_index,
             grid: qmd.grid,
             block: qmd.block,
@@ -79,22 +82,25 @@ impl Channel {
             arguments: constants.split_off(gap),
             data_address,
             constants: DriverConstants::read_from_prefix(&constants).unwrap_or_default().0,
-            ..ptx::Launch::default()
+            ..sm::Launch::default()
         };
         self.task.with(|board| Grid::new(&program, launch, &board.chip)).map_err(|error| {
             let is_shape = matches!(error, LaunchError::Invalid(_));
-            Fault::new(if is_shape { FaultKind::BadLaunch } else { FaultKind::BadProgram }, error)
+            let kind = if is_shape { FaultKind::BadLaunch } else { FaultKind::BadProgram };
+            let name = program.kernel(kernel_index).map(|_| program.info(kernel_index).name);
+            self.crashed(name.as_deref().unwrap_or("a kernel"), Exception::new(kind, error))
         })
     }
 
     /// The program whose text is at `address`, up to a NUL if its length is not known.
-    async fn program(&self, address: u64, len: Option<u64>) -> Result<Arc<Program>, Fault> {
+    async fn program(&self, address: u64, len: Option<u64>) -> Result<Arc<Program>, Exception> {
         let key = (self.setup.space, address);
         if let Some(program) = self.task.with(|board| board.programs.get(&key).cloned()) {
             return Ok(program);
         }
         let bad_program = |cause: &dyn std::fmt::Display| {
-            Fault::new(FaultKind::BadProgram, format!("the program is not PTX that runs: {cause}"))
+            let text = format!("the program is not PTX that runs: {cause}");
+            self.crashed("a kernel", Exception::new(FaultKind::BadProgram, text))
         };
         let text = match len {
             Some(len) if len > MAX_PROGRAM_BYTES => return Err(bad_program(&"it is too long")),
@@ -107,7 +113,7 @@ impl Channel {
         Ok(program)
     }
 
-    async fn read_to_nul(&self, start: u64) -> Result<Vec<u8>, Fault> {
+    async fn read_to_nul(&self, start: u64) -> Result<Vec<u8>, Exception> {
         let mut text = Vec::new();
         while (text.len() as u64) < MAX_PROGRAM_BYTES {
             let address = start + text.len() as u64;
@@ -121,21 +127,21 @@ impl Channel {
         Ok(text)
     }
 
-    async fn run_grid(&self, grid: &mut Grid, qmd: &Qmd) -> Result<(), Fault> {
+    async fn run_grid(&self, grid: &mut Grid, qmd: &Qmd) -> Result<(), Exception> {
         let mut invalidations = self.task.with(|board| board.mmu.invalidations);
         let mut slices_in_turn = 0;
         loop {
             if slices_in_turn == 0 {
                 self.take_turn_with(Engine::Compute, qmd.priority).await;
             }
-            let run = |it: &mut Board| it.run_slice(self.setup.space, grid, &mut invalidations);
-            let (slice, host_cycles) = self.task.with(|board| board.timed(run));
-            let slice = slice?;
+            let slice = self.task.with(|board| self.run_slice(board, grid, &mut invalidations))?;
             self.set_activity(slice.activity);
             let duration = Span::picos(slice.duration_ps).max(SHORTEST_SLICE);
             let is_local = slice.host_requests.is_empty();
             let turn = if is_local { self.share_of(duration, qmd) } else { duration };
             self.task.sleep(turn).await;
+            let host_cycles = self.task.with(|board| board.take_host_cycles(self.task.id));
+            self.count_vram_time(duration, slice.dram_activity);
             self.advance(Engine::Compute, slice.instructions.max(1));
             slices_in_turn = (slices_in_turn + 1) % URGENT_SLICES;
             let goes_on = is_local && turn == duration && matches!(slice.status, Status::Running);
@@ -148,7 +154,8 @@ impl Channel {
                 self.task.with(|board| board.engines.activity = slice.activity);
                 self.task.sleep(duration - turn).await;
             }
-            self.occupy(host_cycles, slice.activity.max(LEAST_HOST_ACTIVITY)).await?;
+            let activity = slice.activity.max(LEAST_HOST_ACTIVITY);
+            self.occupy(host_cycles, activity, slice.dram_activity).await?;
             self.reach_host(grid, slice.host_requests).await?;
             match slice.status {
                 Status::Running | Status::WaitingForHost => {}
@@ -170,11 +177,16 @@ impl Channel {
     }
 
     /// Sends a slice's accesses over the link, and waits for what they read.
-    async fn reach_host(&self, grid: &mut Grid, requests: Vec<HostRequest>) -> Result<(), Fault> {
+    async fn reach_host(
+        &self,
+        grid: &mut Grid,
+        requests: Vec<HostRequest>,
+    ) -> Result<(), Exception> {
         if requests.is_empty() {
             return Ok(());
         }
         self.task.with(Board::follow_load);
+        self.task.wait_for(|board| board.host_order.may_send(self.task.id).then_some(())).await;
         let mut reads = Vec::new();
         for request in requests {
             match request {
@@ -188,83 +200,95 @@ impl Channel {
                 }
             }
         }
+        self.task.with(|board| board.end_sending(self.task.id));
         for (id, transfer) in reads {
             grid.complete_read(id, &self.task.collect(transfer).await?.into_bytes());
             self.advance(Engine::Compute, 1);
         }
         Ok(())
     }
-}
 
-impl Board {
     fn run_slice(
-        &mut self,
-        space: u32,
+        &self,
+        board: &mut Board,
         grid: &mut Grid,
         invalidations: &mut u64,
-    ) -> Result<Slice, Fault> {
-        self.check_ecc()?;
-        if std::mem::replace(invalidations, self.mmu.invalidations) != self.mmu.invalidations {
+    ) -> Result<Slice, Exception> {
+        if std::mem::replace(invalidations, board.mmu.invalidations) != board.mmu.invalidations {
             grid.flush_tlb();
         }
-        let is_broken = self.ailments.has(Ailment::MmuFault);
-        let root = self.gsp.objects.roots.get(&space).copied().filter(|_| !is_broken);
-        let mut memory = KernelMemory { root, mmu: &mut self.mmu, vram: &mut self.vram };
-        let slice = grid.run(&mut memory, self.governor.clocks, self.now.as_picos());
-        if matches!(slice.status, Status::Faulted(_)) {
-            self.ailments.bites(Ailment::MmuFault);
+        let (task, clocks, now) = (self.task.id, board.governor.clocks, board.now);
+        board.host_order.before_slice(task, grid);
+        let (space, vram) = board.address_space(task, self.setup.space)?;
+        let (vram, written) = vram.mapped_mut();
+        let mut mmu = KernelMmu { space, written, shortage: None };
+        let slice = grid.run(vram, &mut mmu, clocks, now.as_picos());
+        if let Some(shortage) = mmu.shortage {
+            shortage.unwind();
         }
+        board.host_order.after_slice(task, grid, &slice.host_requests);
+        board.computed(task);
         Ok(slice)
     }
 }
 
-/// One address space, as the PTX executors see it.
-struct KernelMemory<'a> {
-    root: Option<u64>,
-    mmu: &'a mut Mmu,
-    vram: &'a mut Vram,
+/// An address space, as the SMs see it.
+struct KernelMmu<'a> {
+    space: AddressSpace<'a>,
+    written: &'a mut Written,
+    /// Nothing may unwind through compiled code, so this waits for the slice's end.
+    shortage: Option<OutOfHostMemory>,
 }
 
-impl ptx::Memory for KernelMemory<'_> {
-    fn translate(&mut self, address: u64, access: ptx::Access) -> Result<ptx::Page, ptx::MmuFault> {
-        let write = access == ptx::Access::Write;
-        let page = (self.root.ok_or(FaultType::Pde))
-            .and_then(|root| self.mmu.translate(self.vram, root, address, write))
-            .map_err(|cause| ptx::MmuFault(cause as u32))?;
+impl sm::Mmu for KernelMmu<'_> {
+    fn translate(
+        &mut self,
+        vram: Region,
+        address: u64,
+        access: sm::Access,
+    ) -> Result<sm::Page, sm::MmuFault> {
+        let write = access == sm::Access::Write;
+        let word = |at| if at + 8 <= vram.size() { vram.load::<8>(at) } else { 0 };
+        let page = self.space.translate(word, address, write);
+        let page = page.map_err(|cause| sm::MmuFault(cause as u32))?;
         let location = match page.location {
-            Location::Vram(offset) => ptx::Location::Vram { offset },
-            Location::Host(address) => ptx::Location::Host { bus_address: address.0 },
+            Location::Vram(offset) => {
+                let end = offset + page.bytes;
+                if end > vram.size() {
+                    self.shortage = Some(OutOfHostMemory { bytes: end });
+                } else if write {
+                    self.written.add(offset as usize..end as usize);
+                }
+                sm::Location::Vram { offset }
+            }
+            Location::Host(address) => sm::Location::Host { bus_address: address.0 },
         };
-        Ok(ptx::Page { base: page.base, bytes: page.bytes, location })
-    }
-
-    fn vram(&mut self) -> &mut [u8] {
-        self.vram.bytes()
+        Ok(sm::Page { base: page.base, bytes: page.bytes, location })
     }
 }
 
-fn explain(fault: &KernelFault) -> Fault {
+fn explain(fault: &KernelFault) -> Exception {
     let kind = match fault.kind {
-        ptx::FaultKind::Mmu { access, fault: ptx::MmuFault(cause) } => {
+        sm::FaultKind::Mmu { access, fault: sm::MmuFault(cause) } => {
             let refusal = Refusal {
                 address: fault.address.unwrap_or(0),
-                write: access == ptx::Access::Write,
+                write: access == sm::Access::Write,
                 cause: FaultType::from_repr(cause).unwrap_or(FaultType::Pde),
             };
-            return Fault { text: fault.to_string(), ..refusal.into() };
+            return Exception { text: fault.to_string(), ..refusal.into() };
         }
-        ptx::FaultKind::Misaligned => FaultKind::Misaligned,
-        ptx::FaultKind::OutOfRange
-        | ptx::FaultKind::OutsideAllocation(_)
-        | ptx::FaultKind::OutsideSurface
-        | ptx::FaultKind::InvalidImage => FaultKind::OutOfRange,
-        ptx::FaultKind::StackOverflow => FaultKind::StackOverflow,
-        ptx::FaultKind::InvalidPc | ptx::FaultKind::IllegalInstruction => {
+        sm::FaultKind::Misaligned => FaultKind::Misaligned,
+        sm::FaultKind::OutOfRange
+        | sm::FaultKind::OutsideAllocation(_)
+        | sm::FaultKind::OutsideSurface
+        | sm::FaultKind::InvalidImage => FaultKind::OutOfRange,
+        sm::FaultKind::StackOverflow => FaultKind::StackOverflow,
+        sm::FaultKind::InvalidPc | sm::FaultKind::IllegalInstruction => {
             FaultKind::IllegalInstruction
         }
-        ptx::FaultKind::Assert => FaultKind::Assert,
+        sm::FaultKind::Assert => FaultKind::Assert,
         // `trap` itself, and the sanitizer's findings.
         _ => FaultKind::Trap,
     };
-    Fault::new(kind, fault)
+    Exception::new(kind, fault)
 }

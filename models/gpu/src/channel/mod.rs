@@ -7,18 +7,22 @@ mod copy;
 mod host;
 mod kernel;
 mod memory;
+#[cfg(feature = "math")]
 mod routine;
 mod table;
 
 use std::collections::BTreeMap;
 
 use egpusim_sim::Span;
+use egpusim_spec::nvidia::fault::FaultKind;
 use egpusim_spec::nvidia::fifo::{Addressing, GpEntry, MethodHeader, USERD_GP_GET, USERD_GP_PUT};
 use egpusim_spec::nvidia::method;
 use egpusim_spec::nvidia::sensors::Engine;
 
 pub use self::table::{Channels, Setup};
-use crate::fault::Fault;
+use crate::exception::Exception;
+use crate::records;
+use crate::taint::Spread;
 use crate::task::Task;
 
 /// Guessed: from a doorbell to the scheduler's having loaded the channel.
@@ -28,59 +32,62 @@ const ENTRY_LATENCY: Span = Span::nanos(200);
 /// Guessed.
 const WORD_TIME: Span = Span::nanos(1);
 
-/// A running channel.
-struct Channel {
-    task: Task,
-    token: u32,
-    setup: Setup,
+/// The method header's opcode that no class defines.
+const RESERVED_OPCODE: u32 = 6;
+
+/// What a channel remembers from one doorbell to the next.
+#[derive(Clone, Debug, Default)]
+struct Context {
+    /// The ring entry to fetch next.
+    get: u32,
     /// What is left of a run of methods, which may go on in the next pushbuffer.
     run: Option<MethodHeader>,
     /// The last value sent to each method, by subchannel and offset.
-    state: BTreeMap<(u32, u32), u32>,
+    values: BTreeMap<(u32, u32), u32>,
     /// The bytes of an inline write that has begun.
     inline: Option<Vec<u8>>,
     built_in_arguments: Vec<u8>,
 }
 
-/// A channel's whole life, from its first doorbell.
-pub async fn run(task: Task, token: u32) {
-    let Some(setup) = task.with(|board| board.channels.setup(token)) else { return };
-    let mut channel = Channel {
-        task,
-        token,
-        setup,
-        run: None,
-        state: BTreeMap::new(),
-        inline: None,
-        built_in_arguments: Vec::new(),
-    };
-    let Err(fault) = channel.follow_ring().await;
-    channel.task.with(|board| board.fail_channel(token, fault));
+/// A channel that has work.
+struct Channel<'a> {
+    task: &'a Task,
+    token: u32,
+    setup: Setup,
+    context: Context,
 }
 
-impl Channel {
-    async fn follow_ring(&mut self) -> Result<std::convert::Infallible, Fault> {
+/// A channel's life, from any moment at which it is idle.
+pub async fn run(task: Task, token: u32) {
+    let Some(setup) = task.with(|board| board.channels.setup(token)) else { return };
+    loop {
+        let context = task.wait_for(|board| board.channels.load(token)).await;
+        let mut channel = Channel { task: &task, token, setup, context };
+        if let Err(exception) = channel.follow_ring().await {
+            return task.with(|board| board.fail_channel(token, exception));
+        }
+        task.with(|board| board.channels.save(token, channel.context));
+    }
+}
+
+impl Channel<'_> {
+    /// Works until no doorbell is left unanswered.
+    async fn follow_ring(&mut self) -> Result<(), Exception> {
         let Setup { ring, entries, userd, .. } = self.setup;
-        let mut get = 0;
-        loop {
-            if !self.task.with(|board| board.channels.take_doorbell(self.token)) {
-                self.use_engine(None);
-                self.task
-                    .wait_for(|board| board.channels.take_doorbell(self.token).then_some(()))
-                    .await;
-                self.use_engine(Some(Engine::Front));
-            }
+        while self.task.with(|board| board.channels.take_doorbell(self.token)) {
             self.task.sleep(DOORBELL_LATENCY).await;
             let put = little_endian(&self.read_at(userd + USERD_GP_PUT, 4).await?) as u32;
             if put >= entries {
-                return Err(Fault::bad_command(format!("GP_PUT is {put} in a ring of {entries}")));
+                return Err(Exception::bad_command(format!(
+                    "GP_PUT is {put} in a ring of {entries}"
+                )));
             }
-            while get != put {
-                let entry = little_endian(&self.read(ring + 8 * u64::from(get), 8).await?);
-                let GpEntry { address, words } = GpEntry::decode(entry);
+            while self.context.get != put {
+                let entry = self.read(ring + 8 * u64::from(self.context.get), 8).await?;
+                let GpEntry { address, words } = GpEntry::decode(little_endian(&entry));
                 let pushbuffer = self.read(address, 4 * words as usize).await?;
-                get = (get + 1) % entries;
-                self.write_at(userd + USERD_GP_GET, &get.to_le_bytes()).await?;
+                self.context.get = (self.context.get + 1) % entries;
+                self.write_at(userd + USERD_GP_GET, &self.context.get.to_le_bytes()).await?;
                 self.task.sleep(ENTRY_LATENCY + WORD_TIME * words.into()).await;
                 self.advance(Engine::Front, 1);
                 for &word in pushbuffer.as_chunks().0 {
@@ -90,35 +97,42 @@ impl Channel {
                 }
             }
         }
+        self.use_engine(None);
+        Ok(())
     }
 
     /// Takes the next word of a pushbuffer, and gives the method call that it completes.
-    fn decode(&mut self, word: u32) -> Result<Option<(MethodHeader, u32)>, Fault> {
-        if let Some(header) = self.run.take() {
+    fn decode(&mut self, word: u32) -> Result<Option<(MethodHeader, u32)>, Exception> {
+        if let Some(header) = self.context.run.take() {
             let (step, addressing) = match header.addressing {
                 Addressing::Incrementing => (4, Addressing::Incrementing),
                 Addressing::IncrementOnce => (4, Addressing::Fixed),
                 _ => (0, Addressing::Fixed),
             };
             let (method, count) = (header.method + step, header.count - 1);
-            self.run = (count > 0).then_some(MethodHeader { addressing, method, count, ..header });
+            self.context.run =
+                (count > 0).then_some(MethodHeader { addressing, method, count, ..header });
             return Ok(Some((header, word)));
         }
         match MethodHeader::decode(word) {
             Some(header) if header.addressing == Addressing::Immediate => {
                 return Ok(Some((header, header.count)));
             }
-            Some(header) => self.run = Some(header).filter(|header| header.count > 0),
+            Some(header) => self.context.run = Some(header).filter(|header| header.count > 0),
             None if word == 0 => {}
+            None if word >> 29 == RESERVED_OPCODE => {
+                return Err(Exception::bad_command(format!("{word:#010x} is not a method header")));
+            }
             None => return Err(self.unsupported(format!("the method header {word:#010x}"))),
         }
         Ok(None)
     }
 
-    async fn execute(&mut self, header: MethodHeader, value: u32) -> Result<(), Fault> {
+    async fn execute(&mut self, header: MethodHeader, value: u32) -> Result<(), Exception> {
         let MethodHeader { subchannel, method, .. } = header;
         let is_host = method < method::host::FIRST_ENGINE_METHOD;
-        self.state
+        self.context
+            .values
             .insert((if is_host { method::host::SUBCHANNEL } else { subchannel }, method), value);
         match subchannel {
             _ if is_host => self.host_method(method, value).await,
@@ -130,7 +144,7 @@ impl Channel {
 
     /// The last value sent to a method.
     fn value(&self, subchannel: u32, method: u32) -> u32 {
-        self.state.get(&(subchannel, method)).copied().unwrap_or(0)
+        self.context.values.get(&(subchannel, method)).copied().unwrap_or(0)
     }
 
     /// The last values sent to two methods, as the halves of one number.
@@ -139,9 +153,23 @@ impl Channel {
     }
 
     /// Makes a finding, and the fault with which hardware would answer.
-    fn unsupported(&self, what: String) -> Fault {
-        self.task.with(|board| board.unsupported(&what));
-        Fault::bad_command(format!("{what} is not supported"))
+    fn unsupported(&self, what: String) -> Exception {
+        self.task.with(|board| board.report(&records::UNSUPPORTED, Spread::Commands, &what));
+        Exception::new(FaultKind::BadCommand, format!("{what} is not supported"))
+    }
+
+    /// Records that the program stopped its own kernel or library call, unless the hardware did.
+    fn crashed(&self, name: &str, exception: Exception) -> Exception {
+        let Exception { kind, text, .. } = &exception;
+        let is_hardware = matches!(kind, FaultKind::Bus | FaultKind::BusTimeout | FaultKind::Ecc);
+        self.task.with(|board| {
+            if !is_hardware && !board.taint.reaches(Spread::Data) {
+                let is_named = text.split([' ', ',', ':']).any(|word| word == name);
+                let text = if is_named { text.clone() } else { format!("{name}: {text}") };
+                board.trace.describe(board.now, &records::KERNEL_CRASH, &[*kind as u64], &text);
+            }
+        });
+        Exception { is_misuse: false, ..exception }
     }
 
     fn use_engine(&self, engine: Option<Engine>) {

@@ -3,21 +3,27 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use egpusim_math::{Error, Memory, Space, Work, Write};
+use egpusim_math::{Error, Memory, Space, Unit, Work, Write};
+use egpusim_spec::host::OutOfHostMemory;
 use egpusim_spec::nvidia::fault::FaultKind;
-use egpusim_spec::nvidia::mmu::{FaultType, Location};
+use egpusim_spec::nvidia::mmu::Location;
 use egpusim_spec::routines::Routine;
 
 use super::Channel;
+use super::memory::{Extent, rest_of_page};
 use crate::board::Board;
-use crate::fault::{Fault, Refusal};
-use crate::mmu::Mmu;
+use crate::exception::Exception;
+use crate::mmu::AddressSpace;
 use crate::vram::Vram;
+use crate::{Config, Model};
 
 /// Guessed: what a kernel needs to fill the SMs and drain them again.
 const RAMP_CYCLES: f64 = 3000.0;
 /// Guessed: how hard the SMs work while they only wait for memory.
 const WAITING_ACTIVITY: f64 = 0.5;
+
+/// The share of its peak arithmetic that cuBLAS gets from an H200 on large matrices.
+const LIBRARY_EFFICIENCY: f64 = 0.75;
 
 /// Operands that have come over the link, by address and length.
 type Fetched = BTreeMap<(u64, usize), Vec<u8>>;
@@ -31,28 +37,30 @@ struct Computed {
 /// Why an operand could not be read or written.
 enum Obstacle {
     OnHost { address: u64, len: usize },
-    Fault(Fault),
+    Exception(Exception),
 }
 
-impl Channel {
-    pub(super) async fn run_routine(&self, routine: &Routine) -> Result<(), Fault> {
+impl Channel<'_> {
+    pub(super) async fn run_routine(&self, routine: &Routine) -> Result<(), Exception> {
         let start = self.begin_compute(routine.name()).await;
         let mut fetched = Fetched::new();
-        let (Computed { work, writes, traffic_bytes }, host_cycles) = loop {
-            let compute = |board: &mut Board| board.compute(self.setup.space, routine, &fetched);
-            let (computed, host_cycles) = self.task.with(|board| board.timed(compute));
-            match computed {
-                Ok(computed) => break (computed, host_cycles),
-                Err(Obstacle::Fault(fault)) => return Err(fault),
+        let Computed { work, writes, traffic_bytes } = loop {
+            match self.task.with(|board| self.compute(board, routine, &fetched)) {
+                Ok(computed) => break computed,
+                Err(Obstacle::Exception(fault)) => return Err(fault),
                 Err(Obstacle::OnHost { address, len }) => {
                     fetched.insert((address, len), self.read(address, len).await?);
                 }
             }
         };
-        let (arithmetic, memory) = self.task.with(|board| board.cycles(work, traffic_bytes));
+        let (arithmetic, memory) = self.task.with(|board| cycles(board, work, traffic_bytes));
         let cycles = arithmetic.max(memory) + RAMP_CYCLES;
         let activity = WAITING_ACTIVITY + (1.0 - WAITING_ACTIVITY) * arithmetic / cycles;
-        let busy = self.occupy(host_cycles.max(cycles as u64), activity).await?;
+        let mut busy = self.occupy(cycles as u64, activity, memory / cycles).await?;
+        let host_cycles = self.task.with(|board| board.take_host_cycles(self.task.id));
+        busy += self
+            .occupy(host_cycles.saturating_sub(cycles as u64), activity, memory / cycles)
+            .await?;
         for write in &writes {
             self.store(write).await?;
         }
@@ -61,11 +69,11 @@ impl Channel {
         Ok(())
     }
 
-    async fn store(&self, write: &Write) -> Result<(), Fault> {
+    async fn store(&self, write: &Write) -> Result<(), Exception> {
         let extent = self.extent(write.address, write.span as u64, true)?;
         if let (Location::Vram(at), true) = (extent.location, extent.len == write.span as u64) {
             self.task.with(|board| {
-                write.apply(&mut board.vram.bytes()[at as usize..]);
+                write.apply(board.vram.write(at, write.span));
                 board.vram_changed();
             });
             return Ok(());
@@ -75,46 +83,62 @@ impl Channel {
         }
         Ok(())
     }
-}
 
-impl Board {
     fn compute(
-        &mut self,
-        space: u32,
+        &self,
+        board: &mut Board,
         routine: &Routine,
         fetched: &Fetched,
     ) -> Result<Computed, Obstacle> {
-        self.check_ecc().map_err(Obstacle::Fault)?;
-        let (root, obstacle) = (self.root(space), Cell::new(None));
-        let (mmu, vram) = (RefCell::new(&mut self.mmu), &self.vram);
-        let operands = Operands { root, mmu, vram, fetched, obstacle };
+        board.taint.compute();
+        let (space, vram) =
+            board.address_space(self.task.id, self.setup.space).map_err(Obstacle::Exception)?;
+        let operands =
+            Operands { space: RefCell::new(space), vram, fetched, obstacle: Cell::new(None) };
         let memory = Memory::new(&operands);
-        let fault = |kind, error: Error| Fault::new(kind, format!("{}: {error}", routine.name()));
+        let fault =
+            |kind, error: Error| Exception::new(kind, format!("{}: {error}", routine.name()));
         let work = egpusim_math::run(routine, &memory).map_err(|error| {
-            operands.obstacle.take().unwrap_or(Obstacle::Fault(match error {
+            operands.obstacle.take().unwrap_or(Obstacle::Exception(match error {
                 Error::Misaligned(_) => fault(FaultKind::Misaligned, error),
                 _ => fault(FaultKind::OutOfRange, error),
             }))
         })?;
         let (writes, traffic_bytes) = memory.finish();
+        board.computed(self.task.id);
         Ok(Computed { work, writes, traffic_bytes })
-    }
-
-    /// The core cycles that the arithmetic would take alone, and that the traffic would.
-    fn cycles(&self, work: Work, traffic_bytes: u64) -> (f64, f64) {
-        let clocks = self.governor.clocks;
-        let memory_cycles = traffic_bytes as f64
-            / (f64::from(self.chip.dram_bytes_per_clock) * self.config.memory_efficiency);
-        (
-            work.flops / self.config.library_flops_per_clock(work.unit),
-            memory_cycles * f64::from(clocks.core_mhz) / f64::from(clocks.memory_mhz),
-        )
     }
 }
 
+/// The core cycles that the arithmetic would take alone, and that the traffic would.
+fn cycles(board: &Board, work: Work, traffic_bytes: u64) -> (f64, f64) {
+    let clocks = board.governor.clocks;
+    let memory_cycles = traffic_bytes as f64
+        / (f64::from(board.chip.dram_bytes_per_clock) * board.config.memory_efficiency);
+    (
+        work.flops / flops_per_clock(&board.config, work.unit),
+        memory_cycles * f64::from(clocks.core_mhz) / f64::from(clocks.memory_mhz),
+    )
+}
+
+/// What a library's kernels get out of a unit, in all SMs together.
+fn flops_per_clock(config: &Config, unit: Unit) -> f64 {
+    let chip = config.chip();
+    // A GeForce's tensor cores run at half speed when they accumulate in single precision.
+    let half = chip.tensor_fmas / if config.model == Model::H100 { 1 } else { 2 };
+    let lanes = match unit {
+        Unit::Single => chip.fp32_lanes,
+        // An H100's tensor cores take doubles too.
+        Unit::Double if config.model == Model::H100 => 2 * chip.fp64_lanes,
+        Unit::Double => chip.fp64_lanes,
+        Unit::TensorTf32 => half / 2,
+        Unit::TensorHalf => half,
+    };
+    2.0 * f64::from(lanes) * config.sm_count * LIBRARY_EFFICIENCY
+}
+
 struct Operands<'a> {
-    root: Result<u64, FaultType>,
-    mmu: RefCell<&'a mut Mmu>,
+    space: RefCell<AddressSpace<'a>>,
     vram: &'a Vram,
     fetched: &'a Fetched,
     obstacle: Cell<Option<Obstacle>>,
@@ -126,13 +150,11 @@ impl Operands<'_> {
         let (mut extents, mut done) = (Vec::<(Location, u64)>::new(), 0);
         while done < len as u64 {
             let address = start.saturating_add(done);
-            let translate = |root| self.mmu.borrow_mut().translate(self.vram, root, address, write);
-            let page = self.root.and_then(translate).map_err(|cause| {
-                self.obstacle.set(Some(Obstacle::Fault(Refusal { address, write, cause }.into())));
-            });
-            let (page, offset) = page.ok().map(|page| (page, address - page.base))?;
-            let (location, part) =
-                (page.location + offset, (page.bytes - offset).min(len as u64 - done));
+            let rest = rest_of_page(&mut self.space.borrow_mut(), self.vram, address, write);
+            let Extent { location, len: rest } = rest
+                .map_err(|refusal| self.obstacle.set(Some(Obstacle::Exception(refusal.into()))))
+                .ok()?;
+            let part = rest.min(len as u64 - done);
             match extents.last_mut() {
                 Some((last, len)) if *last + *len == location => *len += part,
                 _ => extents.push((location, part)),
@@ -149,7 +171,10 @@ impl Space for Operands<'_> {
             return Some(vec![bytes]);
         }
         let in_vram = |(location, part): (Location, u64)| match location {
-            Location::Vram(at) => Some(&self.vram.view()[at as usize..][..part as usize]),
+            Location::Vram(at) => {
+                let bytes = self.vram.mapped().get(at as usize..(at + part) as usize);
+                Some(bytes.unwrap_or_else(|| OutOfHostMemory { bytes: at + part }.unwind()))
+            }
             Location::Host(_) => {
                 self.obstacle.set(Some(Obstacle::OnHost { address, len }));
                 None

@@ -7,9 +7,10 @@ use egpusim_spec::nvidia::text_field;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use super::Refusal;
 use super::objects::parse;
 use crate::board::Board;
-use crate::fault::Fault;
+use crate::exception::Exception;
 use crate::power::IDLE_CLOCKS;
 
 /// The size and alignment given for every graphics context buffer. None is ever used.
@@ -17,111 +18,110 @@ const CONTEXT_BUFFER_BYTES: u32 = 0x1000;
 const SMS_PER_TPC: u32 = 2;
 const TPCS_PER_GPC: u32 = 6;
 
-impl Board {
-    pub(super) fn control(&mut self, body: &mut [u8]) -> Result<(), Status> {
-        let (request, _) = parse::<Control>(body)?;
-        let parameters = &mut body[size_of::<Control>()..];
-        let object = self.gsp.objects.get(request.client, request.object)?;
-        let Some(command) = Command::from_repr(request.command.get()) else {
-            self.unsupported(&format!("control command {:#010x}", request.command.get()));
-            return Err(Status::NotSupported);
-        };
-        match command {
-            // These prepare state that only real firmware keeps.
-            Command::PromoteContext
-            | Command::FlushBus
-            | Command::DeviceInfoTable
-            | Command::PerformanceBoost
-            | Command::CopyReservedPdes
-            | Command::ScheduleGroup => Ok(()),
-            Command::ContextBufferInfo => {
-                parameters.as_chunks_mut().0.fill(CONTEXT_BUFFER_BYTES.to_le_bytes());
-                Ok(())
-            }
-            Command::GraphicsInfo => answer(parameters, &self.graphics_info()),
-            Command::GetProperties => answer(parameters, &self.properties()),
-            Command::SetLimits => self.set_limits(parse(parameters)?.0),
-            Command::WorkSubmitToken => {
-                answer(parameters, &U32::new(object.token.ok_or(Status::InvalidHandle)?))
-            }
-            Command::ReadSmErrors => {
-                let (states, _) = parse(parameters)?;
-                answer(parameters, &sm_errors(states, self.channels.last_fault.as_ref()))
-            }
-            Command::ReadMmuFaults => {
-                answer(parameters, &mmu_faults(self.channels.last_fault.as_ref()))
-            }
+pub(super) fn execute(board: &mut Board, body: &mut [u8]) -> Result<(), Refusal> {
+    let (request, _) = parse::<Control>(body)?;
+    let parameters = &mut body[size_of::<Control>()..];
+    let object = board.gsp.objects.get(request.client, request.object)?;
+    let Some(command) = Command::from_repr(request.command.get()) else {
+        let what = format!("control command {:#010x}", request.command.get());
+        return Err(Refusal::Unsupported(Status::NotSupported, what));
+    };
+    match command {
+        // These prepare state that only real firmware keeps.
+        Command::PromoteContext
+        | Command::FlushBus
+        | Command::DeviceInfoTable
+        | Command::PerformanceBoost
+        | Command::CopyReservedPdes
+        | Command::ScheduleGroup => Ok(()),
+        Command::ContextBufferInfo => {
+            parameters.as_chunks_mut().0.fill(CONTEXT_BUFFER_BYTES.to_le_bytes());
+            Ok(())
         }
-    }
-
-    fn graphics_info(&self) -> [[U32; 2]; graphics_info::SMS_PER_TPC + 1] {
-        let (major, minor) = self.config.silicon().0.capability();
-        std::array::from_fn(|index| {
-            let value = match index {
-                graphics_info::SM_VERSION => major << 8 | minor,
-                graphics_info::WARPS_PER_SM => self.chip.threads_per_sm / 32,
-                graphics_info::GPCS => self.chip.sm_count.div_ceil(SMS_PER_TPC * TPCS_PER_GPC),
-                graphics_info::TPCS_PER_GPC => TPCS_PER_GPC,
-                graphics_info::SMS_PER_TPC => SMS_PER_TPC,
-                _ => 0,
-            };
-            [index as u32, value].map(U32::new)
-        })
-    }
-
-    fn properties(&self) -> Properties {
-        let config = &self.config;
-        let whole = |value: f64| U32::new(value.round() as u32);
-        Properties {
-            name: text_field(config.name()),
-            uuid: self.uuid,
-            sm_count: whole(config.sm_count),
-            l2_bytes: whole(config.l2_cache),
-            memory_bus_bits: whole(config.memory_bus_bits),
-            idle_clock_mhz: IDLE_CLOCKS.core_mhz.into(),
-            base_clock_mhz: whole(config.base_clock / 1e6),
-            boost_clock_mhz: whole(config.boost_clock / 1e6),
-            max_clock_mhz: whole(config.max_clock.max(config.boost_clock) / 1e6),
-            idle_memory_clock_mhz: IDLE_CLOCKS.memory_mhz.into(),
-            memory_clock_mhz: whole(config.memory_clock / 1e6),
-            min_power_limit_milliwatts: whole(config.min_power_limit.min(config.power_limit) * 1e3),
-            default_power_limit_milliwatts: whole(config.power_limit * 1e3),
-            max_power_limit_milliwatts: whole(config.max_power_limit.max(config.power_limit) * 1e3),
-            target_celsius: whole(config.target_temperature),
-            slowdown_celsius: whole(config.slowdown_temperature),
-            shutdown_celsius: whole(config.shutdown_temperature),
+        Command::GraphicsInfo => answer(parameters, &graphics_info(board)),
+        Command::GetProperties => answer(parameters, &properties(board)),
+        Command::SetLimits => set_limits(board, parse(parameters)?.0),
+        Command::WorkSubmitToken => {
+            answer(parameters, &U32::new(object.token.ok_or(Status::InvalidHandle)?))
         }
-    }
-
-    fn set_limits(&mut self, limits: Limits) -> Result<(), Status> {
-        let card = self.properties();
-        let ranges = [
-            (limits.clock_mhz, card.idle_clock_mhz..=card.max_clock_mhz),
-            (limits.memory_clock_mhz, card.idle_memory_clock_mhz..=card.memory_clock_mhz),
-            (
-                limits.power_milliwatts,
-                card.min_power_limit_milliwatts..=card.max_power_limit_milliwatts,
-            ),
-            (limits.fan_percent, U32::new(1)..=U32::new(100)),
-        ];
-        if ranges.iter().any(|(value, range)| *value != 0 && !range.contains(value)) {
-            return Err(Status::InvalidArgument);
+        Command::ReadSmErrors => {
+            let (states, _) = parse(parameters)?;
+            answer(parameters, &sm_errors(states, board.channels.last_exception.as_ref()))
         }
-        self.governor.limits = limits;
-        self.govern();
-        Ok(())
+        Command::ReadMmuFaults => {
+            answer(parameters, &mmu_faults(board.channels.last_exception.as_ref()))
+        }
     }
 }
 
-fn answer<T>(parameters: &mut [u8], value: &T) -> Result<(), Status>
+fn graphics_info(board: &Board) -> [[U32; 2]; graphics_info::SMS_PER_TPC + 1] {
+    let (major, minor) = board.config.silicon().0.capability();
+    std::array::from_fn(|index| {
+        let value = match index {
+            graphics_info::SM_VERSION => major << 8 | minor,
+            graphics_info::WARPS_PER_SM => board.chip.threads_per_sm / 32,
+            graphics_info::GPCS => board.chip.sm_count.div_ceil(SMS_PER_TPC * TPCS_PER_GPC),
+            graphics_info::TPCS_PER_GPC => TPCS_PER_GPC,
+            graphics_info::SMS_PER_TPC => SMS_PER_TPC,
+            _ => 0,
+        };
+        [index as u32, value].map(U32::new)
+    })
+}
+
+fn properties(board: &Board) -> Properties {
+    let config = &board.config;
+    let whole = |value: f64| U32::new(value.round() as u32);
+    Properties {
+        name: text_field(config.name()),
+        uuid: board.uuid,
+        sm_count: whole(config.sm_count),
+        l2_bytes: whole(config.l2_cache),
+        memory_bus_bits: whole(config.memory_bus_bits),
+        idle_clock_mhz: IDLE_CLOCKS.core_mhz.into(),
+        base_clock_mhz: whole(config.base_clock / 1e6),
+        boost_clock_mhz: whole(config.boost_clock / 1e6),
+        max_clock_mhz: whole(config.max_clock.max(config.boost_clock) / 1e6),
+        idle_memory_clock_mhz: IDLE_CLOCKS.memory_mhz.into(),
+        memory_clock_mhz: whole(config.memory_clock / 1e6),
+        min_power_limit_milliwatts: whole(config.min_power_limit.min(config.power_limit) * 1e3),
+        default_power_limit_milliwatts: whole(config.power_limit * 1e3),
+        max_power_limit_milliwatts: whole(config.max_power_limit.max(config.power_limit) * 1e3),
+        target_celsius: whole(config.target_temperature),
+        slowdown_celsius: whole(config.slowdown_temperature),
+        shutdown_celsius: whole(config.shutdown_temperature),
+    }
+}
+
+fn set_limits(board: &mut Board, limits: Limits) -> Result<(), Refusal> {
+    let card = properties(board);
+    let ranges = [
+        (limits.clock_mhz, card.idle_clock_mhz..=card.max_clock_mhz),
+        (limits.memory_clock_mhz, card.idle_memory_clock_mhz..=card.memory_clock_mhz),
+        (
+            limits.power_milliwatts,
+            card.min_power_limit_milliwatts..=card.max_power_limit_milliwatts,
+        ),
+        (limits.fan_percent, U32::new(1)..=U32::new(100)),
+    ];
+    if ranges.iter().any(|(value, range)| *value != 0 && !range.contains(value)) {
+        // Drivers pass on what their users ask for.
+        return Err(Refusal::Declined(Status::InvalidArgument));
+    }
+    board.governor.limits = limits;
+    board.govern();
+    Ok(())
+}
+
+fn answer<T>(parameters: &mut [u8], value: &T) -> Result<(), Refusal>
 where
     T: FromBytes + IntoBytes + Immutable,
 {
-    value.write_to_prefix(parameters).map_err(|_| Status::InvalidParameters)
+    value.write_to_prefix(parameters).map_err(|_| Status::InvalidParameters.into())
 }
 
 /// A kernel's exception is put down to SM 0, under NVIDIA's warp error codes.
-fn sm_errors(mut states: SmErrorStates, fault: Option<&Fault>) -> SmErrorStates {
+fn sm_errors(mut states: SmErrorStates, fault: Option<&Exception>) -> SmErrorStates {
     states.has_mmu_fault = u32::from(fault.is_some_and(|fault| fault.refusal.is_some())).into();
     states.states[0].warp_error.set(match fault.map(|fault| fault.kind) {
         Some(FaultKind::StackOverflow) => 0x01,
@@ -137,7 +137,7 @@ fn sm_errors(mut states: SmErrorStates, fault: Option<&Fault>) -> SmErrorStates 
     states
 }
 
-fn mmu_faults(fault: Option<&Fault>) -> MmuFaults {
+fn mmu_faults(fault: Option<&Exception>) -> MmuFaults {
     let mut faults = MmuFaults::new_zeroed();
     if let Some(refusal) = fault.and_then(|fault| fault.refusal) {
         faults.count.set(1);

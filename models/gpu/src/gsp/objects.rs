@@ -10,8 +10,10 @@ use egpusim_spec::nvidia::rpc::*;
 use zerocopy::FromBytes;
 use zerocopy::little_endian::U32;
 
-use crate::board::Board;
-use crate::channel::Setup;
+use super::Refusal;
+use crate::Config;
+use crate::channel::{Channels, Setup};
+use crate::vram::Vram;
 
 const MAX_OBJECTS: usize = 1 << 14;
 
@@ -28,7 +30,7 @@ pub struct Object {
     pub token: Option<u32>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Objects {
     by_handle: BTreeMap<Handle, Object>,
     spaces_made: u32,
@@ -55,8 +57,105 @@ impl Objects {
         };
         let dependents: Vec<_> =
             self.by_handle.iter().filter(|(_, other)| depends(other)).map(|(&it, _)| it).collect();
-        dependents.into_iter().for_each(|dependent| self.remove(dependent, removed));
+        for dependent in dependents {
+            self.remove(dependent, removed);
+        }
         self.roots.retain(|&other, _| Some(other) != space);
+    }
+
+    pub(super) fn allocate(
+        &mut self,
+        body: &[u8],
+        config: &Config,
+        vram: &Vram,
+        channels: &mut Channels,
+    ) -> Result<(), Refusal> {
+        let (request, parameters) = parse::<Alloc>(body)?;
+        let class = class(request.class.get(), config)?;
+        let client = request.client;
+        let mut object = Object { class, parent: None, space: None, token: None };
+        let mut handle = (client.get(), client.get());
+        if class != Class::Root {
+            if !parents(class).contains(&self.get(client, request.parent)?.class) {
+                return Err(Status::InvalidParent.into());
+            }
+            object.parent = Some((client.get(), request.parent.get()));
+            handle.1 = request.object.get();
+        }
+        if self.by_handle.contains_key(&handle) {
+            return Err(Status::DuplicateHandle.into());
+        }
+        if self.by_handle.len() == MAX_OBJECTS {
+            return Err(Status::InsufficientResources.into());
+        }
+        match class {
+            Class::VaSpace => {
+                self.spaces_made += 1;
+                object.space = Some(self.spaces_made);
+            }
+            Class::ContextShare => object.space = Some(self.space(client, parse(parameters)?.0)?),
+            Class::Channel => {
+                let setup = self.channel_setup(client, &parse(parameters)?.0, vram)?;
+                object.space = Some(setup.space);
+                object.token = Some(channels.open(setup).ok_or(Status::InsufficientResources)?);
+            }
+            _ => {}
+        }
+        self.by_handle.insert(handle, object);
+        Ok(())
+    }
+
+    /// Gives the tokens of the channels that go with the object.
+    pub(super) fn free(&mut self, body: &[u8]) -> Result<Vec<u32>, Refusal> {
+        let (Free { client, object, .. }, _) = parse(body)?;
+        self.get(client, object)?;
+        let mut removed = Vec::new();
+        self.remove((client.get(), object.get()), &mut removed);
+        Ok(removed.iter().filter_map(|object| object.token).collect())
+    }
+
+    pub(super) fn set_page_directory(&mut self, body: &[u8], vram: &Vram) -> Result<(), Refusal> {
+        let (SetPageDirectory { client, va_space, root, .. }, _) = parse(body)?;
+        let space = self.space(client, va_space)?;
+        if !vram.holds(root.get(), 32) {
+            return Err(Status::InvalidArgument.into());
+        }
+        self.roots.insert(space, root.get());
+        Ok(())
+    }
+
+    fn channel_setup(
+        &self,
+        client: U32,
+        parameters: &ChannelParameters,
+        vram: &Vram,
+    ) -> Result<Setup, Status> {
+        let ChannelParameters { va_space, context_share, userd, .. } = *parameters;
+        let space = self.space(client, if va_space != 0 { va_space } else { context_share })?;
+        let base = userd.base.get();
+        let userd = match userd.address_space.get() {
+            MemoryDescriptor::HOST => Location::Host(BusAddr(base)),
+            MemoryDescriptor::VRAM if vram.holds(base, USERD_GP_PUT + 4) => Location::Vram(base),
+            _ => return Err(Status::InvalidArgument),
+        };
+        let (ring, entries) = (parameters.ring_address.get(), parameters.ring_entries.get());
+        if !entries.is_power_of_two() || ring >= ADDRESS_LIMIT {
+            return Err(Status::InvalidArgument);
+        }
+        Ok(Setup { space, ring, entries, userd })
+    }
+}
+
+fn class(number: u32, config: &Config) -> Result<Class, Refusal> {
+    match Class::from_repr(number) {
+        Some(Class::AdaCompute) if config.silicon().0 == Architecture::Ampere => {
+            Err(Status::InvalidClass.into())
+        }
+        Some(class) => Ok(class),
+        None => {
+            let what = format!("an object of class {number:#x}");
+            Err(Refusal::Unsupported(Status::InvalidClass, what))
+        }
     }
 }
 
@@ -74,96 +173,5 @@ fn parents(class: Class) -> &'static [Class] {
         Class::Channel => &[Class::Device, Class::ChannelGroup],
         Class::Copy | Class::AmpereCompute | Class::AdaCompute => &[Class::Channel],
         _ => &[Class::Device],
-    }
-}
-
-impl Board {
-    pub(super) fn allocate(&mut self, body: &[u8]) -> Result<(), Status> {
-        let (request, parameters) = parse::<Alloc>(body)?;
-        let class = self.class(request.class.get())?;
-        let (client, objects) = (request.client, &mut self.gsp.objects);
-        let mut object = Object { class, parent: None, space: None, token: None };
-        let mut handle = (client.get(), client.get());
-        if class != Class::Root {
-            if !parents(class).contains(&objects.get(client, request.parent)?.class) {
-                return Err(Status::InvalidParent);
-            }
-            object.parent = Some((client.get(), request.parent.get()));
-            handle.1 = request.object.get();
-        }
-        if objects.by_handle.contains_key(&handle) {
-            return Err(Status::DuplicateHandle);
-        }
-        if objects.by_handle.len() == MAX_OBJECTS {
-            return Err(Status::InsufficientResources);
-        }
-        match class {
-            Class::VaSpace => {
-                objects.spaces_made += 1;
-                object.space = Some(objects.spaces_made);
-            }
-            Class::ContextShare => {
-                object.space = Some(objects.space(client, parse(parameters)?.0)?)
-            }
-            Class::Channel => {
-                let setup = self.channel_setup(client, &parse(parameters)?.0)?;
-                object.space = Some(setup.space);
-                object.token =
-                    Some(self.channels.open(setup).ok_or(Status::InsufficientResources)?);
-            }
-            _ => {}
-        }
-        self.gsp.objects.by_handle.insert(handle, object);
-        Ok(())
-    }
-
-    pub(super) fn free(&mut self, body: &[u8]) -> Result<(), Status> {
-        let (Free { client, object, .. }, _) = parse(body)?;
-        self.gsp.objects.get(client, object)?;
-        let mut removed = Vec::new();
-        self.gsp.objects.remove((client.get(), object.get()), &mut removed);
-        self.close_channels(|token, _| removed.iter().any(|object| object.token == Some(token)));
-        let roots = &self.gsp.objects.roots;
-        self.programs.retain(|(space, _), _| roots.contains_key(space));
-        Ok(())
-    }
-
-    pub(super) fn set_page_directory(&mut self, body: &[u8]) -> Result<(), Status> {
-        let (SetPageDirectory { client, va_space, root, .. }, _) = parse(body)?;
-        let space = self.gsp.objects.space(client, va_space)?;
-        self.vram.range(root.get(), 32).ok_or(Status::InvalidArgument)?;
-        self.gsp.objects.roots.insert(space, root.get());
-        self.mmu.invalidate();
-        Ok(())
-    }
-
-    fn class(&self, number: u32) -> Result<Class, Status> {
-        let foreign = match self.config.silicon().0 {
-            Architecture::Ampere => Some(Class::AdaCompute),
-            Architecture::Ada => None,
-        };
-        Class::from_repr(number).filter(|&class| Some(class) != foreign).ok_or_else(|| {
-            self.unsupported(&format!("an object of class {number:#x}"));
-            Status::InvalidClass
-        })
-    }
-
-    fn channel_setup(&self, client: U32, parameters: &ChannelParameters) -> Result<Setup, Status> {
-        let ChannelParameters { va_space, context_share, userd, .. } = *parameters;
-        let space =
-            self.gsp.objects.space(client, if va_space != 0 { va_space } else { context_share })?;
-        let base = userd.base.get();
-        let userd = match userd.address_space.get() {
-            MemoryDescriptor::HOST => Location::Host(BusAddr(base)),
-            MemoryDescriptor::VRAM if self.vram.range(base, USERD_GP_PUT + 4).is_some() => {
-                Location::Vram(base)
-            }
-            _ => return Err(Status::InvalidArgument),
-        };
-        let (ring, entries) = (parameters.ring_address.get(), parameters.ring_entries.get());
-        if !entries.is_power_of_two() || ring >= ADDRESS_LIMIT {
-            return Err(Status::InvalidArgument);
-        }
-        Ok(Setup { space, ring, entries, userd })
     }
 }

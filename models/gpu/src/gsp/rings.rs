@@ -8,7 +8,7 @@ use egpusim_spec::nvidia::rpc::Status;
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::fault::Fault;
+use crate::exception::Exception;
 use crate::task::Task;
 
 /// Enough for most commands, so that one read fetches them.
@@ -20,6 +20,7 @@ const TRAILING_ZEROS: usize = 32;
 const FULL_POLL: Span = Span::millis(10);
 
 /// One queue: its header's page, then a page for each element.
+#[derive(Clone, Debug)]
 struct Ring {
     pages: Vec<BusAddr>,
     /// The GSP's own place in it.
@@ -29,13 +30,13 @@ struct Ring {
 }
 
 impl Ring {
-    fn new(pages: &[BusAddr], offset: u64, elements: u32) -> Result<Self, Fault> {
+    fn new(pages: &[BusAddr], offset: u64, elements: u32) -> Result<Self, Exception> {
         let rest = pages.get((offset / PAGE_BYTES) as usize..).unwrap_or_default();
         match rest.get(..=elements as usize) {
             Some(pages) if offset.is_multiple_of(PAGE_BYTES) && elements > MAX_ELEMENTS => {
                 Ok(Self { pages: pages.to_vec(), index: 0, driver_index: 0 })
             }
-            _ => Err(Fault::bad_command("a queue is too small, or lies outside its memory")),
+            _ => Err(Exception::bad_command("a queue is too small, or lies outside its memory")),
         }
     }
 
@@ -61,19 +62,20 @@ impl Ring {
     }
 }
 
-pub struct Rings<'a> {
-    task: &'a Task,
+#[derive(Clone, Debug)]
+pub struct Rings {
     commands: Ring,
     statuses: Ring,
     sent: u32,
 }
 
-impl<'a> Rings<'a> {
+impl Rings {
     /// Follows the boot arguments to the queues, and writes the status queue's header.
-    pub async fn open(task: &'a Task, regions: BusAddr) -> Result<Self, Fault> {
+    pub async fn open(task: &Task, regions: BusAddr) -> Result<Self, Exception> {
         let regions: [BootRegion; 128] = read(task, regions).await?;
         let region = regions.iter().find(|region| region.id == BootRegion::RM_ARGUMENTS);
-        let region = region.ok_or_else(|| Fault::bad_command("no boot region is named RMARGS"))?;
+        let region =
+            region.ok_or_else(|| Exception::bad_command("no boot region is named RMARGS"))?;
         let arguments: QueueArguments = read(task, BusAddr(region.address.get())).await?;
         let table_bytes = 8 * arguments.page_count.get().clamp(1, MAX_PAGES) as usize;
         let table = task.read_host(BusAddr(arguments.base.get()), table_bytes).await?;
@@ -85,81 +87,90 @@ impl<'a> Rings<'a> {
         let header: QueueHeader = read(task, header_page).await?;
         let expected = QueueHeader::new(header.bytes.get());
         if (QueueHeader { write_index: 0.into(), flags: expected.flags, ..header }) != expected {
-            return Err(Fault::bad_command("the command queue's header has an unknown layout"));
+            return Err(Exception::bad_command("the command queue's header has an unknown layout"));
         }
         let elements = header.element_count.get();
         let commands = Ring::new(&pages, command_offset, elements)?;
         let statuses = Ring::new(&pages, arguments.status_queue_offset.get(), elements)?;
         task.write_host(statuses.header(), [expected.as_bytes(), &[0; 4]].concat()).await?;
-        Ok(Self { task, commands, statuses, sent: 0 })
+        Ok(Self { commands, statuses, sent: 0 })
+    }
+
+    pub fn status_pages(&self) -> Vec<BusAddr> {
+        self.statuses.pages.clone()
     }
 
     /// Reads the driver's place in both queues.
-    pub async fn look_for_commands(&mut self) -> Result<(), Fault> {
-        let words: [U32; 9] = read(self.task, self.commands.header()).await?;
+    pub async fn look_for_commands(&mut self, task: &Task) -> Result<(), Exception> {
+        let words: [U32; 9] = read(task, self.commands.header()).await?;
         let [written, read] =
             [WRITE_INDEX_OFFSET, READ_INDEX_OFFSET].map(|offset| words[offset as usize / 4].get());
         if written.max(read) >= self.commands.elements() {
-            return Err(Fault::bad_command("a queue's index is past its end"));
+            return Err(Exception::bad_command("a queue's index is past its end"));
         }
         (self.commands.driver_index, self.statuses.driver_index) = (written, read);
         Ok(())
     }
 
     /// The next of the commands that have been seen.
-    pub async fn receive(&mut self) -> Result<Option<Message>, Fault> {
+    pub async fn receive(&mut self, task: &Task) -> Result<Option<Message>, Exception> {
         if self.commands.index == self.commands.driver_index {
             return Ok(None);
         }
-        let mut bytes = self.task.read_host(self.commands.element(), FIRST_READ_BYTES).await?;
-        let total = Message::measure(&bytes).map_err(Fault::bad_command)?;
+        let mut bytes = task.read_host(self.commands.element(), FIRST_READ_BYTES).await?;
+        let total = Message::measure(&bytes).map_err(Exception::bad_command)?;
         while bytes.len() < total {
             let offset = bytes.len() % ELEMENT_BYTES as usize;
             if offset == 0 {
                 self.commands.step();
             }
             let len = (total - bytes.len()).min(ELEMENT_BYTES as usize - offset);
-            bytes.extend(self.task.read_host(self.commands.element() + offset as u64, len).await?);
+            bytes.extend(task.read_host(self.commands.element() + offset as u64, len).await?);
         }
         self.commands.step();
         let read_index = self.commands.index.to_le_bytes().to_vec();
-        self.task.write_host(self.statuses.header() + READ_INDEX_OFFSET, read_index).await?;
-        Message::decode(&bytes).map(Some).map_err(Fault::bad_command)
+        task.write_host(self.statuses.header() + READ_INDEX_OFFSET, read_index).await?;
+        Message::decode(&bytes).map(Some).map_err(Exception::bad_command)
     }
 
     pub async fn send(
         &mut self,
+        task: &Task,
         function: u32,
         status: Status,
         body: Vec<u8>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), Exception> {
         let mut bytes =
             Message { sequence: self.sent, function, result: status as u32, body }.encode();
         self.sent = self.sent.wrapping_add(1);
         let elements = Message::elements(bytes.len());
         bytes.resize((bytes.len() + TRAILING_ZEROS).min((elements * ELEMENT_BYTES) as usize), 0);
         while self.statuses.room() < elements {
-            self.look_for_commands().await?;
+            self.look_for_commands(task).await?;
             if self.statuses.room() < elements {
-                self.task.park(self.task.now() + FULL_POLL).await;
+                task.park(task.now() + FULL_POLL).await;
             }
         }
         for part in bytes.chunks(ELEMENT_BYTES as usize) {
-            self.task.write_host(self.statuses.element(), part.to_vec()).await?;
+            task.write_host(self.statuses.element(), part.to_vec()).await?;
             self.statuses.step();
         }
         let write_index = self.statuses.index.to_le_bytes().to_vec();
-        self.task.write_host(self.statuses.header() + WRITE_INDEX_OFFSET, write_index).await?;
-        self.task.with(|board| board.interrupt(Interrupts::GSP));
+        task.write_host(self.statuses.header() + WRITE_INDEX_OFFSET, write_index).await?;
+        task.with(|board| board.interrupt(Interrupts::GSP));
         Ok(())
     }
 }
 
 /// Reads a bus address, which for boot data may be the GPU's own BAR1.
-async fn read<T: FromBytes>(task: &Task, address: BusAddr) -> Result<T, Fault> {
+async fn read<T: FromBytes>(task: &Task, address: BusAddr) -> Result<T, Exception> {
     let own = task.with(|board| {
-        let offset = board.bar1.contains(&address.0).then(|| address.0 - board.bar1.start)?;
-        board.vram.get(offset, size_of::<T>()).map(|bytes| bytes.to_vec())
+        let (bar1, len) = (&board.registers.bar1, size_of::<T>() as u64);
+        let offset = bar1.contains(&address.0).then(|| address.0 - bar1.start)?;
+        if board.taint.covers(offset..offset.saturating_add(len)) {
+            board.taint.mislead(task.id);
+        }
+        board.vram.holds(offset, len).then(|| board.vram.read(offset, len as usize).to_vec())
     });
     let bytes = match own {
         Some(bytes) => bytes,

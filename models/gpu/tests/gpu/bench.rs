@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use egpusim_gpu::{Ailment, Config, Gpu};
-use egpusim_pcie::{DmaError, Function, Request, Reset};
-use egpusim_sim::{EventQueue, Level, Observer, Record, Seed, Span, Time, Trace};
+use egpusim_gpu::{Config, Fault, Gpu};
+use egpusim_pcie::{DmaError, Function, Harm, Request, Reset};
+use egpusim_sim::{EventQueue, Kind, Level, Observer, Record, Seed, Span, Time, Trace};
 use egpusim_spec::nvidia::regs::{REGISTER_BAR, SENSORS, VRAM_BAR};
 use egpusim_spec::nvidia::sensors::Sensors;
 use zerocopy::FromBytes;
@@ -14,11 +14,11 @@ pub const HOST_BYTES: usize = 8 << 20;
 
 /// The sentences of findings and notable records.
 #[derive(Default)]
-struct Log(Vec<(Level, String)>);
+struct Log(Vec<(Kind, String)>);
 
 impl Observer for Log {
     fn observe(&mut self, record: &Record<'_>) {
-        self.0.push((record.kind.level, String::from_utf8_lossy(record.detail).into_owned()));
+        self.0.push((*record.kind, String::from_utf8_lossy(record.detail).into_owned()));
     }
 }
 
@@ -28,6 +28,9 @@ pub struct Bench {
     /// At bus address 0.
     pub host: Vec<u8>,
     pub interrupts: u32,
+    pub trace: Trace,
+    /// The transfers that the GPU has started on the word of damaged data.
+    pub misled: u32,
     link: EventQueue<Request>,
     log: Rc<RefCell<Log>>,
 }
@@ -36,13 +39,44 @@ impl Bench {
     pub fn new(config: &Config) -> Self {
         let (trace, log) = (Trace::default(), Rc::<RefCell<Log>>::default());
         trace.attach(log.clone());
-        let (gpu, host) = (Gpu::new(config, Seed(1), trace), vec![0; HOST_BYTES]);
-        Self { gpu, now: Time::ZERO, host, interrupts: 0, link: EventQueue::new(), log }
+        let (gpu, host) = (Gpu::new(config, Seed(1), trace.clone()), vec![0; HOST_BYTES]);
+        Self {
+            gpu,
+            now: Time::ZERO,
+            host,
+            interrupts: 0,
+            trace,
+            misled: 0,
+            link: EventQueue::new(),
+            log,
+        }
+    }
+
+    pub fn fork(&self) -> Option<Self> {
+        let (trace, host, link) = (self.trace.fork(), self.host.clone(), self.link.clone());
+        Some(Self { gpu: self.gpu.fork(&trace)?, host, trace, link, log: Rc::default(), ..*self })
+    }
+
+    /// The names of the findings since the last call.
+    pub fn take_findings(&self) -> Vec<&'static str> {
+        let lines = std::mem::take(&mut self.log.borrow_mut().0).into_iter();
+        lines.filter(|line| line.0.level.is_finding()).map(|line| line.0.name).collect()
+    }
+
+    pub fn sentences(&self, kind: Kind) -> Vec<String> {
+        let log = self.log.borrow();
+        log.0.iter().filter(|line| line.0 == kind).map(|line| line.1.clone()).collect()
+    }
+
+    /// A write as it arrives with a wrong bit.
+    pub fn write_corrupt(&mut self, bar: u8, offset: u64, data: &[u8]) {
+        self.gpu.harmed(Harm::CorruptWrite);
+        self.write(bar, offset, data);
     }
 
     pub fn said(&self, level: Level) -> Vec<String> {
         let log = self.log.borrow();
-        log.0.iter().filter(|line| line.0 == level).map(|line| line.1.clone()).collect()
+        log.0.iter().filter(|line| line.0.level == level).map(|line| line.1.clone()).collect()
     }
 
     pub fn read(&mut self, bar: u8, offset: u64, len: usize) -> Vec<u8> {
@@ -79,8 +113,8 @@ impl Bench {
         self.host[address as usize..][..data.len()].copy_from_slice(data);
     }
 
-    pub fn afflict(&mut self, ailment: Ailment, on: bool) {
-        self.gpu.set_ailment(self.now, ailment, on);
+    pub fn set_fault(&mut self, fault: Fault, on: bool) {
+        self.gpu.set_fault(self.now, fault, on);
     }
 
     pub fn reset(&mut self, reset: Reset) {
@@ -120,6 +154,7 @@ impl Bench {
         for request in requests {
             match request {
                 Request::Read(transfer) | Request::Write(transfer) => {
+                    self.misled += u32::from(transfer.is_misled);
                     self.link.schedule(self.now + Span::nanos(500 + transfer.len), request);
                 }
                 Request::Cancel(id) => self.link.retain(

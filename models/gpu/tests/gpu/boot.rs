@@ -21,6 +21,7 @@ fn every_preset_boots_names_itself_and_then_schedules_nothing() {
         let name = text_of(&Properties::read_from_bytes(&reply.unwrap()).unwrap().name);
         assert!(name.replace(' ', "").to_lowercase().contains(&model.to_string()), "{name}");
         assert_eq!(u64::from(rig.register(VRAM_MIB)) << 20, config.vram_bytes());
+        assert_eq!(rig.register(BOOT_42) >> 12 & 0xff, rig.register(BOOT_0) & 0xff);
         assert!(config.parameters().iter().all(|figure| figure.range.contains(&figure.value)));
         rig.run_for(Span::micros(5));
         assert!(rig.is_quiet() && rig.said(Level::Unmodelled).is_empty());

@@ -1,6 +1,6 @@
 //! What a driver sees when work or the hardware goes wrong.
 
-use egpusim_gpu::Ailment;
+use egpusim_gpu::Fault;
 use egpusim_sim::{Level, Span};
 use egpusim_spec::host::BusAddr;
 use egpusim_spec::nvidia::fault::FaultKind;
@@ -43,7 +43,7 @@ fn a_read_that_the_host_refuses_is_a_bus_fault() {
     rig.map(HOST + (6 << 20), Location::Host(BusAddr(1 << 40)));
     rig.submit(&mut channel, &[copy(VRAM + DATA, HOST + (6 << 20), 64)]);
     let (kind, fault, _) = rig.fault();
-    assert_eq!((kind, fault.engine.get()), (FaultKind::Bus, Engine::Upload as u32));
+    assert_eq!((kind, fault.engine.get()), (FaultKind::Bus, 9), "COPY0");
 }
 
 #[test]
@@ -58,41 +58,41 @@ fn a_hung_engine_is_busy_and_its_progress_stands_still() {
         rig.sensors().progress != before
     };
     assert!(moves(&mut rig));
-    rig.afflict(Ailment::Hang, true);
-    assert!(!moves(&mut rig) && rig.gpu.has_bitten(Ailment::Hang));
+    rig.set_fault(Fault::Hang, true);
+    assert!(!moves(&mut rig) && rig.gpu.has_fired(Fault::Hang));
 }
 
 #[test]
-fn a_hang_bites_an_idle_card_only_when_it_gets_work() {
+fn a_hang_fires_an_idle_card_only_when_it_gets_work() {
     let mut rig = Rig::booted();
     let mut channel = rig.channel();
-    rig.afflict(Ailment::Hang, true);
+    rig.set_fault(Fault::Hang, true);
     rig.run_for(Span::secs(1));
-    assert!(!rig.gpu.has_bitten(Ailment::Hang));
+    assert!(!rig.gpu.has_fired(Fault::Hang));
     rig.submit(&mut channel, &[release(HOST + DATA)]);
     assert_eq!(rig.wait(DATA), None);
-    assert!(rig.gpu.has_bitten(Ailment::Hang) && rig.sensors().is_busy(Engine::Front));
+    assert!(rig.gpu.has_fired(Fault::Hang) && rig.sensors().is_busy(Engine::Front));
 }
 
 #[test]
 fn a_silent_gsp_answers_nothing_while_channels_go_on() {
     let mut rig = Rig::booted();
     let mut channel = rig.channel();
-    rig.afflict(Ailment::GspTimeout, true);
+    rig.set_fault(Fault::GspTimeout, true);
     assert_eq!(rig.call(Function::Free as u32, vec![]), None);
     rig.submit(&mut channel, &[release(HOST + DATA)]);
-    assert!(rig.wait(DATA).is_some() && rig.gpu.has_bitten(Ailment::GspTimeout));
+    assert!(rig.wait(DATA).is_some() && rig.gpu.has_fired(Fault::GspTimeout));
 }
 
 #[test]
 fn a_broken_mmu_and_bad_vram_fail_sound_work() {
-    for (ailment, xid) in [(Ailment::MmuFault, 31), (Ailment::EccError, 48)] {
+    for (fault, xid) in [(Fault::MmuFault, 31), (Fault::EccError, 48)] {
         let mut rig = Rig::booted();
         let mut channel = rig.channel();
-        rig.afflict(ailment, true);
+        rig.set_fault(fault, true);
         rig.submit(&mut channel, &[release(HOST + DATA)]);
         assert_eq!(rig.fault().1.xid.get(), xid);
-        assert!(rig.gpu.has_bitten(ailment) && rig.host_word(DATA) == 0);
+        assert!(rig.gpu.has_fired(fault) && rig.host_word(DATA) == 0);
     }
 }
 
@@ -100,6 +100,6 @@ fn a_broken_mmu_and_bad_vram_fail_sound_work() {
 fn a_tenant_takes_only_what_the_driver_has_not_claimed() {
     let mut rig = Rig::booted();
     rig.set_register(VRAM_CLAIMED_PAGES, 1 << 18);
-    rig.afflict(Ailment::Tenant { leave_bytes: 4 << 20 }, true);
+    rig.set_fault(Fault::Tenant { leave_bytes: 4 << 20 }, true);
     assert_eq!(rig.sensors().tenant_bytes.get(), (24564 - 1024 - 4) << 20);
 }

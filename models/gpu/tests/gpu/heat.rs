@@ -1,6 +1,6 @@
 //! Power, clocks, the fan and the card's own protections.
 
-use egpusim_gpu::Ailment;
+use egpusim_gpu::Fault;
 use egpusim_pcie::{Function, Reset};
 use egpusim_sim::Span;
 use egpusim_spec::nvidia::control::Command;
@@ -36,7 +36,7 @@ fn the_fan_holds_a_loaded_card_at_83() {
 #[test]
 fn with_a_dead_fan_a_loaded_card_slows_at_95_and_is_off_from_98_until_cool_and_reset() {
     let mut rig = burning();
-    rig.afflict(Ailment::FanFailure, true);
+    rig.set_fault(Fault::FanFailure, true);
     let to_90 = rig.run_until(Span::secs(60), |bench| celsius(bench) > 90.0).unwrap();
     assert!(to_90 > Span::secs(30), "{to_90}");
 
@@ -55,7 +55,7 @@ fn with_a_dead_fan_a_loaded_card_slows_at_95_and_is_off_from_98_until_cool_and_r
 #[test]
 fn an_idle_card_with_a_dead_fan_stays_cool_and_schedules_nothing() {
     let mut rig = Rig::booted();
-    rig.afflict(Ailment::FanFailure, true);
+    rig.set_fault(Fault::FanFailure, true);
     rig.run_for(Span::micros(5));
     assert!(rig.is_quiet());
     rig.run_for(Span::secs(86_400));
@@ -66,10 +66,10 @@ fn an_idle_card_with_a_dead_fan_stays_cool_and_schedules_nothing() {
 #[test]
 fn a_die_that_was_held_hot_cools_when_let_go() {
     let mut rig = Rig::booted();
-    rig.afflict(Ailment::HeldAt(92.0), true);
+    rig.set_fault(Fault::HeldAt(92.0), true);
     rig.run_for(Span::secs(10));
     assert_eq!(rig.sensors().celsius(), 92.0);
-    rig.afflict(Ailment::HeldAt(92.0), false);
+    rig.set_fault(Fault::HeldAt(92.0), false);
     rig.run_for(Span::secs(10));
     assert!((70.0..83.0).contains(&celsius(&rig)));
 }
@@ -94,12 +94,12 @@ fn a_lower_clock_slows_work_and_a_power_limit_caps_power() {
 #[test]
 fn a_weak_supply_brakes_the_card_and_a_very_weak_one_takes_it_off_the_bus() {
     let mut rig = burning();
-    rig.afflict(Ailment::Supply(200.0), true);
+    rig.set_fault(Fault::Supply(200.0), true);
     rig.run_for(Span::secs(1));
     let sensors = rig.sensors();
     assert_eq!((sensors.milliwatts.get(), sensors.alarms.get()), (200_000, Alarms::SUPPLY.bits()));
     assert_eq!(rig.interrupts, 1);
 
-    rig.afflict(Ailment::Supply(60.0), true);
+    rig.set_fault(Fault::Supply(60.0), true);
     assert_eq!(rig.run_until(Span::secs(1), |bench| !bench.gpu.is_on_bus()), Some(Span::millis(5)));
 }

@@ -4,6 +4,7 @@ mod bench;
 mod boot;
 mod channels;
 mod faults;
+mod findings;
 mod heat;
 mod hostile;
 mod kernels;

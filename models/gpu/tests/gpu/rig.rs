@@ -45,6 +45,7 @@ pub struct Rig {
 }
 
 /// Its ring, USERD and pushbuffers share 64 KiB of VRAM.
+#[derive(Clone)]
 pub struct Channel {
     pub handle: u32,
     pub token: u32,
@@ -69,6 +70,10 @@ impl DerefMut for Rig {
 impl Rig {
     pub fn cold(config: &Config) -> Self {
         Self { bench: Bench::new(config), sent: 0, received: 0, handles: DEVICE, events: vec![] }
+    }
+
+    pub fn fork(&self) -> Option<Self> {
+        Some(Self { bench: self.bench.fork()?, events: vec![], ..*self })
     }
 
     pub fn booted() -> Self {
@@ -183,10 +188,15 @@ impl Rig {
         }
     }
 
+    /// Where the entry of the 2 MiB page at `address` is in VRAM.
+    pub fn entry_of(address: u64) -> u64 {
+        TABLES + 3 * 4096 + LEVELS[3].page_offset(address)
+    }
+
     /// Maps a 2 MiB page, without telling the TLB.
     pub fn map(&mut self, address: u64, location: Location) {
         let entry = Entry::Page { location, read_only: false }.encode();
-        self.write(VRAM_BAR, TABLES + 3 * 4096 + LEVELS[3].page_offset(address), entry.as_bytes());
+        self.write(VRAM_BAR, Self::entry_of(address), entry.as_bytes());
     }
 
     pub fn space(&mut self) -> u32 {

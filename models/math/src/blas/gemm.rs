@@ -1,16 +1,11 @@
 //! Matrix products and their epilogues.
 
-use std::num::NonZero;
-use std::sync::{LazyLock, Mutex};
-use std::thread;
-
+use egpusim_sim::threads;
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::blas::{Activation, Gemm, Matrix};
-use faer::linalg::matmul::matmul;
-use faer::traits::SimdArch;
-use faer::traits::num_traits::{Float, Zero};
-use faer::{Accum, MatMut, MatRef, Par};
+use ndarray::{ArrayView2, ArrayViewMut2, Axis, ShapeBuilder};
 use num_complex::Complex64;
+use num_traits::{Float, Zero};
 
 use super::operand::{Dense, Element, Lines, Shape, check_batch};
 use crate::exp::exp_of;
@@ -18,11 +13,8 @@ use crate::{Memory, Real, Result, Unit, Work};
 
 /// A result is made in panels of this many columns, so that it is the same on any number of threads.
 const PANEL_COLUMNS: usize = 512;
-/// Fewer multiply-adds than this are over before a thread has started.
+/// Fewer multiply-adds than this are over before a thread has woken.
 const LEAST_FOR_THREADS: usize = 1 << 24;
-
-static THREADS: LazyLock<usize> =
-    LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
 
 pub(super) fn multiply<E: Element>(gemm: &Gemm, memory: &Memory<'_>) -> Result<Work> {
     let [m, n, k] = gemm.mnk.map(|size| size as usize);
@@ -59,9 +51,10 @@ fn multiply_one<E: Element>(
         Ok(dense)
     };
     // As in the reference BLAS, an operand whose factor is zero may hold anything.
-    let inputs = match alpha.is_zero() || k == 0 {
-        true => None,
-        false => Some((input(gemm.a, [m, k])?, input(gemm.b, [k, n])?)),
+    let inputs = if alpha.is_zero() || k == 0 {
+        None
+    } else {
+        Some((input(gemm.a, [m, k])?, input(gemm.b, [k, n])?))
     };
     let bias = gemm.bias.map(|bias| lines(bias, [m, 1])?.packed::<E>(memory)).transpose()?;
     let mut result = if beta.is_zero() {
@@ -75,10 +68,12 @@ fn multiply_one<E: Element>(
     let is_large = (m * n).saturating_mul(k) >= LEAST_FOR_THREADS;
     for_each_panel(&mut result, m, is_large, &|first_column, panel| {
         if let Some((a, b)) = views {
-            accumulate(panel, alpha, a, b.subcols(first_column, panel.len() / m));
+            accumulate(panel, first_column, alpha, a, b);
         }
         for (bias, column) in bias.iter().cycle().zip(panel.chunks_mut(m)) {
-            column.iter_mut().zip(bias.iter()).for_each(|(value, &bias)| *value += bias);
+            for (value, &bias) in column.iter_mut().zip(bias.iter()) {
+                *value += bias;
+            }
         }
     });
     if let Some(kept) = gemm.before_activation {
@@ -90,9 +85,17 @@ fn multiply_one<E: Element>(
     d.store(result, memory)
 }
 
-fn accumulate<E: Element>(panel: &mut [E], alpha: E, a: MatRef<'_, E>, b: MatRef<'_, E>) {
-    let panel = MatMut::from_column_major_slice_mut(panel, a.nrows(), b.ncols());
-    matmul(panel, Accum::Add, a, b, alpha, Par::Seq);
+/// Adds the product's columns from `first` on.
+fn accumulate<E: Element>(
+    panel: &mut [E],
+    first: usize,
+    alpha: E,
+    a: ArrayView2<E>,
+    b: ArrayView2<E>,
+) {
+    let columns = panel.len() / a.nrows();
+    let panel = ArrayViewMut2::from_shape((a.nrows(), columns).f(), panel).expect("whole columns");
+    E::add_product(panel, alpha, a, b.slice_axis(Axis(1), (first..first + columns).into()));
 }
 
 /// Gives `work` each panel of a matrix with so many `rows`, and the number of its first column.
@@ -103,18 +106,8 @@ fn for_each_panel<E: Send>(
     work: &(dyn Fn(usize, &mut [E]) + Sync),
 ) {
     let panels = matrix.chunks_mut(rows * PANEL_COLUMNS).enumerate();
-    let helpers = if is_large { panels.len().min(*THREADS) - 1 } else { 0 };
-    let panels = Mutex::new(panels);
-    let take_turns = || {
-        while let Some((index, panel)) = panels.lock().ok().and_then(|mut panels| panels.next()) {
-            work(index * PANEL_COLUMNS, panel);
-        }
-    };
-    thread::scope(|scope| {
-        // A helper that cannot start leaves its share to the others.
-        (0..helpers).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, take_turns)));
-        take_turns();
-    });
+    let count = if is_large { panels.len().min(threads::count()) } else { 1 };
+    threads::for_each(panels, count, |(index, panel)| work(index * PANEL_COLUMNS, panel));
 }
 
 fn activate<E: Element>(values: &mut [E], activation: Activation) {
@@ -128,7 +121,7 @@ fn activate<E: Element>(values: &mut [E], activation: Activation) {
 /// long as a transformer's products.
 fn change_each<E: Element>(values: &mut [E], change: impl Fn(E::Part) -> E::Part) {
     let values = values.iter_mut();
-    E::Arch::default().dispatch(
+    pulp::Arch::new().dispatch(
         #[inline(always)]
         || {
             for value in values {

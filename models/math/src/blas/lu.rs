@@ -1,4 +1,4 @@
-//! LU factors of many small matrices. Unlike faer's, these may go without pivoting, and carry on
+//! LU factors of many small matrices. They may go without pivoting, and carry on
 //! past a zero pivot as LAPACK's do.
 
 use egpusim_spec::routines::blas::Matrix;
@@ -37,20 +37,23 @@ fn factor(a: &mut [f64], order: usize, may_pivot: bool) -> (Vec<u32>, u32) {
         let pivot =
             candidates.max_by(|&one, &other| size(one).total_cmp(&size(other))).unwrap_or(step);
         rows.push(pivot as u32 + 1);
-        a.chunks_mut(order).for_each(|column| column.swap(step, pivot));
+        for column in a.chunks_mut(order) {
+            column.swap(step, pivot);
+        }
         let (column, later) = a[step * order..].split_at_mut(order);
         let (divisor, below) = (column[step], &mut column[step + 1..]);
         if divisor == 0.0 {
             first_zero.get_or_insert(step as u32 + 1);
             continue;
         }
-        below.iter_mut().for_each(|value| *value /= divisor);
+        for value in below.iter_mut() {
+            *value /= divisor;
+        }
         for column in later.chunks_mut(order) {
             let top = column[step];
-            column[step + 1..]
-                .iter_mut()
-                .zip(&*below)
-                .for_each(|(value, factor)| *value -= factor * top);
+            for (value, factor) in column[step + 1..].iter_mut().zip(&*below) {
+                *value -= factor * top;
+            }
         }
     }
     (rows, first_zero.unwrap_or(0))

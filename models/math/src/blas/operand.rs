@@ -1,13 +1,11 @@
 //! Matrices with any steps and of any type, as dense ones in the precision of the arithmetic.
 
 use std::borrow::Cow;
-use std::ops::{Add, Mul};
 
 use egpusim_spec::routines::blas::{Matrix, Place};
 use egpusim_spec::routines::{Pointer, Type};
-use faer::MatRef;
-use faer::traits::ComplexField;
 use half::{bf16, f16};
+use ndarray::{ArrayView2, ShapeBuilder};
 use num_complex::Complex64;
 
 use crate::memory::{Plain, Rows};
@@ -21,9 +19,7 @@ const MOST_IN_A_BATCH: usize = 1 << 34;
 pub(super) type Shape = [usize; 2];
 
 /// What arithmetic is done in.
-pub(super) trait Element:
-    ComplexField + Copy + Add<Output = Self> + Mul<Output = Self>
-{
+pub(super) trait Element: egpusim_dense::Scalar {
     /// The real type that it is made of.
     type Part: Real;
 
@@ -116,11 +112,11 @@ pub(super) struct Dense<'a, E: Clone> {
 }
 
 impl<E: Element> Dense<'_, E> {
-    pub fn view(&self) -> MatRef<'_, E> {
+    pub fn view(&self) -> ArrayView2<'_, E> {
         let [len, count] = self.lines.counts;
-        let view =
-            MatRef::from_column_major_slice_with_stride(&self.values, len, count, self.pitch);
-        if self.lines.are_rows { view.transpose() } else { view }
+        let view = ArrayView2::from_shape((len, count).strides((1, self.pitch)), &self.values)
+            .expect("all its lines were read");
+        if self.lines.are_rows { view.reversed_axes() } else { view }
     }
 }
 

@@ -29,9 +29,10 @@ pub(super) fn apply(
             implied(flag?, [h11?, h21?, h12?, h22?]).map(Complex64::from)
         }
     };
-    match vectors[0].kind.is_complex() {
-        true => transform::<Complex64>(len, vectors, by_columns, memory)?,
-        false => transform::<f64>(len, vectors, by_columns, memory)?,
+    if vectors[0].kind.is_complex() {
+        transform::<Complex64>(len, vectors, by_columns, memory)?
+    } else {
+        transform::<f64>(len, vectors, by_columns, memory)?
     }
     Ok(Work::plain(vectors[0].kind, 6.0 * len as f64))
 }

@@ -124,7 +124,7 @@ proptest! {
     fn a_damaged_routine_is_run_or_refused(gemm in products(), damage in prop::collection::vec(any::<(usize, u8)>(), 1..4)) {
         let mut bytes = Routine::Blas(gemm.into()).encode();
         let len = bytes.len();
-        damage.into_iter().for_each(|(at, byte)| bytes[at % len] = byte);
+        for (at, byte) in damage { bytes[at % len] = byte; }
         if let Some(routine) = Routine::decode(&bytes) {
             let mut words = vec![0; 5 * ROOM as usize / 8];
             if run(&routine, &mut words).is_err() {

@@ -25,7 +25,9 @@ pub(super) fn add<E: Element>(
                 E::from_complex(factor),
                 Lines::columns(term, 0, shape, memory)?.packed::<E>(memory)?,
             );
-            sum.iter_mut().zip(term.iter()).for_each(|(sum, &value)| *sum += factor * value);
+            for (sum, &value) in sum.iter_mut().zip(term.iter()) {
+                *sum += factor * value;
+            }
         }
     }
     let flops = (sum.len() * terms.len() * 2) as f64;

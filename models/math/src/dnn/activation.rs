@@ -45,7 +45,9 @@ pub(super) fn forward(
     y: &Output,
 ) -> Result<Work> {
     let mut values = memory.load::<f64>(x)?.into_owned();
-    values.iter_mut().for_each(|x| *x = value(how, *x));
+    for x in values.iter_mut() {
+        *x = value(how, *x);
+    }
     memory.blend(y, values).map(|()| work(x, 8.0))
 }
 

@@ -121,7 +121,9 @@ impl<'a> Rows<'a> {
             self.memory.mix(&mut values, 1.0, 1.0, z)?;
         }
         if relu {
-            values.iter_mut().for_each(|value| *value = value.max(0.0));
+            for value in values.iter_mut() {
+                *value = value.max(0.0);
+            }
         }
         self.memory.blend(y, values).map(|()| work(&self.batch.x, 8.0))
     }

@@ -4,8 +4,7 @@ use std::ops::Range;
 
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::dnn::{Convolution, Epilogue, Output, Tensor};
-use faer::linalg::matmul::matmul;
-use faer::{Accum, MatMut, MatRef, Par};
+use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 
 use super::window::{Track, coordinates, tracks};
 use super::{agree, divide};
@@ -110,14 +109,14 @@ impl Geometry {
 
 impl Tile<'_> {
     /// A row for each channel and tap, and a column for each stop.
-    fn unroll<'r, R: Real>(&self, x: &[R], room: &'r mut [R]) -> MatRef<'r, R> {
+    fn unroll<'r, R: Real>(&self, x: &[R], room: &'r mut [R]) -> ArrayView2<'r, R> {
         let planes = x[self.x.clone()].chunks(self.geometry.plane);
         for (plane, rows) in planes.zip(room.chunks_mut(self.offsets.len())) {
             for (value, &offset) in rows.iter_mut().zip(self.offsets) {
                 *value = plane.get(offset as usize).copied().unwrap_or(R::of(0.0));
             }
         }
-        MatRef::from_row_major_slice(room, self.geometry.depth, self.stops.len())
+        view(room, self.geometry.depth)
     }
 
     /// Adds each unrolled value to the place that it would have come from.
@@ -132,13 +131,13 @@ impl Tile<'_> {
         }
     }
 
-    fn filter<'w, R>(&self, w: &'w [R]) -> MatRef<'w, R> {
-        MatRef::from_row_major_slice(&w[self.w.clone()], self.geometry.outputs, self.geometry.depth)
+    fn filter<'w, R>(&self, w: &'w [R]) -> ArrayView2<'w, R> {
+        view(&w[self.w.clone()], self.geometry.outputs)
     }
 
-    fn output<'y, R>(&self, y: &'y [R]) -> MatRef<'y, R> {
-        MatRef::from_row_major_slice(&y[self.y.clone()], self.geometry.outputs, self.geometry.stops)
-            .subcols(self.stops.start, self.stops.len())
+    fn output<'y, R>(&self, y: &'y [R]) -> ArrayView2<'y, R> {
+        view(&y[self.y.clone()], self.geometry.outputs)
+            .slice_axis_move(Axis(1), self.stops.clone().into())
     }
 }
 
@@ -151,9 +150,9 @@ pub(super) fn forward<R: Real>(
     let mut y = vec![R::of(0.0); memory.room_for(&how.y)?];
     let geometry = Geometry::of(how)?;
     geometry.for_each_tile(|tile, room| {
-        let y = matrix(&mut y[tile.y.clone()], geometry.outputs);
-        let y = y.subcols_mut(tile.stops.start, tile.stops.len());
-        multiply(y, Accum::Replace, tile.filter(&w), tile.unroll(&x, room));
+        let y = view_mut(&mut y[tile.y.clone()], geometry.outputs);
+        let y = y.slice_axis_move(Axis(1), tile.stops.clone().into());
+        R::add_product(y, R::of(1.0), tile.filter(&w), tile.unroll(&x, room));
     });
     memory.mix(&mut y, how.alpha, how.beta, epilogue.map_or(&how.y, |epilogue| &epilogue.z))?;
     if let Some(Epilogue { bias, relu, .. }) = epilogue {
@@ -167,8 +166,9 @@ pub(super) fn forward<R: Real>(
 pub(super) fn backward_data<R: Real>(memory: &Memory<'_>, how: &Convolution) -> Result<Work> {
     let (w, dy) = (memory.load::<R>(&how.w)?, memory.load::<R>(&how.y)?);
     gradient(memory, how, &how.x, |tile, room, dx| {
-        let unrolled = matrix(room, tile.geometry.depth);
-        multiply(unrolled, Accum::Replace, tile.filter(&w).transpose(), tile.output(&dy));
+        room.fill(R::of(0.0));
+        let unrolled = view_mut(room, tile.geometry.depth);
+        R::add_product(unrolled, R::of(1.0), tile.filter(&w).t(), tile.output(&dy));
         tile.roll_up(room, dx);
     })
 }
@@ -176,8 +176,8 @@ pub(super) fn backward_data<R: Real>(memory: &Memory<'_>, how: &Convolution) -> 
 pub(super) fn backward_filter<R: Real>(memory: &Memory<'_>, how: &Convolution) -> Result<Work> {
     let (x, dy) = (memory.load::<R>(&how.x)?, memory.load::<R>(&how.y)?);
     gradient(memory, how, &how.w, |tile, room, dw| {
-        let dw = matrix(&mut dw[tile.w.clone()], tile.geometry.outputs);
-        multiply(dw, Accum::Add, tile.output(&dy), tile.unroll(&x, room).transpose());
+        let dw = view_mut(&mut dw[tile.w.clone()], tile.geometry.outputs);
+        R::add_product(dw, R::of(1.0), tile.output(&dy), tile.unroll(&x, room).t());
     })
 }
 
@@ -195,11 +195,11 @@ fn gradient<R: Real>(
     Ok(geometry.work(how))
 }
 
-fn matrix<R>(values: &mut [R], rows: usize) -> MatMut<'_, R> {
-    let columns = values.len() / rows;
-    MatMut::from_row_major_slice_mut(values, rows, columns)
+/// Values that lie row by row.
+fn view<R>(values: &[R], rows: usize) -> ArrayView2<'_, R> {
+    ArrayView2::from_shape((rows, values.len() / rows), values).expect("whole rows")
 }
 
-fn multiply<R: Real>(to: MatMut<'_, R>, how: Accum, left: MatRef<'_, R>, right: MatRef<'_, R>) {
-    matmul(to, how, left, right, R::of(1.0), Par::Seq);
+fn view_mut<R>(values: &mut [R], rows: usize) -> ArrayViewMut2<'_, R> {
+    ArrayViewMut2::from_shape((rows, values.len() / rows), values).expect("whole rows")
 }

@@ -39,8 +39,9 @@ pub(super) fn backward(
     for (index, (window, base)) in windows(how, x, &values).enumerate() {
         let direct = dy[index] * libm::pow(base, -how.beta);
         sums[index] += direct;
-        window
-            .for_each(|other| sums[other] += slope * direct * values[index] / base * values[other]);
+        for other in window {
+            sums[other] += slope * direct * values[index] / base * values[other];
+        }
     }
     memory.blend(dx, sums).map(|()| work(x, 4.0 * f64::from(how.window) + 8.0))
 }

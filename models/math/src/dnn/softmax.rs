@@ -2,7 +2,6 @@
 //! fixed order, so that every instruction set gives the same bits.
 
 use egpusim_spec::routines::dnn::{Output, Softmax, Tensor};
-use faer::traits::SimdArch;
 
 use super::{divide, work};
 use crate::exp::exp_of;
@@ -36,10 +35,14 @@ fn softmax<R: Real>(x: &[R], y: &mut [R], is_log: bool) {
     let sum = fold(y, R::of(0.0), |a, b| a + b);
     if is_log {
         let log = R::of(libm::log(sum.wide()));
-        y.iter_mut().zip(x).for_each(|(y, &x)| *y = x - greatest - log);
+        for (y, &x) in y.iter_mut().zip(x) {
+            *y = x - greatest - log;
+        }
     } else {
         let scale = R::of(1.0) / sum;
-        y.iter_mut().for_each(|y| *y *= scale);
+        for y in y.iter_mut() {
+            *y *= scale;
+        }
     }
 }
 
@@ -54,7 +57,7 @@ pub(super) fn forward<R: Real>(
     let mut outputs = vec![R::of(0.0); inputs.len()];
     // The closure uses these up. One that could be called twice would not get the wide vectors.
     let rows = inputs.chunks_exact(row).zip(outputs.chunks_exact_mut(row));
-    R::Arch::default().dispatch(
+    pulp::Arch::new().dispatch(
         #[inline(always)]
         || {
             for (x, y) in rows {

@@ -18,9 +18,10 @@ type Run = (usize, usize);
 fn checked_count(tensor: &Tensor) -> Result<usize> {
     let most = tensor.span().min(Tensor::MOST_ELEMENTS);
     let is_sound = tensor.axes.len() <= MOST_AXES && (1..=most).contains(&tensor.count());
-    match is_sound && !tensor.kind.is_complex() {
-        true => Ok(tensor.count()),
-        false => Err(Error::Malformed("a tensor is empty, complex, too large or overlaps itself")),
+    if is_sound && !tensor.kind.is_complex() {
+        Ok(tensor.count())
+    } else {
+        Err(Error::Malformed("a tensor is empty, complex, too large or overlaps itself"))
     }
 }
 
@@ -149,9 +150,13 @@ impl<'a> Memory<'a> {
         if beta != 0.0 {
             let other = self.load::<R>(other)?;
             agree(other.len() == values.len())?;
-            values.iter_mut().zip(&*other).for_each(|(new, &old)| *new = a * *new + b * old);
+            for (new, &old) in values.iter_mut().zip(&*other) {
+                *new = a * *new + b * old;
+            }
         } else if alpha != 1.0 {
-            values.iter_mut().for_each(|value| *value = a * *value);
+            for value in values.iter_mut() {
+                *value = a * *value;
+            }
         }
         Ok(())
     }

@@ -34,7 +34,9 @@ pub(super) fn take(turn: &Turn, state: &mut [u32], numbers: &mut Numbers) {
     while made < samples.len() {
         made += numbers.sample(&mut next, &mut samples[made..]);
     }
-    samples[turn.steps.clone()].iter().for_each(|&sample| numbers.push(sample));
+    for &sample in &samples[turn.steps.clone()] {
+        numbers.push(sample);
+    }
     if turn.steps.end == samples.len() {
         *lane = transmute!([key, blocks]);
     }

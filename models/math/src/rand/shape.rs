@@ -28,9 +28,12 @@ impl Numbers {
             samples[0] = next().into();
             return 1;
         }
-        let mut uniform = || match self.is_double {
-            true => ((u64::from(next()) ^ (u64::from(next()) << 21)) as f64 + 0.5) / TWO_TO_53,
-            false => single(next()),
+        let mut uniform = || {
+            if self.is_double {
+                ((u64::from(next()) ^ (u64::from(next()) << 21)) as f64 + 0.5) / TWO_TO_53
+            } else {
+                single(next())
+            }
         };
         samples[0] = uniform();
         if self.distribution == Distribution::Uniform {
@@ -63,9 +66,10 @@ impl Numbers {
                 if is_logarithm { libm::exp(normal) } else { normal }
             }
         };
-        match self.is_double {
-            true => self.words.extend::<[u32; 2]>(transmute!(value)),
-            false => self.words.push((value as f32).to_bits()),
+        if self.is_double {
+            self.words.extend::<[u32; 2]>(transmute!(value))
+        } else {
+            self.words.push((value as f32).to_bits())
         }
     }
 }

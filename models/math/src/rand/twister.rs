@@ -22,7 +22,9 @@ pub(super) fn take(turn: &Turn, state: &mut [u32], numbers: &mut Numbers) {
     if turn.steps.start == 0 && turn.number > 0 {
         *words = next_words(Mt::from(*words));
     }
-    words[turn.steps.clone()].iter().for_each(|&word| numbers.push_word(word));
+    for &word in &words[turn.steps.clone()] {
+        numbers.push_word(word);
+    }
 }
 
 fn next_words(mut twister: Mt) -> Words {

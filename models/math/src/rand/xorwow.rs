@@ -41,14 +41,18 @@ pub(super) fn seeded(seed: u64, rounds: u64, ahead: usize) -> Vec<u32> {
     let next_lane = |shifts: &Shifts| Some(jumped(*shifts, &JUMPS[LANE_GAP_LOG2]));
     let lanes = successors(Some(skips.fold(start, jumped)), next_lane).take(Engine::Xorwow.lanes());
     let mut lanes: Vec<_> = lanes.map(|[a, b, c, d, e]| [a, b, c, d, e, counter]).collect();
-    lanes[..ahead].iter_mut().for_each(|lane| _ = next(lane));
+    for lane in &mut lanes[..ahead] {
+        _ = next(lane);
+    }
     lanes.into_flattened()
 }
 
 pub(super) fn take(turn: &Turn, state: &mut [u32], numbers: &mut Numbers) {
     let (lane, mut samples) = (&mut state.as_chunks_mut().0[turn.lane], [0.0; 2]);
     let made = numbers.sample(|| next(lane), &mut samples);
-    samples[..made].iter().for_each(|&sample| numbers.push(sample));
+    for &sample in &samples[..made] {
+        numbers.push(sample);
+    }
 }
 
 fn next(lane: &mut [u32; 6]) -> u32 {
@@ -68,7 +72,9 @@ fn jumped(shifts: Shifts, jump: &Jump) -> Shifts {
     for (mut bits, images) in shifts.into_iter().zip(jump.chunks(32)) {
         while bits != 0 {
             let image = &images[bits.trailing_zeros() as usize];
-            sum.iter_mut().zip(image).for_each(|(sum, image)| *sum ^= image);
+            for (sum, image) in sum.iter_mut().zip(image) {
+                *sum ^= image;
+            }
             bits &= bits - 1;
         }
     }

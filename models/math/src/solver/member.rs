@@ -34,9 +34,12 @@ impl Member<'_> {
             Task::Getrf { pivots } => return self.getrf(a, pivots),
             Task::Getrs { pivots, transpose, conjugate, b, count } => {
                 let swaps = self.swaps(pivots, a.rows)?;
-                self.update(b, a.rows, count, false, |b| match transpose {
-                    true => dense::lu_solve_transposed(&a, &swaps, conjugate, b),
-                    false => dense::lu_solve(&a, &swaps, b),
+                self.update(b, a.rows, count, false, |b| {
+                    if transpose {
+                        dense::lu_solve_transposed(&a, &swaps, conjugate, b)
+                    } else {
+                        dense::lu_solve(&a, &swaps, b)
+                    }
                 })?;
             }
             Task::Potrf { upper } => {

@@ -95,8 +95,7 @@ proptest! {
                 ..fft
             }));
             let mut scaled = data;
-            points(sizes)
-                .for_each(|at| scaled[offset(at, from)] *= (sizes[1] * sizes[2] * sizes[3]) as f64);
+            for at in points(sizes) { scaled[offset(at, from)] *= (sizes[1] * sizes[2] * sizes[3]) as f64; }
             assert_close(kind, &bench.get(kind, input.at, from_span), &scaled);
         }
     }

@@ -63,14 +63,10 @@ fn each_distribution_passes_kolmogorov_and_smirnovs_test() {
         for (distribution, share_below) in shares {
             let count = 10_000;
             let words = drawn(7, &[Draw { distribution, is_double, ..bits(engine, 0, count) }]);
-            let mut values: Vec<f64> = match is_double {
-                true => words
-                    .as_chunks::<2>()
-                    .0
-                    .iter()
-                    .map(|&pair| zerocopy::transmute!(pair))
-                    .collect(),
-                false => words.iter().map(|&word| f32::from_bits(word).into()).collect(),
+            let mut values: Vec<f64> = if is_double {
+                words.as_chunks::<2>().0.iter().map(|&pair| zerocopy::transmute!(pair)).collect()
+            } else {
+                words.iter().map(|&word| f32::from_bits(word).into()).collect()
             };
             values.sort_by(f64::total_cmp);
             let gaps = values

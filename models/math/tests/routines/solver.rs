@@ -47,9 +47,10 @@ impl Plain {
     /// Its elements on and to one side of the diagonal, and `other`'s beyond.
     fn triangle(&self, upper: bool, other: impl Fn(usize, usize) -> Complex64) -> Self {
         Self::of(self.rows, self.columns, |row, column| {
-            match row == column || (row < column) == upper {
-                true => self.at(row, column),
-                false => other(row, column),
+            if row == column || (row < column) == upper {
+                self.at(row, column)
+            } else {
+                other(row, column)
             }
         })
     }
@@ -149,7 +150,7 @@ proptest! {
             0
         );
         for (row, &other) in lab.bench.plain::<i32>(at, least).iter().enumerate() {
-            a.values.chunks_mut(rows).for_each(|column| column.swap(row, other as usize - 1));
+            for column in a.values.chunks_mut(rows) { column.swap(row, other as usize - 1); }
         }
         let both = lab.get(place, columns);
         let l = Plain::of(rows, least, |row, column| {
@@ -168,7 +169,7 @@ proptest! {
     ) {
         let mut lab = Lab::new(seed, kind);
         let (mut a, x) = (lab.random(size, size), lab.random(size, 3));
-        (0..size).for_each(|row| a.values[(row + 1) % size * size + row] += size as f64 + 2.0);
+        for row in 0..size { a.values[(row + 1) % size * size + row] += size as f64 + 2.0; }
         let used = [a.clone(), Plain::of(size, size, |row, column| a.at(column, row)), a.adjoint()];
         let (place, b) = (lab.put(&a), lab.put(&used[op as usize].times(&x)));
         let pivots = Some(Pivots { at: lab.room(size, 2).at, is_wide: true });
@@ -190,7 +191,7 @@ proptest! {
         let mut lab = Lab::new(seed, kind);
         let (root, junk, x) = (lab.random(size, size), lab.random(size, size), lab.random(size, 2));
         let mut a = root.times(&root.adjoint());
-        a.values.iter_mut().step_by(size + 1).for_each(|value| *value += size as f64);
+        for value in a.values.iter_mut().step_by(size + 1) { *value += size as f64; }
         let with_junk = |matrix: &Plain| matrix.triangle(upper, |row, column| junk.at(row, column));
         let (place, b) = (lab.put(&with_junk(&a)), lab.put(&a.times(&x)));
         assert_eq!(lab.run(Task::Potrf { upper }, place, size), 0);

@@ -10,9 +10,10 @@ use crate::{Bench, KINDS, assert_close, cases};
 impl Bench {
     fn put_indices(&mut self, indices: &[usize], is_wide: bool, base: usize) -> Pointer {
         let indices = indices.iter().map(|index| index + base);
-        match is_wide {
-            true => self.put_plain(&indices.map(|index| index as i64).collect::<Vec<_>>()),
-            false => self.put_plain(&indices.map(|index| index as i32).collect::<Vec<_>>()),
+        if is_wide {
+            self.put_plain(&indices.map(|index| index as i64).collect::<Vec<_>>())
+        } else {
+            self.put_plain(&indices.map(|index| index as i32).collect::<Vec<_>>())
         }
     }
 
@@ -50,10 +51,7 @@ proptest! {
         let axes = [0, 1].map(|axis| {
             let is_compressed = compressed == Some(axis);
             let before = |index| places.iter().filter(|place| place[axis] < index).count();
-            let indices: Vec<_> = match is_compressed {
-                true => (0..=[rows, inner][axis]).map(before).collect(),
-                false => places.iter().map(|place| place[axis]).collect(),
-            };
+            let indices: Vec<_> = if is_compressed { (0..=[rows, inner][axis]).map(before).collect() } else { places.iter().map(|place| place[axis]).collect() };
             Axis {
                 at: bench.put_indices(&indices, is_wide, is_one_based.into()),
                 is_compressed,
@@ -80,7 +78,7 @@ proptest! {
             c,
         }))));
         for column in 0..columns {
-            (0..rows).for_each(|row| wanted[in_c(row, column)] *= factors[1]);
+            for row in 0..rows { wanted[in_c(row, column)] *= factors[1]; }
             for (&[row, middle], &entry) in places.iter().zip(&entries) {
                 let entry = if conjugate { entry.conj() } else { entry };
                 wanted[in_c(row, column)] += factors[0] * entry * b_all[in_b(middle, column)];

@@ -19,6 +19,9 @@ const LONG_BYTES: u64 = 16 << 10;
 /// The tags of a requester that may not use extended ones.
 const SHORT_TAGS: usize = 32;
 
+/// Carries [`Transfer::is_misled`] to the IOMMU. No cache is modelled, so it has no other effect.
+pub(crate) const MISLED: Attributes = Attributes::NO_SNOOP;
+
 /// Which way a transfer's data goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Way {
@@ -53,16 +56,15 @@ impl Job {
             Way::Read => Header::memory_read(space.bdf, self.next_address(), len),
             Way::Write => Header::memory_write(space.bdf, self.next_address(), len),
         };
-        if self.transfer.is_payload {
-            header.with_attributes(Attributes::RELAXED_ORDERING)
-        } else {
-            header
-        }
+        let mut attributes = Attributes::empty();
+        attributes.set(Attributes::RELAXED_ORDERING, self.transfer.is_payload);
+        attributes.set(MISLED, self.transfer.is_misled);
+        header.with_attributes(attributes)
     }
 }
 
 /// The jobs of one direction that have bytes to issue, by slot. They take turns, a TLP each.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Flow {
     short: VecDeque<usize>,
     long: VecDeque<usize>,
@@ -97,7 +99,7 @@ impl Flow {
 }
 
 /// An outstanding read request.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Read {
     slot: usize,
     serial: u64,
@@ -105,7 +107,7 @@ struct Read {
     end: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Dma {
     jobs: Vec<Option<Job>>,
     free_slots: Vec<usize>,
@@ -221,6 +223,12 @@ impl Dma {
         }
     }
 
+    /// The transfer that awaits a completion with this tag.
+    pub fn transfer_of(&mut self, tag: u32) -> Option<TransferId> {
+        let read = self.tags.get_mut(tag)?;
+        self.jobs[read.slot].filter(|job| job.serial == read.serial).map(|job| job.transfer.id)
+    }
+
     /// Takes a completion. False if no request awaits it.
     #[inline]
     pub fn complete(
@@ -297,7 +305,9 @@ impl Dma {
             flow.short.clear();
             flow.long.clear();
         }
-        (0..self.jobs.len()).for_each(|slot| self.end(slot, Err(DmaError::Disabled)));
+        for slot in 0..self.jobs.len() {
+            self.end(slot, Err(DmaError::Disabled));
+        }
     }
 
     /// With the link down, no completion can come.

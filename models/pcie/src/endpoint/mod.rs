@@ -2,7 +2,7 @@
 
 mod dma;
 
-pub(crate) use dma::{Dma, Job, Way, request_size};
+pub(crate) use dma::{Dma, Job, MISLED, Way, request_size};
 use egpusim_sim::{Span, Time, Trace};
 use egpusim_spec::pcie::aer::Uncorrectable;
 use egpusim_spec::pcie::header::Command;
@@ -42,6 +42,17 @@ impl<F: Function> Endpoint<F> {
             ready_time: settings.ready_time,
             requests: Vec::new(),
             read_buffer: Vec::new(),
+        }
+    }
+
+    pub fn fork(&self, function: F, trace: &Trace) -> Self {
+        Self {
+            space: self.space.fork(trace),
+            function,
+            dma: self.dma.clone(),
+            requests: self.requests.clone(),
+            read_buffer: Vec::new(),
+            ..*self
         }
     }
 

@@ -33,7 +33,7 @@ const APPROACH_TLPS: u64 = 4096;
 
 const WAYS: [Way; 2] = [Way::Read, Way::Write];
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Bursts {
     /// By [`Way`].
     paces: [Pace; 2],
@@ -45,7 +45,7 @@ pub(super) struct Bursts {
     pub bytes: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Pace {
     /// Picoseconds a byte: alone, and with long transfers going the other way.
     rates: [Option<f64>; 2],
@@ -127,7 +127,9 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         if self.bursts.is_duplex != (has_long == [true; 2]) {
             self.split_bursts(now);
             self.bursts.is_duplex = has_long == [true; 2];
-            self.bursts.paces.iter_mut().for_each(|pace| pace.measuring = None);
+            for pace in &mut self.bursts.paces {
+                pace.measuring = None;
+            }
         }
         self.bursts.is_active = has_long != [false; 2];
         let mode = usize::from(self.bursts.is_duplex);
@@ -204,10 +206,9 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         };
         let has_changed = std::mem::replace(&mut self.bursts.conditions, conditions) != conditions;
         if has_changed {
-            self.bursts
-                .paces
-                .iter_mut()
-                .for_each(|pace| (pace.rates, pace.measuring) = ([None; 2], None));
+            for pace in &mut self.bursts.paces {
+                (pace.rates, pace.measuring) = ([None; 2], None);
+            }
         }
         has_changed
     }
@@ -274,7 +275,9 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
 
     /// Ends the bursts under way, with the bytes that they have moved by `now`.
     pub(super) fn split_bursts(&mut self, now: Time) {
-        WAYS.into_iter().for_each(|way| self.end_burst(now, way, true));
+        for way in WAYS {
+            self.end_burst(now, way, true);
+        }
     }
 
     fn end_burst(&mut self, now: Time, way: Way, is_split: bool) {
@@ -306,12 +309,17 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         let (id, address, function) =
             (job.transfer.id, job.next_address(), &mut self.endpoint.function);
         if way == Way::Write {
-            self.root.write(now, address, function.supply(id, job.issued, len as usize));
+            self.root.write(
+                now,
+                address,
+                function.supply(id, job.issued, len as usize),
+                job.transfer.is_misled,
+            );
         } else {
-            let read = self
-                .root
-                .memory
-                .read(now, address, len as usize, |data| function.accept(id, job.issued, data));
+            let read =
+                self.root.memory.read(now, address, len as usize, job.transfer.is_misled, |data| {
+                    function.accept(id, job.issued, data)
+                });
             read.expect("the IOMMU was asked how far a burst can reach");
         }
         self.endpoint.dma.skip(now, way, len, &self.endpoint.space);

@@ -4,7 +4,7 @@ use egpusim_sim::Time;
 
 /// Fits a line to time against bytes. Packets come in bunches, as credits and tags return, and a
 /// fit is hurt far less by that than the slope between two points is.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Meter {
     origin: Time,
     /// The totals of delivered bytes between which it measures.

@@ -17,7 +17,8 @@ use crate::root::RootPort;
 use crate::space::{Role, Space};
 use crate::traps::Traps;
 use crate::{
-    Access, Function, Hop, HostMemory, Medium, PacketKind, Reset, Settings, Side, Signal, Trap,
+    Access, Function, Harm, Hit, Hop, HostMemory, Medium, PacketKind, PageCopies, Reset, Settings,
+    Side, Signal, Trap,
 };
 
 /// A switch with one slot, and the link that leads to it.
@@ -106,6 +107,34 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         }
     }
 
+    /// A copy that records to `trace`, around copies of the device and of the tunnel.
+    pub fn fork(
+        &self,
+        function: F,
+        tunnel: Option<M>,
+        copies: &mut PageCopies,
+        trace: &Trace,
+    ) -> Self {
+        Self {
+            root: self.root.fork(copies, trace),
+            enclosure: self.enclosure.as_ref().zip(tunnel).map(|(enclosure, tunnel)| Enclosure {
+                link: enclosure.link.fork(tunnel, trace),
+                upstream: enclosure.upstream.fork(trace),
+                downstream: enclosure.downstream.fork(trace),
+                held: enclosure.held,
+            }),
+            slot: self.slot.fork(self.slot.medium.clone(), trace),
+            endpoint: self.endpoint.fork(function, trace),
+            census: self.census.clone(),
+            traps: self.traps.fork(trace),
+            bursts: self.bursts.clone(),
+            frame: Vec::new(),
+            settings: self.settings.clone(),
+            trace: trace.clone(),
+            ..*self
+        }
+    }
+
     /// When [`Self::step`] or [`Self::take_signal`] next has work, or [`Time::NEVER`].
     #[inline]
     pub fn deadline(&self) -> Time {
@@ -125,7 +154,11 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
             enclosure.link.run_timers(now);
         }
         if self.root.deadline() <= now {
+            let timeouts = self.root.timeouts;
             self.root.advance(&mut outlet!(self, now, root));
+            if self.root.timeouts > timeouts {
+                self.endpoint.function.harmed(Harm::FailedRead);
+            }
         }
         if self.endpoint.deadline() <= now {
             self.endpoint.advance(&mut outlet!(self, now, self.slot, Lower));
@@ -213,6 +246,11 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         })
     }
 
+    /// For what changes neither the device's deadline nor its requests.
+    pub fn function_mut(&mut self) -> &mut F {
+        &mut self.endpoint.function
+    }
+
     /// For what could stop a device's access: an unmap, or a fault of the IOMMU.
     pub fn change_memory<T>(&mut self, now: Time, change: impl FnOnce(&mut HostMemory) -> T) -> T {
         self.change(now, |this| change(&mut this.root.memory))
@@ -273,6 +311,12 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
 
     pub fn disarm(&mut self, id: u32) {
         self.traps.disarm(id);
+    }
+
+    /// The first and the last hits of traps since the last call.
+    #[inline]
+    pub fn take_hits(&mut self) -> Vec<Hit> {
+        std::mem::take(&mut self.traps.hits)
     }
 
     /// Asks for [`Self::take_reached`] to give `id` at the `nth` packet of a kind from now on.

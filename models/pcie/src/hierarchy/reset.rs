@@ -109,8 +109,6 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         self.trace.describe(now, &records::RESET, &[reset as u64], text);
         self.endpoint.reset(now, reset);
         self.last_reset = self.last_reset.max(Some(reset));
-        // After a function level reset, the device's earlier requests may still be on their way.
-        self.root.memory.is_device_misled &= reset == Reset::FunctionLevel;
     }
 
     /// What the slot's link trains to.

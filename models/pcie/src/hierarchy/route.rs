@@ -4,12 +4,13 @@ use egpusim_sim::Time;
 use egpusim_spec::pcie::aer::Uncorrectable;
 use egpusim_spec::pcie::dllp::{Class, LCRC_BYTES, SEQUENCE_BYTES};
 use egpusim_spec::pcie::header::Command;
-use egpusim_spec::pcie::tlp::{Header, Kind, Message, Tlp};
+use egpusim_spec::pcie::tlp::{Attributes, Header, Kind, Message, Tlp};
+use egpusim_spec::port::MSI_ADDRESS;
 
 use super::{Enclosure, Hierarchy, outlet};
 use crate::link::{Credits, Layer, Outlet};
 use crate::space::{Role, Space};
-use crate::{Damage, Function, Hop, Medium, Side};
+use crate::{Damage, Function, Harm, Hop, Medium, Side};
 
 /// What a port has done with a TLP.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,11 +87,44 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
     /// Lets a fault at a TLP that has passed the slot link's CRC. True if it is lost.
     #[cold]
     fn tamper(&mut self, now: Time, side: Side, tlp: &mut [u8]) -> bool {
-        let damage = self.traps.strike_tlp(now, side, tlp);
-        // A page table entry or a command that is changed or lost can send DMA anywhere.
-        self.root.memory.is_device_misled |= damage == Some(Damage::CorruptAny)
-            || side == Side::Lower && matches!(damage, Some(Damage::Poison | Damage::Malform));
-        matches!(damage, Some(Damage::LoseCompletion | Damage::LoseInterrupt))
+        let Some(header) = Header::decode(tlp) else { return false };
+        let Some(damage) = self.traps.strike_tlp(now, side, tlp) else { return false };
+        let is_lost = !matches!(damage, Damage::CorruptPayload | Damage::CorruptAny);
+        if let Some(harm) = self.harm(side, &header, is_lost) {
+            self.endpoint.function.harmed(harm);
+        }
+        matches!(damage, Damage::LoseCompletion | Damage::LoseInterrupt)
+    }
+
+    /// What can follow from a TLP's being lost on its way to `side`, or else from a wrong bit in it.
+    fn harm(&mut self, side: Side, header: &Header, is_lost: bool) -> Option<Harm> {
+        let is_completion = header.class() == Class::Completion;
+        let request = match side {
+            Side::Lower if is_completion => {
+                let transfer = self.endpoint.dma.transfer_of(header.tag());
+                return transfer.filter(|_| !is_lost).map(Harm::CorruptCompletion);
+            }
+            Side::Lower => *header,
+            Side::Upper if is_completion => self.root.request_of(header.tag())?,
+            Side::Upper => {
+                let is_payload = header.attributes().contains(Attributes::RELAXED_ORDERING);
+                let address = header.data_address();
+                let counts = header.has_data() && !is_payload && address != MSI_ADDRESS;
+                return counts.then_some(Harm::HostWrite(address));
+            }
+        };
+        if request.kind()?.is_config() {
+            let (space, register) = (&mut self.endpoint.space, request.register());
+            space.is_msi_misled |= side == Side::Lower && space.holds_msi_address(register);
+            return space.places_bars(register).then_some(Harm::MisplacedBar);
+        }
+        let (bar, offset) = self.endpoint.space.decode(request.data_address())?;
+        Some(match (request.has_data(), is_lost) {
+            (true, true) => Harm::LostWrite { bar, offset, len: request.data_len() },
+            (true, false) => Harm::CorruptWrite,
+            (false, true) => Harm::FailedRead,
+            (false, false) => Harm::CorruptRead { bar, offset },
+        })
     }
 
     #[inline]

@@ -43,11 +43,6 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         &self.root.memory
     }
 
-    /// How many more packets a trap will hit.
-    pub fn trap_left(&self, id: u32) -> u32 {
-        self.traps.left(id)
-    }
-
     pub(super) fn layers(&self) -> impl Iterator<Item = &Layer> {
         self.enclosure.iter().map(|enclosure| &enclosure.link.layer).chain([&self.slot.layer])
     }

@@ -11,7 +11,7 @@ use egpusim_spec::pcie::tlp::Header;
 use super::{Hop, Side};
 use crate::records;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Checker {
     /// By the side that sends.
     books: [Books; 2],
@@ -19,10 +19,10 @@ pub(super) struct Checker {
     completion_timeout: Span,
     /// One broken rule breaks others, so only the first is reported.
     has_reported: bool,
-    trace: Trace,
+    pub trace: Trace,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Books {
     /// Header and data credits, for each class that has a limit.
     granted: [Option<[u64; 2]>; 3],

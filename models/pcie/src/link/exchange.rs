@@ -30,12 +30,13 @@ impl<M: Medium> Link<M> {
         let (end, traffic) = (&mut self.layer.ends[from], &mut self.layer.traffic[from]);
         let sent_before = traffic.sent;
         loop {
-            let fresh = match end.tx.is_replaying() {
-                true => None,
-                false => match end.tx.next_class(self.settings.replay_buffer) {
+            let fresh = if end.tx.is_replaying() {
+                None
+            } else {
+                match end.tx.next_class(self.settings.replay_buffer) {
                     None => break,
                     class => class,
-                },
+                }
             };
             let ready_at = self.medium.ready_at(from);
             if ready_at > now + LOOKAHEAD {

@@ -43,7 +43,7 @@ pub(crate) struct Traffic {
 }
 
 /// What one end loses when the link goes down.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct End {
     pub tx: Transmitter,
     pub rx: Receiver,
@@ -83,7 +83,7 @@ impl End {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Layer {
     pub(super) state: State,
     pub(super) ends: [End; 2],

@@ -45,7 +45,7 @@ pub trait Medium {
 }
 
 /// The lanes of a slot.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Wire {
     speed: Speed,
     /// In units of 2⁻¹⁶ ps.
@@ -61,7 +61,7 @@ pub(crate) struct Wire {
     pub flipped_bits: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Way {
     in_flight: Frames<(Time, FrameKind)>,
     free_at: Time,

@@ -25,7 +25,7 @@ pub(crate) use outlet::Outlet;
 use crate::Settings;
 
 /// An end of a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Side {
     /// The one nearer the host.
     Upper,
@@ -69,7 +69,7 @@ impl<T> IndexMut<Side> for [T; 2] {
 }
 
 /// Which of a hierarchy's links.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Hop {
     /// From the root port to the enclosure's switch.
@@ -100,6 +100,12 @@ pub(crate) struct Link<M> {
 }
 
 impl<M: Medium> Link<M> {
+    pub fn fork(&self, medium: M, trace: &Trace) -> Self {
+        let mut layer = self.layer.clone();
+        layer.checker.trace = trace.clone();
+        Self { medium, layer, settings: self.settings.clone(), trace: trace.clone(), ..*self }
+    }
+
     /// `in_switch` says which of the ends are ports of a switch.
     pub fn new(
         hop: Hop,
@@ -162,7 +168,9 @@ impl<M: Medium> Link<M> {
     /// While stalled, neither receiver returns credits.
     pub fn set_stalled(&mut self, now: Time, is_stalled: bool) {
         if std::mem::replace(&mut self.is_stalled, is_stalled) && !is_stalled {
-            self.layer.ends.iter_mut().for_each(|end| end.ack_at = now);
+            for end in &mut self.layer.ends {
+                end.ack_at = now;
+            }
         }
     }
 }

@@ -3,11 +3,12 @@
 use egpusim_sim::Time;
 use egpusim_spec::pcie::dllp::Class;
 use egpusim_spec::pcie::header::Command;
-use egpusim_spec::pcie::tlp::{Header, Kind, Message, Status, Tlp};
+use egpusim_spec::pcie::tlp::{Attributes, Header, Kind, Message, Status, Tlp};
 use egpusim_spec::port::{Bdf, MSI_ADDRESS};
 
 use super::{Layer, Side};
 use crate::census::{Census, PacketKind};
+use crate::endpoint::MISLED;
 use crate::space::Space;
 
 /// How many TLPs of a class a function queues before it waits for the link.
@@ -57,7 +58,9 @@ impl Outlet<'_> {
     /// Sends a function's interrupt, if software has enabled it.
     pub fn interrupt(&mut self, space: &Space) {
         if let Some((address, data)) = space.msi().filter(|_| space.allows(Command::BUS_MASTER)) {
-            self.send(&Header::memory_write(space.bdf, address, 4), &data.to_le_bytes());
+            let attributes = if space.is_msi_misled { MISLED } else { Attributes::empty() };
+            let header = Header::memory_write(space.bdf, address, 4).with_attributes(attributes);
+            self.send(&header, &data.to_le_bytes());
         }
     }
 

@@ -15,7 +15,7 @@ pub(super) enum Verdict {
     Early,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Receiver {
     expected: u16,
     /// One Nak covers everything until a good TLP comes.

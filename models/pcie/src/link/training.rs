@@ -89,7 +89,9 @@ impl<M: Medium> Link<M> {
     fn offer_credits_again(&mut self, now: Time) {
         let due = self.next_repeat(now);
         self.enter(State::Initialising, due);
-        Side::BOTH.into_iter().for_each(|side| self.offer_credits(now, side));
+        for side in Side::BOTH {
+            self.offer_credits(now, side);
+        }
     }
 
     fn offer_credits(&mut self, now: Time, from: Side) {

@@ -8,7 +8,7 @@ use crate::frames::Frames;
 /// Half of the sequence numbers, so that a receiver can tell a repeat from a gap.
 const MOST_UNACKNOWLEDGED: usize = 2047;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Waiting {
     /// Its place among the TLPs of all three classes.
     order: u64,
@@ -17,7 +17,7 @@ struct Waiting {
     is_forwarded: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Transmitter {
     queues: [Frames<Waiting>; 3],
     waiting: usize,

@@ -49,6 +49,22 @@ pub(crate) struct Refusal {
     pub starts_a_run: bool,
 }
 
+/// A forked machine's copies of host pages, by where the originals are. Pages that were mapped
+/// twice stay shared.
+#[derive(Default)]
+pub struct PageCopies(BTreeMap<(usize, usize), HostPages>);
+
+impl PageCopies {
+    fn of(&mut self, pages: &HostPages) -> HostPages {
+        let copy = self.0.entry((pages.address(), pages.len())).or_insert_with(|| {
+            let copy = HostPages::zeroed(pages.len());
+            copy.write(0, &pages.bytes());
+            copy
+        });
+        copy.clone()
+    }
+}
+
 /// The pages that one port's devices can reach.
 #[derive(Debug)]
 pub struct HostMemory {
@@ -59,10 +75,9 @@ pub struct HostMemory {
     next_address: u64,
     pinned_bytes: u64,
     last_refusal: Option<Time>,
+    last_violation: Option<Time>,
     /// While set, even mapped addresses are refused.
     pub is_faulty: bool,
-    /// Whether injected damage may have given the device an address that the driver never did.
-    pub(crate) is_device_misled: bool,
     pub(crate) refusals: u64,
     trace: Trace,
 }
@@ -76,10 +91,25 @@ impl HostMemory {
             next_address: ADDRESSES.start,
             pinned_bytes: 0,
             last_refusal: None,
+            last_violation: None,
             is_faulty: false,
-            is_device_misled: false,
             refusals: 0,
             trace,
+        }
+    }
+
+    pub(crate) fn fork(&self, copies: &mut PageCopies, trace: &Trace) -> Self {
+        let copy = |Mapping { start, pages, range }: &Mapping| Mapping {
+            start: *start,
+            pages: copies.of(pages),
+            range: range.clone(),
+        };
+        Self {
+            mappings: self.mappings.iter().map(copy).collect(),
+            by_start: self.by_start.clone(),
+            last_used: self.last_used.clone(),
+            trace: trace.clone(),
+            ..*self
         }
     }
 
@@ -192,9 +222,10 @@ impl HostMemory {
         now: Time,
         address: BusAddr,
         data: &[u8],
+        is_misled: bool,
     ) -> Result<(), Refusal> {
         let Some(mapping) = self.find(address, data.len()).filter(|_| !self.is_faulty) else {
-            return Err(self.refuse(now, address, data.len(), "write"));
+            return Err(self.refuse(now, address, data.len(), "write", is_misled));
         };
         let range = mapping.locate(address, data.len());
         let data = &data[..range.len()];
@@ -210,10 +241,11 @@ impl HostMemory {
         now: Time,
         address: BusAddr,
         len: usize,
+        is_misled: bool,
         take: impl FnOnce(&[u8]),
     ) -> Result<(), Refusal> {
         let Some(mapping) = self.find(address, len).filter(|_| !self.is_faulty) else {
-            return Err(self.refuse(now, address, len, "read"));
+            return Err(self.refuse(now, address, len, "read", is_misled));
         };
         let range = mapping.locate(address, len);
         self.trace.wire(now, &records::DMA_READ, &[address.0, range.len() as u64], &[]);
@@ -227,17 +259,26 @@ impl HostMemory {
     }
 
     #[cold]
-    fn refuse(&mut self, now: Time, address: BusAddr, len: usize, access: &str) -> Refusal {
+    fn refuse(
+        &mut self,
+        now: Time,
+        address: BusAddr,
+        len: usize,
+        access: &str,
+        is_misled: bool,
+    ) -> Refusal {
         self.refusals += 1;
-        let starts_a_run = self.last_refusal.replace(now).is_none_or(|last| now - last > FAULT_RUN);
-        if starts_a_run {
-            let (kind, reason) = match self.find(address, len) {
-                Some(_) => (&records::REFUSED, "although it is mapped"),
-                None if self.is_device_misled => {
-                    (&records::REFUSED, "which damaged data may have led it to")
-                }
-                None => (&records::DMA_SAFETY, "which the driver has unmapped or never mapped"),
-            };
+        let (kind, reason) = match self.find(address, len) {
+            Some(_) => (&records::REFUSED, "although it is mapped"),
+            None if is_misled => (&records::REFUSED, "which damaged data may have led it to"),
+            None => (&records::DMA_SAFETY, "which the driver has unmapped or never mapped"),
+        };
+        let is_first =
+            |last: &mut Option<Time>| last.replace(now).is_none_or(|last| now - last > FAULT_RUN);
+        let starts_a_run = is_first(&mut self.last_refusal);
+        // A run of excused refusals must not hide a violation.
+        let is_new_violation = *kind == records::DMA_SAFETY && is_first(&mut self.last_violation);
+        if starts_a_run || is_new_violation {
             let text = format!("the IOMMU stops the GPU's {access} at {address}, {reason}");
             self.trace.describe(now, kind, &[address.0], &text);
         }

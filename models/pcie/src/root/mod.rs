@@ -13,11 +13,12 @@ use egpusim_spec::pcie::header::{Command, SPACE_BYTES};
 use egpusim_spec::pcie::tlp::{Header, Kind, Message, Status, Tlp, field};
 use egpusim_spec::pcie::transaction::pieces;
 use egpusim_spec::port::{Bdf, HostEvent, MSI_ADDRESS};
-pub use memory::HostMemory;
 use memory::Refusal;
+pub use memory::{HostMemory, PageCopies};
 use requester::{Part, Requester};
 
 use crate::Settings;
+use crate::endpoint::MISLED;
 use crate::link::Outlet;
 use crate::space::Space;
 
@@ -91,6 +92,22 @@ impl RootPort {
             host_latency: settings.host_latency,
             interrupt_latency: settings.interrupt_latency,
         }
+    }
+
+    pub fn fork(&self, copies: &mut PageCopies, trace: &Trace) -> Self {
+        Self {
+            space: self.space.fork(trace),
+            memory: self.memory.fork(copies, trace),
+            signals: self.signals.clone(),
+            requester: self.requester.clone(),
+            reads: self.reads.clone(),
+            ..*self
+        }
+    }
+
+    /// The CPU's request that awaits a completion with this tag.
+    pub fn request_of(&mut self, tag: u32) -> Option<Header> {
+        self.requester.request_of(tag)
     }
 
     /// When [`Self::advance`] has work.
@@ -218,9 +235,12 @@ impl RootPort {
         let is_open = self.space.allows(Command::BUS_MASTER);
         match tlp.kind {
             Kind::MWr32 | Kind::MWr64 if header.is_poisoned() => {}
-            Kind::MWr32 | Kind::MWr64 if is_open => {
-                self.write(now, header.data_address(), tlp.data())
-            }
+            Kind::MWr32 | Kind::MWr64 if is_open => self.write(
+                now,
+                header.data_address(),
+                tlp.data(),
+                header.attributes().contains(MISLED),
+            ),
             Kind::MRd32 | Kind::MRd64 if is_open => {
                 self.reads.push_back((now + self.memory_latency, *header))
             }
@@ -247,13 +267,13 @@ impl RootPort {
 
     /// A write from below, in a packet or in a burst.
     #[inline]
-    pub fn write(&mut self, now: Time, address: BusAddr, data: &[u8]) {
+    pub fn write(&mut self, now: Time, address: BusAddr, data: &[u8], is_misled: bool) {
         if address == MSI_ADDRESS
             && let Some(&word) = data.first_chunk()
         {
             return self.signal(now, HostEvent::Interrupt(u32::from_le_bytes(word)));
         }
-        match self.memory.write(now, address, data) {
+        match self.memory.write(now, address, data, is_misled) {
             Ok(()) => {
                 (self.bytes_written, self.last_write) =
                     (self.bytes_written + data.len() as u64, now)
@@ -266,8 +286,9 @@ impl RootPort {
     pub fn advance(&mut self, out: &mut Outlet<'_>) {
         let (now, bdf, size) = (out.now, self.space.bdf, self.completion_size());
         while let Some((_, request)) = self.reads.pop_front_if(|(due, _)| *due <= now) {
-            let address = request.data_address();
-            let read = self.memory.read(now, address, request.data_len(), |bytes| {
+            let (address, is_misled) =
+                (request.data_address(), request.attributes().contains(MISLED));
+            let read = self.memory.read(now, address, request.data_len(), is_misled, |bytes| {
                 for (offset, len) in pieces(address, bytes.len(), size) {
                     out.send(&request.reply_with_data(bdf, offset, len), &bytes[offset..][..len]);
                 }

@@ -11,7 +11,7 @@ use crate::link::Outlet;
 use crate::tags::{TAGS, Tags};
 
 /// One TLP's share of an access.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Part {
     pub header: Header,
     pub data: Vec<u8>,
@@ -19,13 +19,13 @@ pub(super) struct Part {
     pub place: Option<(u64, usize)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Answer {
     data: Vec<u8>,
     parts_left: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Requester {
     waiting: VecDeque<Part>,
     /// When the waiting reads are given up, if none has been sent by then.
@@ -96,6 +96,10 @@ impl Requester {
             }
             self.stuck_at = if self.has_waiting() { out.now + self.timeout } else { Time::NEVER };
         }
+    }
+
+    pub fn request_of(&mut self, tag: u32) -> Option<Header> {
+        self.tags.get_mut(tag).map(|part| part.header)
     }
 
     /// Takes a completion. False if no request awaits it.

@@ -33,6 +33,14 @@ impl Space {
         BARS.into_iter().find_map(claim).filter(|_| self.allows(Command::MEMORY_SPACE))
     }
 
+    /// Whether the word at `offset` says where a BAR is, or how large.
+    pub fn places_bars(&self, offset: u16) -> bool {
+        let resizing = [resizable_bar::sizes(0), resizable_bar::control(0)];
+        (header::bar(0)..header::bar(header::BARS)).contains(&offset)
+            || self.at.resizable_bar != 0
+                && resizing.iter().any(|word| self.at.resizable_bar + word == offset)
+    }
+
     pub(super) fn size_bar(&mut self, index: u8, bytes: u64) {
         let first = usize::from(header::bar(index) / 4);
         let mask = bytes.wrapping_neg();

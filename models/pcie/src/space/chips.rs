@@ -19,11 +19,10 @@ impl Space {
     /// The Thunderbolt 4 root port of a Meteor Lake host. A plain slot's root port is given the
     /// same chains under the id of that host's graphics port.
     pub fn root_port(settings: &Settings, is_tunnelled: bool, trace: &Trace) -> Self {
-        let (device, speed, slot) = match is_tunnelled {
-            true => {
-                (0x7ec4, Speed::TUNNEL, SlotCapabilities::HOT_PLUG | SlotCapabilities::SURPRISE)
-            }
-            false => (0x7ecc, settings.slot, SlotCapabilities::HOT_PLUG),
+        let (device, speed, slot) = if is_tunnelled {
+            (0x7ec4, Speed::TUNNEL, SlotCapabilities::HOT_PLUG | SlotCapabilities::SURPRISE)
+        } else {
+            (0x7ecc, settings.slot, SlotCapabilities::HOT_PLUG)
         };
         let port = Port { speed, max_payload: settings.max_payload, slot: Some(slot) };
         let mut layout = Layout::new(Role::Root, (INTEL, device), CLASS_BRIDGE, 0, trace);

@@ -50,14 +50,15 @@ impl Space {
         }
         self.raise(at + aer::UNCORRECTABLE_STATUS, error.bits());
         let is_fatal = self.read(at + aer::UNCORRECTABLE_SEVERITY) & error.bits() != 0;
-        let (message, mut status, mut enable, severity) = match is_fatal {
-            true => (Message::Fatal, DeviceStatus::FATAL, DeviceControl::REPORT_FATAL, "fatal"),
-            false => (
+        let (message, mut status, mut enable, severity) = if is_fatal {
+            (Message::Fatal, DeviceStatus::FATAL, DeviceControl::REPORT_FATAL, "fatal")
+        } else {
+            (
                 Message::NonFatal,
                 DeviceStatus::NON_FATAL,
                 DeviceControl::REPORT_NON_FATAL,
                 "non-fatal",
-            ),
+            )
         };
         if error == Uncorrectable::UNSUPPORTED_REQUEST {
             status |= DeviceStatus::UNSUPPORTED;

@@ -40,6 +40,7 @@ impl Layout {
             words: vec![Word::default(); SPACE_BYTES / 4],
             at: Offsets::default(),
             errors_routine_until: Time::ZERO,
+            is_msi_misled: false,
             trace: trace.clone(),
         };
         let mut layout = Self { space, last_link: header::CAPABILITY_POINTER, last_extended: None };

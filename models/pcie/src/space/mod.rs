@@ -53,7 +53,7 @@ struct Offsets {
     counters: u16,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Space {
     pub role: Role,
     /// Taken from the configuration writes that it gets.
@@ -62,10 +62,16 @@ pub(crate) struct Space {
     at: Offsets,
     /// Until when further correctable errors are routine, and no longer worth a line.
     errors_routine_until: Time,
+    /// Whether an injected fault has hit a write of the MSI's address since the last reset.
+    pub is_msi_misled: bool,
     trace: Trace,
 }
 
 impl Space {
+    pub fn fork(&self, trace: &Trace) -> Self {
+        Self { trace: trace.clone(), ..self.clone() }
+    }
+
     /// The bits from `offset` to the end of its word.
     #[inline]
     pub fn read(&self, offset: u16) -> u32 {
@@ -116,6 +122,7 @@ impl Space {
             self.set(control, DeviceControl::MAX_PAYLOAD.bits().into(), max_payload);
         }
         self.fit_resizable_bar();
+        self.is_msi_misled = false;
     }
 
     pub fn dump(&self) -> Vec<u8> {
@@ -162,6 +169,10 @@ impl Space {
         control
             .contains(msi::Control::ENABLE)
             .then(|| (BusAddr(address), self.read(at + msi::DATA)))
+    }
+
+    pub fn holds_msi_address(&self, offset: u16) -> bool {
+        [msi::ADDRESS_LOW, msi::ADDRESS_HIGH].iter().any(|word| self.at.msi + word == offset)
     }
 
     #[inline]

@@ -18,9 +18,9 @@ pub struct Engine {
 
 impl Function for Engine {
     fn read(&mut self, _: Time, _: u8, offset: u64, data: &mut [u8], _: &mut Vec<Request>) {
-        (offset..)
-            .zip(data)
-            .for_each(|(at, byte)| *byte = self.registers.get(&at).copied().unwrap_or(0));
+        for (at, byte) in (offset..).zip(data) {
+            *byte = self.registers.get(&at).copied().unwrap_or(0);
+        }
     }
 
     fn write(&mut self, _: Time, _: u8, offset: u64, data: &[u8], _: &mut Vec<Request>) {
@@ -81,7 +81,9 @@ fn towards(side: Side) -> usize {
 impl Medium for Pipe {
     fn send(&mut self, now: Time, from: Side, kind: FrameKind, bytes: &[u8]) {
         let mut bytes = bytes.to_vec();
-        self.meddler.iter_mut().for_each(|meddle| meddle(kind, &mut bytes));
+        if let Some(meddle) = &mut self.meddler {
+            meddle(kind, &mut bytes);
+        }
         self.free_at[from] = self.free_at[from].max(now) + self.frame_time(bytes.len());
         let arrival = self.free_at[from] + self.latency();
         self.in_flight[from].push_back((arrival, kind, bytes));

@@ -237,8 +237,13 @@ impl Rig {
             self.pcie.change_function(self.now, |engine| engine.buffers.insert(id, pattern(len)));
         }
         let address = self.pcie.memory_mut().map(&pages, 0..skew + len).unwrap();
-        let transfer =
-            Transfer { id, address: address + skew as u64, len: len as u64, is_payload: true };
+        let transfer = Transfer {
+            id,
+            address: address + skew as u64,
+            len: len as u64,
+            is_payload: true,
+            is_misled: false,
+        };
         self.request(if is_upload { Request::Read(transfer) } else { Request::Write(transfer) });
         Copy { id, address, pages, skew, is_upload }
     }
@@ -251,9 +256,10 @@ impl Rig {
     }
 
     pub fn arrived(&self, copy: &Copy) -> Vec<u8> {
-        match copy.is_upload {
-            true => self.pcie.function().buffers.get(&copy.id).cloned().unwrap_or_default(),
-            false => copy.pages.bytes()[copy.skew..].to_vec(),
+        if copy.is_upload {
+            self.pcie.function().buffers.get(&copy.id).cloned().unwrap_or_default()
+        } else {
+            copy.pages.bytes()[copy.skew..].to_vec()
         }
     }
 

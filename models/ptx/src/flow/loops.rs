@@ -17,7 +17,9 @@ pub fn classify_loops(drafts: &[Draft], blocks: &mut [BasicBlock]) {
         let range = first as usize..=last;
         let kind = Loop { drafts, range: range.clone() }.kind(&blocks[first as usize]);
         blocks[last].latch = Some(kind);
-        blocks[range].iter_mut().for_each(|block| block.waits = kind == LoopKind::Waiting);
+        for block in &mut blocks[range] {
+            block.waits = kind == LoopKind::Waiting;
+        }
     }
 }
 

@@ -9,7 +9,9 @@ mod image;
 mod ops;
 mod types;
 
+use std::any::Any;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use egpusim_spec::program::KernelInfo;
 use smallvec::SmallVec;
@@ -276,13 +278,12 @@ pub struct Kernel {
     pub sites: u32,
     /// From `.reqntid`.
     pub required_block: Option<[u32; 3]>,
-    /// What its instructions cost, worked out at its first launch.
-    pub plan: std::sync::OnceLock<crate::timing::Plan>,
     /// Whether any instruction [polls](Instr::polls).
     pub polls: bool,
     /// Whether blocks cannot communicate, short of a data race, and so can run in any order.
     pub independent: bool,
-    pub compiled: crate::jit::Cache,
+    /// What its executor works out once and keeps for as long as the kernel, such as machine code.
+    pub cache: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl Kernel {

@@ -105,7 +105,9 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         };
         self.enter(name, callee, site)?;
         for (slot, reg) in results {
-            reg.into_iter().for_each(|reg| self.load_slot(reg, slot));
+            if let Some(reg) = reg {
+                self.load_slot(reg, slot);
+            }
         }
         self.frame = frame;
         Ok(())
@@ -147,7 +149,9 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         }
         sources.resize(4, word(0));
         let result = self.compute(Op::Builtin(builtin), Ty::U64, &sources)?;
-        site.results.iter().for_each(|&slot| self.store_slot(result, slot));
+        for &slot in &site.results {
+            self.store_slot(result, slot);
+        }
         Ok(())
     }
 
@@ -195,7 +199,9 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             }
             _ => (self.frame_slot(ty)?, Some(self.source(operand, ty)?)),
         };
-        value.into_iter().for_each(|value| self.store_slot(value, slot));
+        if let Some(value) = value {
+            self.store_slot(value, slot);
+        }
         Ok(slot)
     }
 

@@ -4,8 +4,8 @@ use super::Problem;
 use super::builder::{Builder, Decoded};
 use super::convert::bits_of;
 use super::integer::{UNSUPPORTED, word};
+use crate::float::Format;
 use crate::ir::{Approximation, Comparison, FloatMode, FloatOp, IntOp, Op, Rounding, Source, Ty};
-use crate::math::Format;
 use crate::syntax::Operand;
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {

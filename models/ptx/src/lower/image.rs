@@ -182,7 +182,9 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         } else {
             (Op::Load(place), self.destinations(first, ty, count)?)
         };
-        targets.iter().for_each(|&reg| self.emit(Op::Int(IntOp::Move), ty, &[reg], &[word(0)]));
+        for &reg in targets.iter() {
+            self.emit(Op::Int(IntOp::Move), ty, &[reg], &[word(0)]);
+        }
         self.only_if(Source::register(found[1], Ty::Pred), false, |builder| {
             builder.emit(op, ty, &targets, &sources);
             Ok(())

@@ -2,8 +2,8 @@
 
 use super::Problem;
 use super::builder::{Builder, Decoded};
+use crate::float::literal_bits;
 use crate::ir::{Class, Comparison, IntOp, Op, PermuteMode, Source, Ty};
-use crate::math::literal_bits;
 use crate::syntax::Operand;
 
 pub(super) const UNSUPPORTED: &str = "this instruction is not supported";

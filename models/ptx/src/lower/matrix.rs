@@ -156,9 +156,10 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         register: usize,
     ) -> Result<(Vec<(Source, Place)>, Ty), Problem> {
         let Tile { fragment, address, place, stride_bytes, contiguous } = *tile;
-        let (count, ty) = match contiguous {
-            true => (1, fragment.register_type()),
-            false => (fragment.per_register(), Ty::integer(fragment.ty.bits(), false)),
+        let (count, ty) = if contiguous {
+            (1, fragment.register_type())
+        } else {
+            (fragment.per_register(), Ty::integer(fragment.ty.bits(), false))
         };
         let access = |part| {
             let (line, along) = fragment.position(0, register * fragment.per_register() + part);

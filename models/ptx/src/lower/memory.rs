@@ -144,7 +144,9 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         if present == word(bytes) {
             return load(self).map(|()| values);
         }
-        words.iter().for_each(|&reg| self.emit(Op::Int(IntOp::Move), Ty::U32, &[reg], &[word(0)]));
+        for &reg in words.iter() {
+            self.emit(Op::Int(IntOp::Move), Ty::U32, &[reg], &[word(0)]);
+        }
         let absent = self.int(IntOp::Compare(Comparison::EQUAL), Ty::Pred, &[present, word(0)])?;
         self.only_if(absent, true, load)?;
         for (index, value) in values.iter_mut().enumerate() {

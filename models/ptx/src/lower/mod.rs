@@ -127,11 +127,10 @@ pub fn lower_kernel(linked: &Linked, id: ItemId) -> Result<Kernel, AssemblyError
         registers: context.registers,
         register_words: context.register_words,
         sites: context.sites,
-        plan: std::sync::OnceLock::new(),
         required_block: syntax.required_block,
         polls: false,
         independent: true,
-        compiled: Default::default(),
+        cache: Default::default(),
     };
     let graph: FxHashMap<_, _> = functions.iter().map(|f| (f.id, f.callees.clone())).collect();
     for function in functions {

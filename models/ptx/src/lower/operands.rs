@@ -5,11 +5,11 @@ use smallvec::SmallVec;
 use super::Problem;
 use super::builder::Builder;
 use super::names::Variable;
+use crate::float::literal_bits;
 use crate::ir::{
     Class, IntOp, LaunchValue, Op, Place, Reg, Slot, Source, Space, Special, Ty, Value,
 };
 use crate::link::Symbol;
-use crate::math::literal_bits;
 use crate::syntax::Operand;
 
 pub(super) type Sources = SmallVec<[Source; 8]>;

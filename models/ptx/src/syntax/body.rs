@@ -84,10 +84,12 @@ fn statement<'a>(lexer: &mut Lexer<'a>, out: &mut Vec<Statement<'a>>) -> Result<
 
 fn label_or_instruction<'a>(lexer: &mut Lexer<'a>) -> Result<Option<Statement<'a>>, LineError> {
     let line = lexer.line;
-    let guard = match lexer.eat('@') {
-        true if lexer.eat('!') => Some(Operand::Not(lexer.word()?)),
-        true => Some(Operand::Name(lexer.word()?, 0)),
-        false => None,
+    let guard = if !lexer.eat('@') {
+        None
+    } else if lexer.eat('!') {
+        Some(Operand::Not(lexer.word()?))
+    } else {
+        Some(Operand::Name(lexer.word()?, 0))
     };
     let word = lexer.word().map_err(|_| lexer.unexpected("an instruction"))?;
     if guard.is_some() || !lexer.eat(':') {

@@ -76,12 +76,14 @@ wire! {
         pub channel: U32,
         /// Padded with NULs.
         pub text: [u8; 256],
+        /// preemptiveRemovalPreviousXid. No channel is removed ahead of a fault here, so it is 0.
+        pub previous_xid: U32,
     }
 
     /// rpc_rc_triggered_v. The journal's content, from `kind` on, is invented. A sentence in
     /// UTF-8 follows, to the end of the body.
     pub struct ChannelFault {
-        /// The [`Engine`](super::sensors::Engine) that the channel was using.
+        /// nv2080EngineType: see [`Engine::engine_type`](super::sensors::Engine::engine_type).
         pub engine: U32,
         /// The channel's token.
         pub channel: U32,

@@ -71,7 +71,9 @@ impl Field {
 
     fn set(self, qmd: &mut [u8; QMD_BYTES], value: u64) {
         let bits = ((value & self.mask()) << (self.1 % 8)).to_le_bytes();
-        qmd[self.1 / 8..=self.0 / 8].iter_mut().zip(bits).for_each(|(byte, bits)| *byte |= bits);
+        for (byte, bits) in qmd[self.1 / 8..=self.0 / 8].iter_mut().zip(bits) {
+            *byte |= bits;
+        }
     }
 }
 

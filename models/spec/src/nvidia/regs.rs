@@ -17,7 +17,7 @@ pub const INSTANCE_BAR_BYTES: u64 = 32 << 20;
 
 /// NV_PMC_BOOT_0: the chip's identity. Never all ones.
 pub const BOOT_0: u64 = 0x0;
-/// NV_PMC_BOOT_42: the [`Architecture`] in 29:24 and the implementation in 23:20.
+/// NV_PMC_BOOT_42: the [`Architecture`] in 29:24, the implementation in 23:20 and the revision in 19:12.
 pub const BOOT_42: u64 = 0xa00;
 /// NV_PBUS_BAR0_WINDOW: the VRAM address that [`PRAMIN`] shows, shifted right by 16.
 pub const BAR0_WINDOW: u64 = 0x1700;
@@ -60,6 +60,8 @@ pub const SENSORS: u64 = 0xe0_0000;
 /// Invented: the driver keeps here how many 4 KiB pages of VRAM it has given out or set aside.
 /// Other tenants take only from the rest.
 pub const VRAM_CLAIMED_PAGES: u64 = 0xe0_0100;
+/// Invented: the per cent of the last sample period in which VRAM was being read or written.
+pub const VRAM_UTILIZATION: u64 = 0xe0_0104;
 
 bitflags! {
     /// The assignment of bits is invented. Each enabled event sends an MSI, behind the writes that

@@ -35,6 +35,18 @@ pub enum Engine {
     LocalCopy,
 }
 
+impl Engine {
+    /// NV2080_ENGINE_TYPE: GRAPHICS, on whose runlist every channel is, or COPY0 to COPY2.
+    pub const fn engine_type(self) -> u32 {
+        match self {
+            Self::Front | Self::Compute => 1,
+            Self::Upload => 9,
+            Self::Download => 10,
+            Self::LocalCopy => 11,
+        }
+    }
+}
+
 /// How many kinds of [`Engine`] there are.
 pub const ENGINES: usize = 5;
 
@@ -45,6 +57,8 @@ bitflags! {
         const IDLE = 0x1;
         const CLOCK_SETTING = 0x2;
         const POWER_CAP = 0x4;
+        /// Goes with either of the next two. The card leaves it to the driver to add.
+        const HW_SLOWDOWN = 0x8;
         const THERMAL_SLOWDOWN = 0x40;
         const POWER_BRAKE = 0x80;
     }

@@ -65,7 +65,8 @@ async fn memory_in_parts(process: &Process, device: Handle, out: Out<Memory>) ->
 
 #[entry(nvmlDeviceGetUtilizationRates)]
 async fn utilization(process: &Process, device: Handle, out: Out<[u32; 2]>) -> Result<()> {
-    give(process, device, out, |now| [now.utilization_percent, now.copy_utilization_percent]).await
+    give(process, device, out, |now| [now.utilization_percent, now.memory_utilization_percent])
+        .await
 }
 
 /// Nothing can keep a video engine busy.

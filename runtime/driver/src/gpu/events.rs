@@ -43,13 +43,17 @@ impl LocalCard {
         }
         let mut found = false;
         for space in self.spaces.borrow().iter() {
-            space.rings.borrow().iter().for_each(|ring| found |= ring.retire(&self.hardware));
+            for ring in space.rings.borrow().iter() {
+                found |= ring.retire(&self.hardware);
+            }
         }
         let received = self.gsp.borrow_mut().as_mut().map(|gsp| gsp.receive(&self.hardware));
         match received.unwrap_or(Ok(None)) {
             Ok(None) => {}
             Ok(Some(events)) => {
-                events.iter().for_each(|event| self.take_event(event));
+                for event in events.iter() {
+                    self.take_event(event);
+                }
                 found = true;
             }
             Err(failure) => self.report(failure),

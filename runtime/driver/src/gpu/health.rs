@@ -35,7 +35,13 @@ impl LocalCard {
 
     /// One reading, or `None` if the GPU gave no answer. It needs no GSP.
     pub async fn sensors(&self) -> Option<Sensors> {
-        self.sensor_block().await.map(Sensors::from)
+        let block = self.sensor_block().await?;
+        Some(Sensors::new(block, self.hardware.read(regs::VRAM_UTILIZATION).await?))
+    }
+
+    /// The same in one round trip, without the memory's utilisation, which only monitors want.
+    pub(crate) async fn vital_signs(&self) -> Option<Sensors> {
+        Some(Sensors::new(self.sensor_block().await?, 0))
     }
 
     /// Sets clocks, the power limit and the fan, until the next reset.
@@ -74,7 +80,7 @@ impl LocalCard {
 
     /// A reading for an application, which outlasts a lost completion.
     pub(super) async fn read_sensors(&self) -> Result<Sensors, Error> {
-        let probe = async || self.sensors().await;
+        let probe = async || self.vital_signs().await;
         let reading = self.hardware.port.poll(FIRST_SENSOR_RETRY, Self::RPC_LIMIT, probe);
         let lost = async { Err(self.changed.until(|| self.check().err()).await) };
         match lost.or(async { Ok(reading.await) }).await? {

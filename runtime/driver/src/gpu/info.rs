@@ -95,7 +95,8 @@ pub struct Sensors {
     /// Whether the supply is holding the clocks down.
     pub power_brake: bool,
     pub utilization_percent: u32,
-    pub copy_utilization_percent: u32,
+    /// The share of the time in which VRAM was being read or written.
+    pub memory_utilization_percent: u32,
     /// Uncorrectable errors in VRAM.
     pub ecc_errors: u32,
     /// VRAM that other tenants hold.
@@ -121,9 +122,12 @@ pub(super) fn sensor_block(bytes: &[u8]) -> Option<sensors::Sensors> {
     (block.signature == sensors::Sensors::SIGNATURE && is_whole).then_some(block)
 }
 
-impl From<sensors::Sensors> for Sensors {
-    fn from(block: sensors::Sensors) -> Self {
-        let throttle = Throttle::from_bits_truncate(block.throttle.get());
+impl Sensors {
+    pub(super) fn new(block: sensors::Sensors, memory_utilization_percent: u32) -> Self {
+        let mut throttle = Throttle::from_bits_truncate(block.throttle.get());
+        if throttle.intersects(Throttle::THERMAL_SLOWDOWN | Throttle::POWER_BRAKE) {
+            throttle |= Throttle::HW_SLOWDOWN;
+        }
         let alarms = Alarms::from_bits_truncate(block.alarms.get());
         Self {
             celsius: block.celsius(),
@@ -136,7 +140,7 @@ impl From<sensors::Sensors> for Sensors {
             throttle,
             power_brake: alarms.contains(Alarms::SUPPLY),
             utilization_percent: block.utilization_percent.get().into(),
-            copy_utilization_percent: block.copy_utilization_percent.get().into(),
+            memory_utilization_percent,
             ecc_errors: block.ecc_errors.get(),
             tenant_bytes: block.tenant_bytes.get(),
             busy: block.busy.get() != 0,

@@ -73,7 +73,9 @@ impl PageTable {
 
     /// Frees the tables, which the GPU must be done with.
     pub fn release(self, card: &LocalCard) {
-        self.tables.into_values().for_each(|table| free_table(card, table));
+        for table in self.tables.into_values() {
+            free_table(card, table);
+        }
     }
 
     /// The table at `level` for `address`, made empty if there was none.
@@ -97,12 +99,14 @@ impl PageTable {
     /// Large pages have just replaced the entries that named these tables.
     fn drop_small_tables(&mut self, card: &LocalCard, range: Range<u64>) {
         let keys = key(SMALL, range.start)..key(SMALL, range.end);
-        self.tables.extract_if(keys, |_, _| true).for_each(|(_, table)| free_table(card, table));
+        for (_, table) in self.tables.extract_if(keys, |_, _| true) {
+            free_table(card, table);
+        }
     }
 }
 
 fn free_table(card: &LocalCard, table: u64) {
-    card.vram.borrow_mut().give_back_kept(table..table + TABLE_BYTES);
+    card.vram.borrow_mut().free_kept(table..table + TABLE_BYTES);
 }
 
 impl Run {

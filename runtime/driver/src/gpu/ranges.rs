@@ -100,7 +100,7 @@ mod tests {
                     ranges.give_back(held.swap_remove(bytes as usize % held.len()));
                 }
             }
-            held.into_iter().for_each(|range| ranges.give_back(range));
+            for range in held { ranges.give_back(range); }
             prop_assert_eq!(ranges.take(4096, 1), Some(7..4103));
         }
     }

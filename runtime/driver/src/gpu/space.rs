@@ -90,7 +90,9 @@ impl LocalCard {
             let is_over = space.closed.get().is_some() && space.has_stopped();
             if is_over {
                 space.page_table.take().release(self);
-                space.mappings.take().into_values().for_each(|old| old.backing.release(self));
+                for old in space.mappings.take().into_values() {
+                    old.backing.release(self);
+                }
             }
             !is_over
         });
@@ -149,7 +151,7 @@ impl SpaceState {
 impl Backing {
     fn release(self, card: &LocalCard) {
         match self {
-            Self::Vram(pieces) => card.give_back_vram(pieces),
+            Self::Vram(pieces) => card.free_vram(pieces),
             Self::Kept(range) => card.give_back_used(range),
             Self::Host(address) => card.hardware.unmap(address),
             Self::Window => {}

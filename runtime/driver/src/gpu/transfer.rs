@@ -187,7 +187,9 @@ impl Mover<'_> {
                     hardware.write_host(bus_address, &pages.part(range));
                 }
             } else {
-                piece.runs().for_each(|(address, bytes)| hardware.publish_host(address, bytes));
+                for (address, bytes) in piece.runs() {
+                    hardware.publish_host(address, bytes);
+                }
             }
             host_checksum = self.is_checked.then(|| self.checksum(piece));
         }

@@ -53,7 +53,7 @@ impl Vram {
         self.kept.take(bytes, PAGE_BYTES).ok_or(Error::OutOfVram)
     }
 
-    pub fn give_back_kept(&mut self, range: Range<u64>) {
+    pub fn free_kept(&mut self, range: Range<u64>) {
         self.kept.give_back(range);
     }
 
@@ -97,7 +97,7 @@ impl LocalCard {
         Ok(pieces)
     }
 
-    pub(super) fn give_back_vram(&self, pieces: Vec<Range<u64>>) {
+    pub(super) fn free_vram(&self, pieces: Vec<Range<u64>>) {
         for piece in pieces {
             self.give_back_used(piece);
         }

@@ -131,7 +131,9 @@ impl Supervisor {
         card.self_test().or(async { Err(self.overheated().await) }).await?;
         // A function reset leaves old requests queued in a stalled link. The round trip has now
         // come through behind them, so their memory can go.
-        self.retired.take().iter().for_each(|card| card.release());
+        for card in self.retired.take().iter() {
+            card.release();
+        }
         Ok(())
     }
 

@@ -57,7 +57,9 @@ impl Supervisor {
 
     /// Frees the DMA memory of every boot. Call it only once the link has been taken down.
     pub(super) fn release_cards(&self) {
-        self.retired.take().into_iter().chain(self.card.take()).for_each(|card| card.release());
+        for card in self.retired.take().into_iter().chain(self.card.take()) {
+            card.release();
+        }
     }
 
     /// What the supervisor does while it has no GPU.

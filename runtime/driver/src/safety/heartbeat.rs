@@ -72,7 +72,7 @@ impl Supervisor {
 
     async fn read_sensors(&self, card: &LocalCard) -> Option<Sensors> {
         for _ in 0..SENSOR_TRIES {
-            let Some(sensors) = card.sensors().await else { continue };
+            let Some(sensors) = card.vital_signs().await else { continue };
             let mut health = self.health.get();
             (health.celsius, health.watts) = (sensors.celsius, sensors.watts);
             health.last_heartbeat = self.port.platform.now();
@@ -162,7 +162,7 @@ impl Supervisor {
         let was_unstable = self.status.get().error == Some(Cause::LinkUnstable);
         while traffic.is_doubtful(was_unstable, &policy) && platform.now() < end {
             for _ in 0..READS_PER_SAMPLE {
-                if card.sensors().await.is_none() {
+                if card.vital_signs().await.is_none() {
                     break;
                 }
             }

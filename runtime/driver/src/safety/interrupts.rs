@@ -49,7 +49,9 @@ impl Supervisor {
             LinkEvent::IommuFault { address, write } => {
                 let access = if write { "write to" } else { "read of" };
                 let detail = format!("the IOMMU stopped the GPU's {access} {address}");
-                self.card.borrow().iter().for_each(|card| card.log_refused_address());
+                if let Some(card) = &*self.card.borrow() {
+                    card.log_refused_address();
+                }
                 alerts.iommu_fault.set(Some(Failure::new(Cause::DataCorruption, detail)));
             }
         }

@@ -68,7 +68,9 @@ impl GpuInterface for Supervisor {
 
     fn set_policy(&self, policy: Policy) {
         if self.policy.replace(policy) != policy {
-            self.card.borrow().iter().for_each(|card| card.policy.set(policy));
+            if let Some(card) = &*self.card.borrow() {
+                card.policy.set(policy);
+            }
             self.post(Request::Review);
         }
     }

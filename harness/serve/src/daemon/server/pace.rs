@@ -1,6 +1,5 @@
 //! Keeps simulated time level with the wall clock. Time that the host was too slow for is made up.
 
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use egpusim_sim::{Span, Time};
@@ -53,7 +52,7 @@ impl Pace {
         let (testbed, answered) = (&machine.testbed, machine.answered.get());
         let counts_host = demand < Demand::Measurement;
         if std::mem::replace(&mut self.counts_host, counts_host) != counts_host {
-            testbed.machine_mut().set_host_clock(counts_host.then_some(host_clock));
+            testbed.machine_mut().set_paced(counts_host);
         }
         // A step must soon be over, however much computing it holds.
         let stride = match demand {
@@ -64,7 +63,9 @@ impl Pace {
         };
         let (limit, began) = (self.limit(demand), Instant::now());
         while machine.answered.get() == answered && began.elapsed() < TURN_LENGTH {
+            let start = Instant::now();
             testbed.step(limit.min(testbed.now() + stride));
+            testbed.machine_mut().charge_host_time(start.elapsed().into());
             if testbed.now() >= limit {
                 break;
             }
@@ -76,9 +77,4 @@ impl Pace {
         let wall = self.origin.1 + Span::from(self.origin.0.elapsed());
         if demand == Demand::Nothing { wall } else { wall + LEAD }
     }
-}
-
-fn host_clock() -> Duration {
-    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    START.elapsed()
 }

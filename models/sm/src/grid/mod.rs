@@ -1,0 +1,335 @@
+//! A running launch, advanced in slices whose ends depend only on instruction counts.
+
+pub(crate) mod block;
+pub(crate) mod cache;
+pub(crate) mod setup;
+pub(crate) mod worker;
+
+use std::sync::{Arc, Mutex};
+
+use egpusim_ptx::Program;
+use egpusim_sim::threads;
+use egpusim_spec::program::Checks;
+
+use crate::jit;
+use crate::memory::host::ReadId;
+use crate::memory::tlb::{Global, Tlb};
+use crate::timing::{KernelProfile, L2Contents, Timing, Work};
+use crate::{Chip, Clocks, HostRequest, KernelFault, Launch, LaunchError, Mmu};
+use block::{Block, Outcome};
+use cache::KernelCache;
+use setup::{Clock, Setup};
+use worker::{Batch, Queue, Report, Worker};
+
+/// Slices aim at this many warp instructions at first, and double up to the greatest.
+const FIRST_BUDGET: u64 = 1 << 14;
+const GREATEST_BUDGET: u64 = 1 << 22;
+/// Independent blocks are kept going this many at a time, so that host threads have work.
+const INDEPENDENT_BLOCKS: u64 = 16;
+/// A smaller slice does not pay for waking host threads.
+const PARALLEL_INSTRUCTIONS: u64 = 1 << 18;
+/// A slice of nothing but waiting lasts an eighth of the wait so far, within these limits.
+const IDLE_SLICE_PS: (u64, u64) = (100_000, 20_000_000_000);
+
+/// A launch in progress. Drop it to stop it.
+#[derive(Debug)]
+pub struct Grid {
+    program: Arc<Program>,
+    setup: Setup,
+    timing: Timing,
+    workers: Vec<Worker>,
+    /// Blocks that have started and not finished, in order.
+    resident: Vec<Block>,
+    started: u64,
+    budget: u64,
+    /// What a block retired in the last slice, on average.
+    turn_instructions: Option<u64>,
+    /// Whether it has touched host memory.
+    uses_host: bool,
+    /// How long the grid has done nothing but wait.
+    idle_ps: u64,
+    /// The size of VRAM when the TLBs were filled.
+    vram_bytes: u64,
+    status: Status,
+}
+
+/// What one call of [`Grid::run`] did.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Slice {
+    /// How long it takes on the simulated GPU. Let that pass before acting on `status`.
+    pub duration_ps: u64,
+    /// How hard the chip worked meanwhile, from 0 to 1.
+    pub activity: f64,
+    /// The share of that time in which VRAM was being read or written.
+    pub dram_activity: f64,
+    /// Warp instructions retired.
+    pub instructions: u64,
+    /// To be sent in this order, before the next slice and before the kernel counts as done.
+    pub host_requests: Vec<HostRequest>,
+    /// What comes next.
+    pub status: Status,
+}
+
+/// Where a grid stands after a slice.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Status {
+    /// Run it again.
+    #[default]
+    Running,
+    /// Nothing can move until a read completes.
+    WaitingForHost,
+    /// Every thread has exited.
+    Finished,
+    /// It has stopped for good.
+    Faulted(Box<KernelFault>),
+}
+
+impl Grid {
+    /// Checks the launch and prepares it. Nothing runs yet.
+    pub fn new(program: &Arc<Program>, launch: Launch, chip: &Chip) -> Result<Self, LaunchError> {
+        let index = launch.kernel_index;
+        let kernel = program.kernel(index).ok_or(LaunchError::NoSuchKernel(index))?.clone();
+        let kernel = kernel.map_err(|error| LaunchError::Unsupported {
+            kernel: program.info(index).name,
+            error,
+        })?;
+        let setup = Setup::new(kernel, launch, chip)?;
+        Ok(Self {
+            program: program.clone(),
+            timing: Timing::new(&setup, chip),
+            workers: vec![Worker::new(&setup)],
+            setup,
+            resident: Vec::new(),
+            started: 0,
+            budget: FIRST_BUDGET,
+            turn_instructions: None,
+            uses_host: false,
+            idle_ps: 0,
+            vram_bytes: 0,
+            status: Status::Running,
+        })
+    }
+
+    /// Runs the next slice. `now_ps` is the simulated time, for `%clock` and `%globaltimer`.
+    pub fn run(
+        &mut self,
+        vram: &mut [u8],
+        mmu: &mut dyn Mmu,
+        clocks: Clocks,
+        now_ps: u64,
+    ) -> Slice {
+        if self.status != Status::Running {
+            return Slice { status: self.status.clone(), ..Slice::default() };
+        }
+        let global = Global::new(vram, mmu);
+        self.prepare(&global, clocks, now_ps);
+        let (mut report, turns) = self.run_blocks(&global);
+        report.sort();
+        let mut slice = self.account(&report, turns, clocks);
+        slice.host_requests =
+            report.requests.into_iter().flat_map(|(_, requests)| requests).collect();
+        self.resident.extend(report.unfinished);
+        self.resident.sort_by_key(|block| block.common.serial);
+        self.status = match report.faulted {
+            Some(block) => Status::Faulted(Box::new(self.describe(block))),
+            None if self.fresh_blocks() > 0 => Status::Running,
+            None if self.resident.is_empty() => Status::Finished,
+            None if self.count_resident(Outcome::is_parked) == self.resident.len() as u64 => {
+                Status::WaitingForHost
+            }
+            None => Status::Running,
+        };
+        Slice { status: self.status.clone(), ..slice }
+    }
+
+    /// Delivers all the bytes of a [`HostRequest::Read`].
+    pub fn complete_read(&mut self, id: u64, data: &[u8]) {
+        let id = ReadId::unpack(id);
+        let Ok(index) = self.resident.binary_search_by_key(&id.block, |block| block.common.serial)
+        else {
+            return;
+        };
+        let block = &mut self.resident[index];
+        let Some(warp) = block.warps.get_mut(id.warp) else { return };
+        warp.reads.complete(id.index, data);
+        if !warp.reads.is_waiting() {
+            block.outcome = Outcome::Stalled;
+            if self.status == Status::WaitingForHost {
+                self.status = Status::Running;
+            }
+        }
+    }
+
+    /// Whether it has atomics on host memory under way, and so needs [`Self::snoop`].
+    pub fn wants_to_snoop(&self) -> bool {
+        self.workers[0].core.atomics.is_watching()
+    }
+
+    /// Tells it of a [`HostRequest::Write`] that another grid has made since its last slice.
+    pub fn snoop(&mut self, bus_address: u64, data: &[u8]) {
+        self.workers[0].core.atomics.record(bus_address, data);
+    }
+
+    /// Forgets every translation.
+    pub fn flush_tlb(&mut self) {
+        for worker in &mut self.workers {
+            worker.core.tlb = Tlb::new(self.setup.kernel.sites);
+        }
+    }
+
+    /// Says what earlier kernels left in L2, before the first slice. Otherwise it is empty.
+    pub fn find_in_l2(&mut self, contents: &L2Contents) {
+        self.timing.find_in_l2(contents);
+    }
+
+    /// Adds what this kernel leaves there.
+    pub fn leave_in_l2(&self, contents: &mut L2Contents) {
+        self.timing.leave_in_l2(contents);
+    }
+
+    /// The time so far, and what bounded it.
+    pub fn profile(&self) -> KernelProfile {
+        self.timing.profile()
+    }
+
+    fn prepare(&mut self, global: &Global, clocks: Clocks, now_ps: u64) {
+        if self.started == 0 && self.setup.checks.contains(Checks::BOUNDS) {
+            self.setup.read_allocations(global);
+        }
+        if std::mem::replace(&mut self.vram_bytes, global.vram.size()) != global.vram.size() {
+            self.flush_tlb();
+        }
+        if self.resident.is_empty() {
+            self.workers[0].core.atomics.clear();
+        }
+        self.choose_code(global);
+        let before = self.setup.clock;
+        let cycles = u128::from(now_ps.saturating_sub(before.now_ps)) * u128::from(clocks.core_mhz)
+            / 1_000_000;
+        self.setup.clock =
+            Clock { now_ps, cycles: before.cycles + cycles as u64, core_mhz: clocks.core_mhz };
+    }
+
+    fn choose_code(&mut self, global: &Global) {
+        let unstarted = self.setup.blocks - self.started;
+        let code = jit::code_for(
+            &self.setup,
+            unstarted.saturating_mul(self.turn_instructions.unwrap_or(0)),
+        );
+        if code.as_ref().map(Arc::as_ptr) != self.setup.code.as_ref().map(Arc::as_ptr) {
+            for block in &mut self.resident {
+                block.leave_code(&self.setup, global, &mut self.workers[0].core);
+            }
+            self.setup.code = code;
+        }
+    }
+
+    fn count_resident(&self, wanted: fn(&Outcome) -> bool) -> u64 {
+        self.resident.iter().filter(|block| wanted(&block.outcome)).count() as u64
+    }
+
+    /// How many blocks the next slice starts. Few are resident at once unless they wait for others.
+    fn fresh_blocks(&self) -> u64 {
+        let working = self.count_resident(|outcome| matches!(outcome, Outcome::Paused));
+        let resident = self.resident.len() as u64;
+        let affordable = self.turn_instructions.map_or(1, |each| self.budget / each.max(1));
+        let wanted =
+            affordable.max(if self.setup.kernel.independent { INDEPENDENT_BLOCKS } else { 1 });
+        // Blocks that finish within the slice make room for the next, so none need be held back.
+        let streaming = resident == 0 && self.setup.kernel.independent && !self.uses_host;
+        let room =
+            self.setup.resident_limit().saturating_sub(resident) * if streaming { 16 } else { 1 };
+        wanted
+            .saturating_sub(working)
+            .max(resident - working)
+            .max(1)
+            .min(room)
+            .min(self.setup.blocks - self.started)
+    }
+
+    /// Returns the blocks' reports, and how many turns were given.
+    fn run_blocks(&mut self, global: &Global) -> (Report, u64) {
+        let fresh = self.started..self.started + self.fresh_blocks();
+        let resident: Vec<Block> =
+            self.resident.extract_if(.., |block| !block.outcome.is_parked()).collect();
+        let turns = resident.len() as u64 + (fresh.end - fresh.start);
+        self.started = fresh.end;
+        let worthwhile =
+            self.turn_instructions.is_some_and(|each| each * turns >= PARALLEL_INSTRUCTIONS);
+        let threads = match self.setup.launch.host_threads {
+            _ if !self.setup.kernel.independent || !worthwhile => 1,
+            0 => threads::count(),
+            threads => threads,
+        };
+        let threads = threads.min(turns as usize).max(1);
+        self.workers.resize_with(threads.max(self.workers.len()), || Worker::new(&self.setup));
+        let share = (turns / (8 * threads as u64)).max(1);
+        let quantum = self.budget / turns.clamp(1, INDEPENDENT_BLOCKS);
+        let queue = Mutex::new(Queue { resident: resident.into_iter(), fresh, share });
+        let batch = &Batch { setup: &self.setup, global, timing: &self.timing, quantum, queue };
+        // Only independent blocks share threads, so none waits for a block that has not started.
+        let mut reports: Vec<Report> = (0..threads).map(|_| Report::default()).collect();
+        let jobs = self.workers.iter_mut().zip(&mut reports);
+        threads::for_each(jobs, threads, |(worker, report)| *report = worker.drain(batch));
+        let mut report = reports.swap_remove(0);
+        for other in reports {
+            report.merge(other);
+        }
+        (report, turns)
+    }
+
+    /// Has the slice timed, and sizes the next.
+    fn account(&mut self, report: &Report, turns: u64, clocks: Clocks) -> Slice {
+        let kernel = &self.setup.kernel;
+        let (mut counts, mut slept_ns) = (vec![0; kernel.blocks.len()], 0);
+        for Worker { core, .. } in &mut self.workers {
+            for (total, count) in counts.iter_mut().zip(&mut core.counts) {
+                *total += std::mem::take(count);
+            }
+            slept_ns = slept_ns.max(std::mem::take(&mut core.slept_ns));
+        }
+        let entered = || kernel.blocks.iter().zip(&counts).filter(|(_, count)| **count > 0);
+        let instructions = entered().map(|(block, count)| block.code.len() as u64 * count).sum();
+        let parked = report.unfinished.iter().all(|block| block.outcome.is_parked());
+        let idle = report.finished == 0 && entered().all(|(block, _)| block.waits);
+        let stretch_ps = if idle && (instructions > 0 || !parked) {
+            (self.idle_ps / 8).clamp(IDLE_SLICE_PS.0, IDLE_SLICE_PS.1)
+        } else {
+            0
+        };
+        for (serial, events) in &report.traces {
+            self.timing.observe(*serial, events);
+        }
+        let least_ps = stretch_ps.max(slept_ns * 1000);
+        let work = Work {
+            counts: &counts,
+            instructions,
+            started: self.started,
+            finished: report.finished,
+            least_ps,
+        };
+        let slice = self.timing.slice(&work, clocks);
+        self.idle_ps = if idle { self.idle_ps.saturating_add(slice.duration_ps) } else { 0 };
+        KernelCache::of(kernel).compiled.note_retired(instructions);
+        self.turn_instructions = Some(instructions / turns.max(1));
+        self.uses_host |= !report.requests.is_empty();
+        self.budget = if idle { FIRST_BUDGET } else { (2 * self.budget).min(GREATEST_BUDGET) };
+        slice
+    }
+
+    fn describe(&self, block: Block) -> KernelFault {
+        let Outcome::Faulted { warp, pc, fault } = block.outcome else {
+            unreachable!("it has not faulted")
+        };
+        let origin = self.setup.kernel.code[pc as usize].origin;
+        KernelFault {
+            kind: fault.kind,
+            kernel: self.setup.kernel.info.name.clone(),
+            block: block.common.index,
+            thread: self.setup.thread_index(warp, fault.lane),
+            address: fault.address,
+            line: origin.line,
+            source: self.program.source_location(origin),
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Random kernels give the same bytes, time and faults on both executors.
+
+use egpusim_sm::Launch;
+use proptest::prelude::{ProptestConfig, any, prop_assert, proptest};
+use proptest::test_runner::RngSeed;
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+
+use crate::rig::{EXECUTORS, Rig, launch};
+
+/// `r`, `d`, `f`, `g` and `p` after `$` are 32-bit, 64-bit, single, double and predicate sources,
+/// and in capitals destinations. `$#` is a small number, and `(a|b)` a choice.
+const INSTRUCTIONS: &[&str] = &[
+    "mov.u32 $R, (%tid.x|%tid.y|%tid.z|%laneid|%ctaid.x|%ntid.x|%warpid|$#|$r);",
+    "mov.u32 $R, %tid.x; (add|sub).s32 $R, $r, $r;",
+    "(and.b32|shr.u32|shr.s32|div.s32|rem.u32|xor.b32) $R, (%x|$r), (31|32|5|-32|63|-1|64|$r);",
+    "(add|sub|mul.lo|mul.hi|min|max|div|rem).(s32|u32) $R, $r, $r;",
+    "(add|sub|mul.lo|min|max).(s64|u64) $D, $d, $d;",
+    "(and|or|xor).b32 $R, $r, $r; (abs|neg).s32 $R, $r;",
+    "mad.lo.s32 $R, $r, ($#|$r), $r;",
+    "mul.wide.(s32|u32) $D, $r, ($#|$r);",
+    "(shl.b32|shr.u32|shr.s32) $R, $r, ($#|$r);",
+    "(shl.b64|shr.u64|shr.s64) $D, $d, ($#|$r);",
+    "cvt.(s64|u64).(s32|u32|s16|u8) $D, $r;",
+    "cvt.(u32|s16|u8).u64 $R, $d;",
+    "cvt.u16.u32 %h, $r; (add|mul.hi|min).s16 %h, %h, $#; mov.b32 $R, {%h, %h};",
+    "mov.b64 $D, {$r, $r}; mov.b64 {$R, _}, $d; mov.b64 {_, $R}, $d;",
+    "setp.(eq|ne|lt|le|gt|ge).(s32|u32) $P, ($r, $r|%x, $r|$r, %x|%x, $#);",
+    "setp.(eq|ne|lt|ge).(s64|u64) $P, $d, $d;",
+    "(and|or|xor).pred $P, $p, $p;",
+    "selp.b32 $R, $r, $r, $p; selp.b64 $D, $d, $d, $p; selp.f32 $F, $f, $f, $p;",
+    "@$p add.s32 $R, $r, $r;",
+    "cvt.rn.(f16|bf16).f32 %h, $f; mov.b32 $R, {%h, %h}; mov.b32 {%h, _}, $r; cvt.f32.(f16|bf16) $F, %h;",
+    "(add|sub|mul).f16x2 $R, $f, $f; fma.rn.f16x2 $R, $f, $f, $r; cvt.rn.f16x2.f32 $R, $f, $f;",
+    "mov.b32 {%h, _}, $f; fma.rn.f16 %h, %h, %h, %h; mov.b32 $R, {%h, %h}; cvt.rn.f64.(s32|u32) $G, $r;",
+    "shfl.sync.(up|down|bfly|idx).b32 $R/$P, $r, ($#|$r), (31|0|0x101f), -1;",
+    "activemask.b32 $R; vote.sync.ballot.b32 $R, $p, -1; bar.warp.sync -1;",
+    "bar.sync 0;",
+    "bar.sync 0; $s ld.shared.u32 $R, [%in]; $a ld.global.u32 $R, [%at]; st.shared.u32 [%in], $r;",
+    "@$p ret;",
+    "$a ld(|.global).(u32|s16|u8) $R, [%at+16]; ld.global.f32 $F, [%at+32];",
+    "$a st.global.(u32|u16) [%at+(0|16)], $r; ld.global.u32 $R, [%at+4];",
+    "$a atom.global.(add.u32|min.s32|exch.b32|inc.u32) $R, [%at], $r;",
+    "$w ld.global.v2.f64 {$G, $G}, [%at]; st.global.v4.f32 [%at+16], {$f, $f, $f, $f};",
+    "$w ld.global.v4.b32 {$R, $F, $R, $F}, [%at]; $w st.global.v4.b32 [%at], {$r, $f, $#, %x};",
+    "mad.wide.u32 %at, (%x|%laneid), 8, %buffer; ld.v2.b32 {$R, $F}, [%at]; st.v2.b32 [%at+8], {$f, $r};",
+    "$w ld.global.u64 $D, [%at+8]; st.global.u64 [%at], $d;",
+    "$s ld.shared.u32 $R, [%in+4]; st.shared.f32 [%in], $f;",
+    "$s st.shared.u32 [%in], $r; ld.shared.f32 $F, [%in+8]; red.shared.add.u32 [%in], $r;",
+];
+/// A kernel has the floating-point instructions of one of these.
+const ARITHMETIC: [&[&str]; 3] = [ANY_FLOATS, ANY_FLOATS, FAST_MATH];
+const ANY_FLOATS: &[&str] = &[
+    "(add|sub|mul|div.rn|div.approx|min|max)(|.ftz).f32 $F, $f, $f;",
+    "fma.(rn|rm|rn.ftz|rn.sat|rz).f32 $F, $f, $f, $f;",
+    "cvt.sat.f32.f32 %e, $f; fma.rm.f32 $F, %e, (252.0|-3.0|0.3|1.0), (12582913.0|-600.0|2.0);",
+    "(neg|abs|sqrt.rn|ex2.approx|lg2.approx|rcp.approx|rsqrt.approx)(|.ftz).f32 $F, $f;",
+    "cvt.(rni|rzi|rmi|rpi|sat).f32.f32 $F, $f; mov.f32 $F, $f;",
+    "cvt.(rni|rzi|rmi).(s32|u32).f32 $R, $f; cvt.rn.f32.(s32|u32) $F, $r;",
+    "setp.(eq|ne|lt|ge|equ|neu|gtu|num|nan).f32 $P, $f, $f; mov.b32 $R, $f;",
+    "(add|mul|div.rn|min|max).f64 $G, $g, $g; fma.rn.f64 $G, $g, $g, $g;",
+    "cvt.f64.f32 $G, $f; cvt.rn.f32.f64 $F, $g; setp.(lt|neu).f64 $P, $g, $g;",
+];
+/// The host flushes for these, but must stop for the last, which is interpreted.
+const FAST_MATH: &[&str] = &[
+    "(add|sub|mul|div.rn|div.approx|min|max).ftz.f32 $F, $f, $f;",
+    "(mul|div.rn).ftz.f32 $F, $f, $f; div.approx.ftz.f32 $F, $f, (0f3f800001|$f);",
+    "fma.rn.ftz(|.sat).f32 $F, $f, $f, $f; mul.ftz.f32 $F, $f, 0f3f7fffff;",
+    "(neg|abs|sqrt.rn|sqrt.approx|ex2.approx|lg2.approx|rcp.approx|rsqrt.approx).ftz.f32 $F, $f; neg.f32 $F, $f;",
+    "cvt.(rni.ftz|rmi.ftz|ftz.sat).f32.f32 $F, $f; cvt.(rzi|rpi).ftz.(s32|u32).f32 $R, $f;",
+    "setp.(eq|lt|neu|gtu).ftz.f32 $P, $f, $f; cvt.rn.f32.(s32|u32) $F, $r;",
+    "(sin|tanh|cos).approx.f32 $F, $f;",
+];
+
+const INDEX: &str =
+    "(and.b32 %i, $r, 255;|mov.u32 %i, %x;|mov.u32 %i, %y;|sub.s32 %i, 300, %x;|mov.u32 %i, $#;)";
+const BLOCKS: [[u32; 3]; 7] =
+    [[32, 1, 1], [96, 1, 1], [45, 1, 1], [16, 4, 1], [8, 3, 2], [4, 9, 1], [5, 7, 1]];
+const BUFFER_BYTES: usize = 1 << 16;
+const RESULT_BYTES: usize = 256;
+const REGISTERS: usize = 6;
+/// Each bank's letter and type.
+const BANKS: [(char, &str); 5] =
+    [('r', "b32"), ('d', "b64"), ('f', "f32"), ('g', "f64"), ('p', "pred")];
+
+struct Writer {
+    rng: Xoshiro256PlusPlus,
+    text: String,
+    labels: usize,
+    templates: Vec<&'static str>,
+    /// The next register of each bank. Writing each once, as compilers do, lets values stay affine.
+    fresh: [usize; 5],
+}
+
+impl Writer {
+    fn put(&mut self, template: &str) {
+        let Some(at) = template.find(['$', '(']) else {
+            return self.text += &template.replace('/', "|");
+        };
+        self.put(&template[..at]);
+        let (piece, rest) = template[at..].split_at(if template[at..].starts_with('$') {
+            2
+        } else {
+            template[at..].find(')').unwrap() + 1
+        });
+        let address = |rest: &str| format!("{{ .reg .b32 %i; {INDEX} {rest} }}");
+        let expansion = match piece {
+            "$#" => self.rng.random_range(0..40).to_string(),
+            "$a" => address("mad.wide.s32 %at, %i, 4, %buffer;"),
+            "$w" => address("mad.wide.u32 %at, %i, 16, %buffer;"),
+            "$s" => address("mad.lo.u32 %in, %i, 4, 0;"),
+            _ if piece.starts_with('$') => self.register(piece.chars().nth(1).unwrap()),
+            _ => piece[1..piece.len() - 1]
+                .split('|')
+                .collect::<Vec<_>>()
+                .choose(&mut self.rng)
+                .unwrap()
+                .to_string(),
+        };
+        self.put(&expansion);
+        self.put(rest);
+    }
+
+    fn register(&mut self, letter: char) -> String {
+        let bank = letter.to_ascii_lowercase();
+        let fresh = &mut self.fresh[BANKS.iter().position(|(name, _)| *name == bank).unwrap()];
+        *fresh += usize::from(letter != bank && self.rng.random_bool(0.7));
+        format!(
+            "%{bank}{}",
+            *fresh - self.rng.random_range(0..if letter == bank { REGISTERS } else { 2 })
+        )
+    }
+
+    fn statements(&mut self, count: usize, depth: u32) {
+        for _ in 0..count {
+            self.labels += 1;
+            let (label, inner) = (self.labels, self.rng.random_range(1..5));
+            match self.rng.random_range(0..if depth < 3 { 16 } else { 1 }) {
+                // A long run of arithmetic alone is compiled as a loop.
+                3 if inner == 1 => {
+                    self.put("popc.b32 $R, $r;\n");
+                    for _ in 0..13 {
+                        self.put(
+                            "fma.rn.ftz.f32 $F, $f, %f0, $f; (xor.b32|add.s32) $R, $f, (%r0|$#);\n",
+                        )
+                    }
+                    self.put("popc.b32 $R, $r;\n");
+                }
+                1 => {
+                    self.put(&format!("@$p bra else{label};\n"));
+                    self.statements(inner, depth + 1);
+                    self.put(&format!("(bra end{label};|) else{label}:\n"));
+                    self.statements(inner / 2, depth + 1);
+                    self.put(&format!("end{label}:\n"));
+                }
+                2 => {
+                    self.put(&format!("and.b32 %n{label}, ($r|$#), 3; top{label}:\n"));
+                    self.statements(inner, depth + 1);
+                    self.put(&format!("(@$p bra end{label};|) sub.s32 %n{label}, %n{label}, 1; "));
+                    self.put(&format!("setp.gt.s32 %q{label}, %n{label}, 0; @%q{label} bra top{label}; end{label}:\n"));
+                }
+                _ => {
+                    let template = *self.templates.choose(&mut self.rng).unwrap();
+                    let template = format!("{{ .reg .b64 %at; .reg .b32 %in; {template} }}\n");
+                    self.put(&template);
+                }
+            }
+        }
+    }
+
+    fn kernel(&mut self) {
+        self.text += ".version 8.0\n.target sm_86\n.entry k(.param .u64 buffer, .param .u64 results) {
+            .shared .align 4 .b8 cells[2048]; .reg .b64 %buffer, %own; .reg .b16 %h; .reg .f32 %e; .reg .pred %q<999>;
+            .reg .b32 %x, %y, %t, %n<999>; ld.param.u64 %buffer, [buffer]; mov.u32 %x, %tid.x; mov.u32 %y, %tid.y;
+            mad.lo.u32 %t, %ctaid.x, 4, %warpid; mad.lo.u32 %t, %t, 32, %laneid; mad.wide.u32 %own, %t, 64, %buffer;\n";
+        for (bank, ty) in BANKS {
+            self.put(&format!(".reg .{ty} %{bank}<999>;\n"));
+        }
+        for i in 0..REGISTERS {
+            self.put(&format!("(ld.u32 %r{i}, [%own+4*{i}];|mov.u32 %r{i}, %x;|mov.u32 %r{i}, %y;|add.s32 %r{i}, %x, -$#;|mov.u32 %r{i}, $#;)"));
+            self.put(&format!("(ld.u64 %d{i}, [%own+8*{i}];|cvt.s64.s32 %d{i}, %r{i};) ld.f32 %f{i}, [%own+8*{i}+4];"));
+            self.put(&format!("ld.f64 %g{i}, [%own+8*{i}]; setp.(lt|ge).s32 %p{i}, %r{i}, $#;\n"));
+        }
+        self.statements(14, 0);
+        self.put(&format!(
+            "ld.param.u64 %own, [results]; mad.wide.u32 %own, %t, {RESULT_BYTES}, %own;\n"
+        ));
+        for at in (0..4).map(|i| 40 * i) {
+            self.put(&format!(
+                "st.b32 [%own+{at}], $r; st.b64 [%own+{at}+8], $d; st.f32 [%own+{at}+16], $f;"
+            ));
+            self.put(&format!("st.f64 [%own+{at}+24], $g; @$p st.b32 [%own+{at}+32], 1;\n"));
+        }
+        self.text += "}";
+    }
+
+    /// Words that are often special as floats or as integers.
+    fn data(&mut self) -> Vec<u8> {
+        let special = [
+            0,
+            1,
+            0x7f_ffff,
+            0x80_0000,
+            0x3f7f_ffff,
+            0x3f80_0000,
+            0x7f80_0000,
+            0x7fc0_0001,
+            i32::MAX as u32,
+        ];
+        let word = |_| {
+            let ordinary = self.rng.random_range(-200.0f32..200.0).to_bits();
+            let choices = [*special.choose(&mut self.rng).unwrap(), ordinary, self.rng.random()];
+            (choices.choose(&mut self.rng).unwrap() ^ self.rng.random::<u32>() << 31).to_le_bytes()
+        };
+        (0..BUFFER_BYTES / 4).flat_map(word).collect()
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: std::env::var("PROPTEST_CASES").map_or(60, |cases| cases.parse().unwrap()),
+        rng_seed: RngSeed::Fixed(1),
+        max_shrink_iters: 0,
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn the_executors_agree_on_random_kernels(seed in any::<u64>()) {
+        let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let templates = [INSTRUCTIONS, ARITHMETIC.choose(&mut rng).unwrap()].concat();
+        let mut writer = Writer { rng, text: String::new(), labels: 0, templates, fresh: [REGISTERS - 1; 5] };
+        writer.kernel();
+        let (data, block) = (writer.data(), *BLOCKS.choose(&mut writer.rng).unwrap());
+        let [reference, compiled] = EXECUTORS.map(|executor| {
+            let mut rig = Rig::default();
+            let result_bytes = 4 * 128 * RESULT_BYTES;
+            let (buffer, results) = (rig.upload(&data), rig.upload(&vec![0; result_bytes]));
+            let launch = Launch { block, host_threads: 1, ..launch(executor, 4, 1, &[buffer, results]) };
+            let grid = rig.grid(&[&writer.text], "k", launch).unwrap();
+            (rig.finish(grid), rig.words(buffer, BUFFER_BYTES / 4), rig.words(results, result_bytes / 4))
+        });
+        prop_assert!(reference.0.is_ok(), "{:?} in\n{}", reference.0, writer.text);
+        let first_difference = reference.2.iter().zip(&compiled.2).enumerate().find(|(_, (a, b))| a != b);
+        prop_assert!(reference == compiled, "{block:?} {:?} {:?} {first_difference:x?} in\n{}", reference.0, compiled.0, writer.text);
+    }
+}

@@ -1,0 +1,12 @@
+//! The PTX engine, driven as a GPU model drives it.
+
+mod differential;
+mod faults;
+mod halves;
+mod modules;
+mod oracle;
+mod progress;
+mod rig;
+mod runtime;
+mod textures;
+mod timing;

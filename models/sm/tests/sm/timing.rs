@@ -1,0 +1,137 @@
+//! Kernel time: against a real H100, and against what should change it.
+
+use egpusim_sm::{Bound, Chip, Clocks};
+
+use crate::rig::EXECUTORS;
+use egpusim_sm::calibration::{Bench, H100_CLOCKS, cases};
+
+const FLOATS: u32 = 1 << 20;
+
+/// Four of an H100's SMs with their share of its memory system, which small grids can fill.
+fn small_gpu() -> Bench {
+    let mut bench = Bench::new(FLOATS);
+    bench.chip = Chip {
+        sm_count: 4,
+        l2_bytes: 1 << 20,
+        l2_bytes_per_clock: 104,
+        dram_bytes_per_clock: 39,
+        ..Chip::H100
+    };
+    bench
+}
+
+/// How many times longer the second launch takes than the first, and what bounds it.
+fn slowdown(first: &str, second: &str) -> (f64, Bound) {
+    let [first, second] = [first, second].map(|launch| small_gpu().run(launch));
+    (second.duration_ps as f64 / first.duration_ps as f64, second.bound)
+}
+
+#[test]
+fn small_launches_take_as_long_as_on_a_real_h100() {
+    let small = [
+        "saxpy 256 ",
+        "fma_chain_f32 1 ",
+        "naive_matmul 16x16 ",
+        "tiled_matmul 16x16 ",
+        "one_counter ",
+        "chase 1 ",
+        "barriers 1 ",
+        "special 1 ",
+        "count ",
+        "histogram 4096 ",
+    ];
+    let mut bench = Bench::new(FLOATS);
+    let errors: Vec<f64> = cases()
+        .filter(|case| small.iter().any(|start| case.launch.starts_with(start)))
+        .map(|case| {
+            let error = (bench.predict_us(&case).0 / case.measured_us - 1.0).abs();
+            assert!(error < 0.25, "{} is off by {error:.2}", case.launch);
+            error
+        })
+        .collect();
+    assert_eq!(errors.len(), 11);
+    assert!(errors.iter().sum::<f64>() / 11.0 < 0.15, "{errors:?}");
+}
+
+#[test]
+fn both_executors_give_the_same_time() {
+    for launch in ["collatz 24 128 y", "softmax 8 256 x y 512", "tiled_matmul 5x5 16x16 x y z 80"] {
+        let [interpreted, compiled] = EXECUTORS.map(|executor| {
+            let mut bench = small_gpu();
+            bench.executor = executor;
+            bench.run(launch)
+        });
+        assert_eq!(interpreted, compiled, "{launch}");
+    }
+}
+
+#[test]
+fn each_clock_slows_the_kernels_that_it_bounds() {
+    let slowdown_at = |clocks, launch| {
+        let mut throttled = small_gpu();
+        throttled.clocks = clocks;
+        throttled.run(launch).duration_ps as f64 / small_gpu().run(launch).duration_ps as f64
+    };
+    let slow_core = Clocks { core_mhz: H100_CLOCKS.core_mhz / 2, ..H100_CLOCKS };
+    let slow_memory = Clocks { memory_mhz: H100_CLOCKS.memory_mhz / 2, ..H100_CLOCKS };
+    let (arithmetic, copy) = ("horner 32 256 y 512", "copy 512 256 x y");
+    assert!(slowdown_at(slow_core, arithmetic) > 1.95);
+    assert!(slowdown_at(slow_memory, arithmetic) < 1.05);
+    assert!(slowdown_at(slow_memory, copy) > 1.9);
+    assert!(slowdown_at(slow_core, copy) < 1.3);
+}
+
+#[test]
+fn one_block_too_many_takes_a_second_round() {
+    assert!(slowdown("horner 1 1024 y 512", "horner 4 1024 y 512").0 < 1.05);
+    assert!(slowdown("horner 4 1024 y 512", "horner 5 1024 y 512").0 > 1.7);
+}
+
+#[test]
+fn more_warps_hide_latency() {
+    let (times, bound) = slowdown("special 1 32 x y 512", "special 1 256 x y 512");
+    assert!(times < 1.2, "{times}");
+    assert_eq!(bound, Bound::Latency);
+}
+
+#[test]
+fn bank_conflicts_serialise_loads() {
+    let (times, bound) = slowdown("banks 32 256 y 1 256", "banks 32 256 y 8 256");
+    assert!((6.0..8.5).contains(&times), "{times}");
+    assert_eq!(bound, Bound::BankConflicts);
+    let padded = "transpose_padded 16x16 32x8 x y 512";
+    assert!(slowdown(padded, "transpose_tiled 16x16 32x8 x y 512").0 > 1.4);
+}
+
+#[test]
+fn strided_reads_waste_bandwidth() {
+    let (times, bound) = slowdown("strided_read 512 256 x y 1", "strided_read 512 256 x y 8");
+    assert!(times > 3.0, "{times}");
+    assert_eq!(bound, Bound::Dram);
+}
+
+#[test]
+fn atomics_queue_for_one_address() {
+    let (times, bound) = slowdown("add_spread 256 256 x z 65535", "add_spread 256 256 x z 0");
+    assert!(times > 10.0, "{times}");
+    assert_eq!(bound, Bound::Atomics);
+}
+
+#[test]
+fn data_stays_in_l2_until_other_data_pushes_it_out() {
+    let (mut bench, read) = (small_gpu(), "sweep 32 256 x z 32768");
+    let (cold, warm) = (bench.run(read), bench.run(read));
+    assert_eq!((cold.bound, warm.bound), (Bound::Dram, Bound::L2));
+    assert!(warm.duration_ps < cold.duration_ps * 2 / 3);
+    bench.run("fill 1024 256 y");
+    assert_eq!(bench.run(read), cold);
+}
+
+#[test]
+fn double_precision_is_slow_on_a_card_with_few_such_lanes() {
+    let (mut geforce, launch) = (small_gpu(), "fma_chain_f64 32 256 y 128");
+    geforce.chip.fp64_lanes = 2;
+    let profile = geforce.run(launch);
+    assert_eq!(profile.bound, Bound::Fp64);
+    assert!(profile.duration_ps > 15 * small_gpu().run(launch).duration_ps);
+}
