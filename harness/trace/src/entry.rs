@@ -132,10 +132,16 @@ impl Entry {
                 || self.lacks_revision_of(other))
     }
 
-    /// Whether both are answers from `BOOT_42`, which in the first stored traces had no revision.
-    fn lacks_revision_of(&self, other: &Self) -> bool {
-        let word = |entry: &Self| Some(u32::from_le_bytes(entry.detail[..].try_into().ok()?));
-        word(self).zip(word(other)).is_some_and(|(old, new)| {
+    /// Whether both carry `BOOT_42`, which in the first stored traces had no revision. In a packet,
+    /// the LCRC and the padding that follow it differ too.
+    pub(crate) fn lacks_revision_of(&self, other: &Self) -> bool {
+        let (old, new) = (&self.detail, &other.detail);
+        let words = || {
+            let start = old.iter().zip(new).position(|(old, new)| old != new)?.checked_sub(1)?;
+            let word = |bytes: &[u8]| Some(u32::from_le_bytes(*bytes[start..].first_chunk()?));
+            word(old).zip(word(new)).filter(|_| old.len() == new.len() && old.len() - start < 12)
+        };
+        words().is_some_and(|(old, new)| {
             Architecture::from_boot_42(old).is_some()
                 && old & 0xf_ffff == 0
                 && new == old | 0xa_1000

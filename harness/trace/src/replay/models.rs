@@ -249,6 +249,9 @@ impl Player {
             (entry.kind, entry.values, entry.detail) =
                 (Rc::new(kind.into()), values.into(), bytes.into());
         });
+        if recorded.lacks_revision_of(&entry) {
+            return Ok(());
+        }
         Err(Stop::Diverged(Side::Entry(entry)))
     }
 }
