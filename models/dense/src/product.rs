@@ -5,9 +5,11 @@ use std::ops::AddAssign;
 // ndarray leaves this crate's widest kernels off. Depending on it switches them on.
 use matrixmultiply as _;
 use ndarray::linalg::general_mat_mul;
-use ndarray::{ArrayView2, ArrayViewMut2, LinalgScalar};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, LinalgScalar};
 use num_complex::Complex64;
 
+/// The general kernel repacks both matrices, which costs more than products with so many vectors.
+const MOST_VECTORS: usize = 6;
 /// How many partial sums a dot product keeps. It is fixed, so that rounding is too.
 const PARTIAL_SUMS: usize = 32;
 
@@ -30,40 +32,46 @@ macro_rules! scalars {
 scalars!(f32, f64, Complex64);
 
 fn add_product<T: Scalar>(mut sum: ArrayViewMut2<T>, alpha: T, a: ArrayView2<T>, b: ArrayView2<T>) {
-    // The general kernel repacks both matrices, which costs more than a product with a vector does.
-    let result = match sum.dim() {
-        (_, 1) => times_vector(a, &b.column(0).to_vec()),
-        (1, _) => times_vector(b.t(), &a.row(0).to_vec()),
-        _ => None,
+    let result = if sum.ncols() <= MOST_VECTORS.min(sum.nrows()) {
+        times_vectors(a, b.t()).map(Array2::reversed_axes)
+    } else if sum.nrows() <= MOST_VECTORS {
+        times_vectors(b.t(), a)
+    } else {
+        None
     };
     match result {
-        Some(result) => {
-            for (sum, value) in sum.iter_mut().zip(result) {
-                *sum += alpha * value;
-            }
-        }
+        Some(result) => sum.scaled_add(alpha, &result),
         None => general_mat_mul(alpha, &a, &b, T::one(), &mut sum),
     }
 }
 
-/// `None` if neither the rows' nor the columns' elements are adjacent.
-fn times_vector<T: Scalar>(matrix: ArrayView2<T>, vector: &[T]) -> Option<Vec<T>> {
-    let mut result = vec![T::zero(); matrix.nrows()];
+/// Gives a row for each row of `vectors`. `None` if `matrix` has no adjacent elements either way.
+fn times_vectors<T: Scalar>(matrix: ArrayView2<T>, vectors: ArrayView2<T>) -> Option<Array2<T>> {
+    let (rows, depth) = matrix.dim();
+    let vectors: Vec<Vec<T>> = vectors.rows().into_iter().map(|row| row.to_vec()).collect();
+    let mut results = vec![T::zero(); vectors.len() * rows];
     pulp::Arch::new().dispatch(
         #[inline(always)]
         move || {
-            if matrix.strides()[1] == 1 && vector.len() > 1 {
-                for (index, value) in result.iter_mut().enumerate() {
-                    *value = dot(matrix.row(index).to_slice()?, vector);
+            if matrix.strides()[1] == 1 && depth > 1 {
+                for row in 0..rows {
+                    let terms = matrix.row(row).to_slice()?;
+                    for (index, vector) in vectors.iter().enumerate() {
+                        results[index * rows + row] = dot(terms, vector);
+                    }
                 }
             } else {
-                for (index, &factor) in vector.iter().enumerate() {
-                    for (value, &term) in result.iter_mut().zip(matrix.column(index).to_slice()?) {
-                        *value += term * factor;
+                for column in 0..depth {
+                    let terms = matrix.column(column).to_slice()?;
+                    for (index, vector) in vectors.iter().enumerate() {
+                        let factor = vector[column];
+                        for (sum, &term) in results[index * rows..].iter_mut().zip(terms) {
+                            *sum += term * factor;
+                        }
                     }
                 }
             }
-            Some(result)
+            Array2::from_shape_vec((vectors.len(), rows), results).ok()
         },
     )
 }

@@ -50,17 +50,23 @@ fn factor<T: Element>(mut a: ArrayViewMut2<T>, taus: &mut [T], block: usize) {
 
 /// Turns the first column into R's real diagonal element and the rest of v, and gives τ.
 pub fn make_reflector<T: Element>(mut x: ArrayViewMut2<T>) -> T {
-    let head = x[(0, 0)];
-    let rest = (1..x.nrows()).fold(head.im(), |norm, row| norm.hypot(x[(row, 0)].abs()));
-    if rest == 0.0 {
+    if x[(0, 0)].im() == 0.0 && (1..x.nrows()).all(|row| x[(row, 0)] == real(0.0)) {
         return real(0.0);
     }
-    let diagonal: T = real(-head.re().hypot(rest).copysign(head.re()));
-    for row in 1..x.nrows() {
-        x[(row, 0)] /= head - diagonal;
-    }
-    x[(0, 0)] = diagonal;
-    (diagonal - head) / diagonal
+    // Subnormals would cost v its length, and a complex quotient squares its divisor.
+    let largest = x.column(0).fold(0.0, |most: f64, value| most.max(value.l1_norm()));
+    let scale = match largest {
+        ..1e-100 => 2f64.powi(600),
+        1e100.. => 2f64.powi(-600),
+        _ => 1.0,
+    };
+    let mut x = x.column_mut(0);
+    x.mapv_inplace(|value| value * real(scale));
+    let length = x.fold(0.0, |sum, value| sum + (value.conj() * *value).re()).sqrt();
+    let (head, diagonal) = (x[0], -length.copysign(x[0].re()));
+    x.mapv_inplace(|value| value / (head - real(diagonal)));
+    x[0] = real(diagonal / scale);
+    (real::<T>(diagonal) - head) / real(diagonal)
 }
 
 /// Applies one reflector for each τ at once, as `I − V T Vᴴ` with a triangular T.

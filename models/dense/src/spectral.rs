@@ -249,7 +249,8 @@ fn wilkinson(a: f64, b: f64, d: f64) -> f64 {
 /// The cosine and sine that turn `(x, y)` onto the first axis, and its length.
 fn givens(x: f64, y: f64) -> (f64, f64, f64) {
     let length = x.hypot(y);
-    if length == 0.0 { (1.0, 0.0, 0.0) } else { (x / length, y / length, length) }
+    // Subnormals have too few digits to give a rotation, and are far below what counts.
+    if length < f64::MIN_POSITIVE { (1.0, 0.0, x) } else { (x / length, y / length, length) }
 }
 
 fn two_columns(matrix: &mut Matrix, indexes: [usize; 2]) -> [&mut [f64]; 2] {

@@ -202,6 +202,12 @@ fn vram_utilization_follows_its_traffic() {
     assert_eq!(percent(&[burn(Span::secs(1))]), 0);
     // These move 0.4 GB, which at 1 TB/s is a quarter of a per cent of the period.
     assert_eq!(percent(&vec![copy(VRAM + DATA, VRAM + 4 * DATA, 2 << 20); 100]), 1);
+
+    let mut rig = Rig::booted();
+    let mut channel = rig.channel();
+    launch(&mut rig, &mut channel, ADD_INDEX, VRAM + WORDS);
+    rig.run_for(Span::millis(200));
+    assert_eq!(rig.register(VRAM_UTILIZATION), 1, "a kernel's traffic counts too");
 }
 
 #[test]

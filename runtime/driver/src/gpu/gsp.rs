@@ -109,7 +109,7 @@ impl Gsp {
         }
         let mut events = Vec::new();
         while self.read_index != written {
-            let message = self.read_message(hardware, written).map_err(damaged)?;
+            let message = self.read_message(hardware, written)?;
             if message.function >= FIRST_EVENT {
                 events.push(message);
                 continue;
@@ -117,7 +117,7 @@ impl Gsp {
             let awaited = self.awaited.pop_front();
             let (_, reply) = awaited
                 .filter(|&(function, _)| function as u32 == message.function)
-                .ok_or_else(|| damaged("a reply answers no command".into()))?;
+                .ok_or_else(|| damaged("a reply answers no command"))?;
             reply.get_or_init(|| message);
         }
         let own_index = self.base + COMMAND_QUEUE + READ_INDEX_OFFSET;
@@ -160,21 +160,21 @@ impl Gsp {
         self.write_index != before
     }
 
-    fn read_message(&mut self, hardware: &Hardware, written: u32) -> Result<Message, String> {
+    fn read_message(&mut self, hardware: &Hardware, written: u32) -> Result<Message, Failure> {
         if written >= ELEMENTS {
-            return Err(format!("its write index is {written}"));
+            return Err(damaged(format_args!("its write index is {written}")));
         }
         let mut bytes = vec![0; size_of::<MessageHeader>()];
         hardware.read_host(self.element(STATUS_QUEUE, self.read_index), &mut bytes);
-        bytes.resize(Message::measure(&bytes).map_err(|error| error.to_string())?, 0);
+        bytes.resize(Message::measure(&bytes).map_err(damaged)?, 0);
         for element in bytes.chunks_mut(ELEMENT_BYTES as usize) {
             if self.read_index == written {
-                return Err("a message runs past its write index".into());
+                return Err(damaged("a message runs past its write index"));
             }
             hardware.read_host(self.element(STATUS_QUEUE, self.read_index), element);
             self.read_index = (self.read_index + 1) % ELEMENTS;
         }
-        Message::decode(&bytes).map_err(|error| error.to_string())
+        Message::decode(&bytes).map_err(damaged)
     }
 
     fn element(&self, queue: u64, index: u32) -> BusAddr {
@@ -188,6 +188,6 @@ impl Gsp {
     }
 }
 
-fn damaged(how: String) -> Failure {
+fn damaged(how: impl std::fmt::Display) -> Failure {
     Failure::new(Cause::DataCorruption, format!("the GSP's queue is damaged: {how}"))
 }
