@@ -23,6 +23,7 @@ pub struct Core {
     /// How often a warp has entered each basic block in this slice.
     pub counts: Vec<u64>,
     /// The lanes that wait at each basic block while compiled code runs a warp.
+    #[cfg_attr(not(feature = "jit"), expect(dead_code, reason = "only compiled code uses it"))]
     pub waiting: Vec<u32>,
     /// The longest that one warp has slept in this slice.
     pub slept_ns: u64,

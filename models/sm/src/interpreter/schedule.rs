@@ -25,6 +25,7 @@ pub enum TurnEnd {
     /// All its lanes are at a barrier.
     AtBarrier,
     /// Compiled code has brought them to this plain barrier, and already placed them beyond it.
+    #[cfg_attr(not(feature = "jit"), expect(dead_code, reason = "only compiled code uses it"))]
     Synchronising(usize),
     /// It waits for host memory.
     Parked,
