@@ -6,9 +6,10 @@ use std::{env, fs, io};
 
 use crate::names::LIBRARIES;
 
-const FILE: &str = match cfg!(target_os = "macos") {
-    true => "libegpusim_cuda_library.dylib",
-    false => "libegpusim_cuda_library.so",
+const FILE: &str = if cfg!(target_os = "macos") {
+    "libegpusim_cuda_library.dylib"
+} else {
+    "libegpusim_cuda_library.so"
 };
 const OVERRIDE: &str = "EGPUSIM_LIBRARY";
 

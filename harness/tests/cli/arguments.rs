@@ -13,5 +13,5 @@ fn arguments_that_are_easy_to_drop_take_effect_or_are_refused() {
     cc.args(["-std=gnu11", "-D_GNU_SOURCE", "-Wl,--no-as-needed"]).arg(source).arg(library());
     compile(cc.args(["-ldl", "-o"]).arg(desk.path("arguments")));
     let ran = desk.egpusim(&["exec", "--gpus", "2", "--gpu", "h100", "--", "./arguments"]);
-    assert_eq!(ran.stdout, "39 checks\n", "{}", ran.stderr);
+    assert_eq!(ran.stdout, "41 checks\n", "{}", ran.stderr);
 }

@@ -107,6 +107,23 @@ static void devices(void) {
     CALL(nvmlDeviceGetBrand, device, &value), IS(value, 14); /* An H100 is no GeForce. */
 }
 
+static void anisotropy(void) {
+    const char *ptx = ".version 8.0\n.target sm_86\n.address_size 64\n"
+                      ".entry sample(.param .u64 p) { .reg .u64 t; .reg .f32 f<5>;\n"
+                      "ld.param.u64 t, [p]; mov.f32 f4, 0.5;\n"
+                      "tex.grad.2d.v4.f32.f32 {f0, f1, f2, f3}, [t, {f4, f4}], {f4, f4}, {f4, f4}; ret; }";
+    Handle module, kernel;
+    struct { int kind; Handle array; char rest[128]; } resource = {0};
+    CALL(cudaMallocArray, &resource.array, (int[]){32, 0, 0, 0, 2}, 8L, 8L, 0);
+    CALL(cuModuleLoadData, &module, ptx), CALL(cuModuleGetFunction, &kernel, module, "sample");
+    for (int most = 1; most <= 2; most++) {
+        u64 texture;
+        CALL(cudaCreateTextureObject, &texture, &resource, (int[18]){[11] = most}, NULL);
+        IS(CALL(cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, NULL, (void *[]){&texture}, NULL),
+           most > 1 ? NOT_SUPPORTED : 0);
+    }
+}
+
 static void cublas(void) {
     enum { R_32F = 0, R_64F = 1, R_16F = 2, FILL_MODE = 6, EPILOGUE = 7, AUX = 11, AUX_LD = 12, AUX_TYPE = 22 };
     Handle handle, product, layout;
@@ -143,6 +160,7 @@ static void other_libraries(void) {
 
 int main(void) {
     CALL(cudaFree, NULL);
-    entry_points(), kernels(), link_log(), graphs(), devices(), cublas(), other_libraries();
+    entry_points(), kernels(), link_log(), graphs(), devices(), anisotropy();
+    cublas(), other_libraries();
     printf("%d checks\n", checks);
 }

@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use egpusim_cuda::{Code, Context, Limit, Pool, Result, Stream};
+use egpusim_cuda::{Code, Context, Limit, Pool, Result, Stream, require};
 use egpusim_ffi::{Address, ContextSlot, Handle, Hint, In, Out, Process, c_struct, entry};
 
 use crate::nvidia::*;
-use crate::{attribute, check_flags, require};
+use crate::{attribute, check_flags};
 
 /// What every context since CUDA 3.2 says.
 const API_VERSION: u32 = 3020;

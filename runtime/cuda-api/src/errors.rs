@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::sync::LazyLock;
 
-use egpusim_cuda::{Code, Result};
+use egpusim_cuda::{Code, Result, require};
 use egpusim_ffi::{Out, entry, last_error};
 use heck::ToShoutySnakeCase;
-
-use crate::require;
 
 const UNRECOGNIZED: &CStr = c"unrecognized error code";
 

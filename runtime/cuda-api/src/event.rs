@@ -1,11 +1,11 @@
 //! Events, timed on the simulated GPU's clock.
 
-use egpusim_cuda::{Code, Event, Pool, Result, Step};
+use egpusim_cuda::{Code, Event, Pool, Result, Step, require};
 use egpusim_ffi::{EventObject, Handle, Out, Process, entry};
 
 use crate::nvidia::*;
 use crate::stream::capture_mode::check_no_capture_forbids;
-use crate::{check_flags, live_context, require};
+use crate::{check_flags, live_context};
 
 #[entry(cuEventCreate, cudaEventCreateWithFlags)]
 async fn create(process: &Process, out: Out<Handle>, flags: u32) -> Result<()> {
@@ -27,7 +27,7 @@ async fn destroy(process: &Process, event: Handle) -> Result<()> {
     process.handles.remove::<EventObject>(event)?.context.call().await
 }
 
-#[entry(cuEventRecord, cuEventRecord_ptsz, cudaEventRecord, cudaEventRecord_ptsz)]
+#[entry(cuEventRecord, cudaEventRecord, _ptsz)]
 pub async fn record(process: &Process, event: Handle, stream: Handle) -> Result<()> {
     let object = process.handles.get::<EventObject>(event)?;
     let (context, stream) = process.stream(stream).await?;
@@ -37,12 +37,7 @@ pub async fn record(process: &Process, event: Handle, stream: Handle) -> Result<
     context.record(&stream, &object.event).await
 }
 
-#[entry(
-    cuEventRecordWithFlags,
-    cuEventRecordWithFlags_ptsz,
-    cudaEventRecordWithFlags,
-    cudaEventRecordWithFlags_ptsz
-)]
+#[entry(cuEventRecordWithFlags, cudaEventRecordWithFlags, _ptsz)]
 async fn record_with_flags(
     process: &Process,
     event: Handle,
@@ -57,7 +52,7 @@ async fn record_with_flags(
     process.stream(stream).await?.1.capture(Step::Record(event))
 }
 
-#[entry(cuStreamWaitEvent, cuStreamWaitEvent_ptsz, cudaStreamWaitEvent, cudaStreamWaitEvent_ptsz)]
+#[entry(cuStreamWaitEvent, cudaStreamWaitEvent, _ptsz)]
 async fn wait_in_stream(
     process: &Process,
     stream: Handle,

@@ -2,11 +2,11 @@
 
 use std::ptr;
 
-use egpusim_cuda::{CUDA_VERSION, Code, Result};
+use egpusim_cuda::{CUDA_VERSION, Code, Result, require};
 use egpusim_ffi::{Address, EntryPoint, Hint, Library, Out, Process, Text, Void, entry};
 
+use crate::check_flags;
 use crate::nvidia::*;
-use crate::{check_flags, require};
 
 /// The last release of CUDA 12.
 const CUDA_12_VERSION: i32 = 12_090;

@@ -97,10 +97,14 @@ impl Stream {
     }
 }
 
-impl Context {
+/// A context's streams that are capturing, and some that were.
+#[derive(Default)]
+pub struct Captures(RefCell<Vec<Stream>>);
+
+impl Captures {
     /// From now on, the stream's work goes into `graph`.
-    pub async fn begin_capture(&self, stream: &Stream, graph: Graph) -> Result<()> {
-        self.call().await?;
+    pub async fn begin(&self, context: &Context, stream: &Stream, graph: Graph) -> Result<()> {
+        context.call().await?;
         if stream.0.kind == StreamKind::Legacy {
             return Err(Code::StreamCaptureUnsupported.into());
         }
@@ -108,18 +112,18 @@ impl Context {
             return Err(Code::IllegalState.because("the stream is capturing already"));
         }
         let capture = Rc::new(Capture {
-            id: self.runtime().next_id(),
+            id: context.runtime().next_id(),
             graph,
             is_invalid: Cell::new(false),
             is_over: Cell::new(false),
             streams: RefCell::default(),
         });
-        self.join_capture(stream, Frontier { capture, nodes: BTreeSet::new() })
+        self.join(stream, Frontier { capture, nodes: BTreeSet::new() })
     }
 
     /// Ends the capture that began on `stream`, for every stream in it, and gives its graph.
-    pub async fn end_capture(&self, stream: &Stream) -> Result<Graph> {
-        self.call().await?;
+    pub async fn end(&self, context: &Context, stream: &Stream) -> Result<Graph> {
+        context.call().await?;
         let frontier = stream.frontier().ok_or(Code::IllegalState)?;
         let capture = &frontier.capture;
         if capture.streams.borrow().first() != Some(stream) {
@@ -138,13 +142,13 @@ impl Context {
     }
 
     /// Whether work on `stream` would have to wait for a stream that is capturing.
-    pub fn is_tied_to_capture(&self, stream: &Stream) -> bool {
-        let capturing = self.0.capturing.borrow();
+    pub fn would_hold_up(&self, stream: &Stream) -> bool {
+        let capturing = self.0.borrow();
         capturing.iter().any(|other| other.is_capturing() && stream.is_tied_to(other))
     }
 
     /// Makes a stream's later work depend on a place in a capture, which it joins.
-    pub(crate) fn join_capture(&self, stream: &Stream, mut place: Frontier) -> Result<()> {
+    pub(crate) fn join(&self, stream: &Stream, mut place: Frontier) -> Result<()> {
         place.check()?;
         match stream.frontier() {
             Some(own) if Rc::ptr_eq(&own.capture, &place.capture) => place.nodes.extend(own.nodes),
@@ -157,7 +161,7 @@ impl Context {
             }
             None => {
                 place.capture.streams.borrow_mut().push(stream.clone());
-                let mut capturing = self.0.capturing.borrow_mut();
+                let mut capturing = self.0.borrow_mut();
                 capturing.retain(Stream::is_capturing);
                 capturing.push(stream.clone());
             }
@@ -167,8 +171,8 @@ impl Context {
     }
 
     /// Refuses a call that waits for `stream`, or for every stream, while that is capturing.
-    pub fn check_not_capturing(&self, stream: Option<&Stream>) -> Result<()> {
-        for other in self.0.capturing.borrow().iter() {
+    pub fn check_none_in(&self, stream: Option<&Stream>) -> Result<()> {
+        for other in self.0.borrow().iter() {
             let code = match stream {
                 Some(stream) if stream.is_tied_to(other) => Code::StreamCaptureImplicit,
                 Some(stream) if stream != other => continue,
@@ -179,5 +183,12 @@ impl Context {
             }
         }
         Ok(())
+    }
+
+    /// Ends them all, for a capture and its streams hold each other.
+    pub(crate) fn clear(&self) {
+        for stream in self.0.take() {
+            stream.0.frontier.take();
+        }
     }
 }

@@ -6,7 +6,7 @@ use egpusim_spec::host::HostPages;
 use crate::context::WeakContext;
 use crate::op::Action;
 use crate::runtime::zeroed;
-use crate::{Code, Context, DevicePtr, Op, Result, Stream};
+use crate::{Code, Context, DevicePtr, Op, Result};
 
 /// Where one end of a copy starts.
 #[derive(Clone, Debug)]
@@ -97,43 +97,10 @@ fn span(extent: Extent, pitch: u64) -> Result<u64> {
     extent.span(pitch).ok_or_else(|| Code::InvalidValue.into())
 }
 
-impl Context {
-    /// Copies pageable memory to the GPU on the default stream, and waits.
-    pub async fn upload(&self, to: DevicePtr, data: &[u8]) -> Result<()> {
-        self.call().await?;
-        self.upload_on(&self.0.default_stream, to, data.to_vec()).await
-    }
-
-    /// Copies from the GPU to pageable memory on the default stream, and waits.
-    pub async fn download(&self, from: DevicePtr, bytes: usize) -> Result<Vec<u8>> {
-        self.call().await?;
-        let pages = HostPages::new(zeroed(bytes)?);
-        let op = self.copy_op(pages.clone().into(), from.into(), Extent::line(bytes as u64))?;
-        self.wait(&self.queue(&self.0.default_stream, op).await?).await?;
-        Ok(pages.bytes().to_vec())
-    }
-
-    /// Queues a copy between any two of device and pinned memory.
-    pub async fn copy(
-        &self,
-        stream: &Stream,
-        to: DevicePtr,
-        from: DevicePtr,
-        bytes: u64,
-    ) -> Result<()> {
-        let op = self.copy_op(to.into(), from.into(), Extent::line(bytes))?;
-        self.enqueue(stream, op).await.map(drop)
-    }
-
-    /// Queues a memset.
-    pub async fn fill(&self, stream: &Stream, to: DevicePtr, value: u8, bytes: u64) -> Result<()> {
-        let op = self.fill_op(to, 0, &[value], Extent::line(bytes))?;
-        self.enqueue(stream, op).await.map(drop)
-    }
-
+impl Op {
     /// Describes a copy. Pageable memory is read or written when the stream gets to it.
-    pub fn copy_op(&self, to: Rows, from: Rows, extent: Extent) -> Result<Op> {
-        self.status()?;
+    pub fn copy(context: &Context, to: Rows, from: Rows, extent: Extent) -> Result<Op> {
+        context.status()?;
         if extent.is_empty() {
             return Ok(Op::nothing());
         }
@@ -143,11 +110,14 @@ impl Context {
             device,
             extent,
         };
-        let made_by = |owner: WeakContext, transfer: Transfer| match owner.is(&self.0) {
-            true => Action::Transfer(transfer),
-            false => Action::Relay(vec![(owner, transfer.into())]),
+        let made_by = |owner: WeakContext, transfer: Transfer| {
+            if owner.is(&context.0) {
+                Action::Transfer(transfer)
+            } else {
+                Action::Relay(vec![(owner, transfer.into())])
+            }
         };
-        Ok(Op(match (self.resolve(to, extent)?, self.resolve(from, extent)?) {
+        Ok(Op(match (resolve(context, to, extent)?, resolve(context, from, extent)?) {
             (End::Host(to), End::Host(from)) => Action::HostCopy { to, from, extent },
             (End::Device(owner, to), End::Host(from)) => {
                 made_by(owner, transfer(Direction::Upload, &from, to))
@@ -156,7 +126,7 @@ impl Context {
                 made_by(owner, transfer(Direction::Download, &to, from))
             }
             (End::Device(target, to), End::Device(source, from)) => {
-                if target.is(&self.0) && source.is(&self.0) {
+                if target.is(&context.0) && source.is(&context.0) {
                     return Ok(Command::Copy { to, from, extent }.into());
                 }
                 let pages = HostPages::new(zeroed(extent.bytes() as usize)?);
@@ -170,8 +140,14 @@ impl Context {
     }
 
     /// Describes a memset with a `pattern` of one, two or four bytes. The extent is in bytes.
-    pub fn fill_op(&self, to: DevicePtr, pitch: u64, pattern: &[u8], extent: Extent) -> Result<Op> {
-        self.status()?;
+    pub fn fill(
+        context: &Context,
+        to: DevicePtr,
+        pitch: u64,
+        pattern: &[u8],
+        extent: Extent,
+    ) -> Result<Op> {
+        context.status()?;
         if extent.is_empty() {
             return Ok(Op::nothing());
         }
@@ -181,46 +157,33 @@ impl Context {
             return Err(Code::InvalidValue.because("a memset must cover whole, aligned elements"));
         }
         let pattern = std::array::from_fn(|index| pattern[index % pattern.len()]);
-        match self.resolve(Rows { start: Memory::At(to), pitch }, extent)? {
+        match resolve(context, Rows { start: Memory::At(to), pitch }, extent)? {
             End::Host(to) => Ok(Op(Action::HostFill { to, pattern, extent })),
-            End::Device(owner, to) if owner.is(&self.0) => {
+            End::Device(owner, to) if owner.is(&context.0) => {
                 let (value, element_bytes) = (u32::from_le_bytes(pattern), element_bytes as u8);
                 Ok(Command::Fill { to, extent, value, element_bytes }.into())
             }
             End::Device(..) => Err(Code::InvalidValue.because("the memory is another context's")),
         }
     }
+}
 
-    pub(crate) async fn upload_on(
-        &self,
-        stream: &Stream,
-        to: DevicePtr,
-        data: Vec<u8>,
-    ) -> Result<()> {
-        let extent = Extent::line(data.len() as u64);
-        let op = self.copy_op(to.into(), HostPages::new(data).into(), extent)?;
-        self.wait(&self.queue(stream, op).await?).await
-    }
-
-    fn resolve(&self, Rows { start, pitch }: Rows, extent: Extent) -> Result<End> {
-        let span = span(extent, pitch)?;
-        match start {
-            Memory::At(address) => {
-                let region = self.runtime().region_holding(address, span)?;
-                let offset = (address.0 - region.address.0) as usize;
-                Ok(match region.host {
-                    Some(pages) => {
-                        End::Host(HostRows { pages, offset, pitch, address: Some(address) })
-                    }
-                    None => End::Device(region.owner, Area { address: address.0, pitch }),
-                })
+fn resolve(context: &Context, Rows { start, pitch }: Rows, extent: Extent) -> Result<End> {
+    let span = span(extent, pitch)?;
+    match start {
+        Memory::At(address) => {
+            let region = context.runtime().region_holding(address, span)?;
+            let offset = (address.0 - region.address.0) as usize;
+            Ok(match region.host {
+                Some(pages) => End::Host(HostRows { pages, offset, pitch, address: Some(address) }),
+                None => End::Device(region.owner, Area { address: address.0, pitch }),
+            })
+        }
+        Memory::Pageable(pages, offset) => {
+            if pages.len().checked_sub(offset).is_none_or(|left| (left as u64) < span) {
+                return Err(Code::InvalidValue.because("the host buffer is too short"));
             }
-            Memory::Pageable(pages, offset) => {
-                if pages.len().checked_sub(offset).is_none_or(|left| (left as u64) < span) {
-                    return Err(Code::InvalidValue.because("the host buffer is too short"));
-                }
-                Ok(End::Host(HostRows { pages, offset, pitch, address: None }))
-            }
+            Ok(End::Host(HostRows { pages, offset, pitch, address: None }))
         }
     }
 }

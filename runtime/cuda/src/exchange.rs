@@ -136,7 +136,8 @@ impl Mail {
                     return Ok(());
                 }
                 let pages = HostPages::new(zeroed(bytes as usize)?);
-                let copy = context.copy_op(pages.clone().into(), from.into(), Extent::line(bytes));
+                let copy =
+                    Op::copy(context, pages.clone().into(), from.into(), Extent::line(bytes));
                 context.run_own(copy?).await?;
                 let routes = &mut self.exchange.0.borrow_mut().routes;
                 for &peer in peers {
@@ -153,7 +154,7 @@ impl Mail {
                     return Err(Code::IllegalAddress.because(why));
                 }
                 context
-                    .run_own(context.copy_op(to.into(), pages.into(), Extent::line(bytes))?)
+                    .run_own(Op::copy(context, to.into(), pages.into(), Extent::line(bytes))?)
                     .await
             }
             Errand::Drain => {

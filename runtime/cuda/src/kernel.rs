@@ -70,6 +70,15 @@ impl Scratch {
         let room = self.bytes - SYNC_BYTES - MESSAGES_HEADER_BYTES;
         (self.header() + MESSAGES_HEADER_BYTES, count.min(room))
     }
+
+    /// Reads what a kernel wrote before it faulted, when no channel is left to copy it.
+    pub async fn salvage_messages(self, context: &Context) -> Option<()> {
+        let space = context.space();
+        let header = space.peek(self.header().0, MESSAGES_HEADER_BYTES).await?;
+        let (records, bytes) = self.records(&header);
+        context.runtime().add_output(&space.peek(records.0, bytes).await?);
+        Some(())
+    }
 }
 
 fn zero(DevicePtr(address): DevicePtr, bytes: u64) -> Command {
@@ -94,74 +103,67 @@ impl Runtime {
     }
 }
 
-impl Context {
-    /// A limit's value.
+impl Services {
     pub fn limit(&self, limit: Limit) -> u64 {
-        self.0.services.limits[limit as usize].get()
+        self.limits[limit as usize].get()
     }
 
-    /// Sets a limit. The heap's is fixed once a kernel has used the heap.
-    pub fn set_limit(&self, limit: Limit, bytes: u64) -> Result<()> {
-        self.status()?;
-        let is_fixed = limit == Limit::HeapBytes && self.0.services.heap.get().is_some();
+    pub fn set_limit(&self, limit: Limit, bytes: u64, vram_bytes: u64) -> Result<()> {
+        let is_fixed = limit == Limit::HeapBytes && self.heap.get().is_some();
         let (least, most) = match limit {
             Limit::StackBytes => (0, 512 << 10),
-            Limit::PrintfBytes | Limit::HeapBytes => (4 << 10, self.info().vram_bytes),
+            Limit::PrintfBytes | Limit::HeapBytes => (4 << 10, vram_bytes),
         };
         if is_fixed || bytes > most {
             return Err(Code::InvalidValue.because("the limit cannot have that value now"));
         }
-        self.0.services.limits[limit as usize].set(bytes.max(least).next_multiple_of(16));
+        self.limits[limit as usize].set(bytes.max(least).next_multiple_of(16));
         Ok(())
     }
 
     /// Makes the heap, if this is the first kernel to use it.
-    pub(crate) async fn prepare_heap(&self, kernel: &Kernel) -> Result<()> {
-        if !kernel.function.info().uses_heap || self.0.services.heap.get().is_some() {
+    pub async fn prepare_heap(&self, context: &Context, kernel: &Kernel) -> Result<()> {
+        if !kernel.function.info().uses_heap || self.heap.get().is_some() {
             return Ok(());
         }
-        let heap = self.allocate_as(RegionKind::Internal, self.limit(Limit::HeapBytes)).await?;
-        self.run_own(zero(heap, DriverConstants::HEAP_HEADER_BYTES).into()).await?;
-        self.0.services.heap.update(|earlier| earlier.or(Some(heap)));
+        let heap = context.allocate_as(RegionKind::Internal, self.limit(Limit::HeapBytes)).await?;
+        context.run_own(zero(heap, DriverConstants::HEAP_HEADER_BYTES).into()).await?;
+        self.heap.update(|earlier| earlier.or(Some(heap)));
         Ok(())
     }
 
-    pub(crate) async fn take_scratch(&self, kernel: &Kernel, space: &Space) -> Result<Scratch> {
+    pub async fn take_scratch(
+        &self,
+        context: &Context,
+        kernel: &Kernel,
+        space: &Space,
+    ) -> Result<Scratch> {
         let prints = kernel.function.info().writes_messages;
         let room = if prints { self.limit(Limit::PrintfBytes) } else { 0 };
         let bytes = SYNC_BYTES + MESSAGES_HEADER_BYTES + room;
-        let spares = &self.0.services.spare_scratch;
+        let spares = &self.spare_scratch;
         let spare = spares.borrow_mut().extract_if(.., |spare| spare.bytes == bytes).next();
         match spare {
             Some(spare) => Ok(spare),
             None => Ok(Scratch {
-                address: self.allocate_in(space, RegionKind::Scratch, bytes).await?,
+                address: context.allocate_in(space, RegionKind::Scratch, bytes).await?,
                 bytes,
             }),
         }
     }
 
-    pub(crate) fn return_scratch(&self, scratch: Scratch) {
-        self.0.services.spare_scratch.borrow_mut().push(scratch);
+    pub fn return_scratch(&self, scratch: Scratch) {
+        self.spare_scratch.borrow_mut().push(scratch);
     }
 
-    /// Reads what a kernel wrote before it faulted, when no channel is left to copy it.
-    pub(crate) async fn salvage_messages(&self, scratch: Scratch) -> Option<()> {
-        let space = self.space();
-        let header = space.peek(scratch.header().0, MESSAGES_HEADER_BYTES).await?;
-        let (records, bytes) = scratch.records(&header);
-        self.runtime().add_output(&space.peek(records.0, bytes).await?);
-        Some(())
-    }
-
-    pub(crate) fn launch_command(
+    pub fn launch_command(
         &self,
         kernel: &Kernel,
         stream: &Stream,
         scratch: Option<Scratch>,
     ) -> Command {
         let mut constants = DriverConstants::default();
-        if let Some(heap) = self.0.services.heap.get() {
+        if let Some(heap) = self.heap.get() {
             constants.heap_address = heap.0.into();
             constants.heap_bytes = self.limit(Limit::HeapBytes).into();
         }

@@ -7,7 +7,7 @@ use egpusim_driver::gpu::{Command, Launch};
 
 use crate::context::CALL_TIME;
 use crate::op::Action;
-use crate::{Code, Context, Function, Kernel, Op, Result, Stream};
+use crate::{Code, Context, Function, Kernel, Op, Result};
 
 /// The host's time for a launch. Measured: back-to-back launches on an H100 are 4.3 µs apart.
 const LAUNCH_TIME: Duration = Duration::from_nanos(4250);
@@ -55,6 +55,13 @@ impl Shape {
         };
         Err(Code::InvalidValue.because(problem))
     }
+
+    fn fits_at_once(&self, context: &Context, function: &Function) -> bool {
+        let threads = self.block.iter().product();
+        let each = function.blocks_per_multiprocessor(context.info(), threads, self.shared_bytes);
+        let blocks: u64 = self.grid.iter().copied().map(u64::from).product();
+        blocks <= u64::from(each) * u64::from(context.info().multiprocessors)
+    }
 }
 
 impl Op {
@@ -66,41 +73,12 @@ impl Op {
             _ => CALL_TIME,
         }
     }
-}
-
-impl Context {
-    /// Queues a kernel, with arguments as [`Function::pack`] lays them out.
-    pub async fn launch(
-        &self,
-        stream: &Stream,
-        function: &Function,
-        shape: Shape,
-        arguments: &[u8],
-    ) -> Result<()> {
-        self.enqueue(stream, self.launch_op(function, shape, arguments)?).await.map(drop)
-    }
-
-    /// Queues a load that lasts `duration` at the boost clock. `intensity` is 0 to 1.
-    pub async fn burn(&self, stream: &Stream, duration: Duration, intensity: f64) -> Result<()> {
-        if !(0.0..=1.0).contains(&intensity) {
-            return Err(Code::InvalidValue.because("the intensity must be from 0 to 1"));
-        }
-        let cycles = duration.as_nanos() * u128::from(self.info().boost_mhz) / 1000;
-        let cycles = cycles.try_into().map_err(|_| Code::InvalidValue)?;
-        self.enqueue(stream, Command::Burn { cycles, intensity }.into()).await.map(drop)
-    }
-
-    /// Describes an ordinary launch.
-    pub fn launch_op(&self, function: &Function, shape: Shape, arguments: &[u8]) -> Result<Op> {
-        let (function, arguments) = (function.clone(), arguments.to_vec());
-        self.kernel_op(Kernel { function, shape, arguments, cooperative: false })
-    }
 
     /// Describes any launch.
-    pub fn kernel_op(&self, mut kernel: Kernel) -> Result<Op> {
-        self.status()?;
+    pub fn launch(context: &Context, mut kernel: Kernel) -> Result<Op> {
+        context.status()?;
         let Kernel { function, shape, .. } = &kernel;
-        function.module().check_loaded_in(self)?;
+        function.module().check_loaded_in(context)?;
         let (name, wanted) = (&function.info().name, function.argument_bytes());
         if let Some(why) = &function.info().unsupported {
             return Err(Code::NotSupported.refusal(format!("{name} cannot run: {why}")));
@@ -111,17 +89,10 @@ impl Context {
                 Code::InvalidValue.because(format!("{name} takes {wanted} bytes of arguments"))
             );
         }
-        if kernel.cooperative && !self.fits_at_once(function, shape) {
+        if kernel.cooperative && !shape.fits_at_once(context, function) {
             return Err(Code::CooperativeLaunchTooLarge.into());
         }
         kernel.arguments.truncate(wanted);
         Ok(Op(Action::Kernel(Rc::new(kernel))))
-    }
-
-    fn fits_at_once(&self, function: &Function, shape: &Shape) -> bool {
-        let threads = shape.block.iter().product();
-        let each = self.blocks_per_multiprocessor(function, threads, shape.shared_bytes);
-        let blocks: u64 = shape.grid.iter().copied().map(u64::from).product();
-        blocks <= u64::from(each) * u64::from(self.info().multiprocessors)
     }
 }

@@ -9,7 +9,7 @@ use egpusim_spec::program::{KernelDescriptor, KernelInfo, ModuleImage};
 use zerocopy::IntoBytes;
 
 use crate::context::WeakContext;
-use crate::{Code, Context, DevicePtr, RegionKind, Result};
+use crate::{Code, Context, DevicePtr, Op, RegionKind, Result};
 
 /// A QMD's program address, and the data segment, are aligned to this.
 const ALIGNMENT: u64 = 256;
@@ -29,6 +29,7 @@ struct Loaded {
     shared_limits: Vec<Cell<u32>>,
     /// For each kernel, the share of L1 that the program would like as shared memory.
     carveouts: Vec<Cell<Option<u8>>>,
+    samples_by_gradient: bool,
     unloaded: Cell<bool>,
 }
 
@@ -95,67 +96,6 @@ impl crate::Runtime {
     }
 }
 
-impl Context {
-    /// Links PTX sources, and copies the result to the GPU.
-    pub async fn load_module(&self, sources: &[&str]) -> Result<Module> {
-        self.load_image(self.runtime().assemble(sources)?).await
-    }
-
-    /// Copies a linked module to the GPU.
-    pub async fn load_image(&self, image: Rc<ModuleImage>) -> Result<Module> {
-        self.call().await?;
-        let bytes = code_bytes(&image).saturating_add(image.data_bytes);
-        let start = self.allocate_as(RegionKind::Module, bytes).await?;
-        let layout = Layout { start, data: start + code_bytes(&image) };
-        let contents = [layout.code(&image), layout.initial_data(&image)].concat();
-        let written = contents.len() as u64;
-        if written < bytes {
-            let zeros = self.fill_op(start + written, 0, &[0], Extent::line(bytes - written))?;
-            self.queue(&self.0.own_stream, zeros).await?;
-        }
-        self.finish_loading(image, layout, contents).await
-    }
-
-    /// As [`Self::load_image`], with all its variables in managed memory, which lasts as long as
-    /// the context.
-    pub async fn load_image_with_managed_data(&self, image: Rc<ModuleImage>) -> Result<Module> {
-        // No variable starts the allocation, so none can be freed.
-        let data =
-            self.allocate_managed(image.data_bytes.saturating_add(ALIGNMENT) as usize).await?;
-        let start = self.allocate_as(RegionKind::Module, code_bytes(&image)).await?;
-        let layout = Layout { start, data: data.address + ALIGNMENT };
-        data.pages.write(ALIGNMENT as usize, &layout.initial_data(&image));
-        let code = layout.code(&image);
-        self.finish_loading(image, layout, code).await
-    }
-
-    async fn finish_loading(
-        &self,
-        image: Rc<ModuleImage>,
-        layout: Layout,
-        contents: Vec<u8>,
-    ) -> Result<Module> {
-        self.queue(&self.0.own_stream, Command::InvalidateCode.into()).await?;
-        self.upload_on(&self.0.own_stream, layout.start, contents).await?;
-        let limit =
-            |kernel: &KernelInfo| DEFAULT_SHARED_BYTES.saturating_sub(kernel.static_shared_bytes);
-        let shared_limits = image.kernels.iter().map(limit).map(Cell::new).collect();
-        let carveouts = vec![Cell::new(None); image.kernels.len()];
-        let (context, unloaded) = (self.downgrade(), Cell::new(false));
-        Ok(Module(Rc::new(Loaded { context, layout, image, shared_limits, carveouts, unloaded })))
-    }
-
-    /// Waits for the context's work, then frees a module's memory.
-    pub async fn unload_module(&self, module: &Module) -> Result<()> {
-        self.call().await?;
-        self.until_idle().await?;
-        module.check_loaded_in(self)?;
-        module.0.unloaded.set(true);
-        self.release(self.runtime().region_at(module.0.layout.start, &[RegionKind::Module])?).await;
-        Ok(())
-    }
-}
-
 impl Module {
     /// The context that it was loaded into, if that is still there.
     pub fn context(&self) -> Option<Context> {
@@ -188,6 +128,11 @@ impl Module {
         variables.iter().filter(|it| names.contains(it.name.as_str())).map(|it| it.bytes).sum()
     }
 
+    /// Whether any of its code has a `tex.grad`.
+    pub fn samples_by_gradient(&self) -> bool {
+        self.0.samples_by_gradient
+    }
+
     /// Every kernel.
     pub fn functions(&self) -> impl Iterator<Item = Function> {
         (0..self.0.image.kernels.len()).map(|index| Function { module: self.clone(), index })
@@ -205,6 +150,74 @@ impl Module {
         if !self.0.context.is(&context.0) || self.0.unloaded.get() {
             return Err(Code::InvalidResourceHandle.because("the module is not in this context"));
         }
+        Ok(())
+    }
+
+    /// Copies a linked module to the GPU.
+    pub async fn load(context: &Context, image: Rc<ModuleImage>) -> Result<Module> {
+        context.call().await?;
+        let bytes = code_bytes(&image).saturating_add(image.data_bytes);
+        let start = context.allocate_as(RegionKind::Module, bytes).await?;
+        let layout = Layout { start, data: start + code_bytes(&image) };
+        let contents = [layout.code(&image), layout.initial_data(&image)].concat();
+        let written = contents.len() as u64;
+        if written < bytes {
+            let zeros = Op::fill(context, start + written, 0, &[0], Extent::line(bytes - written))?;
+            context.queue(&context.0.own_stream, zeros).await?;
+        }
+        Self::finish_loading(context, image, layout, contents).await
+    }
+
+    /// As [`Self::load`], with all its variables in managed memory, which lasts as long as
+    /// the context.
+    pub async fn load_with_managed_data(
+        context: &Context,
+        image: Rc<ModuleImage>,
+    ) -> Result<Module> {
+        // No variable starts the allocation, so none can be freed.
+        let data =
+            context.allocate_managed(image.data_bytes.saturating_add(ALIGNMENT) as usize).await?;
+        let start = context.allocate_as(RegionKind::Module, code_bytes(&image)).await?;
+        let layout = Layout { start, data: data.address + ALIGNMENT };
+        data.pages.write(ALIGNMENT as usize, &layout.initial_data(&image));
+        let code = layout.code(&image);
+        Self::finish_loading(context, image, layout, code).await
+    }
+
+    async fn finish_loading(
+        context: &Context,
+        image: Rc<ModuleImage>,
+        layout: Layout,
+        contents: Vec<u8>,
+    ) -> Result<Module> {
+        context.queue(&context.0.own_stream, Command::InvalidateCode.into()).await?;
+        context.upload_on(&context.0.own_stream, layout.start, contents).await?;
+        let limit =
+            |kernel: &KernelInfo| DEFAULT_SHARED_BYTES.saturating_sub(kernel.static_shared_bytes);
+        let shared_limits = image.kernels.iter().map(limit).map(Cell::new).collect();
+        let samples_by_gradient = image.text.contains("tex.grad.");
+        let carveouts = vec![Cell::new(None); image.kernels.len()];
+        let (context, unloaded) = (context.downgrade(), Cell::new(false));
+        Ok(Module(Rc::new(Loaded {
+            context,
+            layout,
+            image,
+            shared_limits,
+            carveouts,
+            samples_by_gradient,
+            unloaded,
+        })))
+    }
+
+    /// Waits for the context's work, then frees a module's memory.
+    pub async fn unload(&self, context: &Context) -> Result<()> {
+        context.call().await?;
+        context.until_idle().await?;
+        self.check_loaded_in(context)?;
+        self.0.unloaded.set(true);
+        context
+            .release(context.runtime().region_at(self.0.layout.start, &[RegionKind::Module])?)
+            .await;
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use egpusim_driver::gpu::Info;
 
-use crate::{Context, Function, Shape};
+use crate::{Function, Shape};
 
 const WARP: u32 = 32;
 const REGISTERS: u32 = 64 << 10;
@@ -29,20 +29,18 @@ impl Function {
         let most = REGISTERS / self.max_threads().next_power_of_two();
         self.info().registers.clamp(8, most.min(255))
     }
-}
 
-impl Context {
     /// How many blocks of `threads`, each with this much dynamic shared memory, fit at once.
-    pub fn blocks_per_multiprocessor(&self, function: &Function, threads: u32, shared: u32) -> u32 {
-        if !(1..=function.max_threads()).contains(&threads) || shared > function.shared_limit() {
+    pub fn blocks_per_multiprocessor(&self, gpu: &Info, threads: u32, shared: u32) -> u32 {
+        if !(1..=self.max_threads()).contains(&threads) || shared > self.shared_limit() {
             return 0;
         }
         let warps = threads.div_ceil(WARP);
-        let registers = (function.registers() * WARP).next_multiple_of(REGISTER_UNIT) * warps;
-        let own_shared = shared + function.info().static_shared_bytes;
+        let registers = (self.registers() * WARP).next_multiple_of(REGISTER_UNIT) * warps;
+        let own_shared = shared + self.info().static_shared_bytes;
         let shared =
             (own_shared + Info::RESERVED_SHARED_BYTES_PER_BLOCK).next_multiple_of(SHARED_UNIT);
-        most_blocks_per_multiprocessor(self.info())
+        most_blocks_per_multiprocessor(gpu)
             .min(THREADS_PER_MULTIPROCESSOR / WARP / warps)
             .min(REGISTERS / registers)
             .min(Info::SHARED_BYTES_PER_MULTIPROCESSOR / shared)

@@ -44,63 +44,62 @@ struct Submitted {
     _activity: Option<Activity>,
 }
 
-impl Context {
-    /// Makes sure that a task is working on `stream`.
-    pub(crate) fn start_pump(&self, stream: &Stream) {
-        if self.0.busy_streams.borrow().contains(stream) {
-            self.runtime().0.changed.notify();
-            return;
-        }
-        self.0.busy_streams.borrow_mut().push(stream.clone());
-        let (context, stream) = (self.clone(), stream.clone());
-        self.0.gpu.port().spawn(Box::pin(async move {
-            if let Err(error) = context.pump(&stream).await {
-                let error = context.fail(error);
-                for callback in stream.callbacks() {
-                    context.runtime().call_host(callback, Err(error.clone())).await;
-                }
-                stream.0.error.replace(Some(error));
-                stream.0.actions.take();
-            }
-            context.0.busy_streams.borrow_mut().retain(|busy| *busy != stream);
-            context.runtime().0.changed.notify();
-        }));
+/// Makes sure that a task is working on `stream`.
+pub(crate) fn start(context: &Context, stream: &Stream) {
+    if context.0.busy_streams.borrow().contains(stream) {
+        context.runtime().0.changed.notify();
+        return;
     }
-
-    /// Works until the stream is empty. After a recovery it starts on the unfinished work again.
-    async fn pump(&self, stream: &Stream) -> Result<()> {
-        loop {
-            let space = self.space();
-            let mut pump = Pump {
-                context: self,
-                stream,
-                space: space.clone(),
-                channel: None,
-                submitted: VecDeque::new(),
-                scratch: None,
-                running: Vec::new(),
-                lent: None,
-                since: self.now(),
-            };
-            let Err(error) = self.unless_failed(pump.run()).await else { return Ok(()) };
-            let (scratch, lent) = (pump.scratch, pump.lent.take());
-            let submitted = pump.submitted.drain(..).map(|work| work.command);
-            self.log_interruption(submitted.chain(pump.running.drain(..)).collect(), pump.since);
-            drop(pump);
-            // A checkpoint may be waiting for the work that it had.
-            self.runtime().0.changed.notify();
-            if let Some(transfer) = lent {
-                // It may be using the caller's memory, so the caller must not return yet.
-                self.wait(&transfer).await.ok();
+    context.0.busy_streams.borrow_mut().push(stream.clone());
+    let port = context.0.gpu.port();
+    let (context, stream) = (context.clone(), stream.clone());
+    port.spawn(Box::pin(async move {
+        if let Err(error) = pump(&context, &stream).await {
+            let error = context.fail(error);
+            for callback in stream.callbacks() {
+                context.runtime().call_host(callback, Err(error.clone())).await;
             }
-            if let Some(scratch) = scratch {
-                if matches!(space.check(), Err(gpu::Error::Fault(_))) {
-                    self.salvage_messages(scratch).await;
-                }
-                self.return_scratch(scratch);
-            }
-            self.recover(&space, error).await?;
+            stream.0.error.replace(Some(error));
+            stream.0.actions.take();
         }
+        context.0.busy_streams.borrow_mut().retain(|busy| *busy != stream);
+        context.runtime().0.changed.notify();
+    }));
+}
+
+/// Works until the stream is empty. After a recovery it starts on the unfinished work again.
+async fn pump(context: &Context, stream: &Stream) -> Result<()> {
+    loop {
+        let space = context.space();
+        let mut pump = Pump {
+            context,
+            stream,
+            space: space.clone(),
+            channel: None,
+            submitted: VecDeque::new(),
+            scratch: None,
+            running: Vec::new(),
+            lent: None,
+            since: context.now(),
+        };
+        let Err(error) = context.unless_failed(pump.run()).await else { return Ok(()) };
+        let (scratch, lent) = (pump.scratch, pump.lent.take());
+        let submitted = pump.submitted.drain(..).map(|work| work.command);
+        context.log_interruption(submitted.chain(pump.running.drain(..)).collect(), pump.since);
+        drop(pump);
+        // A checkpoint may be waiting for the work that it had.
+        context.runtime().0.changed.notify();
+        if let Some(transfer) = lent {
+            // It may be using the caller's memory, so the caller must not return yet.
+            context.wait(&transfer).await.ok();
+        }
+        if let Some(scratch) = scratch {
+            if matches!(space.check(), Err(gpu::Error::Fault(_))) {
+                scratch.salvage_messages(context).await;
+            }
+            context.0.services.return_scratch(scratch);
+        }
+        context.recover(&space, error).await?;
     }
 }
 
@@ -159,7 +158,7 @@ impl Pump<'_> {
         match action {
             Action::Command(command) => Some(command.clone()),
             Action::Kernel(kernel) if !kernel.needs_scratch() => {
-                Some(self.context.launch_command(kernel, self.stream, None))
+                Some(self.context.0.services.launch_command(kernel, self.stream, None))
             }
             // A journal must see a transfer's bytes before later work can change them.
             Action::Transfer(transfer) if !self.context.keeps_journal() => {
@@ -227,9 +226,13 @@ impl Pump<'_> {
 
     async fn run_with_scratch(&mut self, kernel: &Kernel) -> Result<()> {
         let context = self.context;
-        let scratch = *self.scratch.insert(context.take_scratch(kernel, &self.space).await?);
-        let commands =
-            [scratch.clear(), context.launch_command(kernel, self.stream, Some(scratch))];
+        let scratch = *self
+            .scratch
+            .insert(context.0.services.take_scratch(context, kernel, &self.space).await?);
+        let commands = [
+            scratch.clear(),
+            context.0.services.launch_command(kernel, self.stream, Some(scratch)),
+        ];
         self.running = commands.to_vec();
         let channel = self.channel().await?;
         channel.submit(&commands[0]).await?;
@@ -248,7 +251,7 @@ impl Pump<'_> {
         context.log_seen(scratch.header(), &printed);
         self.running.clear();
         self.scratch = None;
-        context.return_scratch(scratch);
+        context.0.services.return_scratch(scratch);
         Ok(())
     }
 
@@ -268,7 +271,7 @@ impl Pump<'_> {
             Action::Mail(mail) => mail.perform(self.context).await?,
             Action::HostCopy { to, from, extent } => to.copy_from(&from, extent),
             Action::HostFill { to, pattern, extent } => to.fill(pattern, extent),
-            Action::Watch(watch) => self.context.watch(&self.space, &watch).await?,
+            Action::Watch(watch) => watch.wait(self.context, &self.space).await?,
             Action::Wait(point) => self.context.wait(&point).await?,
             Action::HostFunction(function) | Action::Callback(function) => {
                 self.context.status()?;

@@ -45,44 +45,44 @@ impl Watch {
             Condition::Nor => !(word | self.value) << unused_bits != 0,
         }
     }
+
+    pub async fn wait(&self, context: &Context, space: &Space) -> Result<()> {
+        let mut gap = FIRST_GAP;
+        loop {
+            space.check()?;
+            let region = context.runtime().region_holding(self.address, self.bytes)?;
+            let is_on_device = region.host.is_none();
+            let (pages, start) = match region.host {
+                Some(pages) => (pages, (self.address.0 - region.address.0) as usize),
+                None => (read(&space.channel().await?, self.address, self.bytes).await?, 0),
+            };
+            if self.is_met(&pages.part(start..start + self.bytes as usize)) {
+                if is_on_device {
+                    // The stream's later work may rely on whatever wrote it.
+                    context.log_seen(self.address, &pages.bytes());
+                }
+                return Ok(());
+            }
+            context.runtime().sleep(gap).await;
+            gap = LONGEST_GAP.min(gap * 2);
+        }
+    }
 }
 
-impl Context {
+impl Op {
     /// Describes a wait for the word of four or eight `bytes` at `address`.
-    pub fn watch_op(
-        &self,
+    pub fn watch(
+        context: &Context,
         address: DevicePtr,
         bytes: u64,
         condition: Condition,
         value: u64,
     ) -> Result<Op> {
-        let region = self.runtime().region_holding(address, bytes)?;
-        let is_reached = region.host.is_some() || region.owner.is(&self.0);
+        let region = context.runtime().region_holding(address, bytes)?;
+        let is_reached = region.host.is_some() || region.owner.is(&context.0);
         if !matches!(bytes, 4 | 8) || !address.0.is_multiple_of(bytes) || !is_reached {
             return Err(Code::InvalidValue.because("that is not an aligned word of this context"));
         }
         Ok(Op(Action::Watch(Watch { address, bytes, condition, value })))
-    }
-
-    pub(crate) async fn watch(&self, space: &Space, watch: &Watch) -> Result<()> {
-        let mut gap = FIRST_GAP;
-        loop {
-            space.check()?;
-            let region = self.runtime().region_holding(watch.address, watch.bytes)?;
-            let is_on_device = region.host.is_none();
-            let (pages, start) = match region.host {
-                Some(pages) => (pages, (watch.address.0 - region.address.0) as usize),
-                None => (read(&space.channel().await?, watch.address, watch.bytes).await?, 0),
-            };
-            if watch.is_met(&pages.part(start..start + watch.bytes as usize)) {
-                if is_on_device {
-                    // The stream's later work may rely on whatever wrote it.
-                    self.log_seen(watch.address, &pages.bytes());
-                }
-                return Ok(());
-            }
-            self.runtime().sleep(gap).await;
-            gap = LONGEST_GAP.min(gap * 2);
-        }
     }
 }

@@ -115,7 +115,9 @@ fn flush() {
 
 #[entry(cb_log_set_level)]
 fn set_level(number: i32) {
-    level(number).into_iter().for_each(log::set_level);
+    if let Some(level) = level(number) {
+        log::set_level(level);
+    }
 }
 
 #[entry(cb_log_set_category_level)]

@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use egpusim_cuda::{Code, Error, Result};
+use egpusim_spec::host::OutOfHostMemory;
 
 use crate::thread::{self, Identity};
 use crate::world::{Shared, Turn, World};
@@ -211,13 +212,12 @@ pub(crate) fn block_on(
 
 /// Stops the machine after a panic, which may have left it in any state.
 pub(crate) fn give_up(shared: &'static Shared, panic: &(dyn Any + Send)) -> Error {
+    if let Some(why) = panic.downcast_ref::<OutOfHostMemory>().map(ToString::to_string) {
+        ending::finish(&shared.turn(), &Ending::Failure(why.clone()));
+        ending::fatal(&why);
+    }
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("it panicked");
-    if panic.is::<egpusim_spec::host::OutOfHostMemory>() {
-        let why = "the host has run out of memory for the simulated GPU";
-        ending::finish(&shared.turn(), &Ending::Failure(why.into()));
-        ending::fatal(why);
-    }
     let why = format!("a bug in the simulator stopped the machine: {text}");
     log::always(&why);
     ending::finish(&shared.turn(), &Ending::Failure(why.clone()));

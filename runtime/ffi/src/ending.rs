@@ -44,6 +44,12 @@ pub(crate) fn watch_exit_and_fork() {
     }
 }
 
+/// Runs `handler` when the process exits, while its machine is still there.
+pub fn on_exit(handler: extern "C" fn()) {
+    // SAFETY: it is a plain function of a library that is never unloaded.
+    unsafe { libc::atexit(handler) };
+}
+
 pub(crate) fn finish(turn: &Turn, ending: &Ending) {
     let Some(world) = turn.running_world() else { return };
     turn.shared.ended.store(true, Ordering::Release);

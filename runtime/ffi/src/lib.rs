@@ -2,7 +2,7 @@
 //! thread, contexts, handles and the caller's memory. It knows the machine only as a [`Machine`].
 //!
 //! ```text
-//! #[entry(cuStreamSynchronize, cuStreamSynchronize_ptsz, cudaStreamSynchronize)]
+//! #[entry(cuStreamSynchronize, cudaStreamSynchronize, _ptsz)]
 //! async fn synchronize(process: &Process, stream: Handle) -> Result<()> {
 //!     let (context, stream) = process.stream(stream).await?;
 //!     context.synchronize_stream(&stream).await
@@ -43,7 +43,7 @@ pub use c_type::{CType, Hint, Layout};
 pub use call::{call, call_async, call_plain, refuse, with_machine};
 pub use contexts::{ContextSlot, EventObject, StreamObject};
 pub use egpusim_ffi_macros::{c_struct, entry, unsupported};
-pub use ending::{fatal, replace_machine};
+pub use ending::{fatal, on_exit, replace_machine};
 pub use entry_point::{EntryPoint, Library};
 pub use handles::{Handle, Handles};
 pub use machine::{Connect, Ending, Machine, Start, install};

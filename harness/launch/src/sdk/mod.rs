@@ -12,13 +12,15 @@ static PACKAGE_FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/sdk/lib");
 
 /// Made by build.rs.
 const FRONT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/front"));
-const FRONT_NAMES: [&str; 2] = match cfg!(target_os = "macos") {
-    true => ["libcudabridge.1.dylib", "libcudabridge.dylib"],
-    false => ["libcudabridge.so.1", "libcudabridge.so"],
+const FRONT_NAMES: [&str; 2] = if cfg!(target_os = "macos") {
+    ["libcudabridge.1.dylib", "libcudabridge.dylib"]
+} else {
+    ["libcudabridge.so.1", "libcudabridge.so"]
 };
-const REAL_NAME: &str = match cfg!(target_os = "macos") {
-    true => "libegpusim_cuda_library.dylib",
-    false => "libegpusim_cuda_library.so",
+const REAL_NAME: &str = if cfg!(target_os = "macos") {
+    "libegpusim_cuda_library.dylib"
+} else {
+    "libegpusim_cuda_library.so"
 };
 const STATIC_NAME: &str = "libcudabridge.a";
 

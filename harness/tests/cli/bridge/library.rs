@@ -54,6 +54,13 @@ impl User {
 }
 
 #[test]
+fn a_policy_does_not_outlast_its_program_on_a_shared_machine() {
+    let user = User::connected();
+    user.run(&*CASES, "leave_integrity_off").assert_status(0);
+    user.run(&*CASES, "survive_corruption").assert_status(0);
+}
+
+#[test]
 fn a_coloured_warning_is_printed_once_and_the_file_is_plain() {
     let user = User::new();
     let console = user.run(&*CASES, "write_a_coloured_log").assert_status(0).stderr;

@@ -99,12 +99,15 @@ CASE(a_safe_disconnect_waits_for_work_only_as_long_as_the_policy_says) {
     CHECK(health.last_heartbeat.tv_sec - began >= 2 && health.last_heartbeat.tv_sec - began < 10);
 }
 
-static int survives_corruption(int enable_data_integrity) {
-    static char sent[65536], received[65536];
+static void set_integrity(int enable_data_integrity) {
     EGPUSafetyPolicy policy = egpu_safety_default_policy();
-    void *memory;
     policy.enable_data_integrity = enable_data_integrity;
     connect_under(policy);
+}
+
+static int survives_corruption(void) {
+    static char sent[65536], received[65536];
+    void *memory;
     OK(cbInit());
     OK(cbMalloc(&memory, sizeof sent));
     inject("silent-corruption", NULL, NULL);
@@ -114,9 +117,15 @@ static int survives_corruption(int enable_data_integrity) {
 }
 
 CASE(the_integrity_switch_decides_whether_corruption_is_caught) {
-    CHECK(survives_corruption(1));
-    CHECK(!survives_corruption(0));
+    set_integrity(1);
+    CHECK(survives_corruption());
+    set_integrity(0);
+    CHECK(!survives_corruption());
 }
+
+CASE(leave_integrity_off) { set_integrity(0); }
+
+CASE(survive_corruption) { CHECK(survives_corruption()); }
 
 CASE(a_degraded_link_returns_to_connected_by_itself) {
     connect_under(egpu_safety_default_policy());

@@ -3,11 +3,11 @@
 pub mod attributes;
 mod properties;
 
-use egpusim_cuda::{Code, Result};
+use egpusim_cuda::{Code, Result, require};
 use egpusim_ffi::{Handle, In, Out, Process, Text, entry};
 
 use crate::nvidia::*;
-use crate::{attribute, check_flags, require};
+use crate::{attribute, check_flags};
 
 #[entry(cuDeviceGetCount, cudaGetDeviceCount)]
 async fn count(process: &Process, count: Out<i32>) -> Result<()> {

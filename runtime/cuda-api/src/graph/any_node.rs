@@ -1,12 +1,12 @@
 //! The calls that take a node of any kind, as a `cudaGraphNodeParams` or `CUgraphNodeParams`.
 
-use crate::Fill;
 use egpusim_cuda::{Code, NodeKind, Result, Step};
 use egpusim_ffi::{Handle, In, Library, Out, Process, Void, entry};
 
 use super::edges::{EdgeData, check_edges};
 use super::executable::ExecutableObject;
 use super::{NodeObject, Open, memory, nodes, object};
+use crate::Fill;
 
 /// The parameters start after the kind and three reserved words, and a copy's own start as far in again.
 const HEADER_BYTES: u64 = 16;

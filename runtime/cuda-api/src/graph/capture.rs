@@ -1,30 +1,19 @@
 //! Stream capture.
 
-use crate::nvidia::*;
-use crate::{begin_capture, end_capture};
-use egpusim_cuda::{Code, Graph, Result};
+use egpusim_cuda::{Code, Graph, Result, require};
 use egpusim_ffi::{Address, Handle, In, Out, Process, entry};
 
 use super::edges::{EdgeData, check_edges};
 use super::{Open, handle_of};
-use crate::require;
+use crate::nvidia::*;
+use crate::{begin_capture, end_capture};
 
-#[entry(
-    cuStreamBeginCapture_v2,
-    cuStreamBeginCapture_v2_ptsz,
-    cudaStreamBeginCapture,
-    cudaStreamBeginCapture_ptsz
-)]
+#[entry(cuStreamBeginCapture_v2, cudaStreamBeginCapture, _ptsz)]
 async fn begin(process: &Process, stream: Handle, mode: u32) -> Result<()> {
     begin_capture(process, stream, Graph::default(), mode).await.map(drop)
 }
 
-#[entry(
-    cuStreamBeginCaptureToGraph,
-    cuStreamBeginCaptureToGraph_ptsz,
-    cudaStreamBeginCaptureToGraph,
-    cudaStreamBeginCaptureToGraph_ptsz
-)]
+#[entry(cuStreamBeginCaptureToGraph, cudaStreamBeginCaptureToGraph, _ptsz)]
 async fn begin_in(
     process: &Process,
     stream: Handle,
@@ -42,50 +31,30 @@ async fn begin_in(
         .set_capture_dependencies(&after)
 }
 
-#[entry(
-    cuStreamEndCapture,
-    cuStreamEndCapture_ptsz,
-    cudaStreamEndCapture,
-    cudaStreamEndCapture_ptsz
-)]
+#[entry(cuStreamEndCapture, cudaStreamEndCapture, _ptsz)]
 async fn end(process: &Process, stream: Handle, out: Out<Handle>) -> Result<()> {
     out.set_if_wanted(Handle::NULL);
     out.set_if_wanted(handle_of(process, &end_capture(process, stream).await?));
     Ok(())
 }
 
-#[entry(
-    cuStreamIsCapturing,
-    cuStreamIsCapturing_ptsz,
-    cudaStreamIsCapturing,
-    cudaStreamIsCapturing_ptsz
-)]
+#[entry(cuStreamIsCapturing, cudaStreamIsCapturing, _ptsz)]
 async fn status(process: &Process, stream: Handle, out: Out<u32>) -> Result<()> {
     let (context, stream) = process.stream(stream).await?;
-    if context.is_tied_to_capture(&stream) {
+    if context.captures().would_hold_up(&stream) {
         return Err(Code::StreamCaptureImplicit.into());
     }
     out.set(stream.capture_info().map_or(0, |capture| 1 + u32::from(capture.is_invalid)))
 }
 
-#[entry(
-    cuStreamGetCaptureInfo,
-    cuStreamGetCaptureInfo_ptsz,
-    cudaStreamGetCaptureInfo_cuda12,
-    cudaStreamGetCaptureInfo_ptsz_cuda12
-)]
+#[entry(cuStreamGetCaptureInfo, cudaStreamGetCaptureInfo_cuda12, _ptsz)]
 async fn identify(process: &Process, stream: Handle, out: Out<u32>, id: Out<u64>) -> Result<()> {
     let capture = process.stream(stream).await?.1.capture_info();
     capture.inspect(|capture| id.set_if_wanted(capture.id));
     status(process, stream, out).await
 }
 
-#[entry(
-    cuStreamGetCaptureInfo_v2,
-    cuStreamGetCaptureInfo_v2_ptsz,
-    cudaStreamGetCaptureInfo_v2,
-    cudaStreamGetCaptureInfo_v2_ptsz
-)]
+#[entry(cuStreamGetCaptureInfo_v2, cudaStreamGetCaptureInfo_v2, _ptsz)]
 async fn describe(
     process: &Process,
     stream: Handle,
@@ -106,14 +75,7 @@ async fn describe(
     identify(process, stream, out, id).await
 }
 
-#[entry(
-    cuStreamGetCaptureInfo_v3,
-    cuStreamGetCaptureInfo_v3_ptsz,
-    cudaStreamGetCaptureInfo_v3,
-    cudaStreamGetCaptureInfo_v3_ptsz,
-    cudaStreamGetCaptureInfo,
-    cudaStreamGetCaptureInfo_ptsz
-)]
+#[entry(cuStreamGetCaptureInfo_v3, cudaStreamGetCaptureInfo_v3, cudaStreamGetCaptureInfo, _ptsz)]
 async fn describe_with_data(
     process: &Process,
     stream: Handle,
@@ -129,12 +91,7 @@ async fn describe_with_data(
     describe(process, stream, out, id, graph, after, count).await
 }
 
-#[entry(
-    cuStreamUpdateCaptureDependencies,
-    cuStreamUpdateCaptureDependencies_ptsz,
-    cudaStreamUpdateCaptureDependencies_cuda12,
-    cudaStreamUpdateCaptureDependencies_ptsz_cuda12
-)]
+#[entry(cuStreamUpdateCaptureDependencies, cudaStreamUpdateCaptureDependencies_cuda12, _ptsz)]
 async fn redirect(
     process: &Process,
     stream: Handle,
@@ -154,11 +111,9 @@ async fn redirect(
 
 #[entry(
     cuStreamUpdateCaptureDependencies_v2,
-    cuStreamUpdateCaptureDependencies_v2_ptsz,
     cudaStreamUpdateCaptureDependencies_v2,
-    cudaStreamUpdateCaptureDependencies_v2_ptsz,
     cudaStreamUpdateCaptureDependencies,
-    cudaStreamUpdateCaptureDependencies_ptsz
+    _ptsz
 )]
 async fn redirect_with_data(
     process: &Process,

@@ -1,11 +1,10 @@
 //! Instantiating a graph, updating the result, and launching it.
 
-use egpusim_cuda::{Code, Executable, Mismatch, Result};
+use egpusim_cuda::{Code, Executable, Mismatch, Result, require};
 use egpusim_ffi::{Handle, Out, Process, c_struct, entry};
 
 use super::{NodeObject, Open, object};
 use crate::nvidia::*;
-use crate::require;
 
 const FREE_ON_LAUNCH: u64 = CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH as u64;
 /// That, and uploading and node priorities, which change nothing here.
@@ -63,12 +62,7 @@ async fn instantiate_with_log(
     result
 }
 
-#[entry(
-    cuGraphInstantiateWithParams,
-    cuGraphInstantiateWithParams_ptsz,
-    cudaGraphInstantiateWithParams,
-    cudaGraphInstantiateWithParams_ptsz
-)]
+#[entry(cuGraphInstantiateWithParams, cudaGraphInstantiateWithParams, _ptsz)]
 async fn instantiate_with(
     process: &Process,
     out: Out<Handle>,
@@ -95,15 +89,15 @@ async fn flags(process: &Process, executable: Handle, out: Out<u64>) -> Result<(
     out.set(object::<ExecutableObject>(process, executable)?.flags)
 }
 
-#[entry(cuGraphLaunch, cuGraphLaunch_ptsz, cudaGraphLaunch, cudaGraphLaunch_ptsz)]
+#[entry(cuGraphLaunch, cudaGraphLaunch, _ptsz)]
 async fn launch(process: &Process, executable: Handle, stream: Handle) -> Result<()> {
     let object = object::<ExecutableObject>(process, executable)?;
     let (context, stream) = process.stream(stream).await?;
-    context.launch_graph(&stream, &object.executable).await
+    object.executable.launch(&context, &stream).await
 }
 
 /// Uploading only makes a first launch quicker, and here it is as quick as the others.
-#[entry(cuGraphUpload, cuGraphUpload_ptsz, cudaGraphUpload, cudaGraphUpload_ptsz)]
+#[entry(cuGraphUpload, cudaGraphUpload, _ptsz)]
 async fn upload(process: &Process, executable: Handle, stream: Handle) -> Result<()> {
     object::<ExecutableObject>(process, executable)?;
     process.stream(stream).await?.0.call().await

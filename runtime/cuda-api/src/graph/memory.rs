@@ -1,12 +1,12 @@
 //! Nodes that allocate and free memory, and how much of it graphs hold.
 
-use crate::nvidia::*;
-use crate::{PoolProperties, context_on};
-use egpusim_cuda::{Code, Context, NodeId, Result, Step};
+use egpusim_cuda::{Code, Context, NodeId, Result, Step, require};
 use egpusim_ffi::{Address, Handle, In, Out, Process, c_struct, entry};
 
 use super::{Open, step_of};
-use crate::require;
+use crate::memory::pool::{Access, check_access};
+use crate::nvidia::*;
+use crate::{PoolProperties, context_on};
 
 /// What graphs hold is all in use, so it is also what they reserve.
 const NOW: [u32; 2] = [CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT];
@@ -14,9 +14,9 @@ const PEAK: [u32; 2] = [CU_GRAPH_MEM_ATTR_USED_MEM_HIGH, CU_GRAPH_MEM_ATTR_RESER
 
 /// `cudaMemAllocNodeParams` or `CUDA_MEM_ALLOC_NODE_PARAMS`.
 #[c_struct]
-pub struct Allocation {
+pub struct Allocation<'a> {
     pool: PoolProperties,
-    peers: Address,
+    peers: In<'a, Access>,
     peer_count: usize,
     bytes: u64,
     address: u64,
@@ -26,17 +26,18 @@ pub struct Allocation {
 pub(super) async fn allocate(
     graph: &Open<'_>,
     after: &[NodeId],
-    parameters: Out<'_, Allocation>,
+    parameters: Out<'_, Allocation<'_>>,
 ) -> Result<Step> {
     let (process, wanted) = (graph.process, parameters.get()?);
     let context = context_on(process, wanted.pool.device(process)?).await?;
-    let memory = context.allocate_for_graph(graph.core(), after, wanted.bytes).await?;
+    check_access(process, context.device(), wanted.peers, wanted.peer_count)?;
+    let memory = context.graph_heap().allocate(&context, graph.core(), after, wanted.bytes).await?;
     parameters.set(Allocation { address: memory.address().0, ..wanted })?;
     Ok(Step::Allocate(memory))
 }
 
 pub fn free(process: &Process, address: Address) -> Result<Step> {
-    owner(process, address)?.graph_memory(address.on_device()).map(Step::Free)
+    owner(process, address)?.graph_heap().get(address.on_device()).map(Step::Free)
 }
 
 fn owner(process: &Process, address: Address) -> Result<Context> {
@@ -51,7 +52,7 @@ async fn add_allocation(
     graph: Handle,
     after: In<Handle>,
     count: usize,
-    parameters: Out<Allocation>,
+    parameters: Out<Allocation<'_>>,
 ) -> Result<()> {
     let graph = Open::graph(process, graph)?;
     let after = graph.ids(after, count)?;
@@ -72,14 +73,14 @@ async fn add_free(
 }
 
 #[entry(cuGraphMemAllocNodeGetParams, cudaGraphMemAllocNodeGetParams)]
-async fn get_allocation(process: &Process, node: Handle, out: Out<Allocation>) -> Result<()> {
+async fn get_allocation(process: &Process, node: Handle, out: Out<Allocation<'_>>) -> Result<()> {
     let Step::Allocate(memory) = step_of(process, node)? else {
         return Err(Code::InvalidValue.into());
     };
     let (address, bytes) = (memory.address().0, memory.bytes());
     let device = owner(process, Address(address))?.device();
     let pool = PoolProperties::on(process.ordinal_of(device));
-    out.set(Allocation { pool, peers: Address::NULL, peer_count: 0, bytes, address })
+    out.set(Allocation { pool, peers: In::NULL, peer_count: 0, bytes, address })
 }
 
 #[entry(cuGraphMemFreeNodeGetParams, cudaGraphMemFreeNodeGetParams)]
@@ -90,19 +91,24 @@ async fn get_freed(process: &Process, node: Handle, out: Out<u64>) -> Result<()>
 
 #[entry(cuDeviceGraphMemTrim, cudaDeviceGraphMemTrim)]
 async fn trim(process: &Process, device: i32) -> Result<()> {
-    context_on(process, process.ordinal(device)?).await?.trim_graph_memory().await
+    let context = context_on(process, process.ordinal(device)?).await?;
+    context.graph_heap().trim(&context).await
 }
 
 #[entry(cuDeviceGetGraphMemAttribute, cudaDeviceGetGraphMemAttribute)]
 async fn get_count(process: &Process, device: i32, which: u32, out: Out<u64>) -> Result<()> {
     let context = context_on(process, process.ordinal(device)?).await?;
     require(NOW.contains(&which) || PEAK.contains(&which))?;
-    out.set(if NOW.contains(&which) { context.graph_bytes() } else { context.peak_graph_bytes() })
+    out.set(if NOW.contains(&which) {
+        context.graph_heap().bytes()
+    } else {
+        context.graph_heap().peak_bytes()
+    })
 }
 
 #[entry(cuDeviceSetGraphMemAttribute, cudaDeviceSetGraphMemAttribute)]
 async fn reset_peak(process: &Process, device: i32, which: u32, value: In<u64>) -> Result<()> {
     require(PEAK.contains(&which) && value.get()? == 0)?;
-    context_on(process, process.ordinal(device)?).await?.forget_peak_graph_bytes();
+    context_on(process, process.ordinal(device)?).await?.graph_heap().reset_peak();
     Ok(())
 }

@@ -16,10 +16,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use egpusim_cuda::{Code, Graph, NodeId, Result, Step};
+use egpusim_cuda::{Code, Graph, NodeId, Result, Step, require};
 use egpusim_ffi::{Address, Handle, In, Out, Process, entry};
-
-use crate::require;
 
 /// What a graph's handle stands for.
 struct GraphObject {

@@ -1,6 +1,5 @@
 //! Each kind of node: adding one, and changing it in a graph or in an executable.
 
-use crate::{Copy, DriverCopy3D, Fill, HostFunction, RuntimeCopy3D, host_op, live_context};
 use egpusim_cuda::{Code, Context, Event, Op, Result, Shape, Step};
 use egpusim_ffi::{Address, EventObject, Handle, In, Out, Process, Void, c_struct, entry};
 
@@ -8,6 +7,7 @@ use super::executable::ExecutableObject;
 use super::{NodeObject, Open, object};
 use crate::kernel::{function_in, runtime_launch};
 use crate::memcpy::symbol::Part;
+use crate::{Copy, DriverCopy3D, Fill, HostFunction, RuntimeCopy3D, host_op, live_context};
 
 /// `cudaKernelNodeParams` or `CUDA_KERNEL_NODE_PARAMS`.
 #[c_struct]

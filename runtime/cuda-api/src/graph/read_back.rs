@@ -2,14 +2,13 @@
 
 use std::any::Any;
 
-use crate::nvidia::*;
-use crate::{Copy, DriverCopy3D, Fill, HostFunction, RuntimeCopy3D, registered};
 use egpusim_cuda::{Code, Error, Event, Kernel, Op, Result, Shape, Step};
 use egpusim_ffi::{Address, EventObject, Handle, Library, Out, Process, Void, entry};
 
 use super::nodes::{HostParameters, KernelParameters, WiderKernelParameters};
 use super::{NodeObject, Open, handle_of, object, step_of};
-use crate::kernel;
+use crate::nvidia::*;
+use crate::{Copy, DriverCopy3D, Fill, HostFunction, RuntimeCopy3D, kernel, registered};
 
 /// A kernel node's priority, which is only remembered: it runs at that of the graph's stream.
 #[derive(Clone, Copy)]
@@ -87,7 +86,7 @@ async fn set_attribute(process: &Process, node: Handle, which: u32, value: Void)
         _ => return Err(unknown_attribute(which)),
     }
     let context = kernel.function.module().context().ok_or(Code::ContextIsDestroyed)?;
-    graph.core().set_step(id, context.step(context.kernel_op(kernel)?.with_note(priority)))
+    graph.core().set_step(id, context.step(Op::launch(&context, kernel)?.with_note(priority)))
 }
 
 fn unknown_attribute(which: u32) -> Error {

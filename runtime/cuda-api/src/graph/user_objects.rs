@@ -4,13 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::thread;
 
-use crate::HostFunction;
-use crate::nvidia::*;
-use egpusim_cuda::{Code, Result};
+use egpusim_cuda::{Code, Result, require};
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 
 use super::{Open, object};
-use crate::require;
+use crate::HostFunction;
+use crate::nvidia::*;
 
 /// Runs the program's destructor when it is dropped, on a thread outside the machine.
 struct Life(Option<Box<dyn FnOnce() + Send>>);

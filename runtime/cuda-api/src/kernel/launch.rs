@@ -1,10 +1,10 @@
 //! Launching a kernel by its handle.
 
-use egpusim_cuda::{Code, Function, Kernel, Result, Shape};
+use egpusim_cuda::{Code, Function, Kernel, Op, Result, Shape, require};
 use egpusim_ffi::{Handle, In, Process, Void, c_struct, entry};
 
+use crate::function;
 use crate::nvidia::*;
-use crate::{function, require};
 
 /// Attributes that change how fast a launch may be, never what it does.
 const HINTS: &[u32] = &[
@@ -81,12 +81,13 @@ async fn start(
 ) -> Result<()> {
     let (context, stream) = process.stream(stream).await?;
     let function = function(process, handle).await?;
+    crate::texture::check_filtering(process, &function)?;
     let arguments = pack_arguments(&function, each, extra)?;
-    let op = context.kernel_op(Kernel { function, shape, arguments, cooperative })?;
+    let op = Op::launch(&context, Kernel { function, shape, arguments, cooperative })?;
     context.enqueue(&stream, op).await.map(drop)
 }
 
-#[entry(cuLaunchKernel, cuLaunchKernel_ptsz)]
+#[entry(cuLaunchKernel, _ptsz)]
 async fn launch(
     process: &Process,
     function: Handle,
@@ -106,7 +107,7 @@ async fn launch(
     start(process, (function, shape, stream), (each, extra), false).await
 }
 
-#[entry(cuLaunchCooperativeKernel, cuLaunchCooperativeKernel_ptsz)]
+#[entry(cuLaunchCooperativeKernel, _ptsz)]
 async fn launch_cooperative(
     process: &Process,
     function: Handle,
@@ -125,7 +126,7 @@ async fn launch_cooperative(
     start(process, (function, shape, stream), (each, no_extra), true).await
 }
 
-#[entry(cuLaunchKernelEx, cuLaunchKernelEx_ptsz)]
+#[entry(cuLaunchKernelEx, _ptsz)]
 async fn launch_configured(
     process: &Process,
     configuration: In<Configuration<'_>>,

@@ -8,13 +8,13 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::{CString, c_char};
 
-use egpusim_cuda::{Code, Context, Function, Result};
+use egpusim_cuda::{Code, Context, Function, Result, require};
 use egpusim_ffi::{Address, Handle, Library, Out, Process, c_struct, entry};
 
 use crate::module::ModuleObject;
 use crate::module::library::Kernel;
 use crate::nvidia::*;
-use crate::{context_on, registered, registry, require};
+use crate::{context_on, registered, registry};
 
 /// `cudaFuncAttributes`.
 #[c_struct]

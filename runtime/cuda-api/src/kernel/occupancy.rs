@@ -1,11 +1,11 @@
 //! How many of a kernel's blocks fit on a multiprocessor.
 
-use egpusim_cuda::{Context, Function, Result};
+use egpusim_cuda::{Context, Function, Result, require};
 use egpusim_ffi::{Handle, Out, Process, entry};
 
 use crate::device::attributes::WARP_THREADS;
 use crate::nvidia::*;
-use crate::{check_flags, function, require};
+use crate::{check_flags, function};
 
 /// How many blocks of `threads` threads fit.
 fn blocks_per_multiprocessor(
@@ -16,7 +16,7 @@ fn blocks_per_multiprocessor(
 ) -> Result<u32> {
     require(threads > 0)?;
     let shared_bytes = u32::try_from(shared_bytes).unwrap_or(u32::MAX);
-    Ok(context.blocks_per_multiprocessor(function, threads as u32, shared_bytes))
+    Ok(function.blocks_per_multiprocessor(context.info(), threads as u32, shared_bytes))
 }
 
 /// The most dynamic shared memory that each block can have if `blocks` of them are to fit.

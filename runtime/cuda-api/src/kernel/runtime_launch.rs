@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
-use super::function_in;
-use crate::{LaunchAttribute, pack_arguments, wants_cooperation};
 use egpusim_cuda::{Code, Context, Kernel, Op, Result, Shape};
 use egpusim_ffi::{Address, Handle, In, Out, Process, Void, c_struct, entry, last_error};
+
+use super::function_in;
+use crate::{LaunchAttribute, pack_arguments, wants_cooperation};
 
 /// `dim3`.
 #[c_struct]
@@ -47,8 +48,9 @@ pub async fn kernel_op(
     cooperative: bool,
 ) -> Result<Op> {
     let function = function_in(process, context, Handle(name.0)).await?;
+    crate::texture::check_filtering(process, &function)?;
     let arguments = pack_arguments(&function, each, extra)?;
-    context.kernel_op(Kernel { function, shape, arguments, cooperative })
+    Op::launch(context, Kernel { function, shape, arguments, cooperative })
 }
 
 async fn start(
@@ -111,22 +113,15 @@ macro_rules! launch_call {
 }
 
 launch_call!(
-    launch(cudaLaunchKernel, cudaLaunchKernel_ptsz, __cudaLaunchKernel, __cudaLaunchKernel_ptsz,
-        cudaLaunchKernel_cuda12, cudaLaunchKernel_ptsz_cuda12),
+    launch(cudaLaunchKernel, __cudaLaunchKernel, cudaLaunchKernel_cuda12, _ptsz),
     cooperative: false
 );
 launch_call!(
-    launch_cooperative(cudaLaunchCooperativeKernel, cudaLaunchCooperativeKernel_ptsz,
-        cudaLaunchCooperativeKernel_cuda12, cudaLaunchCooperativeKernel_ptsz_cuda12),
+    launch_cooperative(cudaLaunchCooperativeKernel, cudaLaunchCooperativeKernel_cuda12, _ptsz),
     cooperative: true
 );
 
-#[entry(
-    cudaLaunchKernelExC,
-    cudaLaunchKernelExC_ptsz,
-    cudaLaunchKernelExC_cuda12,
-    cudaLaunchKernelExC_ptsz_cuda12
-)]
+#[entry(cudaLaunchKernelExC, cudaLaunchKernelExC_cuda12, _ptsz)]
 async fn launch_configured(
     process: &Process,
     configuration: In<ExtendedConfiguration<'_>>,

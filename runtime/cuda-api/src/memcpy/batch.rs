@@ -1,10 +1,10 @@
 //! Many copies in one call. They are made one after another.
 
-use egpusim_cuda::Result;
+use egpusim_cuda::{Result, require};
 use egpusim_ffi::{Handle, In, Out, Process, Void, c_struct, entry};
 
+use crate::Copy;
 use crate::nvidia::*;
-use crate::{Copy, require};
 
 /// `cudaMemcpyAttributes`.
 #[c_struct]
@@ -13,12 +13,7 @@ struct Attributes {
     _hints: [u32; 5],
 }
 
-#[entry(
-    cuMemcpyBatchAsync_v2,
-    cuMemcpyBatchAsync_v2_ptsz,
-    cudaMemcpyBatchAsync,
-    cudaMemcpyBatchAsync_ptsz
-)]
+#[entry(cuMemcpyBatchAsync_v2, cudaMemcpyBatchAsync, _ptsz)]
 async fn copy_all(
     process: &Process,
     to: In<Void>,
@@ -53,12 +48,7 @@ async fn copy_all(
 }
 
 /// The index of a bad copy is given as not known.
-#[entry(
-    cuMemcpyBatchAsync,
-    cuMemcpyBatchAsync_ptsz,
-    cudaMemcpyBatchAsync_cuda12,
-    cudaMemcpyBatchAsync_ptsz_cuda12
-)]
+#[entry(cuMemcpyBatchAsync, cudaMemcpyBatchAsync_cuda12, _ptsz)]
 async fn copy_all_of_cuda_12(
     process: &Process,
     to: In<Void>,

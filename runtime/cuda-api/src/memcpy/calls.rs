@@ -34,25 +34,25 @@ macro_rules! directed {
     };
 }
 
-directed!(cudaMemcpyDefault: (cuMemcpy, cuMemcpy_ptds), (cuMemcpyAsync, cuMemcpyAsync_ptsz));
-directed!(cudaMemcpyHostToDevice: (cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds),
-    (cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz));
-directed!(cudaMemcpyDeviceToHost: (cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds),
-    (cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz));
-directed!(cudaMemcpyDeviceToDevice: (cuMemcpyDtoD_v2, cuMemcpyDtoD_v2_ptds),
-    (cuMemcpyDtoDAsync_v2, cuMemcpyDtoDAsync_v2_ptsz));
+directed!(cudaMemcpyDefault: (cuMemcpy, _ptds), (cuMemcpyAsync, _ptsz));
+directed!(cudaMemcpyHostToDevice: (cuMemcpyHtoD_v2, _ptds),
+    (cuMemcpyHtoDAsync_v2, _ptsz));
+directed!(cudaMemcpyDeviceToHost: (cuMemcpyDtoH_v2, _ptds),
+    (cuMemcpyDtoHAsync_v2, _ptsz));
+directed!(cudaMemcpyDeviceToDevice: (cuMemcpyDtoD_v2, _ptds),
+    (cuMemcpyDtoDAsync_v2, _ptsz));
 
 copy_calls!(
-    (cudaMemcpy, cudaMemcpy_ptds),
-    (cudaMemcpyAsync, cudaMemcpyAsync_ptsz),
+    (cudaMemcpy, _ptds),
+    (cudaMemcpyAsync, _ptsz),
     |process, to: Void, from: Void, bytes: u64, kind: u32| {
         Copy::line(to, from, bytes).of_kind(process, kind)?
     }
 );
 
 copy_calls!(
-    (cudaMemcpy2D, cudaMemcpy2D_ptds),
-    (cudaMemcpy2DAsync, cudaMemcpy2DAsync_ptsz),
+    (cudaMemcpy2D, _ptds),
+    (cudaMemcpy2DAsync, _ptsz),
     |process,
      to: Void,
      to_pitch: u64,
@@ -80,7 +80,7 @@ async fn copy_between_devices(
     copy_between(process, contexts, Copy::line(to, from, bytes)).await
 }
 
-#[entry(cuMemcpyPeer, cuMemcpyPeer_ptds)]
+#[entry(cuMemcpyPeer, _ptds)]
 async fn copy_between_contexts(
     process: &Process,
     to: Void,
@@ -117,7 +117,7 @@ async fn copy_between_devices_on(
     Copy::line(to, from, bytes).run_on(process, stream).await
 }
 
-#[entry(cuMemcpyPeerAsync, cuMemcpyPeerAsync_ptsz)]
+#[entry(cuMemcpyPeerAsync, _ptsz)]
 async fn copy_between_contexts_on(
     process: &Process,
     to: Void,

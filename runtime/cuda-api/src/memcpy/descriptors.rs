@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use egpusim_cuda::{Code, Extent, Result};
+use egpusim_cuda::{Code, Extent, Result, require};
 use egpusim_ffi::{Handle, In, Process, Void, c_struct, entry};
 
 use super::calls::copy_calls;
 use crate::memory::{Pitched, Triple};
 use crate::nvidia::*;
 use crate::texture::Array;
-use crate::{Copy, Side, require};
+use crate::{Copy, Side};
 
 const ORIGIN: Triple = Triple { x: 0, y: 0, z: 0 };
 
@@ -242,12 +242,12 @@ macro_rules! described {
 }
 
 described!(DriverCopy2D:
-    (cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds),
-    (cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz));
+    (cuMemcpy2D_v2, cuMemcpy2DUnaligned_v2, _ptds),
+    (cuMemcpy2DAsync_v2, _ptsz));
 described!(DriverCopy3D:
-    (cuMemcpy3D_v2, cuMemcpy3D_v2_ptds, cuMemcpy3DPeer, cuMemcpy3DPeer_ptds),
-    (cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync_ptsz));
+    (cuMemcpy3D_v2, cuMemcpy3DPeer, _ptds),
+    (cuMemcpy3DAsync_v2, cuMemcpy3DPeerAsync, _ptsz));
 described!(RuntimeCopy3D:
-    (cudaMemcpy3D, cudaMemcpy3D_ptds), (cudaMemcpy3DAsync, cudaMemcpy3DAsync_ptsz));
+    (cudaMemcpy3D, _ptds), (cudaMemcpy3DAsync, _ptsz));
 described!(RuntimePeerCopy3D:
-    (cudaMemcpy3DPeer, cudaMemcpy3DPeer_ptds), (cudaMemcpy3DPeerAsync, cudaMemcpy3DPeerAsync_ptsz));
+    (cudaMemcpy3DPeer, _ptds), (cudaMemcpy3DPeerAsync, _ptsz));

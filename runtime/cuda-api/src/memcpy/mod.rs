@@ -159,8 +159,8 @@ impl<'a> Copy<'a> {
 
     /// What a graph's node remembers, to be shown to the program again.
     fn note(&self) -> Copy<'static> {
-        // SAFETY: a note's pointers are never followed.
         let keep = |Side { start, pitch, slice_pitch }| Side {
+            // SAFETY: a note's pointers are never followed.
             start: unsafe { Void::keep(start) },
             pitch,
             slice_pitch,
@@ -196,7 +196,7 @@ impl Mode {
 }
 
 fn op_for(context: &Context, extent: Extent, slices: Vec<(Rows, Rows)>) -> Result<Op> {
-    let ops = slices.into_iter().map(|(to, from)| context.copy_op(to, from, extent));
+    let ops = slices.into_iter().map(|(to, from)| Op::copy(context, to, from, extent));
     let mut ops: Vec<_> = ops.collect::<Result<_>>()?;
     Ok(if ops.len() == 1 { ops.remove(0) } else { Op::sequence(ops) })
 }

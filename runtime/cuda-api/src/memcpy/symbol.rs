@@ -1,10 +1,11 @@
 //! `__device__`, `__constant__` and `__managed__` variables, by their addresses on the host.
 
+use egpusim_cuda::{Code, Result, require};
+use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
+
 use super::calls::copy_calls;
 use crate::nvidia::*;
-use crate::{Copy, check_kind, registered, require};
-use egpusim_cuda::{Code, Result};
-use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
+use crate::{Copy, check_kind, registered};
 
 /// Part of a variable, and the `cudaMemcpyKind` of a copy to or from it.
 #[derive(Clone, Copy)]
@@ -48,16 +49,16 @@ async fn size(process: &Process, out: Out<u64>, symbol: Address) -> Result<()> {
 }
 
 copy_calls!(
-    (cudaMemcpyToSymbol, cudaMemcpyToSymbol_ptds),
-    (cudaMemcpyToSymbolAsync, cudaMemcpyToSymbolAsync_ptsz),
+    (cudaMemcpyToSymbol, _ptds),
+    (cudaMemcpyToSymbolAsync, _ptsz),
     |process, symbol: Address, from: Void, bytes: u64, offset: u64, kind: u32| {
         Part { symbol, bytes, offset, kind }.copy_from(process, from).await?
     }
 );
 
 copy_calls!(
-    (cudaMemcpyFromSymbol, cudaMemcpyFromSymbol_ptds),
-    (cudaMemcpyFromSymbolAsync, cudaMemcpyFromSymbolAsync_ptsz),
+    (cudaMemcpyFromSymbol, _ptds),
+    (cudaMemcpyFromSymbolAsync, _ptsz),
     |process, to: Void, symbol: Address, bytes: u64, offset: u64, kind: u32| {
         Part { symbol, bytes, offset, kind }.copy_to(process, to).await?
     }

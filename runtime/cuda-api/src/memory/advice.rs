@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use egpusim_cuda::{Code, RegionKind, Result};
+use egpusim_cuda::{Code, RegionKind, Result, require};
 use egpusim_ffi::{Address, Handle, In, Process, Void, entry};
 
+use crate::check_flags;
 use crate::memory::Location;
 use crate::nvidia::*;
-use crate::{check_flags, require};
 
 const HOST: i32 = -1;
 const NOWHERE: i32 = -2;
@@ -75,12 +75,7 @@ fn ordinal(process: &Process, place: Location) -> Result<i32> {
     Ok(place.device(process)?.map_or(HOST, |_| place.id))
 }
 
-#[entry(
-    cuMemPrefetchAsync,
-    cuMemPrefetchAsync_ptsz,
-    cudaMemPrefetchAsync_cuda12,
-    cudaMemPrefetchAsync_ptsz_cuda12
-)]
+#[entry(cuMemPrefetchAsync, cudaMemPrefetchAsync_cuda12, _ptsz)]
 async fn prefetch(
     process: &Process,
     address: Address,
@@ -91,14 +86,7 @@ async fn prefetch(
     prefetch_to(process, address, bytes, Location::of_ordinal(device), 0, stream).await
 }
 
-#[entry(
-    cuMemPrefetchAsync_v2,
-    cuMemPrefetchAsync_v2_ptsz,
-    cudaMemPrefetchAsync_v2,
-    cudaMemPrefetchAsync_v2_ptsz,
-    cudaMemPrefetchAsync,
-    cudaMemPrefetchAsync_ptsz
-)]
+#[entry(cuMemPrefetchAsync_v2, cudaMemPrefetchAsync_v2, cudaMemPrefetchAsync, _ptsz)]
 async fn prefetch_to(
     process: &Process,
     address: Address,
@@ -208,12 +196,7 @@ async fn recall_many(
     Ok(())
 }
 
-#[entry(
-    cuStreamAttachMemAsync,
-    cuStreamAttachMemAsync_ptsz,
-    cudaStreamAttachMemAsync,
-    cudaStreamAttachMemAsync_ptsz
-)]
+#[entry(cuStreamAttachMemAsync, cudaStreamAttachMemAsync, _ptsz)]
 async fn attach(
     process: &Process,
     stream: Handle,

@@ -1,11 +1,10 @@
 //! Memsets. Even those without `Async` in their name return early, unless they fill host memory.
 
-use egpusim_cuda::{Code, Context, DevicePtr, Extent, Op, Result};
+use egpusim_cuda::{Code, Context, DevicePtr, Extent, Op, Result, require};
 use egpusim_ffi::{Address, Handle, Process, c_struct, entry};
 
 use crate::memcpy::Mode;
 use crate::memory::{Pitched, Triple};
-use crate::require;
 
 /// A memset, as `cudaMemsetParams` and `CUDA_MEMSET_NODE_PARAMS` give one.
 #[c_struct]
@@ -27,7 +26,7 @@ impl Fill {
         require(matches!(element_bytes, 1 | 2 | 4) && (rows <= 1 || width <= pitch))?;
         let (pattern, pitch) = (value.to_le_bytes(), if rows > 1 { pitch } else { 0 });
         let (pattern, extent) = (&pattern[..element_bytes as usize], Extent { width, rows });
-        Ok(context.fill_op(self.target(process), pitch, pattern, extent)?.with_note(self))
+        Ok(Op::fill(context, self.target(process), pitch, pattern, extent)?.with_note(self))
     }
 
     fn target(self, process: &Process) -> DevicePtr {
@@ -109,17 +108,17 @@ macro_rules! memsets {
 }
 
 memsets!(runtime: i32 as u8,
-    (cudaMemset, cudaMemset_ptds), (cudaMemsetAsync, cudaMemsetAsync_ptsz),
-    (cudaMemset2D, cudaMemset2D_ptds), (cudaMemset2DAsync, cudaMemset2DAsync_ptsz));
+    (cudaMemset, _ptds), (cudaMemsetAsync, _ptsz),
+    (cudaMemset2D, _ptds), (cudaMemset2DAsync, _ptsz));
 memsets!(bytes: u8 as u8,
-    (cuMemsetD8_v2, cuMemsetD8_v2_ptds), (cuMemsetD8Async, cuMemsetD8Async_ptsz),
-    (cuMemsetD2D8_v2, cuMemsetD2D8_v2_ptds), (cuMemsetD2D8Async, cuMemsetD2D8Async_ptsz));
+    (cuMemsetD8_v2, _ptds), (cuMemsetD8Async, _ptsz),
+    (cuMemsetD2D8_v2, _ptds), (cuMemsetD2D8Async, _ptsz));
 memsets!(halves: u16 as u16,
-    (cuMemsetD16_v2, cuMemsetD16_v2_ptds), (cuMemsetD16Async, cuMemsetD16Async_ptsz),
-    (cuMemsetD2D16_v2, cuMemsetD2D16_v2_ptds), (cuMemsetD2D16Async, cuMemsetD2D16Async_ptsz));
+    (cuMemsetD16_v2, _ptds), (cuMemsetD16Async, _ptsz),
+    (cuMemsetD2D16_v2, _ptds), (cuMemsetD2D16Async, _ptsz));
 memsets!(words: u32 as u32,
-    (cuMemsetD32_v2, cuMemsetD32_v2_ptds), (cuMemsetD32Async, cuMemsetD32Async_ptsz),
-    (cuMemsetD2D32_v2, cuMemsetD2D32_v2_ptds), (cuMemsetD2D32Async, cuMemsetD2D32Async_ptsz));
+    (cuMemsetD32_v2, _ptds), (cuMemsetD32Async, _ptsz),
+    (cuMemsetD2D32_v2, _ptds), (cuMemsetD2D32Async, _ptsz));
 
 async fn fill_slices(
     process: &Process,
@@ -137,12 +136,12 @@ async fn fill_slices(
     Ok(())
 }
 
-#[entry(cudaMemset3D, cudaMemset3D_ptds)]
+#[entry(cudaMemset3D, _ptds)]
 async fn fill_volume(process: &Process, to: Pitched, value: i32, size: Triple) -> Result<()> {
     fill_slices(process, to, value as u8, size, Mode::Blocking).await
 }
 
-#[entry(cudaMemset3DAsync, cudaMemset3DAsync_ptsz)]
+#[entry(cudaMemset3DAsync, _ptsz)]
 async fn fill_volume_on(
     process: &Process,
     to: Pitched,

@@ -9,13 +9,13 @@ mod virtual_memory;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use egpusim_cuda::{Code, Context, DevicePtr, RegionKind, Result};
+use egpusim_cuda::{Code, Context, DevicePtr, RegionKind, Result, require};
 use egpusim_ffi::{Address, Library, Out, Process, Void, c_struct, entry};
 
+use crate::check_flags;
 use crate::device::attributes::{MOST_PITCH, PITCH_ALIGNMENT};
 use crate::nvidia::*;
 use crate::stream::capture_mode::check_no_capture_forbids;
-use crate::{check_flags, require};
 
 const HOST_ALLOC_FLAGS: u32 =
     CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;

@@ -1,11 +1,10 @@
 //! What a pointer points at.
 
-use egpusim_cuda::{Code, DevicePtr, Region, RegionKind, Result};
+use egpusim_cuda::{Code, DevicePtr, Region, RegionKind, Result, require};
 use egpusim_ffi::{Address, Handle, In, Out, Process, Void, c_struct, entry};
 
 use super::pool;
 use crate::nvidia::*;
-use crate::require;
 
 const NO_DEVICE: i32 = -2;
 

@@ -4,12 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use egpusim_cuda::{Code, DevicePtr, Pool, Result};
+use egpusim_cuda::{Code, DevicePtr, Pool, Result, require};
 use egpusim_ffi::{Address, Handle, In, Out, Process, Void, c_struct, entry};
 
 use crate::memory::Location;
 use crate::nvidia::*;
-use crate::require;
 use crate::stream::capture_mode::check_no_capture_forbids;
 
 /// What a pool's handle stands for.
@@ -220,10 +219,18 @@ async fn access(
     out.set(if is_own { CU_MEM_ACCESS_FLAGS_PROT_READWRITE } else { 0 })
 }
 
-/// Only a pool's own device can reach it, and always does.
 #[entry(cuMemPoolSetAccess, cudaMemPoolSetAccess)]
 async fn set_access(process: &Process, handle: Handle, list: In<Access>, len: usize) -> Result<()> {
-    let device = get(process, handle)?.device;
+    check_access(process, get(process, handle)?.device, list, len)
+}
+
+/// Only a pool's own device can reach it, and always does.
+pub fn check_access(
+    process: &Process,
+    device: usize,
+    list: In<'_, Access>,
+    len: usize,
+) -> Result<()> {
     for Access { place, flags } in list.array(len)? {
         if flags
             != if place.device(process)? == Some(device) {
@@ -238,18 +245,13 @@ async fn set_access(process: &Process, handle: Handle, list: In<Access>, len: us
     Ok(())
 }
 
-#[entry(cuMemAllocAsync, cuMemAllocAsync_ptsz, cudaMallocAsync, cudaMallocAsync_ptsz)]
+#[entry(cuMemAllocAsync, cudaMallocAsync, _ptsz)]
 async fn allocate(process: &Process, address: Out<u64>, bytes: u64, stream: Handle) -> Result<()> {
     let pool = chosen(process, process.stream(stream).await?.0.device());
     allocate_from(process, address, bytes, pool, stream).await
 }
 
-#[entry(
-    cuMemAllocFromPoolAsync,
-    cuMemAllocFromPoolAsync_ptsz,
-    cudaMallocFromPoolAsync,
-    cudaMallocFromPoolAsync_ptsz
-)]
+#[entry(cuMemAllocFromPoolAsync, cudaMallocFromPoolAsync, _ptsz)]
 async fn allocate_from(
     process: &Process,
     out: Out<u64>,
@@ -267,13 +269,14 @@ async fn allocate_from(
         return out.set(0);
     }
     if stream.is_capturing() {
-        return out.set(context.allocate_in_capture(&stream, bytes).await?.0);
+        return out
+            .set(context.graph_heap().allocate_in_capture(&context, &stream, bytes).await?.0);
     }
     check_no_capture_forbids(process)?;
     out.set(pool.allocate(&context, &stream, bytes).await?.0)
 }
 
-#[entry(cuMemFreeAsync, cuMemFreeAsync_ptsz, cudaFreeAsync, cudaFreeAsync_ptsz)]
+#[entry(cuMemFreeAsync, cudaFreeAsync, _ptsz)]
 async fn free(process: &Process, address: Address, stream: Handle) -> Result<()> {
     let (context, stream) = process.stream(stream).await?;
     context.free_in_order(&stream, address.on_device()).await

@@ -8,12 +8,11 @@ use std::fs::File;
 use std::io::Read;
 use std::rc::Rc;
 
-use egpusim_cuda::{Code, Result};
+use egpusim_cuda::{Code, Result, require};
 use egpusim_ffi::{Address, Handle, Hint, In, Out, Process, Text, Void, entry, fatbin};
 use egpusim_spec::program::ModuleImage;
 
 use crate::nvidia::*;
-use crate::require;
 
 /// Stands between the sources of a linked image.
 const SEPARATOR: &str = "\n// egpusim: the next linked source\n";

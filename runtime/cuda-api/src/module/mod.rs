@@ -26,7 +26,7 @@ impl ModuleObject {
         context: &Context,
         image: Rc<ModuleImage>,
     ) -> Result<Handle> {
-        let module = context.load_image(image).await?;
+        let module = Module::load(context, image).await?;
         Ok(process.handles.insert_in(context, Self { context: context.clone(), module }))
     }
 }
@@ -73,7 +73,7 @@ pub async fn unload(process: &Process, module: Handle) -> Result<()> {
     while let Some(function) = process.handles.find(|it: &Function| *it.module() == object.module) {
         process.handles.remove::<Function>(function)?;
     }
-    object.context.unload_module(&object.module).await
+    object.module.unload(&object.context).await
 }
 
 #[entry(cuModuleGetFunction)]

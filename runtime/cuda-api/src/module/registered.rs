@@ -84,9 +84,9 @@ async fn module(process: &Process, context: &Context, fatbin: Handle) -> Result<
         .clone()?;
     let managed = registry::managed(fatbin);
     let module = if managed.is_empty() {
-        context.load_image(image).await?
+        Module::load(context, image).await?
     } else {
-        context.load_image_with_managed_data(image).await?
+        Module::load_with_managed_data(context, image).await?
     };
     for (pointer, name) in managed {
         pointer.output().set(module.variable(&name)?.0.0)?;

@@ -7,7 +7,6 @@ mod identity;
 mod readings;
 mod status;
 mod system;
-mod unsupported;
 
 use status::Result;
-use status::Status;
+pub use status::Status;

@@ -30,12 +30,7 @@ fn hint(process: &Process, stream: Handle, which: u32) -> Result<Vec<u32>> {
     Ok(given.unwrap_or_else(|| default.to_vec()))
 }
 
-#[entry(
-    cuStreamGetAttribute,
-    cuStreamGetAttribute_ptsz,
-    cudaStreamGetAttribute,
-    cudaStreamGetAttribute_ptsz
-)]
+#[entry(cuStreamGetAttribute, cudaStreamGetAttribute, _ptsz)]
 async fn get(process: &Process, handle: Handle, which: u32, value: Void) -> Result<()> {
     let (_, stream) = process.stream(handle).await?;
     match which {
@@ -44,12 +39,7 @@ async fn get(process: &Process, handle: Handle, which: u32, value: Void) -> Resu
     }
 }
 
-#[entry(
-    cuStreamSetAttribute,
-    cuStreamSetAttribute_ptsz,
-    cudaStreamSetAttribute,
-    cudaStreamSetAttribute_ptsz
-)]
+#[entry(cuStreamSetAttribute, cudaStreamSetAttribute, _ptsz)]
 async fn set(process: &Process, handle: Handle, which: u32, value: Void) -> Result<()> {
     let (_, stream) = process.stream(handle).await?;
     if which == CU_LAUNCH_ATTRIBUTE_PRIORITY {
@@ -60,12 +50,7 @@ async fn set(process: &Process, handle: Handle, which: u32, value: Void) -> Resu
     Ok(())
 }
 
-#[entry(
-    cuStreamCopyAttributes,
-    cuStreamCopyAttributes_ptsz,
-    cudaStreamCopyAttributes,
-    cudaStreamCopyAttributes_ptsz
-)]
+#[entry(cuStreamCopyAttributes, cudaStreamCopyAttributes, _ptsz)]
 async fn copy(process: &Process, to: Handle, from: Handle) -> Result<()> {
     let priority = process.stream(from).await?.1.priority();
     process.stream(to).await?.1.set_priority(priority);

@@ -4,11 +4,10 @@
 use std::cell::{Cell, RefCell};
 use std::thread::{self, ThreadId};
 
-use egpusim_cuda::{Code, Graph, Result, Stream};
+use egpusim_cuda::{Code, Graph, Result, Stream, require};
 use egpusim_ffi::{Handle, Out, Process, entry};
 
 use crate::nvidia::*;
-use crate::require;
 
 thread_local! {
     static MODE: Cell<u32> = const { Cell::new(CU_STREAM_CAPTURE_MODE_GLOBAL) };
@@ -33,7 +32,7 @@ pub async fn begin_capture(
 ) -> Result<Stream> {
     require(mode <= CU_STREAM_CAPTURE_MODE_RELAXED)?;
     let (context, stream) = process.stream(stream).await?;
-    context.begin_capture(&stream, graph).await?;
+    context.captures().begin(&context, &stream, graph).await?;
     let guard = (mode != CU_STREAM_CAPTURE_MODE_RELAXED)
         .then(|| (stream.clone(), mode, thread::current().id()));
     process.extension::<Guarded>().0.borrow_mut().extend(guard);
@@ -45,7 +44,7 @@ pub async fn end_capture(process: &Process, stream: Handle) -> Result<Graph> {
     let (context, stream) = process.stream(stream).await?;
     let guard =
         process.extension::<Guarded>().0.borrow_mut().extract_if(.., |it| it.0 == stream).next();
-    let graph = context.end_capture(&stream).await;
+    let graph = context.captures().end(&context, &stream).await;
     if guard.is_some_and(|(.., owner)| owner != thread::current().id()) {
         return Err(Code::StreamCaptureWrongThread.into());
     }

@@ -50,7 +50,7 @@ async fn destroy(process: &Process, stream: Handle) -> Result<()> {
     process.handles.remove::<StreamObject>(stream)?.context.call().await
 }
 
-#[entry(cuStreamQuery, cuStreamQuery_ptsz, cudaStreamQuery, cudaStreamQuery_ptsz)]
+#[entry(cuStreamQuery, cudaStreamQuery, _ptsz)]
 async fn query(process: &Process, stream: Handle) -> Result<()> {
     let (context, stream) = process.stream(stream).await?;
     let is_done = context.query_stream(&stream).await?;
@@ -58,55 +58,45 @@ async fn query(process: &Process, stream: Handle) -> Result<()> {
     if is_done { Ok(()) } else { Err(Code::NotReady.into()) }
 }
 
-#[entry(
-    cuStreamSynchronize,
-    cuStreamSynchronize_ptsz,
-    cudaStreamSynchronize,
-    cudaStreamSynchronize_ptsz
-)]
+#[entry(cuStreamSynchronize, cudaStreamSynchronize, _ptsz)]
 async fn synchronize(process: &Process, stream: Handle) -> Result<()> {
     let (context, stream) = process.stream(stream).await?;
-    context.check_not_capturing(Some(&stream))?;
+    context.captures().check_none_in(Some(&stream))?;
     check_no_capture_forbids(process)?;
     context.synchronize_stream(&stream).await?;
     Pool::release_excess(process.runtime()).await;
     Ok(())
 }
 
-#[entry(cuStreamGetFlags, cuStreamGetFlags_ptsz, cudaStreamGetFlags, cudaStreamGetFlags_ptsz)]
+#[entry(cuStreamGetFlags, cudaStreamGetFlags, _ptsz)]
 async fn flags(process: &Process, stream: Handle, flags: Out<u32>) -> Result<()> {
     process.stream(stream).await?;
     // The default streams have none.
     flags.set(process.handles.get::<StreamObject>(stream).map_or(0, |object| object.flags))
 }
 
-#[entry(
-    cuStreamGetPriority,
-    cuStreamGetPriority_ptsz,
-    cudaStreamGetPriority,
-    cudaStreamGetPriority_ptsz
-)]
+#[entry(cuStreamGetPriority, cudaStreamGetPriority, _ptsz)]
 async fn priority(process: &Process, stream: Handle, priority: Out<i32>) -> Result<()> {
     priority.set(process.stream(stream).await?.1.priority())
 }
 
-#[entry(cuStreamGetId, cuStreamGetId_ptsz, cudaStreamGetId, cudaStreamGetId_ptsz)]
+#[entry(cuStreamGetId, cudaStreamGetId, _ptsz)]
 async fn id(process: &Process, stream: Handle, id: Out<u64>) -> Result<()> {
     let (context, queue) = process.stream(stream).await?;
     id.set(if queue == context.default_stream() { context.id() } else { stream.0 })
 }
 
-#[entry(cuStreamGetDevice, cuStreamGetDevice_ptsz, cudaStreamGetDevice, cudaStreamGetDevice_ptsz)]
+#[entry(cuStreamGetDevice, cudaStreamGetDevice, _ptsz)]
 async fn device(process: &Process, stream: Handle, device: Out<i32>) -> Result<()> {
     device.set(process.ordinal_of(process.stream(stream).await?.0.device()))
 }
 
-#[entry(cuStreamGetCtx, cuStreamGetCtx_ptsz)]
+#[entry(cuStreamGetCtx, _ptsz)]
 async fn context(process: &Process, stream: Handle, context: Out<Handle>) -> Result<()> {
     context.set(process.handle_of(&process.stream(stream).await?.0))
 }
 
-#[entry(cuStreamGetCtx_v2, cuStreamGetCtx_v2_ptsz)]
+#[entry(cuStreamGetCtx_v2, _ptsz)]
 async fn contexts(
     process: &Process,
     stream: Handle,
@@ -117,7 +107,7 @@ async fn contexts(
     context(process, stream, whole).await
 }
 
-#[entry(cuLaunchHostFunc, cuLaunchHostFunc_ptsz, cudaLaunchHostFunc, cudaLaunchHostFunc_ptsz)]
+#[entry(cuLaunchHostFunc, cudaLaunchHostFunc, _ptsz)]
 async fn launch_host_function(
     process: &Process,
     stream: Handle,
@@ -128,12 +118,7 @@ async fn launch_host_function(
     context.enqueue(&stream, host_op(process, function, data)?).await.map(drop)
 }
 
-#[entry(
-    cuLaunchHostFunc_v2,
-    cuLaunchHostFunc_v2_ptsz,
-    cudaLaunchHostFunc_v2,
-    cudaLaunchHostFunc_v2_ptsz
-)]
+#[entry(cuLaunchHostFunc_v2, cudaLaunchHostFunc_v2, _ptsz)]
 async fn launch_host_function_with_mode(
     process: &Process,
     stream: Handle,
@@ -146,12 +131,7 @@ async fn launch_host_function_with_mode(
 }
 
 /// Unlike a host function, a callback that has been queued comes even if the context fails.
-#[entry(
-    cuStreamAddCallback,
-    cuStreamAddCallback_ptsz,
-    cudaStreamAddCallback,
-    cudaStreamAddCallback_ptsz
-)]
+#[entry(cuStreamAddCallback, cudaStreamAddCallback, _ptsz)]
 async fn add_callback(
     process: &Process,
     handle: Handle,

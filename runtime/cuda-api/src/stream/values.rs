@@ -1,11 +1,11 @@
 //! Streams that write a word of memory, or wait for one.
 
-use egpusim_cuda::{Code, Condition, Context, Extent, Op, Result};
+use egpusim_cuda::{Code, Condition, Context, Extent, Op, Result, require};
 use egpusim_ffi::{Address, Handle, In, Process, c_struct, entry};
 use egpusim_spec::host::HostPages;
 
+use crate::check_flags;
 use crate::nvidia::*;
-use crate::{check_flags, require};
 
 const MOST_IN_A_BATCH: u32 = 256;
 
@@ -27,13 +27,13 @@ impl Operation {
         match self.kind {
             CU_STREAM_MEM_OP_WAIT_VALUE_32 | CU_STREAM_MEM_OP_WAIT_VALUE_64 => {
                 let condition = Condition::from_repr(self.flags).ok_or(Code::InvalidValue)?;
-                context.watch_op(address, bytes, condition, value)
+                Op::watch(context, address, bytes, condition, value)
             }
             CU_STREAM_MEM_OP_WRITE_VALUE_32 | CU_STREAM_MEM_OP_WRITE_VALUE_64 => {
                 check_flags(self.flags, CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER)?;
                 require(address.0.is_multiple_of(bytes))?;
                 let word = HostPages::new(value.to_le_bytes().to_vec());
-                context.copy_op(address.into(), word.into(), Extent::line(bytes))
+                Op::copy(context, address.into(), word.into(), Extent::line(bytes))
             }
             // A stream's work is in order already.
             CU_STREAM_MEM_OP_BARRIER => Ok(Op::nothing()),
@@ -64,21 +64,12 @@ macro_rules! single {
     };
 }
 
-single!(wait_32(cuStreamWaitValue32, cuStreamWaitValue32_ptsz,
-    cuStreamWaitValue32_v2, cuStreamWaitValue32_v2_ptsz): CU_STREAM_MEM_OP_WAIT_VALUE_32, u32);
-single!(wait_64(cuStreamWaitValue64, cuStreamWaitValue64_ptsz,
-    cuStreamWaitValue64_v2, cuStreamWaitValue64_v2_ptsz): CU_STREAM_MEM_OP_WAIT_VALUE_64, u64);
-single!(write_32(cuStreamWriteValue32, cuStreamWriteValue32_ptsz,
-    cuStreamWriteValue32_v2, cuStreamWriteValue32_v2_ptsz): CU_STREAM_MEM_OP_WRITE_VALUE_32, u32);
-single!(write_64(cuStreamWriteValue64, cuStreamWriteValue64_ptsz,
-    cuStreamWriteValue64_v2, cuStreamWriteValue64_v2_ptsz): CU_STREAM_MEM_OP_WRITE_VALUE_64, u64);
+single!(wait_32(cuStreamWaitValue32, cuStreamWaitValue32_v2, _ptsz): CU_STREAM_MEM_OP_WAIT_VALUE_32, u32);
+single!(wait_64(cuStreamWaitValue64, cuStreamWaitValue64_v2, _ptsz): CU_STREAM_MEM_OP_WAIT_VALUE_64, u64);
+single!(write_32(cuStreamWriteValue32, cuStreamWriteValue32_v2, _ptsz): CU_STREAM_MEM_OP_WRITE_VALUE_32, u32);
+single!(write_64(cuStreamWriteValue64, cuStreamWriteValue64_v2, _ptsz): CU_STREAM_MEM_OP_WRITE_VALUE_64, u64);
 
-#[entry(
-    cuStreamBatchMemOp,
-    cuStreamBatchMemOp_ptsz,
-    cuStreamBatchMemOp_v2,
-    cuStreamBatchMemOp_v2_ptsz
-)]
+#[entry(cuStreamBatchMemOp, cuStreamBatchMemOp_v2, _ptsz)]
 async fn batch(
     process: &Process,
     stream: Handle,

@@ -58,8 +58,8 @@ fn in_first_row(process: &Process, array: Handle, x: u64, bytes: u64) -> Result<
 }
 
 copy_calls! {
-    (cudaMemcpy2DToArray, cudaMemcpy2DToArray_ptds),
-    (cudaMemcpy2DToArrayAsync, cudaMemcpy2DToArrayAsync_ptsz);
+    (cudaMemcpy2DToArray, _ptds),
+    (cudaMemcpy2DToArrayAsync, _ptsz);
     fn rows_in(process, to: Handle, x: u64, y: u64, from: Void<'a>, pitch: u64, width: u64,
         rows: u64, kind: u32) {
         let to = rectangle(process, to, [x, y], [width, rows])?;
@@ -68,8 +68,8 @@ copy_calls! {
 }
 
 copy_calls! {
-    (cudaMemcpy2DFromArray, cudaMemcpy2DFromArray_ptds),
-    (cudaMemcpy2DFromArrayAsync, cudaMemcpy2DFromArrayAsync_ptsz);
+    (cudaMemcpy2DFromArray, _ptds),
+    (cudaMemcpy2DFromArrayAsync, _ptsz);
     fn rows_out(process, to: Void<'a>, pitch: u64, from: Handle, x: u64, y: u64, width: u64,
         rows: u64, kind: u32) {
         let from = rectangle(process, from, [x, y], [width, rows])?;
@@ -78,7 +78,7 @@ copy_calls! {
 }
 
 copy_calls! {
-    (cudaMemcpy2DArrayToArray, cudaMemcpy2DArrayToArray_ptds);
+    (cudaMemcpy2DArrayToArray, _ptds);
     fn rows_across(process, to: Handle, to_x: u64, to_y: u64, from: Handle, x: u64, y: u64,
         width: u64, rows: u64, kind: u32) {
         let to = rectangle(process, to, [to_x, to_y], [width, rows])?;
@@ -88,8 +88,8 @@ copy_calls! {
 }
 
 copy_calls! {
-    (cudaMemcpyToArray, cudaMemcpyToArray_ptds),
-    (cudaMemcpyToArrayAsync, cudaMemcpyToArrayAsync_ptsz);
+    (cudaMemcpyToArray, _ptds),
+    (cudaMemcpyToArrayAsync, _ptsz);
     fn run_in(process, to: Handle, x: u64, y: u64, from: Void<'a>, bytes: u64, kind: u32) {
         let to = Array::get(process, to)?.run(x, y, bytes)?;
         directed(process, Copy::line(to, from, bytes), kind, cudaMemcpyHostToDevice)
@@ -97,8 +97,8 @@ copy_calls! {
 }
 
 copy_calls! {
-    (cudaMemcpyFromArray, cudaMemcpyFromArray_ptds),
-    (cudaMemcpyFromArrayAsync, cudaMemcpyFromArrayAsync_ptsz);
+    (cudaMemcpyFromArray, _ptds),
+    (cudaMemcpyFromArrayAsync, _ptsz);
     fn run_out(process, to: Void<'a>, from: Handle, x: u64, y: u64, bytes: u64, kind: u32) {
         let from = Array::get(process, from)?.run(x, y, bytes)?;
         directed(process, Copy::line(to, from, bytes), kind, cudaMemcpyDeviceToHost)
@@ -106,7 +106,7 @@ copy_calls! {
 }
 
 copy_calls! {
-    (cudaMemcpyArrayToArray, cudaMemcpyArrayToArray_ptds);
+    (cudaMemcpyArrayToArray, _ptds);
     fn run_across(process, to: Handle, to_x: u64, to_y: u64, from: Handle, x: u64, y: u64,
         bytes: u64, kind: u32) {
         let to = Array::get(process, to)?.run(to_x, to_y, bytes)?;
@@ -116,23 +116,23 @@ copy_calls! {
 }
 
 copy_calls! {
-    (cuMemcpyHtoA_v2, cuMemcpyHtoA_v2_ptds, cuMemcpyDtoA_v2, cuMemcpyDtoA_v2_ptds),
-    (cuMemcpyHtoAAsync_v2, cuMemcpyHtoAAsync_v2_ptsz);
+    (cuMemcpyHtoA_v2, cuMemcpyDtoA_v2, _ptds),
+    (cuMemcpyHtoAAsync_v2, _ptsz);
     fn row_in(process, to: Handle, x: u64, from: Void<'a>, bytes: u64) {
         Ok(Copy::line(in_first_row(process, to, x, bytes)?, from, bytes))
     }
 }
 
 copy_calls! {
-    (cuMemcpyAtoH_v2, cuMemcpyAtoH_v2_ptds, cuMemcpyAtoD_v2, cuMemcpyAtoD_v2_ptds),
-    (cuMemcpyAtoHAsync_v2, cuMemcpyAtoHAsync_v2_ptsz);
+    (cuMemcpyAtoH_v2, cuMemcpyAtoD_v2, _ptds),
+    (cuMemcpyAtoHAsync_v2, _ptsz);
     fn row_out(process, to: Void<'a>, from: Handle, x: u64, bytes: u64) {
         Ok(Copy::line(to, in_first_row(process, from, x, bytes)?, bytes))
     }
 }
 
 copy_calls! {
-    (cuMemcpyAtoA_v2, cuMemcpyAtoA_v2_ptds);
+    (cuMemcpyAtoA_v2, _ptds);
     fn row_across(process, to: Handle, to_x: u64, from: Handle, x: u64, bytes: u64) {
         let to = in_first_row(process, to, to_x, bytes)?;
         Ok(Copy::line(to, in_first_row(process, from, x, bytes)?, bytes))

@@ -1,10 +1,9 @@
 //! What one texel holds, and the three ways in which CUDA's interfaces say so.
 
+use Format::{F16, F32, S8, S16, S32, U8, U16, U32};
 use egpusim_cuda::{Code, Error, Result};
 use egpusim_ffi::{Answer, EntryPoint, c_struct, entry};
 use egpusim_spec::texture::{Format, Geometry, Image};
-
-use Format::{F16, F32, S8, S16, S32, U8, U16, U32};
 
 use crate::nvidia::*;
 

@@ -14,3 +14,4 @@ mod sampler;
 
 pub(crate) use array::Array;
 pub(crate) use limits::limit;
+pub(crate) use object::check_filtering;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use egpusim_cuda::{Code, Context, DevicePtr, Result};
+use egpusim_cuda::{Code, Context, DevicePtr, Function, Result};
 use egpusim_ffi::{Handle, In, Out, Process, entry};
 
 use super::element::Channels;
@@ -32,6 +32,18 @@ async fn create(
     let object = Object { context: context.clone(), address, resource, sampler, view };
     process.handles.insert_in(&context, object);
     out.set(address.0)
+}
+
+/// Refuses a kernel that might filter anisotropically, which only `tex.grad` does and ours cannot.
+pub fn check_filtering(process: &Process, function: &Function) -> Result<()> {
+    if function.module().samples_by_gradient()
+        && process.handles.find(|it: &Object| it.sampler.is_anisotropic()).is_some()
+    {
+        return Err(
+            Code::NotSupported.refusal("`tex.grad` cannot be used with a `maxAnisotropy` over 1")
+        );
+    }
+    Ok(())
 }
 
 fn handle_of(process: &Process, object: u64) -> Option<Handle> {

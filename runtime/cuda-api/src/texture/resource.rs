@@ -1,6 +1,6 @@
 //! The memory behind a texture or surface, and views of it.
 
-use egpusim_cuda::{Code, Result};
+use egpusim_cuda::{Code, Result, require};
 use egpusim_ffi::{Handle, Process, c_struct};
 use egpusim_spec::texture::{FACES, Geometry, Image};
 
@@ -9,7 +9,6 @@ use super::element::{Channels, DriverFormat, Element};
 use super::limits::{PITCHED, buffer_width};
 use crate::device::attributes::{PITCH_ALIGNMENT, TEXTURE_PITCH_ALIGNMENT};
 use crate::memory::Triple;
-use crate::require;
 
 /// `CUresourceType`.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,13 +1,13 @@
 //! How a texture is read, as each API describes it.
 
-use egpusim_cuda::{Code, Result};
+use egpusim_cuda::{Code, Result, require};
 use egpusim_ffi::c_struct;
 use egpusim_spec::texture::{AddressMode, Geometry, Header, Image, Sampling};
 
 use super::element::Element;
 use super::resource::{Kind, Resource};
+use crate::check_flags;
 use crate::nvidia::*;
-use crate::{check_flags, require};
 
 /// What both structures say of mipmaps.
 #[c_struct]
@@ -74,6 +74,10 @@ impl Sampler {
         self.flags & flag != 0
     }
 
+    pub fn is_anisotropic(&self) -> bool {
+        self.levels.anisotropy > 1
+    }
+
     pub fn for_runtime(self, element: Element) -> RuntimeSampler {
         RuntimeSampler {
             address_modes: self.address_modes,
@@ -103,9 +107,6 @@ impl Sampler {
                 && self.levels.filter <= CU_TR_FILTER_MODE_LINEAR,
         )?;
         require(!self.has(CU_TRSF_SEAMLESS_CUBEMAP) || image.geometry == Geometry::Cube)?;
-        if self.levels.anisotropy > 1 && resource.kind == Kind::Mipmap {
-            return Err(Code::NotSupported.refusal("anisotropic filtering is not supported"));
-        }
         let [x, y, z] = self.address_modes.map(|mode| {
             u8::try_from(mode).ok().and_then(AddressMode::from_repr).ok_or(Code::InvalidValue)
         });

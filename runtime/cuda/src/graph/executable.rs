@@ -80,37 +80,30 @@ impl Executable {
         }
         Ok(())
     }
-}
-
-impl Context {
-    /// A node for work that this context has described.
-    pub fn step(&self, op: Op) -> Step {
-        Step::Op(op, Some(self.id()))
-    }
-
-    /// Hands a node's work to its own context, if that is another.
-    fn route(&self, op: Op, owner: Option<u64>) -> Result<Op> {
-        let Some(id) = owner.filter(|&id| id != self.id()) else { return Ok(op) };
-        let owner = self.runtime().contexts().into_iter().find(|context| context.id() == id);
-        Ok(Op(Action::Relay(vec![(owner.ok_or(Code::ContextIsDestroyed)?.downgrade(), op)])))
-    }
 
     /// Queues a graph's work, for the price of one call.
-    pub async fn launch_graph(&self, stream: &Stream, executable: &Executable) -> Result<()> {
-        self.call().await?;
-        self.check_not_capturing(Some(stream))?;
-        let steps = executable.graph.steps(&executable.order)?;
-        follow_launch(&steps, executable.frees_leftovers)?;
+    pub async fn launch(&self, context: &Context, stream: &Stream) -> Result<()> {
+        context.call().await?;
+        context.captures().check_none_in(Some(stream))?;
+        let steps = self.graph.steps(&self.order)?;
+        follow_launch(&steps, self.frees_leftovers)?;
         for step in steps {
             match step {
                 Step::Op(op, owner) => {
-                    drop(self.queue(stream, self.route(op.bare().clone(), owner)?).await?)
+                    drop(context.queue(stream, route(context, op.bare().clone(), owner)?).await?)
                 }
-                Step::Record(event) => self.queue_record(stream, &event).await?,
-                Step::Wait(event) => self.queue_wait(stream, &event).await?,
+                Step::Record(event) => event.queue_record(context, stream).await?,
+                Step::Wait(event) => event.queue_wait(context, stream).await?,
                 Step::Graph(_) | Step::Allocate(_) | Step::Free(_) => {}
             }
         }
         Ok(())
     }
+}
+
+/// Hands a node's work to its own context, if that is another.
+fn route(context: &Context, op: Op, owner: Option<u64>) -> Result<Op> {
+    let Some(id) = owner.filter(|&id| id != context.id()) else { return Ok(op) };
+    let owner = context.runtime().contexts().into_iter().find(|context| context.id() == id);
+    Ok(Op(Action::Relay(vec![(owner.ok_or(Code::ContextIsDestroyed)?.downgrade(), op)])))
 }

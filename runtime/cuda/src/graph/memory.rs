@@ -19,8 +19,9 @@ struct Block {
     is_allocated: Cell<bool>,
 }
 
+/// A context's allocations that belong to graphs.
 #[derive(Default)]
-pub(crate) struct GraphHeap {
+pub struct GraphHeap {
     blocks: RefCell<BTreeMap<DevicePtr, GraphMemory>>,
     peak_bytes: Cell<u64>,
 }
@@ -65,16 +66,17 @@ pub(crate) fn follow_launch(steps: &[Step], frees_leftovers: bool) -> Result<()>
             _ => {}
         }
     }
-    changes
-        .into_values()
-        .for_each(|(memory, is_allocated)| memory.0.is_allocated.set(is_allocated));
+    for (memory, is_allocated) in changes.into_values() {
+        memory.0.is_allocated.set(is_allocated);
+    }
     Ok(())
 }
 
-impl Context {
+impl GraphHeap {
     /// Memory for a node that will come after `dependencies`. What is freed before them is reused.
-    pub async fn allocate_for_graph(
+    pub async fn allocate(
         &self,
+        context: &Context,
         graph: &Graph,
         dependencies: &[NodeId],
         bytes: u64,
@@ -82,64 +84,68 @@ impl Context {
         if bytes == 0 {
             return Err(Code::InvalidValue.because("a graph cannot allocate nothing"));
         }
-        let fits =
-            |it: &GraphMemory| it.bytes() == bytes && self.graph_memory(it.address()).is_ok();
+        let fits = |it: &GraphMemory| it.bytes() == bytes && self.get(it.address()).is_ok();
         if let Some(freed) = graph.freed_before(dependencies).into_iter().find(fits) {
             return Ok(freed);
         }
-        if !self.is_busy() {
-            self.trim_graph_memory().await?;
+        if !context.is_busy() {
+            self.trim(context).await?;
         }
-        let address = match self.allocate(bytes).await {
-            Err(_) if self.is_busy() => {
-                self.trim_graph_memory().await?;
-                self.allocate(bytes).await?
+        let address = match context.allocate(bytes).await {
+            Err(_) if context.is_busy() => {
+                self.trim(context).await?;
+                context.allocate(bytes).await?
             }
             result => result?,
         };
         let memory = GraphMemory(Rc::new(Block { address, bytes, is_allocated: Cell::new(false) }));
-        let heap = &self.0.graph_heap;
-        heap.blocks.borrow_mut().insert(address, memory.clone());
-        heap.peak_bytes.update(|peak| peak.max(self.graph_bytes()));
+
+        self.blocks.borrow_mut().insert(address, memory.clone());
+        self.peak_bytes.update(|peak| peak.max(self.bytes()));
         Ok(memory)
     }
 
     /// Adds an allocation to the capture that `stream` is in.
-    pub async fn allocate_in_capture(&self, stream: &Stream, bytes: u64) -> Result<DevicePtr> {
+    pub async fn allocate_in_capture(
+        &self,
+        context: &Context,
+        stream: &Stream,
+        bytes: u64,
+    ) -> Result<DevicePtr> {
         let capture = stream.capture_info().ok_or(Code::IllegalState)?;
-        let memory = self.allocate_for_graph(&capture.graph, &capture.dependencies, bytes).await?;
+        let memory = self.allocate(context, &capture.graph, &capture.dependencies, bytes).await?;
         stream.capture(Step::Allocate(memory.clone())).map(|()| memory.address())
     }
 
     /// The graphs' allocation that starts at `address`.
-    pub fn graph_memory(&self, address: DevicePtr) -> Result<GraphMemory> {
-        let memory = self.0.graph_heap.blocks.borrow().get(&address).cloned();
+    pub fn get(&self, address: DevicePtr) -> Result<GraphMemory> {
+        let memory = self.blocks.borrow().get(&address).cloned();
         memory.ok_or_else(|| Code::InvalidValue.because("no graph allocated that memory"))
     }
 
     /// Frees what no graph can use again, once the work that is queued has finished.
-    pub async fn trim_graph_memory(&self) -> Result<()> {
-        let blocks = &self.0.graph_heap.blocks;
+    pub async fn trim(&self, context: &Context) -> Result<()> {
+        let blocks = &self.blocks;
         let orphans: Vec<_> = blocks.borrow_mut().extract_if(.., |_, it| it.is_orphan()).collect();
         for (address, _) in orphans {
-            self.until_idle().await?;
-            self.free_unused(address).await;
+            context.until_idle().await?;
+            context.free_unused(address).await;
         }
         Ok(())
     }
 
     /// How much memory graphs hold.
-    pub fn graph_bytes(&self) -> u64 {
-        self.0.graph_heap.blocks.borrow().values().map(GraphMemory::bytes).sum()
+    pub fn bytes(&self) -> u64 {
+        self.blocks.borrow().values().map(GraphMemory::bytes).sum()
     }
 
-    /// The most that they have held since [`Self::forget_peak_graph_bytes`].
-    pub fn peak_graph_bytes(&self) -> u64 {
-        self.0.graph_heap.peak_bytes.get()
+    /// The most that they have held since [`Self::reset_peak`].
+    pub fn peak_bytes(&self) -> u64 {
+        self.peak_bytes.get()
     }
 
     /// Starts the peak afresh.
-    pub fn forget_peak_graph_bytes(&self) {
-        self.0.graph_heap.peak_bytes.set(self.graph_bytes());
+    pub fn reset_peak(&self) {
+        self.peak_bytes.set(self.bytes());
     }
 }

@@ -14,8 +14,7 @@ use std::rc::{Rc, Weak};
 use egpusim_driver::gpu::Command;
 
 pub use self::executable::{Executable, Mismatch};
-pub(crate) use self::memory::GraphHeap;
-pub use self::memory::GraphMemory;
+pub use self::memory::{GraphHeap, GraphMemory};
 use crate::op::Action;
 use crate::{Code, Event, Op, Result};
 
@@ -151,16 +150,21 @@ impl Graph {
         self.check_has_no_memory()?;
         let mut nodes = self.0.borrow_mut();
         nodes.by_id.remove(&id).ok_or(Code::InvalidValue)?;
-        nodes.by_id.values_mut().for_each(|node| _ = node.dependencies.remove(&id));
+        for node in nodes.by_id.values_mut() {
+            node.dependencies.remove(&id);
+        }
         Ok(())
     }
 
     /// Adds an edge that is not there, or removes one that is.
     pub fn set_edge(&self, from: NodeId, to: NodeId, present: bool) -> Result<()> {
         self.step(from)?;
-        self.change(to, |node| match present {
-            true => from != to && node.dependencies.insert(from),
-            false => node.dependencies.remove(&from),
+        self.change(to, |node| {
+            if present {
+                from != to && node.dependencies.insert(from)
+            } else {
+                node.dependencies.remove(&from)
+            }
         })
     }
 
@@ -199,7 +203,9 @@ impl Graph {
     /// A copy that shares nothing but events with this one.
     pub fn duplicate(&self) -> Self {
         let mut nodes = self.0.borrow().clone();
-        nodes.by_id.values_mut().for_each(|node| node.step = node.step.clone().owned());
+        for node in nodes.by_id.values_mut() {
+            node.step = node.step.clone().owned();
+        }
         Self(Rc::new(RefCell::new(nodes)))
     }
 

@@ -1,7 +1,6 @@
 //! Loading PTX, and launching its kernels. The handles are those of the Driver API.
 
-use egpusim_cuda::require;
-use egpusim_cuda::{Code, Shape};
+use egpusim_cuda::{Code, Shape, require};
 use egpusim_cuda_api::{self as driver, Dim3};
 use egpusim_ffi::{Handle, In, Out, Process, Text, Void, entry};
 

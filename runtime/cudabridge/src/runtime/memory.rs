@@ -1,7 +1,6 @@
 //! Allocating, freeing, copying and filling.
 
-use egpusim_cuda::require;
-use egpusim_cuda::{self as cuda, Code, DevicePtr, Region, RegionKind};
+use egpusim_cuda::{self as cuda, Code, DevicePtr, Region, RegionKind, require};
 use egpusim_cuda_api::Copy;
 use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
 
@@ -26,9 +25,10 @@ impl Session {
         if is_full() {
             self.forget_freed(process);
         }
-        match is_full() {
-            true => Err(Code::MemoryAllocation.because("4096 allocations are live")),
-            false => Ok(()),
+        if is_full() {
+            Err(Code::MemoryAllocation.because("4096 allocations are live"))
+        } else {
+            Ok(())
         }
     }
 }

@@ -55,9 +55,10 @@ fn is_lost(context: &Context) -> bool {
 }
 
 fn check_initialised() -> Result {
-    match IS_INITIALISED.load(Ordering::Acquire) {
-        true => Ok(()),
-        false => Err(Code::InvalidDevice.because("cbInit has not been called").into()),
+    if IS_INITIALISED.load(Ordering::Acquire) {
+        Ok(())
+    } else {
+        Err(Code::InvalidDevice.because("cbInit has not been called").into())
     }
 }
 

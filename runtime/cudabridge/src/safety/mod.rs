@@ -5,6 +5,8 @@ mod policy;
 mod readings;
 
 use std::ffi::CStr;
+use std::process;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use egpusim_driver::{Cause, Gpu, Policy, Rung, State};
 use egpusim_ffi::{Address, In, Process, Text, entry, with_machine};
@@ -18,6 +20,9 @@ use crate::value::Succeeded;
 use crate::{runtime, watcher};
 
 static MANAGER: Mutex<Option<Manager>> = Mutex::new(None);
+
+/// The process that has the manager of a shared machine. Its forked children do not.
+static POLICY_OWNER: AtomicU32 = AtomicU32::new(0);
 
 /// What lasts from `egpu_safety_init` to `egpu_safety_shutdown`.
 #[derive(Clone, Copy)]
@@ -71,7 +76,9 @@ fn ask(request: impl AsyncFnOnce(&Gpu) -> Result<(), Cause>) -> u32 {
 }
 
 fn set_policy(process: &Process, policy: Policy) {
-    process.runtime().driver().gpus().iter().for_each(|gpu| gpu.set_policy(policy));
+    for gpu in process.runtime().driver().gpus() {
+        gpu.set_policy(policy);
+    }
 }
 
 #[entry(egpu_safety_init)]
@@ -95,8 +102,24 @@ fn init(policy: In<SafetyPolicy>) -> Succeeded {
         forgiven_errors: 0,
     });
     update(|manager| manager.policy_before = manager.policy_before.or(policy_before));
+    if is_shared && POLICY_OWNER.swap(process::id(), Ordering::AcqRel) == 0 {
+        egpusim_ffi::on_exit(restore_policy_at_exit);
+    }
     watcher::start();
     Succeeded(true)
+}
+
+/// A shared machine outlasts a program that forgets `egpu_safety_shutdown`.
+extern "C" fn restore_policy_at_exit() {
+    if POLICY_OWNER.load(Ordering::Acquire) == process::id() {
+        restore_policy();
+    }
+}
+
+fn restore_policy() {
+    if let Some(policy) = manager().and_then(|manager| manager.policy_before) {
+        visit(async |process| set_policy(process, policy));
+    }
 }
 
 #[entry(egpu_safety_shutdown)]
@@ -107,9 +130,7 @@ fn shutdown() {
     } else {
         safe_disconnect();
     }
-    if let Some(policy) = manager.policy_before {
-        visit(async |process| set_policy(process, policy));
-    }
+    restore_policy();
     MANAGER.lock().take();
     notices::EVENT.lock().take();
 }

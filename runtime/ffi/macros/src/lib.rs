@@ -11,10 +11,10 @@ use proc_macro::TokenStream;
 use proc_macro2::TokenStream as Tokens;
 use quote::{format_ident, quote};
 use syn::parse::ParseStream;
-use syn::punctuated::Punctuated;
 use syn::{Expr, FnArg, ItemFn, ItemStruct, ReturnType, Token, parse_macro_input, parse_quote};
 
-/// Exports a function under each of the names given, and lists it as an entry point.
+/// Exports a function under each of the names given, and lists it as an entry point. A last name of
+/// `_ptsz` or `_ptds` adds the per-thread form of each.
 ///
 /// An `async fn` takes `&Process` and then the C arguments, and runs on the process's machine.
 /// A plain `fn` takes the C arguments alone, and starts no machine. Both return an `Answer`.
@@ -23,7 +23,7 @@ use syn::{Expr, FnArg, ItemFn, ItemStruct, ReturnType, Token, parse_macro_input,
 /// with the call, so `Out<T>` can stand for `Out<'_, T>`.
 #[proc_macro_attribute]
 pub fn entry(names: TokenStream, function: TokenStream) -> TokenStream {
-    let names = parse_macro_input!(names with Punctuated::<Name, Token![,]>::parse_terminated);
+    let names = parse_macro_input!(names with name::parse_list);
     let mut function = parse_macro_input!(function as ItemFn);
     let (inner, is_async) = (function.sig.ident.clone(), function.sig.asyncness.is_some());
     let mut types = Vec::new();
@@ -52,7 +52,7 @@ pub fn entry(names: TokenStream, function: TokenStream) -> TokenStream {
         quote!(<#answer as ::egpusim_ffi::CType>::LAYOUT, #(<#types as ::egpusim_ffi::CType>::LAYOUT),*)
     });
     let exports = export(
-        &Vec::from_iter(names),
+        &names,
         true,
         quote!(#layouts),
         |symbol, entry| quote!(extern "C" fn #symbol(#parameters) -> #answer { shared_body(#entry, #passed) }),
@@ -77,12 +77,9 @@ pub fn entry(names: TokenStream, function: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn unsupported(input: TokenStream) -> TokenStream {
     fn parse(input: ParseStream<'_>) -> syn::Result<(Expr, Vec<Name>)> {
-        let (status, mut names) = (input.parse()?, Vec::new());
+        let status = input.parse()?;
         input.parse::<Token![;]>()?;
-        while !input.is_empty() {
-            names.push(input.parse()?);
-        }
-        Ok((status, names))
+        Ok((status, name::parse_list(input)?))
     }
     let (status, names) = parse_macro_input!(input with parse);
     let exports = export(

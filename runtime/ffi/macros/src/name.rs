@@ -2,8 +2,8 @@
 
 use proc_macro2::TokenStream;
 use quote::{format_ident, quote};
-use syn::Ident;
-use syn::parse::{Parse, ParseStream};
+use syn::parse::ParseStream;
+use syn::{Ident, Token};
 
 /// Each library's prefix. A capital letter or an underscore must follow it, and the first that fits
 /// counts. A name that none fits does not compile.
@@ -30,9 +30,25 @@ pub struct Name {
     library: Ident,
 }
 
-impl Parse for Name {
-    fn parse(input: ParseStream<'_>) -> syn::Result<Self> {
-        let symbol: Ident = input.parse()?;
+/// Reads a list of names. If `_ptsz` or `_ptds` ends it, each name has a twin with that suffix.
+pub fn parse_list(input: ParseStream<'_>) -> syn::Result<Vec<Name>> {
+    let mut symbols = Vec::new();
+    while !input.is_empty() {
+        symbols.push(input.parse::<Ident>()?);
+        input.parse::<Option<Token![,]>>()?;
+    }
+    if let Some(suffix) = symbols.pop_if(|last| *last == "_ptsz" || *last == "_ptds") {
+        for symbol in symbols.clone() {
+            let text = symbol.to_string();
+            let (name, release) = text.split_at(text.find("_cuda12").unwrap_or(text.len()));
+            symbols.push(format_ident!("{name}{suffix}{release}"));
+        }
+    }
+    symbols.into_iter().map(Name::new).collect()
+}
+
+impl Name {
+    fn new(symbol: Ident) -> syn::Result<Self> {
         let text = symbol.to_string();
         let starts_word = |rest: &str| rest.starts_with(|c: char| c.is_uppercase() || c == '_');
         let fits = |prefix: &str| text.strip_prefix(prefix).is_some_and(starts_word);
@@ -41,9 +57,7 @@ impl Parse for Name {
         };
         Ok(Self { symbol, library: format_ident!("{library}") })
     }
-}
 
-impl Name {
     /// Whether the table of NVIDIA's interfaces covers its library.
     pub fn is_in_table(&self) -> bool {
         ["Runtime", "Driver", "Nvml"].iter().any(|library| self.library == library)

@@ -1,7 +1,6 @@
 //! The helpers that move vectors and matrices between host and GPU.
 
-use egpusim_cuda::Extent;
-use egpusim_cuda::require;
+use egpusim_cuda::{Extent, require};
 use egpusim_cuda_api::{Copy, Side};
 use egpusim_ffi::{Handle, Process, Void, entry, log};
 

@@ -1,8 +1,7 @@
 //! Level 1: sums, copies and reductions of vectors.
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, Void};
+use egpusim_ffi::{Address, Status as _, Void};
 use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F32, F64};
 use egpusim_spec::routines::blas::{Blas, Gemm, Matrix, Reduction};
 

@@ -2,8 +2,7 @@
 #![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
 use egpusim_cuda::require;
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, Void};
+use egpusim_ffi::{Address, Status as _, Void};
 use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F16, F32, F64};
 use egpusim_spec::routines::blas::{Blas, Gemm, Matrix, Place};
 

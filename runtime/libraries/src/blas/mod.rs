@@ -39,8 +39,7 @@ mod unsupported;
 use std::ffi::CStr;
 
 use egpusim_cuda::CUDA_VERSION;
-use egpusim_ffi::{Failure, Hint};
-use egpusim_ffi::{Handle, Out, entry};
+use egpusim_ffi::{Failure, Handle, Hint, Out, entry};
 
 use crate::status::{name_of, statuses};
 

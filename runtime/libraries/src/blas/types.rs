@@ -1,11 +1,11 @@
 //! The numbers that name types and operations, and which of them go together.
 
 use egpusim_cuda::require;
+use egpusim_ffi::Status as _;
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::blas::Matrix;
 
 use super::{Failure, Result, Status};
-use egpusim_ffi::Status as _;
 
 const CUBLAS_OP_N: u32 = 0;
 const CUBLAS_OP_C: u32 = 2;

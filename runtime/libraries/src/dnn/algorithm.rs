@@ -3,8 +3,7 @@
 //! One routine serves them all. Each is still refused where cuDNN 9.19 refused it on an H100, and
 //! wants a workspace where that did, so that a program's handling of both is exercised.
 
-use egpusim_cuda::require;
-use egpusim_cuda::{DevicePtr, Event};
+use egpusim_cuda::{DevicePtr, Event, require};
 use egpusim_ffi::{Address, Handle, Hint, Out, Process, entry};
 use egpusim_spec::routines::dnn::Convolution;
 use egpusim_spec::routines::{Pointer, Type};

@@ -23,10 +23,10 @@ use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
 use egpusim_spec::routines::dnn::{Dnn, Output, Tensor};
 use egpusim_spec::routines::{Routine, Type};
-
-use crate::queue::Queue;
 use status::{Result, Status, supported};
 use tensor::Layout;
+
+use crate::queue::Queue;
 
 /// The release whose answers the tests hold: major, minor and patch level.
 const VERSION: [i32; 3] = [9, 19, 0];

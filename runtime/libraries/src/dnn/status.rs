@@ -2,8 +2,7 @@
 
 use std::ffi::CStr;
 
-use egpusim_ffi::Failure;
-use egpusim_ffi::{Out, entry};
+use egpusim_ffi::{Failure, Out, entry};
 
 use crate::status::{name_of, statuses};
 

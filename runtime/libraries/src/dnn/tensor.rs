@@ -1,8 +1,7 @@
 //! Tensor descriptors.
 
 use egpusim_cuda::require;
-use egpusim_ffi::Failure;
-use egpusim_ffi::{Address, Handle, In, Out, Process, entry};
+use egpusim_ffi::{Address, Failure, Handle, In, Out, Process, entry};
 use egpusim_spec::routines::dnn::{Axis, Tensor};
 use egpusim_spec::routines::{Pointer, Type};
 

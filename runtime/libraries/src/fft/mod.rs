@@ -8,9 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use egpusim_ffi::Failure;
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Failure, Handle, Out, Process, Status as _, entry};
 use egpusim_spec::routines::Routine;
 use shape::{FORWARD, INVERSE, Shape};
 

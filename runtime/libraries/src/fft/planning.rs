@@ -1,7 +1,6 @@
 //! The calls that describe a transform. Each description can be planned, made or only sized.
 
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{In, Out, Process, entry};
+use egpusim_ffi::{In, Out, Process, Status as _, entry};
 
 use super::shape::{Embedding, Kind, Shape};
 use super::{Result, Status, add_plan, plan};

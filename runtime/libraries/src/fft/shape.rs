@@ -1,7 +1,6 @@
 //! What a plan transforms, and where its elements lie.
 
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, CType, In};
+use egpusim_ffi::{Address, CType, In, Status as _};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::fft::{Fft, Grid, Transform};
 

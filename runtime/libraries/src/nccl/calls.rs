@@ -1,7 +1,6 @@
 //! The collectives, and sends and receives: checking their arguments.
 
-use egpusim_cuda::require;
-use egpusim_cuda::{Context, DevicePtr, Stream};
+use egpusim_cuda::{Context, DevicePtr, Stream, require};
 use egpusim_ffi::{Address, Handle, Process, entry};
 use egpusim_spec::routines::nccl::{Number, Operator};
 

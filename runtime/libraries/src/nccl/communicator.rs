@@ -3,10 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use egpusim_cuda::require;
-use egpusim_cuda::{Context, DevicePtr, Event, Exchange, Stream};
-use egpusim_ffi::{Address, Failure, Hint};
-use egpusim_ffi::{Handle, In, Out, Process, entry};
+use egpusim_cuda::{Context, DevicePtr, Event, Exchange, Stream, require};
+use egpusim_ffi::{Address, Failure, Handle, Hint, In, Out, Process, entry};
 
 use super::{Result, Status, group, insist};
 
@@ -141,9 +139,10 @@ async fn init_all(process: &Process, made: Out<Handle>, ranks: i32, ordinals: In
     require(ranks >= 0 && !made.is_null())?;
     let mut devices = Vec::new();
     for rank in 0..ranks {
-        let device = match ordinals.is_null() {
-            true => process.ordinal(rank).map_err(|_| Status::UnhandledCudaError)?,
-            false => process.ordinal(ordinals.at(rank as usize)?)?,
+        let device = if ordinals.is_null() {
+            process.ordinal(rank).map_err(|_| Status::UnhandledCudaError)?
+        } else {
+            process.ordinal(ordinals.at(rank as usize)?)?
         };
         insist(!devices.contains(&device), Status::InvalidUsage, "two ranks are on one GPU")?;
         devices.push(device);

@@ -12,9 +12,7 @@ mod unsupported;
 
 use std::ffi::CStr;
 
-use egpusim_ffi::Failure;
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, Out, Process, entry, log};
+use egpusim_ffi::{Address, Failure, Out, Process, Status as _, entry, log};
 
 use crate::status::{name_of, statuses};
 

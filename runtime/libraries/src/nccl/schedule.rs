@@ -127,7 +127,7 @@ fn local_copies(tasks: Vec<&Task>) -> Result<Vec<Op>> {
         let bytes = block_bytes(*work, 1);
         unmatched(receive.is_some_and(|receive| block_bytes(receive, 1) == bytes))?;
         let (to, from) = (receive.unwrap_or(*work).to.into(), work.from.into());
-        ops.push(communicator.context.copy_op(to, from, Extent::line(bytes))?);
+        ops.push(Op::copy(&communicator.context, to, from, Extent::line(bytes))?);
     }
     unmatched(receives.is_empty()).map(|()| ops)
 }
@@ -214,19 +214,23 @@ impl Step<'_> {
         if from.start != to.start {
             let [to_rows, from_rows] = [to, from].map(|span| DevicePtr(span.start).into());
             let extent = Extent::line(from.bytes);
-            self.ops.push(self.communicator.context.copy_op(to_rows, from_rows, extent)?);
+            self.ops.push(Op::copy(&self.communicator.context, to_rows, from_rows, extent)?);
         }
         Ok(())
     }
 
     /// Sends each other rank its own block.
     fn deal(&mut self, block: impl Fn(usize) -> Span) {
-        self.others().for_each(|peer| self.send(vec![peer], block(peer)));
+        for peer in self.others() {
+            self.send(vec![peer], block(peer));
+        }
     }
 
     /// Fills each rank's block with what that rank has.
     fn collect(&mut self, own: Span, block: impl Fn(usize) -> Span) -> Result {
-        self.others().for_each(|peer| self.receive(peer, block(peer)));
+        for peer in self.others() {
+            self.receive(peer, block(peer));
+        }
         self.copy(own, block(self.communicator.rank))
     }
 
@@ -234,11 +238,16 @@ impl Step<'_> {
     fn reduce(&mut self, own: Span, to: Span) {
         let &Communicator { rank, ranks, scratch, .. } = self.communicator;
         let piece_bytes = self.piece_bytes;
-        let slot = |peer: usize| match peer == rank {
-            true => own,
-            false => Span { start: scratch.0 + peer as u64 * piece_bytes, ..own },
+        let slot = |peer: usize| {
+            if peer == rank {
+                own
+            } else {
+                Span { start: scratch.0 + peer as u64 * piece_bytes, ..own }
+            }
         };
-        self.others().for_each(|peer| self.receive(peer, slot(peer)));
+        for peer in self.others() {
+            self.receive(peer, slot(peer));
+        }
         let Work { number, operator, .. } = self.work;
         let from = (0..ranks).map(|peer| Pointer(slot(peer).start)).collect();
         let len = (own.bytes / number.bytes()) as u32;

@@ -4,9 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::OnceLock;
 
 use egpusim_cuda::{Context, DevicePtr};
-use egpusim_ffi::Process;
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Failure, Void};
+use egpusim_ffi::{Failure, Process, Status as _, Void};
 use egpusim_spec::routines::rand::{Distribution, Draw, Engine, Rand};
 use egpusim_spec::routines::{Pointer, Routine};
 

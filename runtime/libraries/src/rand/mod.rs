@@ -2,8 +2,7 @@
 
 mod generator;
 
-use egpusim_ffi::{Failure, Void};
-use egpusim_ffi::{Handle, Out, Process, entry};
+use egpusim_ffi::{Failure, Handle, Out, Process, Void, entry};
 use egpusim_spec::routines::rand::{Distribution, Engine};
 use generator::Generator;
 pub use generator::generate_on_host_with;

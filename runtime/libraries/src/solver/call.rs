@@ -2,8 +2,7 @@
 
 use std::rc::Rc;
 
-use egpusim_ffi::Failure;
-use egpusim_ffi::{Address, Handle, Process};
+use egpusim_ffi::{Address, Failure, Handle, Process};
 use egpusim_spec::routines::solver::{Batch, Matrix, Solver, Task};
 use egpusim_spec::routines::{Routine, Type};
 
@@ -88,9 +87,10 @@ impl<'a> Call<'a> {
     }
 
     pub async fn report(&self, value: i32) -> Result {
-        match self.info.is_null() {
-            true => Ok(()),
-            false => self.run(Task::Report(value), Operand::default()).await,
+        if self.info.is_null() {
+            Ok(())
+        } else {
+            self.run(Task::Report(value), Operand::default()).await
         }
     }
 

@@ -34,9 +34,7 @@ mod workspace;
 use std::cell::Cell;
 use std::rc::Rc;
 
-use egpusim_ffi::Failure;
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Handle, Out, Process, entry};
+use egpusim_ffi::{Failure, Handle, Out, Process, Status as _, entry};
 
 use crate::queue::Queue;
 use crate::status::statuses;

@@ -4,8 +4,7 @@
 //! always sorts, which satisfies any of these settings. It makes no Jacobi sweeps, so the calls that
 //! ask how those went are refused.
 
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Handle, Hint, Out, Process, entry};
+use egpusim_ffi::{Handle, Hint, Out, Process, Status as _, entry};
 
 use super::{Result, Status};
 

@@ -3,8 +3,7 @@
 use std::cell::Cell;
 
 use egpusim_cuda::require;
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, Process, Status as _, entry};
 use egpusim_spec::routines::Routine;
 use egpusim_spec::routines::sparse::{Axis, Sparse};
 

@@ -28,8 +28,7 @@ use std::cell::Cell;
 use std::ffi::CStr;
 
 use egpusim_cuda::require;
-use egpusim_ffi::Failure;
-use egpusim_ffi::{Handle, Out, Process, entry};
+use egpusim_ffi::{Failure, Handle, Out, Process, entry};
 
 use crate::queue::Queue;
 use crate::status::statuses;

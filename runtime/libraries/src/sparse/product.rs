@@ -1,9 +1,7 @@
 //! SpMV and SpMM. Every algorithm is the same one here, and none needs its buffer.
 
 use egpusim_cuda::require;
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
-use egpusim_ffi::{Failure, Hint, Void};
+use egpusim_ffi::{Address, Failure, Handle, Hint, Out, Process, Status as _, Void, entry};
 use egpusim_spec::routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
 use egpusim_spec::routines::{Routine, Scalar, Type};
 
@@ -35,9 +33,12 @@ impl Request<'_> {
     /// Checks all but the operands' addresses, which may be set later.
     fn product(&self, process: &Process) -> Result<Product> {
         let session = process.handles.get::<Session>(self.session)?;
-        let dense = |handle| match self.is_vector {
-            true => described(process, handle).map(|Vector(column)| column),
-            false => described::<DenseMatrix>(process, handle),
+        let dense = |handle| {
+            if self.is_vector {
+                described(process, handle).map(|Vector(column)| column)
+            } else {
+                described::<DenseMatrix>(process, handle)
+            }
         };
         let a: SparseMatrix = described(process, self.operands[0])?;
         let (b, c) = (dense(self.operands[1])?, dense(self.operands[2])?);

@@ -1,6 +1,6 @@
 //! Copies, memsets and the memory that they use.
 
-use egpusim_cuda::{Code, Context, Extent, Memory, Result, Rows};
+use egpusim_cuda::{Code, Context, Extent, Memory, Op, Result, Rows};
 use egpusim_driver::Cause;
 use egpusim_spec::host::HostPages;
 
@@ -50,8 +50,8 @@ fn rows_keep_their_pitch_at_both_ends_and_a_damaged_copy_is_repeated() {
         let at = |address, pitch| Rows { start: Memory::At(address), pitch };
         let source = Rows { start: Memory::Pageable(HostPages::new(pattern(20)), 1), pitch: 5 };
         context.fill(&stream, pinned.address, 99, 9).await?;
-        context.enqueue(&stream, context.copy_op(at(device, 4), source, extent)?).await?;
-        let back = context.copy_op(at(pinned.address, 3), at(device, 4), extent)?;
+        context.enqueue(&stream, Op::copy(&context, at(device, 4), source, extent)?).await?;
+        let back = Op::copy(&context, at(pinned.address, 3), at(device, 4), extent)?;
         context.wait(&context.enqueue(&stream, back).await?).await.map(|()| pinned.pages)
     });
     assert_eq!(*rows.unwrap().bytes(), [1, 2, 99, 6, 7, 99, 11, 12, 99]);

@@ -11,7 +11,7 @@ fn a_capture_that_forks_and_joins_runs_only_when_it_is_launched() {
         let (main, side) = (context.create_stream().await?, context.create_stream().await?);
         let (a, b, one) =
             (program.words(1).await?, program.words(2).await?, program.words(1).await?);
-        context.begin_capture(&main, Graph::default()).await?;
+        context.captures().begin(context, &main, Graph::default()).await?;
         context.record(&main, &event).await?;
         context.wait_event(&side, &event).await?;
         program.launch(&main, "mix", &[a, one]).await?;
@@ -19,13 +19,13 @@ fn a_capture_that_forks_and_joins_runs_only_when_it_is_launched() {
         context.record(&side, &event).await?;
         context.wait_event(&main, &event).await?;
         program.launch(&main, "mix", &[a, b]).await?;
-        let graph = context.end_capture(&main).await?;
+        let graph = context.captures().end(context, &main).await?;
         assert_eq!((graph.nodes().len(), graph.edges().len()), (3, 2));
         assert_eq!(program.first_word(a).await?, 1);
 
         let executable = graph.instantiate()?;
         for expected in [19, 196] {
-            context.launch_graph(&side, &executable).await?;
+            executable.launch(context, &side).await?;
             context.synchronize().await?;
             assert_eq!(program.first_word(a).await?, expected);
         }
@@ -38,12 +38,12 @@ fn a_fork_that_is_not_joined_spoils_a_capture() {
     check(async |program| {
         let (context, event) = (&program.context, Event::untimed());
         let (main, side) = (context.create_stream().await?, context.create_stream().await?);
-        context.begin_capture(&main, Graph::default()).await?;
+        context.captures().begin(context, &main, Graph::default()).await?;
         context.record(&main, &event).await?;
         context.wait_event(&side, &event).await?;
         program.launch(&side, "count", &[]).await?;
         assert_eq!(
-            context.end_capture(&main).await.err().unwrap().code,
+            context.captures().end(context, &main).await.err().unwrap().code,
             Code::StreamCaptureUnjoined
         );
         assert!(!side.is_capturing());
@@ -55,7 +55,7 @@ fn a_fork_that_is_not_joined_spoils_a_capture() {
 fn waiting_for_a_capturing_stream_spoils_its_capture() {
     check(async |program| {
         let (context, stream) = (&program.context, program.context.create_blocking_stream().await?);
-        context.begin_capture(&stream, Graph::default()).await?;
+        context.captures().begin(context, &stream, Graph::default()).await?;
         let code = |result: egpusim_cuda::Result<()>| result.unwrap_err().code;
         assert_eq!(code(context.synchronize_stream(&stream).await), Code::StreamCaptureUnsupported);
         assert_eq!(code(program.run("count", &[]).await), Code::StreamCaptureImplicit);
@@ -64,7 +64,7 @@ fn waiting_for_a_capturing_stream_spoils_its_capture() {
             Code::StreamCaptureInvalidated
         );
         assert_eq!(
-            code(context.end_capture(&stream).await.map(drop)),
+            code(context.captures().end(context, &stream).await.map(drop)),
             Code::StreamCaptureInvalidated
         );
         program.run("count", &[]).await
@@ -75,25 +75,25 @@ fn waiting_for_a_capturing_stream_spoils_its_capture() {
 fn a_graph_reuses_the_memory_that_it_frees_and_the_program_frees_the_rest() {
     check(async |program| {
         let (context, stream) = (&program.context, program.context.create_blocking_stream().await?);
-        context.begin_capture(&stream, Graph::default()).await?;
-        let first = context.allocate_in_capture(&stream, 4).await?;
+        context.captures().begin(context, &stream, Graph::default()).await?;
+        let first = context.graph_heap().allocate_in_capture(context, &stream, 4).await?;
         context.free_in_order(&stream, first).await?;
-        let second = context.allocate_in_capture(&stream, 4).await?;
+        let second = context.graph_heap().allocate_in_capture(context, &stream, 4).await?;
         context.fill(&stream, second, 1, 4).await?;
-        let graph = context.end_capture(&stream).await?;
+        let graph = context.captures().end(context, &stream).await?;
         assert_eq!((first, graph.step(graph.nodes()[1])?.kind()), (second, NodeKind::Free));
 
         let executable = graph.instantiate()?;
         assert_eq!(graph.instantiate().err().unwrap().code, Code::NotSupported);
-        context.launch_graph(&stream, &executable).await?;
-        let again = context.launch_graph(&stream, &executable).await;
+        executable.launch(context, &stream).await?;
+        let again = executable.launch(context, &stream).await;
         assert_eq!(again.unwrap_err().code, Code::InvalidValue);
         drop((graph, executable));
-        context.trim_graph_memory().await?;
+        context.graph_heap().trim(context).await?;
         assert_eq!(program.first_word(second).await?, 0x0101_0101);
         context.free(second).await?;
-        context.trim_graph_memory().await?;
-        assert_eq!((context.graph_bytes(), context.peak_graph_bytes()), (0, 4));
+        context.graph_heap().trim(context).await?;
+        assert_eq!((context.graph_heap().bytes(), context.graph_heap().peak_bytes()), (0, 4));
         Ok(())
     });
 }

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use egpusim_cuda::{Code, Context, DevicePtr, Kernel, Result, Shape};
+use egpusim_cuda::{Code, Context, DevicePtr, Kernel, Op, Result, Shape};
 use egpusim_spec::program::DeviceMessage;
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ async fn run_case(context: Context, case: Value) -> Result<Vec<u8>> {
     let arguments = kernel.pack(&[&input.0.to_le_bytes(), &output.0.to_le_bytes()])?;
     context.launch(&stream, &kernel, shape, &arguments).await?;
     let result = context.download(output, size as usize).await?;
-    context.unload_module(&module).await.map(|()| result)
+    module.unload(&context).await.map(|()| result)
 }
 
 #[test]
@@ -111,15 +111,15 @@ fn a_reset_clears_a_sticky_error_and_frees_the_memory() {
 fn a_cooperative_grid_must_fit_on_the_gpu_at_once() {
     check(async |program| {
         let (context, function) = (&program.context, program.module.function("count")?);
-        let most =
-            context.info().multiprocessors * context.blocks_per_multiprocessor(&function, 32, 0);
+        let most = context.info().multiprocessors
+            * function.blocks_per_multiprocessor(context.info(), 32, 0);
         let kernel = |blocks| {
             let shape = Shape { grid: [blocks, 1, 1], block: [32, 1, 1], shared_bytes: 0 };
             Kernel { function: function.clone(), shape, arguments: Vec::new(), cooperative: true }
         };
-        let refusal = context.kernel_op(kernel(most + 1)).err().unwrap();
+        let refusal = Op::launch(context, kernel(most + 1)).err().unwrap();
         assert_eq!(refusal.code, Code::CooperativeLaunchTooLarge);
-        context.enqueue(&context.default_stream(), context.kernel_op(kernel(2))?).await?;
+        context.enqueue(&context.default_stream(), Op::launch(context, kernel(2))?).await?;
         assert_eq!(program.first_word(program.module.variable("counter")?.0).await?, 41 + 64);
         Ok(())
     });

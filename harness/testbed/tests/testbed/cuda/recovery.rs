@@ -214,7 +214,7 @@ fn work_that_waited_for_a_running_kernels_flag_is_not_replayed_without_it() {
         let (data, table) = (program.words(1).await?, table(program, flag).await?);
         let (first, second) = (context.create_stream().await?, context.create_stream().await?);
         tricky(program).await?.launch(&first, "follow", &[table, LONG]).await?;
-        context.enqueue(&second, context.watch_op(flag, 4, Condition::Equal, 1)?).await?;
+        context.enqueue(&second, Op::watch(context, flag, 4, Condition::Equal, 1)?).await?;
         program.launch(&second, "mix", &[data, flag]).await?;
         context.synchronize_stream(&second).await
     });

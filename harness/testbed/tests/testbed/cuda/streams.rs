@@ -126,7 +126,7 @@ fn a_stream_waits_until_another_has_written_a_word() {
     check(async |program| {
         let (context, word) = (&program.context, program.words(u32::MAX).await?);
         let stream = context.create_stream().await?;
-        context.enqueue(&stream, context.watch_op(word, 4, Condition::AtLeast, 1)?).await?;
+        context.enqueue(&stream, Op::watch(context, word, 4, Condition::AtLeast, 1)?).await?;
         context.runtime().sleep(LONG).await;
         assert!(!context.query_stream(&stream).await?);
         context.upload(word, &[2, 0, 0, 0]).await?;

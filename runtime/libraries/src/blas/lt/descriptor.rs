@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use egpusim_cuda::require;
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, Out, Void, entry};
+use egpusim_ffi::{Address, Out, Status as _, Void, entry};
 use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 

@@ -6,8 +6,7 @@ mod descriptor;
 use bitflags::bitflags;
 use descriptor::*;
 use egpusim_cuda::require;
-use egpusim_ffi::Status as _;
-use egpusim_ffi::{Address, Handle, Hint, Out, Process, Void, c_struct, entry};
+use egpusim_ffi::{Address, Handle, Hint, Out, Process, Status as _, Void, c_struct, entry};
 use egpusim_spec::routines::blas::{Activation, Gemm, Matrix, Place};
 use egpusim_spec::routines::{Pointer, Routine, Type};
 

@@ -1,4 +1,10 @@
 //! A context: one address space on one GPU, and the sticky error that ends it.
+//!
+//! Its calls are here, in `memory` and in `work`. What it owns has types of its own: its heaps, its
+//! captures, the services that its kernels use, and the keeper of its checkpoints.
+
+mod memory;
+mod work;
 
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
@@ -15,7 +21,7 @@ use crate::kernel::Services;
 use crate::pool::PoolHeap;
 use crate::recovery::Keeper;
 use crate::stream::StreamKind;
-use crate::{Code, Error, Result, Runtime, Stream};
+use crate::{Captures, Code, Error, Limit, Result, Runtime, Stream};
 
 /// The host's time for a call. Guessed, from a small copy that takes 3.3 µs between two events.
 pub(crate) const CALL_TIME: Duration = Duration::from_nanos(1000);
@@ -39,15 +45,14 @@ pub(crate) struct State {
     pub info: Info,
     pub space: RefCell<Space>,
     pub heap: RefCell<Heap>,
-    pub graph_heap: GraphHeap,
+    graph_heap: GraphHeap,
     pub pool_heap: PoolHeap,
     pub default_stream: Stream,
     /// Carries the core's own copies, such as a module's.
     pub own_stream: Stream,
     /// The streams that have work.
     pub busy_streams: RefCell<Vec<Stream>>,
-    /// The streams that are capturing, and some that were.
-    pub capturing: RefCell<Vec<Stream>>,
+    captures: Captures,
     pub services: Services,
     /// Present under transparent recovery.
     pub keeper: Option<Keeper>,
@@ -88,7 +93,7 @@ impl Runtime {
             default_stream: Stream::new(id, StreamKind::Legacy),
             own_stream: Stream::new(id, StreamKind::Own),
             busy_streams: RefCell::default(),
-            capturing: RefCell::default(),
+            captures: Captures::default(),
             services: Services::default(),
             keeper: is_transparent.then(|| Keeper::new(boot)),
             sticky: RefCell::default(),
@@ -118,6 +123,27 @@ impl Context {
     /// A number that no other context of the runtime has had.
     pub fn id(&self) -> u64 {
         self.0.id
+    }
+
+    /// Its stream captures.
+    pub fn captures(&self) -> &Captures {
+        &self.0.captures
+    }
+
+    /// The memory that its graphs hold.
+    pub fn graph_heap(&self) -> &GraphHeap {
+        &self.0.graph_heap
+    }
+
+    /// A limit's value.
+    pub fn limit(&self, limit: Limit) -> u64 {
+        self.0.services.limit(limit)
+    }
+
+    /// Sets a limit. The heap's is fixed once a kernel has used the heap.
+    pub fn set_limit(&self, limit: Limit, bytes: u64) -> Result<()> {
+        self.status()?;
+        self.0.services.set_limit(limit, bytes, self.info().vram_bytes)
     }
 
     /// The sticky error, if there is one. Takes no time.
@@ -240,8 +266,7 @@ impl State {
         });
         self.heap.take();
         self.pool_heap.clear();
-        // A capture and its streams hold each other.
-        self.capturing.take().iter().for_each(|stream| drop(stream.0.frontier.take()));
+        self.captures.clear();
     }
 }
 
