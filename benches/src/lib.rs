@@ -3,9 +3,9 @@
 use egpusim_cuda::{Context, DevicePtr, Event, Pinned};
 use egpusim_machine::{Counters, GpuPreset, LinkPreset, MachineConfig};
 use egpusim_scenario::Scenario;
-use egpusim_sim::{Span, Trace};
+use egpusim_sim::Span;
 use egpusim_spec::port::PortId;
-use egpusim_testbed::{Shipped, Testbed};
+use egpusim_testbed::Rig;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -14,7 +14,7 @@ pub enum Direction {
 }
 
 pub struct Copier {
-    pub testbed: Testbed,
+    pub testbed: Rig,
     context: Context,
     host: Pinned,
     device: DevicePtr,
@@ -31,8 +31,8 @@ impl Copier {
     pub fn new(machine: MachineConfig, checks_integrity: bool, bytes: usize) -> Self {
         let mut scenario = Scenario { machine, ..Scenario::default() };
         scenario.policy.enable_data_integrity = checks_integrity;
-        let testbed = Testbed::new(&scenario, Trace::default());
-        let shipped = Shipped::new(testbed.platform(), scenario.policy);
+        let testbed = Rig::new(&scenario);
+        let shipped = testbed.software().clone();
         let prepared = testbed.block_on(async move {
             shipped.gpu(0).connect().await.expect("a healthy machine connects");
             let context = shipped.runtime.create_context(0).await?;

@@ -8,12 +8,11 @@ use std::rc::Rc;
 
 pub use egpusim_driver::{Cause, ConnectStep, Note, Pending, Platform, Policy, Rung, State, Work};
 use egpusim_scenario::{Scenario, Workload};
-use egpusim_sim::{Seed, Trace};
 pub use egpusim_spec::host::{BusAddr, HostPages};
 pub use egpusim_spec::port::{
     Approval, Bdf, HostEvent, MSI_ADDRESS, PinLimit, PortId, PortInfo, SecurityLevel,
 };
-use egpusim_testbed::{Report, Setback, Subject, Testbed};
+use egpusim_testbed::{Attempt, AttemptError, Report, Rig, Subject};
 use rand::RngCore;
 
 /// A driver for the GPU on one port.
@@ -27,7 +26,7 @@ pub trait Driver: 'static {
     async fn connect(&self);
 
     /// Sends `data` to the GPU's memory and fetches it again. This stands in for every workload
-    /// that has a size. After an error it is called again, once the GPU is usable.
+    /// that has a size, and the bytes must cross the link both ways. After an error it is called again, once the GPU is usable.
     async fn round_trip(&self, data: &[u8]) -> Result<Vec<u8>, Cause>;
 
     /// Lets go of the GPU and of all DMA memory.
@@ -39,11 +38,11 @@ pub(crate) fn run<D: Driver>(
     scenario: &Scenario,
     make: impl Fn(Rc<dyn Platform>, PortId, Policy) -> D,
 ) -> Report {
-    let testbed = Testbed::new(scenario, Trace::default());
-    let platform = testbed.platform();
+    let rig = Rig::new(scenario);
+    let platform = rig.platform();
     let make = |port| Rc::new(make(platform.clone(), PortId(port), scenario.policy));
     let drivers = (0..scenario.machine.gpus).map(make).collect();
-    testbed.run(Rc::new(Drivers { platform, drivers }))
+    rig.run_with(Rc::new(Drivers { platform, drivers }))
 }
 
 struct Drivers<D> {
@@ -57,8 +56,8 @@ impl<D: Driver> Subject for Drivers<D> {
         Box::pin(async move { driver.connect().await })
     }
 
-    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Setback>> {
-        let (bytes, repeat) = match *workload {
+    fn attempt(&self, attempt: Attempt) -> Pending<Result<(), AttemptError>> {
+        let (bytes, repeat) = match attempt.workload {
             Workload::Copy { bytes, repeat, .. } | Workload::VectorAdd { bytes, repeat } => {
                 (bytes, repeat)
             }
@@ -72,10 +71,17 @@ impl<D: Driver> Subject for Drivers<D> {
             }
             _ => {
                 let refusal = "a driver of your own runs only `idle` and the workloads with a size";
-                return Box::pin(std::future::ready(Err(Setback::Refused(refusal.to_owned()))));
+                return Box::pin(std::future::ready(Err(AttemptError::Refused(
+                    refusal.to_owned(),
+                ))));
             }
         };
-        Box::pin(round_trips(self.drivers[usize::from(gpu)].clone(), bytes as usize, repeat, seed))
+        Box::pin(round_trips(
+            self.drivers[usize::from(attempt.gpu)].clone(),
+            bytes as usize,
+            repeat,
+            attempt,
+        ))
     }
 
     fn disconnect(&self, gpu: u8) -> Pending<()> {
@@ -88,20 +94,31 @@ async fn round_trips(
     driver: Rc<impl Driver>,
     bytes: usize,
     repeat: u32,
-    seed: Seed,
-) -> Result<(), Setback> {
+    Attempt { seed, witness, .. }: Attempt,
+) -> Result<(), AttemptError> {
     let (mut random, mut sent) = (seed.stream("round trip"), vec![0; bytes]);
     for _ in 0..repeat {
         random.fill_bytes(&mut sent);
-        let returned =
-            driver.round_trip(&sent).await.map_err(|cause| Setback::Refused(cause.to_string()))?;
+        let before = witness.traffic();
+        let returned = driver
+            .round_trip(&sent)
+            .await
+            .map_err(|cause| AttemptError::Refused(cause.to_string()))?;
         if returned != sent {
             let right =
                 sent.iter().zip(&returned).take_while(|(sent, returned)| sent == returned).count();
-            return Err(Setback::WrongData(format!(
+            return Err(AttemptError::WrongData(format!(
                 "a round trip returned wrong data from byte {right}"
             )));
         }
+        // The right bytes prove nothing unless they have been to the GPU and back.
+        let [there, back] = [0, 1].map(|way| witness.traffic()[way] - before[way]);
+        if there.min(back) < bytes as u64 {
+            return Err(AttemptError::WrongData(format!(
+                "a round trip of {bytes} bytes sent only {there} to the GPU, and fetched {back}"
+            )));
+        }
+        witness.round_ended();
     }
     Ok(())
 }

@@ -74,7 +74,7 @@ impl Exploration {
             folder: Path::new(""),
             runner,
             should_stop: &|| false,
-            should_stop_shrinking: &|| false,
+            is_interrupted: &|| false,
         };
         let Summary { findings, .. } = campaign.run(|_| ());
         findings.into_iter().map(Finding).collect()
@@ -82,8 +82,8 @@ impl Exploration {
 }
 
 impl Finding {
-    /// The invariant that tripped; or `workload` if it could not finish on healed hardware; or
-    /// `panic`.
+    /// The invariant that tripped; or `finding` if the driver broke a rule; or `workload` if that
+    /// could not finish on healed hardware; or `panic`.
     pub fn kind(&self) -> &str {
         &self.0.kind
     }

@@ -18,6 +18,7 @@
 
 pub mod driver;
 mod exploration;
+#[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
 mod report;

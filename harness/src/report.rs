@@ -1,9 +1,11 @@
 //! The public face of a run's result. Names are those of the scenario file and of `run --json`.
 
 use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
 use std::time::Duration;
 
 use egpusim_scenario::Outcome as Inner;
+use egpusim_spec::host::OutOfHostMemory;
 
 /// What came of a run. It prints as the timeline that `egpusim run` shows.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,7 +21,7 @@ pub enum Outcome {
     Unaffected,
     /// The driver reset or reconnected, and the workload finished, started again if need be.
     Recovered,
-    /// The driver is connected, but the workload could not finish.
+    /// The work could not finish on a connected GPU, or the driver never came to rest.
     Failed,
     /// The driver gave up cleanly and named the cause.
     Disconnected,
@@ -28,7 +30,19 @@ pub enum Outcome {
 }
 
 impl Report {
-    /// Whether every fault fired, and every invariant and expectation held.
+    /// Makes a run. A host with no memory for it is a failed test with a message.
+    pub(crate) fn of(run: impl FnOnce() -> egpusim_testbed::Report) -> Self {
+        match panic::catch_unwind(AssertUnwindSafe(run)) {
+            Ok(report) => Self(report),
+            Err(payload) if payload.is::<OutOfHostMemory>() => {
+                panic!("{}", egpusim_testbed::explain_panic(&*payload))
+            }
+            Err(payload) => panic::resume_unwind(payload),
+        }
+    }
+
+    /// Whether the work ran, every fault fired, no rule was broken, and every invariant and
+    /// expectation held.
     pub fn passed(&self) -> bool {
         self.0.passed()
     }
@@ -59,6 +73,16 @@ impl Report {
     /// The invariants that tripped, such as `integrity`.
     pub fn violations(&self) -> Vec<String> {
         self.0.violations.iter().map(|violation| violation.invariant.to_string()).collect()
+    }
+
+    /// The findings that were made, such as `not-mapped`.
+    pub fn findings(&self) -> Vec<String> {
+        self.0.findings.iter().map(|finding| finding.first.kind.name.to_owned()).collect()
+    }
+
+    /// Why the run did not pass, as sentences.
+    pub fn problems(&self) -> Vec<String> {
+        self.0.problems.iter().map(ToString::to_string).collect()
     }
 
     /// One of the totals that `egpusim list counters` names, or `None` for any other name.

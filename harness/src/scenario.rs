@@ -20,7 +20,7 @@ pub struct Scenario(pub(crate) egpusim_scenario::Scenario);
 impl Scenario {
     /// Reads a scenario file, and the files that it names.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
-        egpusim_testbed::load(path.as_ref()).map(Self).map_err(Error)
+        egpusim_testbed::reader().load(path.as_ref()).map(Self).map_err(Error)
     }
 
     /// The same scenario with another seed.
@@ -31,7 +31,7 @@ impl Scenario {
 
     /// Runs it on a machine of its own. The same scenario and seed always give the same report.
     pub fn run(&self) -> Report {
-        Report(egpusim_testbed::run(&self.0))
+        Report::of(|| egpusim_testbed::run(&self.0))
     }
 
     /// Runs it on a [driver of your own](crate::driver). `make` is called for each port.
@@ -39,7 +39,7 @@ impl Scenario {
         &self,
         make: impl Fn(Rc<dyn Platform>, PortId, Policy) -> D,
     ) -> Report {
-        Report(driver::run(&self.0, make))
+        Report::of(|| driver::run(&self.0, make))
     }
 }
 
@@ -48,10 +48,7 @@ impl FromStr for Scenario {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let (name, folder) = (Path::new("scenario"), Folder::on_disk(Path::new("")));
-        let check = egpusim_testbed::workload::check;
-        egpusim_scenario::Scenario::parse_checked(text, name, folder, check)
-            .map(Self)
-            .map_err(Error)
+        egpusim_testbed::reader().parse(text, name, folder).map(Self).map_err(Error)
     }
 }
 

@@ -91,7 +91,7 @@ pub trait Observer {
 
 /// A hash of every record above [`Level::Wire`], in order. Sentences are left out, so that
 /// rewording one changes no digest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Digest(pub u64);
 
 impl Digest {

@@ -19,7 +19,7 @@ fn main() {
         folder: Path::new(""),
         runner: &egpusim_testbed::run,
         should_stop: &|| false,
-        should_stop_shrinking: &|| false,
+        is_interrupted: &|| false,
     };
     let start = Instant::now();
     let summary = campaign.run(|_| ());

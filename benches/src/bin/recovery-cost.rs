@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use egpusim_cuda::{RecoveryCounters, Result, Runtime, Shape};
 use egpusim_scenario::Scenario;
-use egpusim_sim::Trace;
-use egpusim_testbed::{Shipped, Testbed};
+use egpusim_testbed::Rig;
 
 /// Any kernel makes the next checkpoint copy every allocation.
 const KERNEL: &str = ".version 8.0\n.target sm_80\n.address_size 64\n.entry step() { ret; }";
@@ -56,8 +55,8 @@ impl Program {
     fn measure(self, is_transparent: bool) -> (Duration, RecoveryCounters) {
         let mut scenario = Scenario::default();
         scenario.policy.enable_transparent_recovery = is_transparent;
-        let testbed = Testbed::new(&scenario, Trace::default());
-        let shipped = Shipped::new(testbed.platform(), scenario.policy);
+        let testbed = Rig::new(&scenario);
+        let shipped = testbed.software().clone();
         let gpu = shipped.gpu(0);
         let connected = testbed.block_on(async move { gpu.connect().await });
         connected.expect("nothing stalls").expect("a healthy machine connects");

@@ -10,6 +10,8 @@ mod bugs;
 mod bus;
 mod channel;
 mod driver;
+#[cfg(test)]
+mod impostors;
 mod layout;
 
 use std::process::ExitCode;

@@ -1,13 +1,14 @@
 //! Runs generations of scenarios on all cores, and learns between them.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::thread;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use egpusim_scenario::{Expect, Outcome, Scenario, Workload};
+use egpusim_scenario::{Outcome, Scenario, Workload};
 use egpusim_sim::{Seed, Span};
+use egpusim_testbed::parallel;
 use rand::Rng;
 
 use crate::draw::{DRAWN_WORK_TIME, Draw};
@@ -39,8 +40,9 @@ pub struct Campaign<'a> {
     pub runner: Runner<'a>,
     /// Asked before each run. Once it says yes, the campaign ends with what it has.
     pub should_stop: &'a (dyn Fn() -> bool + Sync),
-    /// Once this says yes, failures are kept as far as they have been shrunk.
-    pub should_stop_shrinking: &'a (dyn Fn() -> bool + Sync),
+    /// Once this says yes, failures are kept as far as they have been shrunk, and the campaign
+    /// counts as unfinished.
+    pub is_interrupted: &'a (dyn Fn() -> bool + Sync),
 }
 
 /// How a campaign stands after a generation.
@@ -72,9 +74,14 @@ struct Knowledge {
 }
 
 impl Campaign<'_> {
+    /// Its summary before the first run.
+    pub fn unstarted(&self) -> Summary {
+        let part = Part { seed: self.seed, shard: self.shard.to_string(), is_unfinished: true };
+        Summary { parts: vec![part], ..Summary::default() }
+    }
+
     pub fn run(&self, mut report: impl FnMut(Progress<'_>)) -> Summary {
-        let mut known = Knowledge::default();
-        known.summary.parts.push(Part { seed: self.seed, shard: self.shard.to_string() });
+        let mut known = Knowledge { summary: self.unstarted(), ..Knowledge::default() };
         let work_time = self.work_time();
         let mut numbers = self.shard.runs(self.runs);
         loop {
@@ -94,6 +101,8 @@ impl Campaign<'_> {
                 has_new_findings,
             });
             if is_last || (self.until_first_failure && has_new_findings) {
+                let is_cut_short = known.summary.runs < self.shard.share(self.runs);
+                known.summary.parts[0].is_unfinished = is_cut_short && (self.is_interrupted)();
                 return known.summary;
             }
         }
@@ -122,11 +131,10 @@ impl Campaign<'_> {
         else {
             return DRAWN_WORK_TIME;
         };
-        let calm = Scenario { faults: Vec::new(), expect: Expect::default(), ..base.clone() };
+        let calm = crate::draw::without_faults(base);
         let Some(report) = try_run(self.runner, &calm).0 else { return DRAWN_WORK_TIME };
-        let start = report.timeline.iter().find(|entry| entry.source == "workload");
-        start
-            .map_or(DRAWN_WORK_TIME, |start| (report.outcome_at - start.time).max(Span::micros(20)))
+        let start = report.gpus.iter().filter_map(|gpu| gpu.started_at).min();
+        start.map_or(DRAWN_WORK_TIME, |start| (report.outcome_at - start).max(Span::micros(20)))
     }
 
     fn trial(&self, number: u64, work_time: Span, corpus: &[Scenario]) -> Trial {
@@ -146,8 +154,10 @@ impl Campaign<'_> {
         let coverage =
             report.as_ref().map(|report| Coverage::of(&scenario, report)).unwrap_or_default();
         if let (Some(report), None) = (&report, &failure) {
-            let mut fired = report.fired.iter();
-            scenario.faults.retain(|_| fired.next().is_some_and(Option::is_some));
+            let mut fired = report.faults.iter();
+            scenario
+                .faults
+                .retain(|_| fired.next().is_some_and(|fault| fault.fired_at().is_some()));
         }
         let (outcome, simulated) =
             report.map_or((None, Span::ZERO), |report| (Some(report.outcome), report.simulated));
@@ -157,9 +167,8 @@ impl Campaign<'_> {
     fn shrunk(&self, failure: &Failure, trial: &Trial) -> Finding {
         let (signature, mut last) = (failure.signature(), failure.clone());
         let scenario = shrink(trial.scenario.clone(), self.mix.base.is_some(), |candidate| {
-            let failure = (!(self.should_stop_shrinking)())
-                .then(|| try_run(self.runner, candidate).1)
-                .flatten();
+            let failure =
+                (!(self.is_interrupted)()).then(|| try_run(self.runner, candidate).1).flatten();
             failure
                 .filter(|failure| failure.signature() == signature)
                 .map(|failure| last = failure)
@@ -168,27 +177,18 @@ impl Campaign<'_> {
         Finding::new(last, trial.number, scenario, self.folder)
     }
 
-    /// Maps `items` on all threads, keeping their order. A thread ends when `work` gives nothing.
+    /// Maps `items` on all threads, keeping their order.
     fn in_parallel<T: Sync, U: Send>(
         &self,
         items: &[T],
         work: impl Fn(&T) -> Option<U> + Sync,
     ) -> Vec<U> {
-        let next = AtomicUsize::new(0);
-        let take_one = || {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            Some((index, work(items.get(index)?)?))
-        };
-        let mut results: Vec<_> = thread::scope(|scope| {
-            let start = |_| scope.spawn(|| Vec::from_iter(std::iter::from_fn(take_one)));
-            let workers: Vec<_> = (0..self.jobs.get().min(items.len())).map(start).collect();
-            workers
-                .into_iter()
-                .flat_map(|worker| worker.join().expect("runs catch their panics"))
-                .collect()
+        let mut results = Vec::new();
+        let Ok(()) = parallel::in_order(items, self.jobs, work, |result| {
+            results.extend(result);
+            Ok::<(), Infallible>(())
         });
-        results.sort_by_key(|&(index, _)| index);
-        results.into_iter().map(|(_, result)| result).collect()
+        results
     }
 }
 

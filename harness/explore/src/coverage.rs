@@ -22,12 +22,13 @@ pub struct Coverage(BTreeSet<Combination>);
 
 impl Coverage {
     pub(crate) fn of(scenario: &Scenario, report: &Report) -> Self {
-        let fired = scenario.faults.iter().zip(&report.fired);
+        let fired =
+            scenario.faults.iter().zip(report.faults.iter().map(|fault| fault.circumstance()));
         let combinations = fired.filter_map(|(fault, circumstance)| {
             Some(Combination {
-                driver: circumstance.as_ref()?.driver.to_string(),
+                driver: circumstance?.driver.to_string(),
                 fault: fault.effect.kind().name.to_owned(),
-                hardware: circumstance.as_ref()?.hardware.to_string(),
+                hardware: circumstance?.hardware.to_string(),
             })
         });
         Self(combinations.collect())

@@ -11,7 +11,7 @@ const MOST_NAMES: usize = 4;
 
 impl Summary {
     /// `folder` is where the findings are saved.
-    pub fn describe(&self, folder: &Path, names_all: bool) -> String {
+    pub fn describe(&self, folder: &Path, names_all: bool, gaps: &[String]) -> String {
         let outcomes = self.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}"));
         let percent = 100.0 * self.runs_with_a_fault as f64 / self.runs.max(1) as f64;
         let mut lines = vec![
@@ -45,7 +45,9 @@ impl Summary {
             ));
             lines.push(format!("  egpusim run {}", folder.join(&finding.file).display()));
         }
+        lines.extend(gaps.iter().map(|gap| format!("FAIL {gap}")));
         lines.push(match self.failures {
+            0 if !gaps.is_empty() => "The campaign is incomplete".to_owned(),
             0 => "No run failed".to_owned(),
             failures => format!("{failures} of {} runs failed", self.runs),
         });

@@ -103,9 +103,7 @@ impl Draw<'_> {
     /// Everything but the faults.
     fn setting(&mut self) -> Scenario {
         let mut scenario = match &self.mix.base {
-            Some(base) => {
-                Scenario { faults: Vec::new(), expect: Expect::default(), ..base.clone() }
-            }
+            Some(base) => without_faults(base),
             None => {
                 Scenario { machine: self.machine(), policy: self.policy(), ..Scenario::default() }
             }
@@ -170,6 +168,14 @@ fn applicable(machine: &MachineConfig) -> Vec<Effect> {
     kinds.filter(|effect| machine.link.is_tunnelled() || !effect.needs_thunderbolt()).collect()
 }
 
+/// A user's scenario as the setting of many runs: with no faults, no files to write, and no
+/// expectation but the findings that it is meant to show.
+pub(crate) fn without_faults(base: &Scenario) -> Scenario {
+    let expect = Expect { findings: base.expect.findings.clone(), ..Expect::default() };
+    let mut scenario = Scenario { faults: Vec::new(), expect, ..base.clone() };
+    scenario.workload.drop_outputs();
+    scenario
+}
 #[cfg(test)]
 mod tests {
     use std::path::Path;

@@ -1,11 +1,10 @@
 //! What counts as a failure, and when two failures count as the same.
 
-use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
-use egpusim_scenario::{Outcome, Scenario};
-use egpusim_testbed::Report;
+use egpusim_scenario::Scenario;
+use egpusim_testbed::{ProblemKind, Report, explain_panic};
 use serde::{Deserialize, Serialize};
 
 use crate::Runner;
@@ -13,7 +12,7 @@ use crate::Runner;
 /// How a run failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
-    /// An invariant's name, `workload` or `panic`.
+    /// An invariant's name, `finding`, `workload` or `panic`.
     pub kind: String,
     pub detail: String,
 }
@@ -21,7 +20,7 @@ pub struct Failure {
 /// One way of failing, with the smallest scenario found that shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
-    /// An invariant's name, `workload` or `panic`.
+    /// An invariant's name, `finding`, `workload` or `panic`.
     pub kind: String,
     pub detail: String,
     /// The number of the first run that failed this way, counted from 1.
@@ -40,7 +39,7 @@ pub struct Finding {
 pub fn try_run(runner: Runner<'_>, scenario: &Scenario) -> (Option<Report>, Option<Failure>) {
     let report = match panic::catch_unwind(AssertUnwindSafe(|| runner(scenario))) {
         Ok(report) => report,
-        Err(payload) => return (None, Some(Failure::new("panic", message_of(&*payload)))),
+        Err(payload) => return (None, Some(Failure::new("panic", &explain_panic(&*payload)))),
     };
     let failure = failure_of(&report);
     (Some(report), failure)
@@ -50,15 +49,9 @@ fn failure_of(report: &Report) -> Option<Failure> {
     if let Some(violation) = report.violations.first() {
         return Some(Failure::new(violation.invariant, &violation.detail));
     }
-    if let Some(detail) = &report.workload_failure {
-        return Some(Failure::new("workload", detail));
-    }
-    // Otherwise a driver that always gives up cleanly would pass every run.
-    let unprovoked =
-        report.fired.iter().all(Option::is_none) && report.outcome != Outcome::Unaffected;
-    unprovoked.then(|| {
-        Failure::new("workload", &format!("with no fault, the outcome is {}", report.outcome))
-    })
+    let problem = report.problems.iter().find(|problem| problem.kind.is_the_softwares())?;
+    let kind = if problem.kind == ProblemKind::Finding { "finding" } else { "workload" };
+    Some(Failure::new(kind, &problem.text))
 }
 
 impl Failure {
@@ -75,9 +68,6 @@ impl Finding {
     pub(crate) fn new(failure: Failure, run: u64, mut scenario: Scenario, folder: &Path) -> Self {
         let name = egpusim_sim::Seed(0).child(&failure.signature()).0 as u32;
         scenario.description = format!("Found by exploring: {}: {}", failure.kind, failure.detail);
-        if scenario.faults.is_empty() {
-            scenario.expect.outcome = Some(Outcome::Unaffected);
-        }
         Self {
             file: format!("{}-{name:08x}.toml", failure.kind),
             kind: failure.kind,
@@ -98,11 +88,6 @@ impl Finding {
 fn signature(kind: &str, detail: &str) -> String {
     let is_word = |word: &&str| word.len() > 3 && word.chars().all(|c| !c.is_ascii_digit());
     Vec::from_iter([kind].into_iter().chain(detail.split_whitespace().filter(is_word))).join(" ")
-}
-
-fn message_of(payload: &(dyn Any + Send)) -> &str {
-    let owned = payload.downcast_ref::<String>().map(String::as_str);
-    owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
 #[cfg(test)]

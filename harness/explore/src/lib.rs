@@ -20,4 +20,4 @@ pub use coverage::Coverage;
 pub use draw::Mix;
 pub use findings::Finding;
 pub use shard::Shard;
-pub use summary::{StoreError, Summary};
+pub use summary::{FILE as SUMMARY_FILE, StoreError, Summary};

@@ -23,6 +23,12 @@ impl Shard {
         total.checked_sub(self.part).map_or(0, |rest| rest / self.parts + 1)
     }
 
+    /// The other parts of the campaign that `shards` belong to.
+    pub(crate) fn missing(shards: &[Self]) -> impl Iterator<Item = Self> {
+        let parts = shards.first().map_or(0, |shard| shard.parts);
+        (1..=parts).map(move |part| Self { part, parts }).filter(|shard| !shards.contains(shard))
+    }
+
     pub(crate) fn overlaps(self, other: Self) -> bool {
         self.parts != other.parts || self.part == other.part
     }

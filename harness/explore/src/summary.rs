@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Coverage, Finding, Shard};
 
-const FILE: &str = "campaign.json";
+pub const FILE: &str = "campaign.json";
 const VERSION: u32 = 1;
+/// Past this many, missing shards go unnamed.
+const MOST_GAPS: usize = 1000;
 
 /// The totals and findings of a campaign, or of some of its shards.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +34,9 @@ pub struct Summary {
 pub struct Part {
     pub seed: u64,
     pub shard: String,
+    /// It was killed or interrupted before its last run.
+    #[serde(default, rename = "unfinished")]
+    pub is_unfinished: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,14 +60,17 @@ pub enum StoreError {
 }
 
 impl Summary {
-    /// Writes `campaign.json`, and a scenario file for each finding.
-    pub fn save(&self, folder: &Path) -> Result<(), StoreError> {
+    /// Writes `campaign.json`, and a scenario file for each finding. The file `base`, which was
+    /// explored and may be an earlier finding of the same name, stays as it is.
+    pub fn save(&self, folder: &Path, base: Option<&Path>) -> Result<(), StoreError> {
         fs::create_dir_all(folder).map_err(at(folder))?;
         for finding in &self.findings {
             // The name may come from another machine's file, and must not lead out of the folder.
             let path = folder
                 .join(Path::new(&finding.file).file_name().unwrap_or("finding.toml".as_ref()));
-            fs::write(&path, &finding.scenario).map_err(at(&path))?;
+            if base.is_none_or(|base| base.canonicalize().ok() != path.canonicalize().ok()) {
+                fs::write(&path, &finding.scenario).map_err(at(&path))?;
+            }
         }
         let json = serde_json::to_string_pretty(&Versioned { version: VERSION, contents: self });
         let (draft, path) = (folder.join(format!("{FILE}.part")), folder.join(FILE));
@@ -85,6 +93,30 @@ impl Summary {
         }
     }
 
+    /// Names the shards of its campaigns that it lacks, or has only a part of.
+    pub fn gaps(&self) -> Vec<String> {
+        let mut by_seed = BTreeMap::<u64, Vec<Shard>>::new();
+        let mut gaps = Vec::new();
+        for Part { seed, shard, is_unfinished } in &self.parts {
+            by_seed.entry(*seed).or_default().push(shard.parse().unwrap_or_default());
+            gaps.extend(
+                is_unfinished.then(|| format!("shard {shard} of seed {seed} did not finish")),
+            );
+        }
+        for (seed, shards) in by_seed {
+            let mut missing = Vec::from_iter(
+                Shard::missing(&shards).take(MOST_GAPS + 1).map(|it| it.to_string()),
+            );
+            if let Some(last) = missing.get_mut(MOST_GAPS) {
+                *last = "and more".into();
+            }
+            if !missing.is_empty() {
+                gaps.push(format!("shards of seed {seed} are missing: {}", missing.join(", ")));
+            }
+        }
+        gaps
+    }
+
     /// Adds another shard. Of two findings of one failure, the one with fewer faults is kept.
     pub fn merge(&mut self, other: Self) -> Result<(), StoreError> {
         for (new, old) in
@@ -105,7 +137,9 @@ impl Summary {
             *total = total.saturating_add(count);
         }
         self.coverage.absorb(other.coverage);
-        other.findings.into_iter().for_each(|finding| self.add_finding(finding));
+        for finding in other.findings {
+            self.add_finding(finding);
+        }
         self.findings.sort_by_key(|finding| finding.run);
         Ok(())
     }

@@ -7,10 +7,12 @@ use std::fmt::Arguments;
 use std::io::{self, Write};
 
 use egpusim_driver::State;
+use egpusim_machine::records::{PRESENCE, SLEEP, gpu, pcie, usb4};
 use egpusim_machine::{Machine, MachineConfig};
 use egpusim_sim::{Level, Observer, Record, Seed, Span, Time, Trace};
 use egpusim_spec::pcie::aer::Uncorrectable;
 use egpusim_spec::port::{Bdf, PortId};
+use egpusim_testbed::records::{COPY_REPEATED, DID, RUNG, SAW, STATE};
 
 use crate::read::{CORRECTED, UNCORRECTED};
 
@@ -117,40 +119,37 @@ impl<W: Write> KernelLog<W> {
     fn translate(&mut self, port: &mut Port, record: &Record<'_>) {
         let text = String::from_utf8_lossy(record.detail);
         let Port { index, gpu, .. } = *port;
-        match (record.kind.source, record.kind.name, record.values) {
-            ("usb4", "lanes-down", _) | ("slot", "presence", [0]) => self.unplug(port),
-            ("usb4", "lanes-up", &[lanes, _]) => self.lanes_up(port, lanes),
-            ("slot", "presence", _) => self.hot_plug(port, "Card present"),
-            ("usb4", "lane-lost", _) => {
+        match (*record.kind, record.values) {
+            (usb4::LANES_DOWN, _) | (PRESENCE, [0]) => self.unplug(port),
+            (usb4::LANES_UP, &[lanes, _]) => self.lanes_up(port, lanes),
+            (PRESENCE, _) => self.hot_plug(port, "Card present"),
+            (usb4::LANE_LOST, _) => {
                 port.is_narrow = true;
                 self.line(format_args!("egpusim 0000:{gpu}: the link is down to one lane"));
             }
-            ("usb4", "control-unanswered", _)
-                if port.limits[Class::Timeout as usize].allows(self.now) =>
-            {
+            (usb4::UNANSWERED, _) if port.limits[Class::Timeout as usize].allows(self.now) => {
                 self.line(format_args!("thunderbolt {index}-0: timeout reading config space"));
             }
-            ("host", "sleep", [0]) => self.line(format_args!("PM: suspend exit")),
-            ("host", "sleep", _) => self.line(format_args!("PM: suspend entry (s2idle)")),
-            ("pcie", "corrected-error" | "corrected-error-again", &[from, bits]) => {
+            (SLEEP, [0]) => self.line(format_args!("PM: suspend exit")),
+            (SLEEP, _) => self.line(format_args!("PM: suspend entry (s2idle)")),
+            (pcie::CORRECTED | pcie::CORRECTED_AGAIN, &[from, bits]) => {
                 self.aer(port, Class::Corrected, Bdf(from as u16), bits as u32);
             }
-            ("pcie", "uncorrected-error", &[from, bits]) => {
+            (pcie::UNCORRECTED, &[from, bits]) => {
                 self.aer(port, Class::Uncorrected, Bdf(from as u16), bits as u32);
             }
-            ("iommu", "refused" | "dma-safety", &[address]) => {
+            (pcie::REFUSED | pcie::DMA_SAFETY, &[address]) => {
                 let access = if text.contains("write") { "Write" } else { "Read" };
                 self.line(format_args!(
                     "DMAR: [DMA {access} NO_PASID] Request device [{gpu}] fault addr {address:#x}"
                 ));
             }
-            ("gpu", "xid", &[xid, _]) => {
+            (gpu::XID, &[xid, _]) => {
                 self.xid(gpu, xid as u32, text.split_once(": ").map_or(&text, |(_, rest)| rest));
             }
-            ("driver", "state", &[state, error]) => self.state(port, state, error != 0, &text),
-            ("driver", "saw", _) => self.saw(gpu, &text),
-            ("driver", "rung" | "did" | "copy-repeated", _)
-            | ("gpu", "supply-alarm" | "slowdown", _) => {
+            (STATE, &[state, error]) => self.state(port, state, error != 0, &text),
+            (SAW, _) => self.saw(gpu, &text),
+            (RUNG | DID | COPY_REPEATED | gpu::SUPPLY_ALARM | gpu::SLOWDOWN, _) => {
                 self.line(format_args!("egpusim 0000:{gpu}: {text}"));
             }
             _ => {}

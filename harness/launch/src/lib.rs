@@ -1,36 +1,70 @@
 //! Runs outside programs on a simulated GPU, and compiles them for it.
 //!
-//! The parent makes a session: a private folder with the [`Settings`] and our library under
-//! NVIDIA's names. Each process that makes a device call starts a machine of its own, and keeps a
-//! [`Ledger`] in that folder. When the program has ended, the parent reads them into a [`Run`].
+//! There are two ways to run a [`Program`], and each gives a [`Run`]. Under [`exec`] every process
+//! loads our library and starts a machine of its own. Under [`tinygrad`] the machine is here, and
+//! the program's driver reaches it over a socket. A [`sweep`] repeats either with one fault.
 
-mod account;
-mod children;
+mod child;
+pub mod exec;
 mod install;
 mod names;
 pub mod nvcc;
-mod run;
 pub mod sdk;
-mod session;
+mod signals;
 pub mod smi;
 mod summary;
 pub mod sweep;
-mod tally;
+pub mod tinygrad;
 
+use std::ffi::OsString;
+use std::io;
+
+pub use child::{Ended, Output, Program, shell_status};
+use egpusim_serve::session::Tally;
+use egpusim_testbed::Report;
 pub use install::find_library;
-pub use run::{Output, Program, Run, run_command};
-pub use session::{Ledger, Settings};
-pub use tally::{Tallier, Tally};
 
-use egpusim_testbed::{Shipped, Subject, Testbed};
+/// What came of a program and its machines.
+pub struct Run {
+    pub report: Report,
+    pub ended: Ended,
+    /// One for each machine.
+    pub tallies: Vec<Tally>,
+    /// Why the same run may not happen twice.
+    pub unrepeatable: Vec<String>,
+}
 
-/// Connects every GPU at once. One that is refused shows in the run's outcome.
-pub fn connect_all(testbed: &Testbed, software: &Shipped) {
-    for gpu in (0..).take(software.driver.gpu_count()) {
-        testbed.platform().spawn(software.connect(gpu));
+impl Run {
+    /// The program's exit status, or 1 in place of a 0 that the run has not earned.
+    pub fn exit_status(&self) -> u8 {
+        match self.ended.shell_status() {
+            0 if !self.report.passed() => 1,
+            status => status,
+        }
     }
-    testbed.run_tasks();
-    for gpu in (0..).take(software.driver.gpu_count()).map(|gpu| software.gpu(gpu)) {
-        _ = testbed.block_on(async move { gpu.settled().await.is_ok() });
-    }
+}
+
+/// Why a program could not be run.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no program to run")]
+    NoProgram,
+    #[error("cannot run {}: {}", .0.display(), .1)]
+    Spawn(OsString, io::Error),
+    #[error("cannot make a temporary folder: {0}")]
+    Folder(io::Error),
+    #[error("{0}")]
+    Library(String),
+    #[error("with no fault, the run fails: {0}")]
+    FailsUnswept(String),
+    #[error("the program never reaches that moment, so there is nothing to sweep")]
+    NothingToSweep,
+    #[error(transparent)]
+    Overwrite(#[from] egpusim_scenario::Overwrite),
+    #[error(transparent)]
+    Trace(#[from] egpusim_trace::Error),
+    #[error(transparent)]
+    Server(#[from] egpusim_serve::bus::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }

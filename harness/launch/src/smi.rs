@@ -11,9 +11,8 @@ use clap::Parser;
 use egpusim_cuda::{CUDA_VERSION, DRIVER_VERSION};
 use egpusim_driver::gpu::{Info, Sensors, Throttle, VramUse};
 use egpusim_driver::{Gpu, GpuFunction};
-use egpusim_testbed::{Shipped, Testbed};
-
-use crate::{Settings, connect_all};
+use egpusim_serve::session::Settings;
+use egpusim_testbed::Rig;
 
 /// The name under which `egpusim` plays this part.
 pub const NAME: &str = "nvidia-smi";
@@ -122,8 +121,11 @@ fn answer(args: &Args) -> Result<Vec<String>, (u8, String)> {
     if args.help_query_gpu {
         return Ok(FIELDS.iter().map(|(names, ..)| names.join(" or ")).collect());
     }
-    let mut readings =
-        Settings::inherited().and_then(|it| read_all(&it)).map_err(|why| (NO_DRIVER, why))?;
+    let mut readings = Settings::inherited()
+        .map(Option::unwrap_or_default)
+        .map_err(|error| error.to_string())
+        .and_then(|it| read_all(&it))
+        .map_err(|why| (NO_DRIVER, why))?;
     readings.retain(|it| args.id.is_empty() || args.id.iter().any(|id| it.is_named(id)));
     if readings.is_empty() {
         return Err((NOT_FOUND, "No devices were found".into()));
@@ -173,17 +175,15 @@ fn table<'a>(
 }
 
 fn read_all(settings: &Settings) -> Result<Vec<Reading>, String> {
-    if let Some(machine) = settings.attached()? {
+    if let Some(machine) = settings.attached().map_err(|error| error.to_string())? {
         let (driver, count) = (machine.driver(), machine.driver().gpu_count());
         let read = |(gpu, index)| machine.block_on(Reading::take(gpu, index, count));
         return Ok(driver.gpus().iter().cloned().zip(0..).filter_map(read).collect());
     }
-    let testbed = Testbed::new(&settings.scenario, Default::default());
-    let software = Shipped::new(testbed.platform(), settings.scenario.policy);
-    connect_all(&testbed, &software);
+    let rig = Rig::new(&settings.scenario);
+    let software = rig.connect();
     let count = software.driver.gpu_count();
-    let read =
-        |index: usize| testbed.block_on(Reading::take(software.gpu(index as u8), index, count));
+    let read = |index: usize| rig.block_on(Reading::take(software.gpu(index as u8), index, count));
     Ok((0..count).flat_map(read).flatten().collect())
 }
 

@@ -1,62 +1,44 @@
 //! What `egpusim exec` says when the program has ended.
 
-use std::collections::BTreeSet;
-use std::os::unix::process::ExitStatusExt;
-
 use egpusim_scenario::Outcome;
+use egpusim_serve::session::{Settings, Tally, numbered};
 use egpusim_sim::Span;
-use egpusim_testbed::Report;
-use nix::sys::signal::Signal;
 
-use crate::session::numbered;
-use crate::{Run, Tally};
+use crate::Run;
 
 impl Run {
-    /// The closing summary, given [`Self::report`].
-    pub fn summary(&self, report: &Report) -> String {
-        let scenario = &self.settings.scenario;
-        let mut lines = vec![self.work()];
-        let accounts = self.processes.iter().flat_map(|process| &process.account);
-        let reasons: BTreeSet<_> =
-            accounts.flat_map(|account| account.unrepeatable.as_deref()).collect();
-        lines.extend(reasons.iter().map(|why| format!("this run may not repeat exactly: {why}")));
-        match self.status.and_then(|status| status.signal()) {
-            Some(signal) if signal == Signal::SIGKILL as i32 => lines.push(format!(
-                "the program {}; if nobody sent that, the host ran out of memory",
-                self.ending()
-            )),
-            Some(_) => lines.push(format!("the program {}", self.ending())),
-            None => {}
+    pub fn summary(&self, settings: &Settings) -> String {
+        let (report, processes) = (&self.report, self.tallies.len());
+        let mut lines = vec![self.work(settings)];
+        lines.extend(
+            self.unrepeatable.iter().map(|why| format!("this run may not repeat exactly: {why}")),
+        );
+        for (_, path) in settings.outputs.named().filter(|_| processes > 1) {
+            let last = numbered(path, processes);
+            let (first, last) = (path.display(), last.display());
+            lines.push(format!("each process has its own file, from {first} to {last}"));
         }
-        let outputs = &self.settings.outputs;
-        for path in outputs.trace.iter().chain(&outputs.report).filter(|_| self.processes.len() > 1)
-        {
-            let last = numbered(path, self.processes.len());
-            lines.push(format!(
-                "each process has its own file, from {} to {}",
-                path.display(),
-                last.display()
-            ));
-        }
-        let is_eventful = !scenario.faults.is_empty() || report.outcome != Outcome::Unaffected;
-        let has_story = is_eventful && !report.timeline.is_empty();
-        if !has_story {
-            lines.extend(report.problems.iter().cloned());
+        let is_eventful = !report.faults.is_empty()
+            || report.error.is_some()
+            || report.outcome == Outcome::Recovered;
+        if !is_eventful {
+            lines.extend(report.notes.iter().cloned());
+            lines.extend(report.problems.iter().map(ToString::to_string));
         }
         let lines = Vec::from_iter(lines.iter().map(|line| format!("egpusim: {line}"))).join("\n");
-        if has_story { format!("\n{report}\n{lines}") } else { lines }
+        if is_eventful { format!("\n{report}\n{lines}") } else { lines }
     }
 
-    fn work(&self) -> String {
-        let tally = self.tally();
+    fn work(&self, settings: &Settings) -> String {
+        let tally: Tally = self.tallies.iter().copied().sum();
         if !tally.has_work() {
             return "no GPU work ran".into();
         }
         let Tally { launches, copied_bytes, .. } = tally;
         let [copies, kernels, link] =
             [tally.copy_time, tally.kernel_time, tally.link_time].map(Span::picos);
-        let machine = &self.settings.scenario.machine;
-        let processes = match self.processes.len() {
+        let machine = &settings.scenario.machine;
+        let processes = match self.tallies.len() {
             1 => String::new(),
             count => format!(" in {count} processes"),
         };

@@ -1,104 +1,257 @@
-//! Runs a program once for each of its allocations or launches, with a fault that fails that one.
+//! Runs a program once for each time that it reaches some moment, with a fault there.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use egpusim_machine::{ClearedBy, Fault};
-use egpusim_scenario::{Effect, Milestone, Moment, ScheduledFault, Trigger};
+use egpusim_scenario::{Effect, Milestone, Moment, Scenario, ScheduledFault, Trigger};
+use egpusim_serve::session::Tally;
 use egpusim_sim::Span;
+use egpusim_testbed::{ProblemKind, parallel};
 
-use crate::{Output, Program, Run, Settings, children};
+use crate::{Error, Output, Program, Run, signals};
 
-/// A run with a fault is taken to hang after this, and ten times as long as the clean run took.
-const PATIENCE: Duration = Duration::from_secs(20);
+const LONGEST_QUOTE: usize = 100;
 
-/// What a sweep fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+/// Where a sweep puts its fault, and which.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// Another tenant takes all free VRAM just as the program allocates
-    #[value(aliases = ["allocations", "alloc", "malloc"])]
+    /// Another tenant takes all free VRAM just as the program allocates.
     Allocation,
-    /// The GPU's MMU fails as the kernel is launched
-    #[value(aliases = ["launches", "kernel", "kernels"])]
+    /// The GPU's MMU fails as the kernel is launched.
     Launch,
+    /// The cable is pulled for good.
+    Rpc,
+    /// The same.
+    Doorbell,
+}
+
+pub struct Sweep<'a> {
+    pub program: &'a Program,
+    pub scenario: &'a Scenario,
+    pub target: Target,
+    pub jobs: NonZeroUsize,
+    /// Unless the program has a time limit, a trial is taken to hang after this, and ten times as
+    /// long as a run with no fault took.
+    pub patience: Duration,
+    /// Runs the program once, and lets it give up.
+    pub run: &'a (dyn Fn(&Program, &Scenario) -> Result<Run, Error> + Sync),
 }
 
 /// What the program did about one fault.
 pub struct Trial {
     moment: Moment,
     ending: String,
-    /// False if the program crashed or hung, or the fault never fired.
     pub passed: bool,
 }
 
 impl Target {
-    fn fault(self, nth: u32) -> (Moment, ScheduledFault) {
-        let (milestone, fault) = match self {
+    fn count(self, tally: &Tally) -> u64 {
+        match self {
+            Self::Allocation => tally.first_gpu.allocations,
+            Self::Launch => tally.first_gpu.launches,
+            Self::Rpc => tally.first_gpu.rpcs,
+            Self::Doorbell => tally.first_gpu.doorbells,
+        }
+    }
+
+    fn milestone_and_fault(self) -> (Milestone, Fault) {
+        match self {
             Self::Allocation => (Milestone::Allocation, Fault::VramPressure { leave_bytes: 0 }),
             Self::Launch => (Milestone::Launch, Fault::MmuFault(ClearedBy::SoftReset)),
-        };
-        let moment = Moment { milestone, nth };
-        let trigger = Trigger { moment: Some(moment.clone()), delay: Span::ZERO };
-        (
-            moment,
-            ScheduledFault { gpu: 0, trigger, effect: Effect::Apply { fault, duration: None } },
-        )
+            Self::Rpc => (Milestone::Rpc, Fault::LinkDrop),
+            Self::Doorbell => (Milestone::Doorbell, Fault::LinkDrop),
+        }
     }
 }
 
-/// Runs the program once with no fault, which must succeed, and then gives each trial as it ends.
-pub fn trials(
-    program: &Program,
-    settings: &Settings,
-    target: Target,
-) -> Result<impl Iterator<Item = Result<Trial, String>>, String> {
-    let mut program = Program { output: Output::Captured, ..program.clone() };
-    let settings =
-        Settings { sweeps_allocations: target == Target::Allocation, ..settings.clone() };
-    let start = Instant::now();
-    let clean = program.run(&settings)?;
-    children::obey_interruption();
-    if clean.exit_status() != 0 {
-        let errors = String::from_utf8_lossy(&clean.errors);
-        return Err(format!("with no fault, the program {}\n{errors}", clean.ending())
-            .trim()
-            .into());
+impl Sweep<'_> {
+    /// Runs the program twice with no fault, which must succeed, then hands on each trial in order.
+    pub fn run<E: From<Error>>(
+        &self,
+        mut take: impl FnMut(Trial) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut program = Program { output: Output::Kept, ..self.program.clone() };
+        let start = Instant::now();
+        let first = self.run_unswept(&program)?;
+        program.time_limit.get_or_insert(self.patience + start.elapsed() * 10);
+        let count = first.tallies.iter().map(|tally| self.target.count(tally)).max().unwrap_or(0);
+        if count == 0 {
+            return Err(Error::NothingToSweep.into());
+        }
+        let second = self.run_unswept(&program)?;
+        let allows_more = self.scenario.expect.output.is_some();
+        let usual = UsualOutput::new(&first.ended.output, &second.ended.output, allows_more);
+
+        let (milestone, fault) = self.target.milestone_and_fault();
+        let moment = |nth| Moment { milestone: milestone.clone(), nth };
+        let moments = Vec::from_iter((1..=count as u32).map(moment));
+        let trial = |moment: &Moment| {
+            let mut scenario = self.scenario.clone();
+            let trigger = Trigger { moment: Some(moment.clone()), delay: Span::ZERO };
+            let effect = Effect::Apply { fault, duration: None };
+            scenario.faults.push(ScheduledFault { gpu: 0, trigger, effect });
+            signals::obey_interruption();
+            (self.run)(&program, &scenario).map(|run| Trial::new(moment.clone(), &run, &usual))
+        };
+        parallel::in_order(&moments, self.jobs, trial, |trial| {
+            signals::obey_interruption();
+            take(trial?)
+        })
     }
-    program.time_limit = Some(PATIENCE + start.elapsed() * 10);
-    let counts = clean.processes.iter().map(|process| match target {
-        Target::Allocation => process.tally.allocations,
-        Target::Launch => process.tally.launches,
-    });
-    Ok((1..=counts.max().unwrap_or(0) as u32).map(move |nth| {
-        let ((moment, fault), mut settings) = (target.fault(nth), settings.clone());
-        settings.scenario.faults.push(fault);
-        let run = program.run(&settings)?;
-        children::obey_interruption();
-        Ok(Trial::new(moment, &run, &clean))
-    }))
+
+    /// The scenario's expectations are for the trials, so only the software is judged here.
+    fn run_unswept(&self, program: &Program) -> Result<Run, Error> {
+        let run = (self.run)(program, self.scenario)?;
+        signals::obey_interruption();
+        let problem = run.report.problems.iter().find(|problem| problem.kind.is_the_softwares());
+        let why = match problem {
+            Some(problem) => problem.to_string(),
+            None if run.ended.shell_status() == 0 => return Ok(run),
+            None => format!("the program {}", run.ended.in_words()),
+        };
+        Err(Error::FailsUnswept(format!("{why}\n{}", run.ended.errors).trim_end().to_owned()))
+    }
 }
 
 impl Trial {
-    fn new(moment: Moment, run: &Run, clean: &Run) -> Self {
-        let (problems, code) = (run.report().problems, run.status.and_then(|status| status.code()));
-        let remark = match (problems.first(), code) {
-            (Some(problem), _) => format!("; {problem}"),
-            (None, Some(0)) if run.output == clean.output => " and the usual output".into(),
-            (None, Some(0)) => " and other output".into(),
-            _ => String::new(),
+    fn new(moment: Moment, run: &Run, usual: &UsualOutput<'_>) -> Self {
+        let ending = format!("the program {}", run.ended.in_words());
+        let problem = run.report.problems.first();
+        let (passed, remark) = match problem {
+            Some(problem) if problem.kind == ProblemKind::Work && problem.text == ending => {
+                (false, String::new())
+            }
+            Some(problem) => (false, format!("; {problem}")),
+            None if run.ended.shell_status() != 0 => {
+                let last_words = run.ended.errors.lines().last();
+                (
+                    true,
+                    last_words
+                        .map(|line| format!(": {}", quote(line.as_bytes())))
+                        .unwrap_or_default(),
+                )
+            }
+            None => match usual.difference(&run.ended.output) {
+                Some(difference) => (false, format!(" and other output: {difference}")),
+                None if usual.is_blank() => (true, ", with no output to compare".into()),
+                None => (true, " and the usual output".into()),
+            },
         };
-        let ending = format!("{}{remark}", run.ending());
-        Self { moment, ending, passed: problems.is_empty() && code.is_some() }
+        Self { moment, ending: ending + &remark, passed }
     }
 }
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { moment: Moment { milestone, nth }, ending, passed } = self;
-        write!(
-            f,
-            "{} {milestone} {nth}: the program {ending}",
-            if *passed { "PASS" } else { "FAIL" }
-        )
+        write!(f, "{} {milestone} {nth}: {ending}", if *passed { "PASS" } else { "FAIL" })
+    }
+}
+
+/// What two runs with no fault agree on.
+enum UsualOutput<'a> {
+    /// Every line in its place, or none for one that varies, such as a timing.
+    Exactly(Vec<Option<&'a [u8]>>),
+    /// Lines that must be there so many times, among any others.
+    AtLeast(BTreeMap<&'a [u8], usize>),
+}
+
+impl<'a> UsualOutput<'a> {
+    fn new(first: &'a [u8], second: &[u8], allows_more: bool) -> Self {
+        if !allows_more && lines(first).count() == lines(second).count() {
+            let agreed = lines(first).zip(lines(second)).map(|(a, b)| (a == b).then_some(a));
+            return Self::Exactly(agreed.collect());
+        }
+        let (mut shared, others) = (counted(first), counted(second));
+        shared.retain(|line, count| {
+            *count = others.get(line).copied().unwrap_or(0).min(*count);
+            *count > 0
+        });
+        Self::AtLeast(shared)
+    }
+
+    fn is_blank(&self) -> bool {
+        match self {
+            Self::Exactly(lines) => lines.iter().all(Option::is_none),
+            Self::AtLeast(lines) => lines.is_empty(),
+        }
+    }
+
+    fn difference(&self, output: &[u8]) -> Option<String> {
+        match self {
+            Self::AtLeast(wanted) => {
+                let got = counted(output);
+                let is_short = |&(line, count): &(_, &usize)| got.get(line).unwrap_or(&0) < count;
+                wanted
+                    .iter()
+                    .find(is_short)
+                    .map(|(line, _)| format!("`{}` is missing", quote(line)))
+            }
+            Self::Exactly(wanted) => {
+                let mut got = lines(output);
+                for (number, wanted) in (1..).zip(wanted) {
+                    match (got.next(), wanted) {
+                        (None, _) => return Some(format!("line {number} is missing")),
+                        (Some(got), Some(wanted)) if got != *wanted => {
+                            let (got, wanted) = (quote(got), quote(wanted));
+                            return Some(format!("line {number} is `{got}`, not `{wanted}`"));
+                        }
+                        _ => {}
+                    }
+                }
+                got.next().map(|line| format!("it goes on with `{}`", quote(line)))
+            }
+        }
+    }
+}
+
+fn lines(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split_inclusive(|&byte| byte == b'\n')
+}
+
+fn counted(output: &[u8]) -> BTreeMap<&[u8], usize> {
+    let mut counts = BTreeMap::new();
+    for line in lines(output) {
+        *counts.entry(line).or_default() += 1;
+    }
+    counts
+}
+
+fn quote(line: &[u8]) -> String {
+    let text = String::from_utf8_lossy(line);
+    text.trim_end()
+        .chars()
+        .take(LONGEST_QUOTE)
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn difference(runs: [&str; 3], allows_more: bool) -> Option<String> {
+        let [first, second, trial] = runs.map(str::as_bytes);
+        UsualOutput::new(first, second, allows_more).difference(trial)
+    }
+
+    #[test]
+    fn only_the_lines_that_two_clean_runs_agree_on_count() {
+        let with = |trial| difference(["3 ms\nsum 4\n", "5 ms\nsum 4\n", trial], false);
+        assert_eq!(with("900 ms\nsum 4\n"), None);
+        assert_eq!(with("3 ms\nsum 0\n").unwrap(), "line 2 is `sum 0`, not `sum 4`");
+        assert_eq!(with("3 ms\n").unwrap(), "line 2 is missing");
+        assert_eq!(with("3 ms\nsum 4\nmismatch\n").unwrap(), "it goes on with `mismatch`");
+    }
+
+    #[test]
+    fn output_of_no_fixed_length_must_hold_its_steady_lines() {
+        let with = |trial| difference(["tick\nsum 4\n", "tick\ntick\nsum 4\n", trial], false);
+        assert_eq!(with("tick\ntick\ntick\nsum 4\n"), None);
+        assert_eq!(with("tick\nsum 0\n").unwrap(), "`sum 4` is missing");
+        assert_eq!(difference(["sum 4\n", "sum 4\n", "retrying\nsum 4\n"], true), None);
     }
 }

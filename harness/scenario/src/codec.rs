@@ -201,7 +201,7 @@ fn measured(
 }
 
 /// One variant of an enum, which messages call by this noun.
-pub struct Choice<T: 'static>(&'static str, &'static [T]);
+pub struct Choice<T: 'static>(pub &'static str, pub &'static [T]);
 
 pub fn choice<T: VariantArray>(noun: &'static str) -> Choice<T> {
     Choice(noun, T::VARIANTS)

@@ -15,6 +15,8 @@ use strum::{Display, EnumMessage, EnumString, VariantArray};
     EnumMessage,
     EnumString,
     VariantArray,
+    serde::Serialize,
+    serde::Deserialize,
 )]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum Counter {

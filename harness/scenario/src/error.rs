@@ -41,6 +41,7 @@ impl fmt::Display for Error {
             Some((line, text)) => {
                 write!(f, "{}:{line}: {message}\n{line:5} | {text}", path.display())
             }
+            None if path.as_os_str().is_empty() => f.write_str(message),
             None => write!(f, "{}: {message}", path.display()),
         }
     }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use egpusim_driver::{Cause, Rung, State};
 use egpusim_sim::Span;
+use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
 use crate::Counter;
@@ -24,21 +25,45 @@ pub struct Expect {
     pub counters: Vec<(Counter, Bound)>,
     /// Invariants that must trip. Any other that trips still fails the run.
     pub violations: Vec<Invariant>,
+    /// The names of the findings that must be made. Any other still fails the run.
+    pub findings: Vec<&'static str>,
     /// An outside program's exit status.
     pub exit_status: Option<i32>,
     /// Text that an outside program's standard output contains.
     pub output: Option<String>,
 }
 
+impl Expect {
+    /// Whether it says anything of the machine, and not only of a program.
+    pub fn concerns_machine(&self) -> bool {
+        Self { exit_status: None, output: None, ..self.clone() } != Self::default()
+    }
+}
+
 /// How a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Display,
+    EnumString,
+    VariantArray,
+    Default,
+    Serialize,
+    Deserialize,
+)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum Outcome {
     /// The workload was right and the driver needed no reset.
+    #[default]
     Unaffected,
     /// The driver reset or reconnected, and the workload was right.
     Recovered,
-    /// The driver is connected, but the workload could not finish.
+    /// The work could not finish on a connected GPU, or the driver never came to rest.
     Failed,
     /// The driver gave up cleanly and named the cause.
     Disconnected,
@@ -47,7 +72,20 @@ pub enum Outcome {
 }
 
 /// What must hold in every run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Display,
+    EnumString,
+    VariantArray,
+    Serialize,
+    Deserialize,
+)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum Invariant {
     Integrity,

@@ -6,8 +6,10 @@ mod document;
 mod error;
 mod expect;
 mod files;
+pub mod findings;
 mod keys;
 mod moment;
+mod overwrites;
 mod read;
 mod schedule;
 mod schema;
@@ -26,7 +28,9 @@ pub use expect::{Bound, Expect, Invariant, Outcome};
 pub use files::{Folder, explain};
 pub use keys::{FAULTS, Key, Kind, Lifetime, WORKLOADS, effect_keys, figure_keys, workload_keys};
 pub use moment::{Milestone, Moment};
-pub use schedule::{Effect, ScheduledFault, Trigger};
+pub use overwrites::{Overwrite, Overwrites, remove_stale};
+pub use read::Reader;
+pub use schedule::{Effect, Misfit, ScheduledFault, Trigger};
 pub use schema::schema;
 pub use settings::{parse_effect, parse_size, parse_time, set_machine, set_policy};
 pub use workload::{
@@ -44,6 +48,14 @@ pub struct Scenario {
     pub workload: Workload,
     pub faults: Vec<ScheduledFault>,
     pub expect: Expect,
+}
+
+impl Scenario {
+    /// Whether some fault waits for a call of a C API, so that a program must tell of each.
+    pub fn awaits_calls(&self) -> bool {
+        let mut moments = self.faults.iter().flat_map(|fault| &fault.trigger.moment);
+        moments.any(|moment| matches!(moment.milestone, Milestone::Call(_)))
+    }
 }
 
 impl Default for Scenario {

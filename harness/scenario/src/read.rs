@@ -2,56 +2,95 @@
 
 use std::path::Path;
 
+use egpusim_driver::Policy;
 use egpusim_machine::MachineConfig;
 
 use crate::document::Table;
 use crate::error::Mistake;
 use crate::keys::{self, ArgumentForm, FaultForm, Key};
 use crate::{
-    Argument, Effect, Error, Expect, FAULTS, Folder, Lifetime, Outcome, Scenario, ScheduledFault,
-    WORKLOADS, Workload, files,
+    Argument, Effect, Error, Expect, FAULTS, Folder, Lifetime, Misfit, Outcome, Scenario,
+    ScheduledFault, WORKLOADS, Workload, files,
 };
 
-const LARGEST_FILE: u64 = 4 << 20;
+pub(crate) const LARGEST_FILE: u64 = 4 << 20;
 const MOST_FAULTS: usize = 10_000;
 const TABLES: [&str; 5] = ["machine", "policy", "workload", "fault", "expect"];
 
-/// A caller's own reason to refuse a workload, which is reported at the `[workload]` line.
-type Check = fn(&Workload) -> Result<(), String>;
+/// Reads scenarios, with what a command line puts under and over the file.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    /// The values of the keys that the file leaves out.
+    pub policy: Policy,
+    /// Applies the options that override the file, before its faults are held against the machine.
+    pub overrides: &'a dyn Fn(&mut Scenario) -> Result<(), String>,
+    /// A caller's own reason to refuse a workload, which is reported at the `[workload]` line.
+    pub check: fn(&Workload) -> Result<(), String>,
+}
 
-impl Scenario {
-    /// Reads the file at `path`, and the files that it names.
-    pub fn load(path: &Path) -> Result<Self, Error> {
-        Self::load_checked(path, |_| Ok(()))
+impl Default for Reader<'_> {
+    fn default() -> Self {
+        Self { policy: Policy::default(), overrides: &|_| Ok(()), check: |_| Ok(()) }
     }
+}
 
-    pub fn load_checked(path: &Path, check: Check) -> Result<Self, Error> {
+impl Reader<'_> {
+    /// Reads the file at `path`, and the files that it names.
+    pub fn load(&self, path: &Path) -> Result<Scenario, Error> {
         let bytes =
             files::read_limited(path, LARGEST_FILE).map_err(|cause| Error::in_file(path, cause))?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         // Text copied from a web page has no-break spaces where TOML allows only plain ones.
         let text = text.replace('\u{a0}', " ");
-        Self::parse_checked(&text, path, Folder::on_disk(path.parent().unwrap_or(path)), check)
+        self.parse(&text, path, Folder::on_disk(path.parent().unwrap_or(path)))
     }
 
     /// Reads a scenario's text. Errors name `path`.
-    pub fn parse(text: &str, path: &Path, folder: Folder<'_>) -> Result<Self, Error> {
-        Self::parse_checked(text, path, folder, |_| Ok(()))
-    }
-
-    pub fn parse_checked(
-        text: &str,
-        path: &Path,
-        folder: Folder<'_>,
-        check: Check,
-    ) -> Result<Self, Error> {
-        read(text, folder, check).map_err(|mistake| mistake.locate(path, text))
+    pub fn parse(&self, text: &str, path: &Path, folder: Folder<'_>) -> Result<Scenario, Error> {
+        let locate = |mistake: Mistake| mistake.locate(path, text);
+        let (mut scenario, fault_tables) = read(text, folder, self).map_err(locate)?;
+        let options = (self.overrides)(&mut scenario).and_then(|()| recheck(&mut scenario.machine));
+        options.map_err(|message| Error::in_file(Path::new(""), message))?;
+        for (fault, table) in scenario.faults.iter().zip(fault_tables) {
+            if let Err(misfit) = fault.validate(&scenario.machine) {
+                let key = if matches!(misfit, Misfit::NoSuchGpu(_)) { "gpu" } else { "kind" };
+                return Err(locate(table.mistake(key, misfit.to_string())));
+            }
+        }
+        Ok(scenario)
     }
 }
 
-fn read(text: &str, folder: Folder<'_>, check: Check) -> Result<Scenario, Mistake> {
+impl Scenario {
+    pub fn load(path: &Path) -> Result<Self, Error> {
+        Reader::default().load(path)
+    }
+
+    pub fn parse(text: &str, path: &Path, folder: Folder<'_>) -> Result<Self, Error> {
+        Reader::default().parse(text, path, folder)
+    }
+}
+
+/// An option may have chosen other presets, which lack a figure or give it another range.
+fn recheck(machine: &mut MachineConfig) -> Result<(), String> {
+    let overrides = std::mem::take(&mut machine.overrides);
+    for figure in machine.parameters() {
+        if let Some(&value) = overrides.get(figure.key) {
+            machine.set(figure.key, value).map_err(|error| error.to_string())?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives the scenario, and the tables of its faults.
+fn read<'t>(
+    text: &'t str,
+    folder: Folder<'_>,
+    reader: &Reader<'_>,
+) -> Result<(Scenario, Vec<Table<'t>>), Mistake> {
     let mut root = Table::parse(text)?;
-    let (mut scenario, mut version) = (Scenario::default(), keys::VERSION);
+    let mut scenario = Scenario { policy: reader.policy, ..Scenario::default() };
+    let mut version = keys::VERSION;
     {
         // A newer version explains unknown keys, so it is reported first.
         let mut keys = keys::top_keys(&mut scenario, &mut version);
@@ -73,13 +112,13 @@ fn read(text: &str, folder: Folder<'_>, check: Check) -> Result<Scenario, Mistak
         return Err(table.mistake("", format!("more faults than the limit of {MOST_FAULTS}")));
     }
     for table in &faults {
-        scenario.faults.push(fault(table, &scenario.machine)?);
+        scenario.faults.push(fault(table)?);
     }
     if let Some(table) = root.take_table("expect")? {
         scenario.expect = expect(&table, &scenario.workload)?;
     }
-    check(&scenario.workload).map_err(|message| Mistake { message, ..at_workload })?;
-    Ok(scenario)
+    (reader.check)(&scenario.workload).map_err(|message| Mistake { message, ..at_workload })?;
+    Ok((scenario, faults))
 }
 
 fn exactly(table: &Table<'_>, mut keys: Vec<Key<'_>>) -> Result<(), Mistake> {
@@ -109,7 +148,9 @@ fn machine(table: &Table<'_>) -> Result<MachineConfig, Mistake> {
     let presets = names(&keys::preset_keys(&mut config));
     table.fill(&mut keys::preset_keys(&mut config))?;
     if table.has("security") && !config.link.is_tunnelled() {
-        return Err(table.mistake("security", no_tunnel("security", &config)));
+        return Err(
+            table.mistake("security", Misfit::NoTunnel("security", config.link).to_string())
+        );
     }
     let mut figures = keys::known_figures(&config);
     table.only(&keys::figure_keys(&mut figures), &presets, home_of)?;
@@ -122,10 +163,6 @@ fn machine(table: &Table<'_>) -> Result<MachineConfig, Mistake> {
         }
     }
     Ok(config)
-}
-
-fn no_tunnel(name: &str, machine: &MachineConfig) -> String {
-    format!("`{name}` applies only to a Thunderbolt link, and `{}` is plain PCIe", machine.link)
 }
 
 fn workload(mut table: Table<'_>, folder: Folder<'_>) -> Result<Workload, Mistake> {
@@ -161,20 +198,12 @@ fn argument(table: &Table<'_>, folder: Folder<'_>) -> Result<Argument, Mistake> 
     form.finish().map_err(|message| table.mistake("", message))
 }
 
-fn fault(table: &Table<'_>, machine: &MachineConfig) -> Result<ScheduledFault, Mistake> {
+fn fault(table: &Table<'_>) -> Result<ScheduledFault, Mistake> {
     let effect = (table.kind("kind", "fault", FAULTS)?.blank)();
-    if effect.needs_thunderbolt() && !machine.link.is_tunnelled() {
-        return Err(table.mistake("kind", no_tunnel(effect.kind().name, machine)));
-    }
     let mut form = FaultForm::blank(effect);
     table.only(&form.keys(), &["kind"], |name| not_for_fault(name, effect).or(home_of(name)))?;
     table.fill(&mut form.keys())?;
-    let fault = form.finish().map_err(|message| table.mistake("", message))?;
-    if fault.gpu >= machine.gpus {
-        let message = format!("gpu: GPUs count from 0, and [machine] has gpus = {}", machine.gpus);
-        return Err(table.mistake("gpu", message));
-    }
-    Ok(fault)
+    form.finish().map_err(|message| table.mistake("", message))
 }
 
 /// Explains a key that another kind of fault takes.

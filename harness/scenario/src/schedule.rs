@@ -1,6 +1,6 @@
 //! Faults as data: a trigger and an effect.
 
-use egpusim_machine::Fault;
+use egpusim_machine::{Fault, LinkPreset, MachineConfig};
 use egpusim_sim::Span;
 
 use crate::Moment;
@@ -12,6 +12,25 @@ pub struct ScheduledFault {
     pub gpu: u8,
     pub trigger: Trigger,
     pub effect: Effect,
+}
+
+/// Why a fault or a key does not apply to a machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Misfit {
+    #[error("`{0}` applies only to a Thunderbolt link, and `{1}` is plain PCIe")]
+    NoTunnel(&'static str, LinkPreset),
+    #[error("gpu: GPUs count from 0, and [machine] has gpus = {0}")]
+    NoSuchGpu(u8),
+}
+
+impl ScheduledFault {
+    /// The one check of a fault against a machine, whether a file or a person names it.
+    pub fn validate(&self, machine: &MachineConfig) -> Result<(), Misfit> {
+        if self.effect.needs_thunderbolt() && !machine.link.is_tunnelled() {
+            return Err(Misfit::NoTunnel(self.effect.kind().name, machine.link));
+        }
+        if self.gpu >= machine.gpus { Err(Misfit::NoSuchGpu(machine.gpus)) } else { Ok(()) }
+    }
 }
 
 /// When a fault starts.

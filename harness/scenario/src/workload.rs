@@ -1,6 +1,6 @@
 //! What runs on the GPU while the faults arrive.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use egpusim_sim::Span;
@@ -57,6 +57,41 @@ impl Workload {
             files.extend(&buffer.expected);
         }
         files
+    }
+
+    /// The files that it writes.
+    pub fn outputs(&self) -> Vec<&Path> {
+        let Self::Ptx(kernel) = self else { return Vec::new() };
+        let mut outputs = Vec::new();
+        for argument in &kernel.arguments {
+            if let Argument::Buffer(Buffer { output: Some(path), .. }) = argument {
+                outputs.push(path.as_path());
+            }
+        }
+        outputs
+    }
+
+    /// Has it write no file.
+    pub fn drop_outputs(&mut self) {
+        let Self::Ptx(kernel) = self else { return };
+        for argument in &mut kernel.arguments {
+            if let Argument::Buffer(buffer) = argument {
+                buffer.output = None;
+            }
+        }
+    }
+
+    /// Its `size`, or that of all its buffers.
+    pub fn bytes(&self) -> u64 {
+        let of_argument = |it: &Argument| if let Argument::Buffer(it) = it { it.bytes } else { 0 };
+        match *self {
+            Self::Copy { bytes, .. }
+            | Self::VectorAdd { bytes, .. }
+            | Self::Matmul { bytes, .. }
+            | Self::Streams { bytes, .. } => bytes,
+            Self::Ptx(ref kernel) => kernel.arguments.iter().map(of_argument).sum(),
+            _ => 0,
+        }
     }
 }
 

@@ -1,5 +1,25 @@
-//! Offers a machine to other processes: the [`daemon`] shares our driver, and the [`bus`] server
-//! gives the bare hardware to a driver of theirs.
+//! Offers a machine to other processes.
+//!
+//! The [`daemon`] shares our driver, and the [`bus`] server gives the bare hardware to a driver of
+//! theirs; [`control`] reaches either. In a [`session`], each process has a machine of its own.
 
 pub mod bus;
+pub mod control;
 pub mod daemon;
+pub mod session;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+/// A flag that the first Ctrl-C or SIGTERM sets. A second one ends the process at once.
+pub fn interruption() -> io::Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
+        signal_hook::flag::register(signal, interrupted.clone())?;
+    }
+    Ok(interrupted)
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use egpusim_cuda::{Options, Runtime};
 use egpusim_ffi::{Ending, EntryPoint, Machine, log};
 use egpusim_serve::daemon::Attached;
+use egpusim_serve::session::Ledger;
 
 use crate::calls;
 
@@ -16,15 +17,25 @@ struct Remote {
     machine: Attached,
     runtime: Runtime,
     logs_calls: bool,
+    /// Where `egpusim exec --attach` learns of work that could not run.
+    ledger: Option<Ledger>,
 }
 
 /// Waits first for any connect or recovery that is under way.
-pub fn start(machine: Attached, options: Options, logs_calls: bool) -> Box<dyn Machine> {
-    machine.driver().gpus().iter().for_each(|gpu| _ = machine.block_on(gpu.settled()));
+pub fn start(
+    machine: Attached,
+    options: Options,
+    logs_calls: bool,
+    ledger: Option<Ledger>,
+) -> Box<dyn Machine> {
+    for gpu in machine.driver().gpus() {
+        _ = machine.block_on(gpu.settled());
+    }
     Box::new(Remote {
         runtime: machine.runtime_in_reserved_addresses(options),
         machine,
         logs_calls,
+        ledger,
     })
 }
 
@@ -82,6 +93,12 @@ impl Machine for Remote {
         }
     }
 
+    fn refused(&self, what: &str, is_declined: bool) {
+        if let Some(ledger) = self.ledger.as_ref().filter(|_| !is_declined) {
+            ledger.note_failure(&format!("a kernel was refused: {what}"));
+        }
+    }
+
     /// No run on a shared machine repeats.
     fn lose_determinism(&self, _why: &'static str) {}
 
@@ -92,5 +109,9 @@ impl Machine for Remote {
     }
 
     /// The machine frees what a client held when its socket closes.
-    fn finish(&self, _ending: &Ending) {}
+    fn finish(&self, ending: &Ending) {
+        if let (Some(ledger), Ending::Failure(why)) = (&self.ledger, ending) {
+            ledger.note_failure(why);
+        }
+    }
 }

@@ -1,13 +1,14 @@
 //! Which machine a process gets: the one it asked for, the one `egpusim exec` named, the one that
 //! is up, or else one of its own.
 
+use std::error::Error;
 use std::sync::{Mutex, PoisonError};
 
 use egpusim_cuda::Options;
 use egpusim_ffi::{Connect, Machine, log};
-use egpusim_launch::Settings;
 use egpusim_scenario::Scenario;
 use egpusim_serve::daemon::{Attached, Home};
+use egpusim_serve::session::{Ledger, Settings};
 
 use crate::{attached, embedded};
 
@@ -19,18 +20,20 @@ pub fn want(scenario: Option<Scenario>) {
 }
 
 pub fn start(options: Options, connect: Connect) -> Result<Box<dyn Machine>, String> {
+    choose(options, connect).map_err(|error| error.to_string())
+}
+
+fn choose(options: Options, connect: Connect) -> Result<Box<dyn Machine>, Box<dyn Error>> {
     let wanted = WANTED.lock().unwrap_or_else(PoisonError::into_inner).clone();
-    if wanted.is_some() {
-        return embedded::start(options, connect, wanted);
-    }
-    let (machine, logs_calls) = match Settings::of_session()? {
-        Some(settings) => (settings.attached()?, settings.logs_calls),
-        None => (machine_that_is_up(), false),
+    let session = Settings::inherited()?;
+    let shared = match &session {
+        _ if wanted.is_some() => None,
+        Some(settings) => settings.attached()?,
+        None => machine_that_is_up(),
     };
-    match machine {
-        Some(machine) => Ok(attached::start(machine, options, logs_calls)),
-        None => embedded::start(options, connect, None),
-    }
+    let Some(machine) = shared else { return embedded::start(options, connect, session, wanted) };
+    let logs_calls = session.is_some_and(|settings| settings.logs_calls);
+    Ok(attached::start(machine, options, logs_calls, Ledger::open()?))
 }
 
 fn machine_that_is_up() -> Option<Attached> {

@@ -1,34 +1,38 @@
 //! A machine inside the program's own process, set up as `egpusim exec` asked.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::error;
+use std::ops::Range;
 use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use egpusim_admin::Settings as Saved;
-use egpusim_cuda::{Options, Runtime};
-use egpusim_driver::Driver;
-use egpusim_driver::gpu::Limits;
+use egpusim_cuda::{Error, Options, Runtime};
 use egpusim_ffi::{Connect, Ending, EntryPoint, Machine, fatal, log};
-use egpusim_launch::{Ledger, Settings, Tallier};
-use egpusim_scenario::{Milestone, Scenario};
+use egpusim_scenario::Scenario;
+use egpusim_serve::control::Injection;
 use egpusim_serve::daemon::Logbook;
-use egpusim_sim::{Kind, Level, Time};
-use egpusim_testbed::{Report, Shipped, Testbed};
-use egpusim_trace::Recorder;
+use egpusim_serve::session::{Ledger, Settings, Tallier};
+use egpusim_sim::Time;
+use egpusim_testbed::records::PROGRAM_EXITED;
+use egpusim_testbed::{Report, Rig, Shipped};
+use egpusim_trace::{Outputs, Recorder};
 
 use crate::calls;
 use crate::progress::Progress;
 
-const EXITED: Kind = Kind::new("program", "exited", Level::Notable, &[]);
-
 /// How much of a trace a program that dies without warning can lose.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+/// A report this short is filed at every change. A longer one takes a tenth of the time at most,
+/// or thousands of faults would cost their number squared.
+const SHORT_REPORT: usize = 300;
+/// CUDA's codes for a kernel that failed, from `ILLEGAL_ADDRESS` to `LAUNCH_FAILED`.
+const CRASH_CODES: Range<u32> = 700..720;
 
 struct Embedded {
-    scenario: Scenario,
     /// Gone once the run has been concluded.
-    parts: RefCell<Option<(Testbed, Recorder)>>,
+    parts: RefCell<Option<(Rig, Recorder)>>,
     software: Shipped,
     /// Where the parent reads of the run. There is none outside `egpusim exec`.
     ledger: Option<Ledger>,
@@ -39,7 +43,8 @@ struct Embedded {
     /// The fault that lasts only until a call has failed.
     swept_fault: Option<usize>,
     unrepeatable: Cell<Option<&'static str>>,
-    news_told: Cell<usize>,
+    news_filed: Cell<Option<(usize, usize)>>,
+    next_filing: Cell<Instant>,
     flushed_at: Cell<Instant>,
 }
 
@@ -47,55 +52,46 @@ struct Embedded {
 pub fn start(
     mut options: Options,
     connect: Connect,
+    session: Option<Settings>,
     wanted: Option<Scenario>,
-) -> Result<Box<dyn Machine>, String> {
-    let (settings, ledger) = match Ledger::open()? {
-        Some((settings, ledger)) => (settings, Some(ledger)),
-        None => (Settings::default(), None),
-    };
-    let Settings { scenario, outputs, logs_calls, .. } = settings;
-    let sweeps_allocations = settings.sweeps_allocations && wanted.is_none();
+) -> Result<Box<dyn Machine>, Box<dyn error::Error>> {
     // A run that was described elsewhere must repeat, whatever the user has configured.
     let saved =
-        if ledger.is_none() && wanted.is_none() { saved_settings() } else { Saved::default() };
-    let mut scenario = wanted.unwrap_or(scenario);
+        if session.is_none() && wanted.is_none() { saved_settings() } else { Saved::default() };
+    let (settings, ledger) = (session.unwrap_or_default(), Ledger::open()?);
+    let sweeps_allocations = settings.sweeps_allocations && wanted.is_none();
+    let mut scenario = wanted.unwrap_or(settings.scenario);
     scenario.policy = saved.policy(scenario.policy);
     options.always_needs_free_vram = sweeps_allocations;
 
-    let recorder = Recorder::create(&scenario, &outputs).map_err(|error| error.to_string())?;
-    let trace = recorder.trace();
-    let (tallier, progress) = (Rc::<RefCell<Tallier>>::default(), Rc::default());
-    trace.attach(tallier.clone());
-    trace.attach(Rc::<RefCell<Progress>>::clone(&progress));
-    trace.attach(Rc::new(RefCell::new(Logbook)));
-    let testbed = Testbed::new(&scenario, trace);
-    let driver = Driver::new(recorder.platform(&testbed), scenario.policy);
-    let runtime = Runtime::with_options(driver.clone(), egpusim_ptx::assemble, options);
-    let software = Shipped { driver, runtime };
-    if saved.limits() != Limits::default() {
-        for gpu in software.driver.gpus() {
-            let gpu = gpu.clone();
-            // No card is there yet to refuse them.
-            _ = testbed.block_on(async move { gpu.set_limits(saved.limits()).await });
-        }
-    }
+    let outputs = ledger.as_ref().map_or_else(Outputs::default, |it| it.outputs(&settings.outputs));
+    let recorder = Recorder::create(&scenario, &outputs)?;
+    let (tallier, progress) =
+        (Rc::<RefCell<Tallier>>::default(), Rc::<RefCell<Progress>>::default());
+    let rig = (recorder.rig(&scenario).cuda_options(options).reported_crashes(settings.crashes))
+        .observe(tallier.clone())
+        .observe(progress.clone())
+        .observe(Rc::new(RefCell::new(Logbook)))
+        .power_on();
+    let software = rig.software().clone();
     if connect == Connect::AtStart {
-        egpusim_launch::connect_all(&testbed, &software);
+        rig.connect();
     }
-
-    let mut moments = scenario.faults.iter().flat_map(|fault| &fault.trigger.moment);
+    if let Err(why) = rig.set_limits(saved.limits()) {
+        log::always(&format!("the stored clocks, power and fan are not used: {why}"));
+    }
     let machine = Embedded {
-        awaits_calls: moments.any(|moment| matches!(moment.milestone, Milestone::Call(_))),
+        awaits_calls: scenario.awaits_calls(),
         swept_fault: scenario.faults.len().checked_sub(1).filter(|_| sweeps_allocations),
-        scenario,
-        parts: RefCell::new(Some((testbed, recorder))),
+        parts: RefCell::new(Some((rig, recorder))),
         software,
         ledger,
         tallier,
         progress,
-        logs_calls,
+        logs_calls: settings.logs_calls,
         unrepeatable: Cell::new(None),
-        news_told: Cell::new(0),
+        news_filed: Cell::new(None),
+        next_filing: Cell::new(Instant::now()),
         flushed_at: Cell::new(Instant::now()),
     };
     machine.keep_records();
@@ -110,59 +106,70 @@ fn saved_settings() -> Saved {
 }
 
 impl Embedded {
-    fn parts(&self) -> Ref<'_, (Testbed, Recorder)> {
+    fn parts(&self) -> Ref<'_, (Rig, Recorder)> {
         Ref::map(self.parts.borrow(), |parts| parts.as_ref().expect("the run is not over"))
     }
 
-    fn testbed(&self) -> Ref<'_, Testbed> {
-        Ref::map(self.parts(), |(testbed, _)| testbed)
+    fn rig(&self) -> Ref<'_, Rig> {
+        Ref::map(self.parts(), |(rig, _)| rig)
     }
 
     /// Keeps the parent up to date, since a program can end at any time with no exit handler run.
     fn keep_records(&self) {
         let Some(ledger) = &self.ledger else { return };
-        let (testbed, recorder) = &*self.parts();
-        ledger.post(&self.tallier.borrow().tally(testbed.now()));
-        if self.news_told.replace(testbed.news()) != testbed.news() {
-            self.file(&testbed.report());
+        let (rig, recorder) = &*self.parts();
+        ledger.post(&self.tallier.borrow().tally(rig.now()));
+        let (news @ (grave, size), filed, now) =
+            (rig.news(), self.news_filed.get(), Instant::now());
+        let is_grave = filed.is_none_or(|(filed, _)| filed != grave);
+        let is_short = size + rig.scenario().faults.len() < SHORT_REPORT;
+        if filed != Some(news) && (is_grave || is_short || now >= self.next_filing.get()) {
+            self.file(rig.report());
+            self.news_filed.set(Some(news));
+            self.next_filing.set(now + now.elapsed() * 10);
         }
-        if self.flushed_at.get().elapsed() > FLUSH_INTERVAL {
-            self.flushed_at.set(Instant::now());
+        if now - self.flushed_at.get() > FLUSH_INTERVAL {
+            self.flushed_at.set(now);
             recorder.flush();
         }
     }
 
-    fn file(&self, report: &Report) {
-        let filed = self.ledger.as_ref().map(|ledger| ledger.file(report, self.unrepeatable.get()));
-        if let Some(Err(why)) = filed {
-            log::once(&why, &why);
+    fn file(&self, report: Report) {
+        if let Some(ledger) = &self.ledger
+            && let Err(why) = ledger.file(report, self.unrepeatable.get())
+        {
+            // An older report must not stand for this one.
+            self.note_failure(&why.to_string());
+            log::once(&why.to_string(), &why.to_string());
         }
     }
 
     fn note_failure(&self, why: &str) {
-        self.ledger.iter().for_each(|ledger| ledger.note_failure(why));
+        if let Some(ledger) = &self.ledger {
+            ledger.note_failure(why);
+        }
     }
 
     /// A trace that has run out of budget or disk ends the program, as a simulator error.
     fn check_trace(&self) {
         if self.parts().1.has_failed() {
-            let why = self.conclude(false).err().unwrap_or_default();
+            let why = self.conclude(false).err().map(|why| why.to_string()).unwrap_or_default();
             self.note_failure(&why);
             fatal(&why);
         }
     }
 
-    fn conclude(&self, has_exited: bool) -> Result<(), String> {
-        let Some((testbed, recorder)) = self.parts.take() else { return Ok(()) };
-        let report = if has_exited && !self.scenario.faults.is_empty() {
-            testbed.trace().describe(testbed.now(), &EXITED, &[], "exits");
-            testbed.settle();
-            testbed.conclude(Some(Rc::new(self.software.clone())))
+    fn conclude(&self, has_exited: bool) -> Result<(), egpusim_trace::Error> {
+        let Some((rig, recorder)) = self.parts.take() else { return Ok(()) };
+        let report = if has_exited && !rig.scenario().faults.is_empty() {
+            rig.trace().describe(rig.now(), &PROGRAM_EXITED, &[], "exits");
+            rig.settle();
+            rig.conclude(Some(Rc::new(self.software.clone())))
         } else {
-            testbed.conclude(None)
+            rig.conclude(None)
         };
-        let recorded = recorder.finish(&report).map_err(|error| error.to_string());
-        self.file(&report);
+        let recorded = recorder.finish(&report);
+        self.file(report);
         recorded
     }
 }
@@ -173,18 +180,18 @@ impl Machine for Embedded {
     }
 
     fn now(&self) -> Duration {
-        self.testbed().now().elapsed().into()
+        self.rig().now().elapsed().into()
     }
 
     fn run_tasks(&self) {
-        self.testbed().run_tasks();
+        self.rig().run_tasks();
     }
 
     fn step(&self, limit: Duration) {
-        let testbed = self.testbed();
-        self.tallier.borrow_mut().set_working(self.software.runtime.is_busy(), testbed.now());
-        testbed.step(Time::ZERO + limit.into());
-        self.tallier.borrow_mut().set_working(self.software.runtime.is_busy(), testbed.now());
+        let rig = self.rig();
+        self.tallier.borrow_mut().set_working(self.software.runtime.is_busy(), rig.now());
+        rig.step(Time::ZERO + limit.into());
+        self.tallier.borrow_mut().set_working(self.software.runtime.is_busy(), rig.now());
     }
 
     fn socket(&self) -> Option<RawFd> {
@@ -192,15 +199,15 @@ impl Machine for Embedded {
     }
 
     fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), String> {
-        egpusim_serve::daemon::inject(&self.testbed(), &self.scenario, gpu, kind, settings)
+        Injection { gpu, kind: kind.into(), settings: settings.into() }.apply(&self.rig())
     }
 
     fn expects_change(&self) -> bool {
-        self.testbed().faults_are_pending()
+        self.rig().faults_are_pending()
     }
 
     fn has_stalled(&self, since: Duration) -> bool {
-        self.testbed().check_stall(Time::ZERO + since.into())
+        self.rig().check_stall(Time::ZERO + since.into())
     }
 
     fn call_started(&self, entry: &EntryPoint) {
@@ -211,7 +218,7 @@ impl Machine for Embedded {
 
     fn call_ended(&self, entry: &EntryPoint, failure: Option<&str>) {
         if let Some(index) = self.swept_fault.filter(|_| failure.is_some()) {
-            self.testbed().lift(index);
+            self.rig().lift(index);
         }
         if self.logs_calls {
             calls::print(self.now(), entry, failure);
@@ -220,15 +227,27 @@ impl Machine for Embedded {
         self.check_trace();
     }
 
+    fn reported(&self, error: &Error) {
+        if CRASH_CODES.contains(&(error.code as u32)) {
+            self.rig().report_crashes();
+            self.keep_records();
+        }
+    }
+
+    fn refused(&self, what: &str, is_declined: bool) {
+        self.rig().note_refusal(what, is_declined);
+        self.keep_records();
+    }
+
     fn lose_determinism(&self, why: &'static str) {
         if self.unrepeatable.get().is_none() {
             self.unrepeatable.set(Some(why));
-            self.news_told.set(0);
+            self.news_filed.set(None);
         }
     }
 
     fn tidy(&self) {
-        self.progress.borrow_mut().report(self.testbed().now());
+        self.progress.borrow_mut().report(self.rig().now());
         self.keep_records();
         self.check_trace();
     }
@@ -237,12 +256,18 @@ impl Machine for Embedded {
         self.ledger.is_some()
     }
 
+    fn exiting(&self) {
+        self.rig().set_exit_time(self.rig().now());
+    }
+
     fn finish(&self, ending: &Ending) {
         // Noted first, since the machine may be too broken to report on.
         if let Ending::Failure(why) = ending {
             self.note_failure(why);
         }
         self.keep_records();
-        self.conclude(*ending == Ending::Exit).unwrap_or_else(|why| self.note_failure(&why));
+        if let Err(why) = self.conclude(*ending == Ending::Exit) {
+            self.note_failure(&why.to_string());
+        }
     }
 }

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use egpusim_ffi::log;
-use egpusim_sim::{Level, Observer, Record, Time};
+use egpusim_machine::records::gpu;
+use egpusim_sim::{Observer, Record, Time};
 
 const FIRST_NOTICE: Duration = Duration::from_secs(10);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
@@ -32,13 +33,13 @@ impl Progress {
 
 impl Observer for Progress {
     fn observe(&mut self, record: &Record<'_>) {
-        match (record.kind.level, record.kind.name) {
-            (Level::Activity, "kernel-start") => {
+        match *record.kind {
+            gpu::KERNEL_START => {
                 let name = String::from_utf8_lossy(record.detail).into_owned();
                 let started = (Instant::now(), record.time);
                 self.0 = Some(Running { name, started, next_notice: FIRST_NOTICE });
             }
-            (Level::Activity, "kernel") | (_, "gpu-reset" | "xid") => self.0 = None,
+            gpu::KERNEL | gpu::RESET | gpu::XID => self.0 = None,
             _ => {}
         }
     }

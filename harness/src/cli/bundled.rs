@@ -70,7 +70,7 @@ pub fn expand(path: &Path) -> Option<Result<Vec<PathBuf>>> {
 pub fn load(path: &Path) -> Result<Scenario> {
     match path.to_str().and_then(|path| path.strip_prefix(PREFIX)) {
         Some(name) => parse(find_one(name)?),
-        None => Ok(egpusim_testbed::load(path)?),
+        None => Ok(egpusim_testbed::reader().load(path)?),
     }
 }
 

@@ -1,46 +1,38 @@
 //! `egpusim exec`: a program, on a simulated GPU of its own.
 
 use std::ffi::OsString;
-use std::io::Write;
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use egpusim_launch::sweep::{self, Target};
-use egpusim_launch::{Program, Settings};
-use egpusim_scenario::{Folder, Scenario, set_machine, set_policy};
+use egpusim_launch::Program;
+use egpusim_launch::exec::{self, Demand};
+use egpusim_launch::sweep::{Sweep, Target};
 use egpusim_serve::daemon::Home;
+use egpusim_serve::session::{Attachment, Settings};
+use egpusim_testbed::verdict::ReportedCrashes;
 use egpusim_trace::Outputs;
 
-use super::serve::Setup;
-use super::{FAILED, Result, print};
+use super::options::{MACHINE_OPTIONS, MachineOptions, RecoveryOption};
+use super::{FAILED, Result, print, tell};
 
-/// These describe or watch a machine of the program's own.
-const OWN_MACHINE_OPTIONS: [&str; 11] = [
-    "scenario",
-    "link",
-    "gpu",
-    "machine",
-    "seed",
-    "gpus",
-    "policy",
-    "require_gpu",
-    "sweep",
-    "trace",
-    "report",
-];
+const SWEEP_PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     machine: MachineOptions,
+    #[command(flatten)]
+    recovery: RecoveryOption,
     /// Use the machine that `egpusim up` started, and share it with its other clients
-    #[arg(long, conflicts_with_all = OWN_MACHINE_OPTIONS)]
+    #[arg(long, conflicts_with_all = MACHINE_OPTIONS, conflicts_with_all = ["require_gpu", "sweep", "trace", "report"])]
     attach: bool,
     /// Fail if the program gives the GPU no work
     #[arg(long)]
     require_gpu: bool,
     /// Run the program once for each allocation or launch, failing that one
     #[arg(long, value_name = "WHAT", ignore_case = true, conflicts_with_all = ["trace", "report"])]
-    sweep: Option<Target>,
+    sweep: Option<What>,
     /// Print each call that the program makes, with its simulated time and result
     #[arg(long, short)]
     verbose: bool,
@@ -54,93 +46,74 @@ pub struct Args {
     outputs: Outputs,
 }
 
-/// The machine, its faults and its driver's policy.
-#[derive(clap::Args, Default, PartialEq)]
-pub struct MachineOptions {
-    #[command(flatten)]
-    setup: Setup,
-    /// How many GPUs there are, each on its own link [default: 1]
-    #[arg(long, value_name = "N")]
-    gpus: Option<String>,
-    /// Set a key of [policy], such as max_retry_count=1
-    #[arg(long, value_name = "KEY=VALUE")]
-    policy: Vec<String>,
-    /// What the program sees when the GPU is reset or reconnected [default: off]
-    #[arg(long, value_name = "MODE", ignore_case = true)]
-    recovery: Option<Recovery>,
-}
-
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Recovery {
-    /// A sticky error, as on real hardware
-    #[value(alias = "none")]
-    Off,
-    /// Only a delay: memory is restored and the lost work is done again
-    Transparent,
+enum What {
+    /// Another tenant takes all free VRAM just as the program allocates
+    #[value(aliases = ["allocations", "alloc", "malloc"])]
+    Allocation,
+    /// The GPU's MMU fails as the kernel is launched
+    #[value(aliases = ["launches", "kernel", "kernels"])]
+    Launch,
 }
 
 pub fn run(args: &Args) -> Result {
-    let settings = Settings {
-        scenario: scenario(&args.machine)?,
+    let overwrites = args.machine.claim_outputs(&args.outputs, &args.command)?;
+    exec::clear_numbered_outputs(&args.outputs, overwrites)?;
+    let is_plain = args.machine.scenario.is_none();
+    let mut settings = Settings {
+        scenario: args.machine.scenario(&args.recovery)?,
         outputs: args.outputs.clone(),
         logs_calls: args.verbose,
-        ..Settings::default()
+        crashes: if is_plain { ReportedCrashes::AreNoted } else { ReportedCrashes::Fail },
+        sweeps_allocations: args.sweep == Some(What::Allocation),
+        attach: None,
     };
-    let program = Program { words: args.command.clone(), ..Program::default() };
     if args.attach {
-        return run_attached(&program, settings);
+        let (home, transparent_recovery) =
+            (Home::find()?.path().into(), args.recovery.is_transparent());
+        settings.attach = Some(Attachment { home, transparent_recovery });
+        settings.attached()?;
     }
-    if let Some(target) = args.sweep {
-        return run_sweep(&program, &settings, target);
+    let program = Program { words: args.command.clone(), ..Program::default() };
+    if let Some(what) = args.sweep {
+        return show_trials(&Sweep {
+            program: &program,
+            scenario: &settings.scenario,
+            target: if what == What::Allocation { Target::Allocation } else { Target::Launch },
+            // Copies of a program may share files.
+            jobs: NonZeroUsize::MIN,
+            patience: SWEEP_PATIENCE,
+            run: &|program, scenario| {
+                let settings = Settings { scenario: scenario.clone(), ..settings.clone() };
+                exec::run(program, &settings, Demand::Survival)
+            },
+        });
     }
-    let run = program.run(&settings)?;
-    let mut report = run.report();
-    if args.require_gpu && !run.tally().has_work() {
-        report.problems.push("--require-gpu was given, so that is a failure".into());
+    let demand = if args.require_gpu { Demand::WorkRegardless } else { Demand::Usual };
+    let run = exec::run(&program, &settings, demand)?;
+    // A status other than 0 speaks for itself.
+    let is_only_status = is_plain
+        && run.ended.has_exited()
+        && run.ended.shell_status() != 0
+        && run.report.problems.len() == 1;
+    let is_wrong = !(run.report.passed() || is_only_status) || !run.report.notes.is_empty();
+    if args.attach {
+        // The machine's own log tells the rest.
+        for problem in run.report.problems.iter().filter(|_| is_wrong) {
+            tell(format_args!("egpusim: {problem}"));
+        }
+    } else if is_wrong || !args.quiet {
+        tell(run.summary(&settings));
     }
-    if !args.quiet || !report.passed() {
-        // With standard error closed, the exit status still tells.
-        _ = writeln!(std::io::stderr(), "{}", run.summary(&report));
-    }
-    Ok(match run.exit_status() {
-        0 if !report.passed() => FAILED.into(),
-        status => (status as u8).into(),
-    })
+    Ok(run.exit_status().into())
 }
 
-pub fn scenario(args: &MachineOptions) -> Result<Scenario> {
-    let mut scenario = args.setup.scenario()?;
-    if let Some(count) = &args.gpus {
-        set_machine(&mut scenario.machine, &format!("gpus={count}"))?;
-    }
-    if let Some(recovery) = args.recovery {
-        scenario.policy.enable_transparent_recovery = recovery == Recovery::Transparent;
-    }
-    args.policy.iter().try_for_each(|setting| set_policy(&mut scenario.policy, setting))?;
-    // The flags may have left a fault with nothing to apply to, which the reader notices.
-    let here = Folder::on_disk("".as_ref());
-    Scenario::parse(&scenario.to_toml(here.path), here.path, here).map_err(|error| {
-        format!("the scenario does not fit these options: {}", error.message).into()
-    })
-}
-
-/// The machine's own log tells the story, so there is no summary.
-fn run_attached(program: &Program, settings: Settings) -> Result {
-    let settings = Settings { attach: Some(Home::find()?.path().into()), ..settings };
-    settings.attached()?;
-    Ok((program.run(&settings)?.exit_status() as u8).into())
-}
-
-fn run_sweep(program: &Program, settings: &Settings, target: Target) -> Result {
+pub fn show_trials(sweep: &Sweep<'_>) -> Result {
     let (mut passed, mut failed) = (0, 0);
-    for trial in sweep::trials(program, settings, target)? {
-        let trial = trial?;
-        print(&trial)?;
+    sweep.run(|trial| {
         *if trial.passed { &mut passed } else { &mut failed } += 1;
-    }
-    if passed + failed == 0 {
-        return Err("the program does nothing of that kind, so there is nothing to sweep".into());
-    }
+        print(&trial)
+    })?;
     print(format_args!("\n{passed} passed, {failed} failed"))?;
     Ok(if failed == 0 { ExitCode::SUCCESS } else { FAILED.into() })
 }

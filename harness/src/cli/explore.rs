@@ -4,16 +4,14 @@ use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use egpusim_explore::{Campaign, Mix, Progress, Shard, Summary};
-use egpusim_scenario::{Workload, parse_time};
+use egpusim_explore::{Campaign, Mix, Progress, SUMMARY_FILE, Shard, Summary};
+use egpusim_scenario::{Overwrites, Workload, parse_time};
 use egpusim_sim::Span;
 use serde_json::json;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::{FAILED, Result, print};
 
@@ -74,12 +72,12 @@ struct Output {
 }
 
 pub fn run(args: &Args) -> Result {
-    let base = args.scenario.as_deref().map(egpusim_testbed::load).transpose()?;
+    let base =
+        args.scenario.as_deref().map(|path| egpusim_testbed::reader().load(path)).transpose()?;
     if base.as_ref().is_some_and(|base| matches!(base.workload, Workload::Command(_))) {
         return Err("a `command` workload cannot be explored; sweep it with `egpusim exec`".into());
     }
-    args.output.prepare()?;
-    let (start, interrupted) = (Instant::now(), on_interrupt()?);
+    let (start, interrupted) = (Instant::now(), egpusim_serve::interruption()?);
     let is_late = || args.wall_time.is_some_and(|limit| start.elapsed() >= limit.into());
     let campaign = Campaign {
         mix: Mix { base, unprotected: args.unprotected, corrupt_anything: args.corrupt_anything },
@@ -91,36 +89,42 @@ pub fn run(args: &Args) -> Result {
         folder: args.output.folder(),
         runner: &egpusim_testbed::run,
         should_stop: &|| is_late() || interrupted.load(Ordering::Relaxed),
-        should_stop_shrinking: &|| interrupted.load(Ordering::Relaxed),
+        is_interrupted: &|| interrupted.load(Ordering::Relaxed),
     };
+    // A folder that cannot be written is known now, and an earlier campaign's totals do not stay.
+    args.output.save(&campaign.unstarted(), None)?;
+    let base = args.scenario.as_deref();
     let mut meter = Meter { start, last_line: start, redraws: io::stderr().is_terminal() };
     let summary = campaign.run(|progress| {
         meter.show(&progress, args.runs.is_some() || args.wall_time.is_none());
         if progress.has_new_findings {
             // Saved early in case of a kill. If this fails, so does the last save, which reports.
-            _ = args.output.save(progress.summary);
+            _ = args.output.save(progress.summary, base);
         }
     });
     meter.clear();
-    args.output.finish(&summary, Some(start.elapsed()))
+    if summary.runs == 0 && args.shard == Shard::default() {
+        return Err("the campaign was stopped before its first run".into());
+    }
+    let saved = args.output.save(&summary, base);
+    let status = args.output.show(&summary, &[], Some(start.elapsed()))?;
+    saved.map(|()| status)
 }
 
 pub fn merge(args: &MergeArgs) -> Result {
-    let mut merged = Summary::default();
+    let (mut merged, mut overwrites) = (Summary::default(), Overwrites::default());
     for shard in &args.shards {
         merged.merge(Summary::load(shard)?)?;
+        overwrites.protect(&if shard.is_dir() { shard.join(SUMMARY_FILE) } else { shard.clone() });
     }
-    args.output.finish(&merged, None)
-}
-
-/// The first signal ends the campaign in good order, and a second one ends the process.
-fn on_interrupt() -> Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, interrupted.clone())?;
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
-    Ok(interrupted)
+    let saved = match overwrites.claim("--out", &args.output.folder().join(SUMMARY_FILE)) {
+        Ok(()) => args.output.save(&merged, None),
+        // One campaign's folder holds all of this already.
+        Err(_) if args.shards.len() == 1 => Ok(()),
+        Err(overwrite) => return Err(overwrite.into()),
+    };
+    let status = args.output.show(&merged, &merged.gaps(), None)?;
+    saved.map(|()| status)
 }
 
 impl Output {
@@ -128,32 +132,31 @@ impl Output {
         self.out.as_deref().unwrap_or(DEFAULT_FOLDER.as_ref())
     }
 
-    /// Fails now, rather than after an hour, if the folder cannot be made.
-    fn prepare(&self) -> Result<()> {
-        let Some(folder) = &self.out else { return Ok(()) };
-        Ok(fs::create_dir_all(folder).map_err(|error| format!("{}: {error}", folder.display()))?)
-    }
-
-    fn save(&self, summary: &Summary) -> Result<()> {
-        if self.out.is_some() || !summary.findings.is_empty() {
-            summary.save(self.folder())?;
+    fn save(&self, summary: &Summary, base: Option<&Path>) -> Result<()> {
+        let folder = self.folder();
+        if self.out.is_some() || !summary.findings.is_empty() || folder.join(SUMMARY_FILE).exists()
+        {
+            summary.save(folder, base)?;
         }
         Ok(())
     }
 
-    fn finish(&self, summary: &Summary, wall_time: Option<Duration>) -> Result {
-        let saved = self.save(summary);
+    fn show(&self, summary: &Summary, gaps: &[String], wall_time: Option<Duration>) -> Result {
         if self.json {
-            print(self.as_json(summary, wall_time))?;
+            print(self.as_json(summary, gaps, wall_time))?;
         } else {
-            print(summary.describe(self.folder(), self.verbose))?;
+            print(summary.describe(self.folder(), self.verbose, gaps))?;
         }
-        saved?;
-        Ok(if summary.failures == 0 { ExitCode::SUCCESS } else { ExitCode::from(FAILED) })
+        Ok(if summary.failures == 0 && gaps.is_empty() { ExitCode::SUCCESS } else { FAILED.into() })
     }
 
     /// Users' scripts depend on these keys.
-    fn as_json(&self, summary: &Summary, wall_time: Option<Duration>) -> serde_json::Value {
+    fn as_json(
+        &self,
+        summary: &Summary,
+        gaps: &[String],
+        wall_time: Option<Duration>,
+    ) -> serde_json::Value {
         let findings = summary.findings.iter().map(|finding| {
             json!({
                 "kind": finding.kind,
@@ -168,6 +171,7 @@ impl Output {
             "runs": summary.runs,
             "failures": summary.failures,
             "findings": Vec::from_iter(findings),
+            "gaps": gaps,
             "runs_with_a_fault": summary.runs_with_a_fault,
             "outcomes": summary.outcomes,
             "combinations": summary.coverage.len(),

@@ -9,11 +9,9 @@ use std::rc::Rc;
 
 use egpusim_import::{KernelLog, Options};
 use egpusim_scenario::Scenario;
-use egpusim_sim::Trace;
 use egpusim_spec::port::Bdf;
-use egpusim_testbed::{Report, Shipped, Testbed};
+use egpusim_testbed::{Report, Rig};
 
-use super::output::spare_inputs;
 use super::{Result, print};
 
 #[derive(clap::Args)]
@@ -57,23 +55,11 @@ pub fn run(&Args { ref file, explain, boot, incident, device }: &Args) -> Result
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn check_kernel_log(path: Option<&Path>, scenarios: &[PathBuf]) -> Result<()> {
-    let Some(path) = path else { return Ok(()) };
-    if scenarios.len() > 1 {
-        return Err(format!("--kernel-log takes one scenario, not {}", scenarios.len()).into());
-    }
-    spare_inputs("--kernel-log", path, scenarios)
-}
-
 pub fn run_with_kernel_log(scenario: &Scenario, path: &Path) -> Result<Report> {
     let unwritable = |error| format!("cannot write {}: {error}", path.display());
-    let file = BufWriter::new(File::create(path).map_err(unwritable)?);
+    let file = BufWriter::new(egpusim_trace::create_output(path)?);
     let log = Rc::new(RefCell::new(KernelLog::new(&scenario.machine, file)));
-    let trace = Trace::default();
-    trace.attach(log.clone());
-    let testbed = Testbed::new(scenario, trace);
-    let subject = Shipped::new(testbed.platform(), scenario.policy);
-    let report = testbed.run(Rc::new(subject));
+    let report = Rig::builder(scenario).observe(log.clone()).power_on().run();
     log.borrow_mut().finish().map_err(unwritable)?;
     Ok(report)
 }

@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use egpusim_serve::bus::control::{self, Injection};
-use egpusim_serve::daemon::{Attached, Home};
+use egpusim_serve::control::Injection;
+use egpusim_serve::daemon::Home;
 
 use super::Result;
 use super::up::HOME_HELP;
@@ -29,10 +29,6 @@ pub fn run(args: &Args) -> Result {
     settings.extend(args.duration.iter().map(|duration| format!("for={duration}")));
     // A mistake is named even if no machine runs.
     egpusim_scenario::parse_effect(&args.kind, &settings)?;
-    let (home, gpu, kind) = (Home::find()?, args.gpu, args.kind.clone());
-    match Attached::find(&home)? {
-        Some(machine) => machine.inject(gpu, &kind, &settings)?,
-        None => control::inject(&home, &Injection { gpu, kind, settings })?,
-    }
+    Injection { gpu: args.gpu, kind: args.kind.clone(), settings }.send(&Home::find()?)?;
     Ok(ExitCode::SUCCESS)
 }

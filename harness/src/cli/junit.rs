@@ -2,22 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::Result;
-use super::output::spare_inputs;
 use super::run::{Case, rerun_command};
-
-/// Made before the run, so that a wrong path costs no time.
-pub fn create(path: &Path, scenarios: &[PathBuf]) -> Result<File> {
-    spare_inputs("--junit", path, scenarios)?;
-    let folder = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-    let file = folder.and_then(|()| File::create(path));
-    file.map_err(|error| format!("cannot write {}: {error}", path.display()).into())
-}
 
 pub fn write(file: File, cases: &[Case<'_>]) -> io::Result<()> {
     let count = |wanted: fn(&Case<'_>) -> bool| cases.iter().filter(|it| wanted(it)).count();
@@ -48,7 +38,6 @@ fn write_case<W: Write>(xml: &mut Writer<W>, case: &Case<'_>) -> io::Result<()> 
     let element = xml.create_element("testcase").with_attributes([
         ("name", path(case.path).as_str()),
         ("classname", &path(case.path.parent().unwrap_or(case.path))),
-        ("file", &path(case.path)),
         ("time", &format!("{:.3}", case.wall_time.as_secs_f64())),
     ]);
     let (tag, message, text) = match &case.result {
@@ -58,7 +47,8 @@ fn write_case<W: Write>(xml: &mut Writer<W>, case: &Case<'_>) -> io::Result<()> 
         Ok(report) => {
             let text =
                 format!("{}\n{report}\n{}", case.description, rerun_command(case.path, report));
-            ("failure", Some(report.problems.join("; ")), text)
+            let problems = Vec::from_iter(report.problems.iter().map(|problem| &*problem.text));
+            ("failure", Some(problems.join("; ")), text)
         }
         Err(error) => ("error", Some(error.to_string()), error.to_string()),
     };

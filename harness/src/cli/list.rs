@@ -6,22 +6,19 @@ use std::process::ExitCode;
 use clap::ValueEnum;
 use egpusim_machine::{GpuPreset, LinkPreset, MachineConfig};
 use egpusim_scenario::{Counter, FAULTS, Folder, Key, Milestone, WORKLOADS};
-use egpusim_scenario::{effect_keys, figure_keys, set_machine, workload_keys};
+use egpusim_scenario::{effect_keys, figure_keys, workload_keys};
 use serde_json::Value;
 use strum::{EnumMessage, VariantArray};
 
+use super::options::Presets;
 use super::{Result, print};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// What to list [default: everything but the figures]
     topic: Option<Topic>,
-    /// Whose figures to list
-    #[arg(long)]
-    link: Option<String>,
-    /// Whose figures to list
-    #[arg(long)]
-    gpu: Option<String>,
+    #[command(flatten)]
+    presets: Presets,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -42,19 +39,16 @@ pub enum Topic {
 
 impl From<Topic> for Args {
     fn from(topic: Topic) -> Self {
-        Self { topic: Some(topic), link: None, gpu: None }
+        Self { topic: Some(topic), presets: Presets::default() }
     }
 }
 
 pub fn run(args: &Args) -> Result {
-    let mut machine = MachineConfig::default();
-    for (key, value) in [("link", &args.link), ("gpu", &args.gpu)] {
-        let Some(value) = value else { continue };
-        if args.topic != Some(Topic::Figures) {
-            return Err(format!("--{key} applies only to `list figures`").into());
-        }
-        set_machine(&mut machine, &format!("{key}={value}"))?;
+    if args.topic != Some(Topic::Figures) && args.presets != Presets::default() {
+        let option = if args.presets.link.is_some() { "--link" } else { "--gpu" };
+        return Err(format!("{option} applies only to `list figures`").into());
     }
+    let machine = args.presets.scenario()?.machine;
     let topics = Topic::value_variants().iter().filter(|topic| match args.topic {
         Some(wanted) => **topic == wanted,
         None => **topic != Topic::Figures,

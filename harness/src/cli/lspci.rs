@@ -2,35 +2,23 @@
 
 use std::process::ExitCode;
 
-use egpusim_scenario::{Scenario, set_machine};
-use egpusim_sim::Trace;
 use egpusim_spec::pcie::header;
 use egpusim_spec::port::{Bdf, PortId};
-use egpusim_testbed::{Shipped, Testbed};
+use egpusim_testbed::Rig;
 
+use super::options::Presets;
 use super::{Result, print};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A link preset, such as tb3 or oculink
-    #[arg(long, value_name = "L")]
-    link: Option<String>,
-    /// A GPU preset, such as rtx3090
-    #[arg(long, value_name = "G")]
-    gpu: Option<String>,
+    #[command(flatten)]
+    presets: Presets,
 }
 
 pub fn run(args: &Args) -> Result {
-    let mut scenario = Scenario::default();
-    for (key, preset) in [("link", &args.link), ("gpu", &args.gpu)] {
-        if let Some(preset) = preset {
-            set_machine(&mut scenario.machine, &format!("{key}={preset}"))?;
-        }
-    }
-    let testbed = Testbed::new(&scenario, Trace::default());
-    let gpu = Shipped::new(testbed.platform(), scenario.policy).gpu(0);
-    testbed.block_on(async move { gpu.connect().await })??;
-    for (function, space) in testbed.machine().config_dump(PortId(0)) {
+    let rig = Rig::new(&args.presets.scenario()?);
+    rig.connect().gpu(0).card()?;
+    for (function, space) in rig.machine().config_dump(PortId(0)) {
         print(title(function, &space))?;
         for (offset, row) in (0..).step_by(16).zip(space.chunks(16)) {
             let bytes: Vec<_> = row.iter().map(|byte| format!("{byte:02x}")).collect();

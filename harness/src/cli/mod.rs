@@ -2,34 +2,32 @@
 
 mod bundled;
 mod decode;
+mod down;
 mod exec;
 mod explore;
 mod import;
+mod inject;
 mod junit;
 mod list;
 mod lspci;
 mod nvcc;
+mod options;
 mod output;
-
 mod recording;
 mod replay;
 mod run;
 mod sdk;
-mod trace;
-
-mod down;
-mod inject;
 mod serve;
 mod tinygrad;
+mod trace;
 mod up;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
 use list::Topic;
-use output::print;
+use output::{print, tell};
 
 /// A subcommand's exit status, or the bad input that makes it 2.
 type Result<T = ExitCode> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -143,7 +141,6 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Writes an error to standard error. If that is closed, there is nobody left to tell.
 fn complain(error: &dyn std::fmt::Display) {
-    _ = writeln!(std::io::stderr(), "error: {error}");
+    tell(format_args!("error: {error}"));
 }

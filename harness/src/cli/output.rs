@@ -1,9 +1,9 @@
 //! Standard output, and the JSON form of a run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use egpusim_testbed::Report;
 use serde::Serialize;
@@ -21,17 +21,9 @@ pub fn print(line: impl Display) -> Result<()> {
     }
 }
 
-/// Refuses an output file that is one of the command's inputs, or is named like a scenario.
-pub fn spare_inputs(flag: &str, path: &Path, inputs: &[PathBuf]) -> Result<()> {
-    let real = path.canonicalize().ok();
-    let what = if path.extension().is_some_and(|extension| extension == "toml") {
-        "a scenario"
-    } else if real.is_some() && inputs.iter().any(|it| it.canonicalize().ok() == real) {
-        "its own input"
-    } else {
-        return Ok(());
-    };
-    Err(format!("{flag} {} would overwrite {what}", path.display()).into())
+/// Writes a line to standard error. If that is closed, there is nobody left to tell.
+pub fn tell(line: impl Display) {
+    _ = writeln!(io::stderr(), "{line}");
 }
 
 /// One line of `run --json`. Users' scripts depend on these keys.
@@ -49,7 +41,10 @@ pub struct RunJson<'a> {
     states: Vec<String>,
     /// The invariants that tripped, by name.
     violations: Vec<String>,
-    problems: &'a [String],
+    /// The findings that were made, by name.
+    findings: BTreeSet<&'static str>,
+    problems: Vec<&'a str>,
+    notes: &'a [String],
     counters: BTreeMap<String, u64>,
 }
 
@@ -67,7 +62,9 @@ impl<'a> RunJson<'a> {
             digest: report.digest.to_string(),
             states: report.states.iter().map(ToString::to_string).collect(),
             violations: report.violations.iter().map(|it| it.invariant.to_string()).collect(),
-            problems: &report.problems,
+            findings: report.findings.iter().map(|finding| finding.first.kind.name).collect(),
+            problems: report.problems.iter().map(|problem| &*problem.text).collect(),
+            notes: &report.notes,
             counters: report
                 .counters
                 .iter()

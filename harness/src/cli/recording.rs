@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use egpusim_trace::{IndexRow, Outputs};
 
 use super::Result;
-use super::output::spare_inputs;
 use super::run::Case;
 
 /// One scenario gets the files as they were named. With several, each one's name is added to them,
@@ -18,9 +17,6 @@ pub struct Recording<'a> {
 
 impl<'a> Recording<'a> {
     pub fn plan(asked: &'a Outputs, scenarios: &'a [PathBuf]) -> Result<Self> {
-        for (flag, path) in [("--trace", &asked.trace), ("--report", &asked.report)] {
-            path.iter().try_for_each(|path| spare_inputs(flag, path, scenarios))?;
-        }
         let (mut names, mut taken) = (BTreeMap::new(), BTreeSet::new());
         for path in scenarios.iter().filter(|_| scenarios.len() > 1) {
             let stem = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -51,8 +47,13 @@ impl<'a> Recording<'a> {
         Outputs { trace: trace.as_ref().map(own), report: report.as_ref().map(own), ..*self.asked }
     }
 
+    /// The page that lists the others, if there is to be one.
+    pub fn index(&self) -> Option<&Path> {
+        self.asked.report.as_deref().filter(|_| !self.names.is_empty())
+    }
+
     pub fn write_index(&self, cases: &[Case<'_>]) -> Result<()> {
-        let Some(path) = self.asked.report.as_ref().filter(|_| !self.names.is_empty()) else {
+        let Some(path) = self.index() else {
             return Ok(());
         };
         let rows = Vec::from_iter(cases.iter().map(|case| self.row(case)));

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use egpusim_scenario::Scenario;
 use egpusim_sim::Span;
 use egpusim_trace::replay::{self, Comparison, Divergence, Side};
-use egpusim_trace::{Error, Reader};
+use egpusim_trace::{Error, Reader, Verdict};
 use serde_json::{Value, json};
 
 use super::{FAILED, Result, print};
@@ -47,13 +47,41 @@ pub fn run(args: &Args) -> Result {
         scenario = Scenario { seed: scenario.seed, ..Scenario::load(path)? };
     }
     let usual = if replay::has_own_workload(&scenario) { Part::Both } else { Part::Models };
-    let comparison = match (args.into.unwrap_or(usual), args.tolerance) {
+    let part = args.into.unwrap_or(usual);
+    let comparison = match (part, args.tolerance) {
         (Part::Models, late) => replay::into_models(trace, &scenario, late.unwrap_or_default()),
         (_, Some(_)) => return Err("--tolerance applies only to --into models".into()),
         (Part::Both, None) => replay::again(trace, &scenario),
         (Part::Driver, None) => replay::into_driver(trace, &scenario),
     };
-    conclude(&comparison.map_err(named)?, ["recorded", "now"], args.json)
+    let (comparison, driver) = (comparison.map_err(named)?, part.driver());
+    if !args.json {
+        print(format_args!("Driver: {driver}."))?;
+        show_verdict(comparison.verdict.as_ref())?;
+    }
+    let json = args.json.then(|| json!({ "driver": driver, "verdict": comparison.verdict }));
+    conclude(&comparison, ["recorded", "now"], json)
+}
+
+impl Part {
+    fn driver(self) -> &'static str {
+        match self {
+            Self::Both => "egpusim's own, on today's models",
+            Self::Driver => "egpusim's own, on the recorded answers",
+            Self::Models => "none; its recorded accesses are played into today's models",
+        }
+    }
+}
+
+/// No divergence means that a run is repeated, and so perhaps that its failure is.
+fn show_verdict(verdict: Option<&Verdict>) -> Result<()> {
+    let Some(Verdict { passed, outcome, problems }) = verdict else {
+        return print("Recorded verdict: none, for the trace is cut off.");
+    };
+    let printable = |text: &str| text.replace(char::is_control, " ");
+    let word = if *passed { "PASS" } else { "FAIL" };
+    print(format_args!("Recorded verdict: {word}, {}.", printable(outcome)))?;
+    problems.iter().try_for_each(|problem| print(format_args!("     {}", printable(problem))))
 }
 
 /// Puts the file's name before an error.
@@ -61,16 +89,17 @@ pub fn in_trace(path: &Path) -> impl Fn(Error) -> String {
     move |error| format!("{}: {error}", path.display())
 }
 
-/// Prints a comparison, calling its two sides by `names`.
-pub fn conclude(comparison: &Comparison, names: [&str; 2], as_json: bool) -> Result {
-    let Comparison { agreed, until, cut_off, divergence } = comparison;
+/// Prints a comparison, calling its two sides by `names`: as more keys of `json`, if there is one.
+pub fn conclude(comparison: &Comparison, names: [&str; 2], json: Option<Value>) -> Result {
+    let Comparison { agreed, until, cut_off, divergence, .. } = comparison;
     match divergence {
-        _ if as_json => print(json!({
-            "diverged": divergence.is_some(),
-            "agreed": agreed,
-            "cut_off": cut_off,
-            "divergence": divergence.as_ref().map(|it| to_json(it, names)),
-        }))?,
+        _ if let Some(mut json) = json => {
+            json["diverged"] = divergence.is_some().into();
+            json["agreed"] = (*agreed).into();
+            json["cut_off"] = (*cut_off).into();
+            json["divergence"] = divergence.as_ref().map(|it| to_json(it, names)).into();
+            print(json)?;
+        }
         Some(divergence) => show(divergence, *agreed, names)?,
         None if *cut_off => print(format_args!(
             "No divergence in {agreed} entries, up to {until}, where the trace is cut off."

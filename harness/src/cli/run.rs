@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use egpusim_scenario::{Scenario, Workload};
-use egpusim_testbed::Report;
+use egpusim_scenario::{Overwrite, Overwrites, Scenario, Workload, remove_stale};
+use egpusim_testbed::{Report, parallel};
 use egpusim_trace::Outputs;
 use walkdir::{DirEntry, WalkDir};
 
@@ -56,19 +55,23 @@ pub struct Case<'a> {
 
 pub fn run(args: &Args) -> Result {
     let paths = find_scenarios(&args.paths)?;
-    import::check_kernel_log(args.kernel_log.as_deref(), &paths)?;
+    if args.kernel_log.is_some() && paths.len() > 1 {
+        return Err(format!("--kernel-log takes one scenario, not {}", paths.len()).into());
+    }
     let recording = Recording::plan(&args.outputs, &paths)?;
-    let junit = args.junit.as_deref().map(|path| junit::create(path, &paths)).transpose()?;
-    let is_alone = paths.len() == 1;
-    let mut cases = Vec::new();
-    in_order(
+    let files = claim_outputs(args, &paths, &recording)?;
+    // Made before the run, so that a wrong path costs no time.
+    let junit = args.junit.as_deref().map(egpusim_trace::create_output).transpose()?;
+    let (is_alone, mut cases) = (paths.len() == 1, Vec::new());
+    let jobs = args.jobs.or(thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN);
+    parallel::in_order(
         &paths,
-        args.jobs,
-        |path| run_case(path, args, &recording.outputs_of(path)),
+        jobs,
+        |path| run_case(path, args, &recording.outputs_of(path), &files),
         |case| {
             show(&case, args, is_alone)?;
             cases.push(case);
-            Ok(())
+            Result::Ok(())
         },
     )?;
     recording.write_index(&cases)?;
@@ -92,24 +95,79 @@ pub fn run(args: &Args) -> Result {
     })
 }
 
-fn run_case<'a>(path: &'a Path, args: &Args, outputs: &Outputs) -> Case<'a> {
-    let (start, mut description) = (Instant::now(), String::new());
-    let result = bundled::load(path).and_then(|mut scenario| {
-        scenario.seed = args.seed.unwrap_or(scenario.seed);
-        description.clone_from(&scenario.description);
-        match &args.kernel_log {
-            Some(path) => import::run_with_kernel_log(&scenario, path),
-            None => simulate(&scenario, outputs),
-        }
-    });
-    Case { path, description, result, wall_time: start.elapsed() }
+/// The files of a whole batch.
+struct Files<'a> {
+    overwrites: Overwrites,
+    /// The scenarios whose own `output` would destroy something.
+    refused: BTreeMap<&'a Path, Overwrite>,
 }
 
-fn simulate(scenario: &Scenario, outputs: &Outputs) -> Result<Report> {
-    match &scenario.workload {
-        Workload::Command(command) => Ok(egpusim_launch::run_command(scenario, command, outputs)?),
-        _ => Ok(egpusim_trace::run(scenario, outputs)?),
+/// Sees, before anything is written, that no output is any scenario's input or another output.
+/// Then removes what an earlier run left under those names.
+fn claim_outputs<'a>(
+    args: &Args,
+    paths: &'a [PathBuf],
+    recording: &Recording<'_>,
+) -> Result<Files<'a>> {
+    let (mut overwrites, mut writers) = (Overwrites::default(), Vec::new());
+    for path in paths.iter().filter(|path| path.is_file()) {
+        overwrites.protect(path);
+        let Ok(Scenario { workload, .. }) = Scenario::load(path) else {
+            overwrites.protect_scenario_text(path);
+            continue;
+        };
+        overwrites.protect_inputs(&workload);
+        writers.extend(
+            workload.outputs().into_iter().map(|output| (path.as_path(), output.to_owned())),
+        );
     }
+    let mut named = Vec::new();
+    named.extend(args.junit.clone().map(|path| ("--junit", path)));
+    named.extend(args.kernel_log.clone().map(|path| ("--kernel-log", path)));
+    named.extend(recording.index().map(|path| ("--report", path.to_owned())));
+    for outputs in paths.iter().map(|path| recording.outputs_of(path)) {
+        named.extend(outputs.named().map(|(option, path)| (option, path.to_owned())));
+    }
+    for (option, path) in &named {
+        overwrites.claim(option, path)?;
+    }
+    let mut refused = BTreeMap::new();
+    for (scenario, output) in writers {
+        if let Err(overwrite) = overwrites.claim("the output", &output) {
+            refused.insert(scenario, overwrite);
+        }
+    }
+    for (_, path) in &named {
+        remove_stale(path);
+    }
+    Ok(Files { overwrites, refused })
+}
+
+fn run_case<'a>(path: &'a Path, args: &Args, outputs: &Outputs, files: &Files<'_>) -> Case<'a> {
+    let (start, mut description) = (Instant::now(), String::new());
+    let run = || {
+        let mut scenario = bundled::load(path)?;
+        scenario.seed = args.seed.unwrap_or(scenario.seed);
+        description.clone_from(&scenario.description);
+        if let Some(overwrite) = files.refused.get(path) {
+            return Err(format!("{}: {overwrite}", path.display()).into());
+        }
+        Ok(match (&scenario.workload, &args.kernel_log) {
+            (Workload::Command(_), Some(_)) => {
+                return Err("--kernel-log does not apply to a `command` workload".into());
+            }
+            (Workload::Command(command), None) => {
+                egpusim_launch::exec::run_command(&scenario, command, outputs, &files.overwrites)?
+            }
+            (_, Some(log)) => import::run_with_kernel_log(&scenario, log)?,
+            (_, None) => egpusim_trace::run(&scenario, outputs)?,
+        })
+    };
+    // One scenario that the host has no memory for must not cost the others their results.
+    let result = panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|payload| {
+        Err(format!("{}: {}", path.display(), egpusim_testbed::explain_panic(&*payload)).into())
+    });
+    Case { path, description, result, wall_time: start.elapsed() }
 }
 
 fn show(case: &Case<'_>, args: &Args, is_alone: bool) -> Result<()> {
@@ -132,6 +190,9 @@ fn show(case: &Case<'_>, args: &Args, is_alone: bool) -> Result<()> {
     }
     let word = if report.passed() { "PASS" } else { "FAIL" };
     print(format_args!("{word} {} ({})", case.path.display(), report.verdict()))?;
+    if !is_alone && !args.verbose {
+        report.notes.iter().try_for_each(|note| print(format_args!("     note: {note}")))?;
+    }
     if report.passed() {
         return Ok(());
     }
@@ -183,36 +244,4 @@ fn find_scenarios(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(paths)
-}
-
-/// Maps `items` on several threads, and hands each result on as soon as those before it are done.
-pub fn in_order<'a, T: Sync, R: Send>(
-    items: &'a [T],
-    jobs: Option<NonZeroUsize>,
-    work: impl Fn(&'a T) -> R + Sync,
-    mut take: impl FnMut(R) -> Result<()>,
-) -> Result<()> {
-    let jobs = jobs.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-    let (next, work) = (&AtomicUsize::new(0), &work);
-    thread::scope(|scope| {
-        let (sender, receiver) = mpsc::channel();
-        for sender in std::iter::repeat_n(sender, jobs.min(items.len())) {
-            scope.spawn(move || {
-                let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-                let mut claims = claims.map_while(|index| Some((index, items.get(index)?)));
-                // Sending fails only once the caller has given up.
-                _ = claims
-                    .try_for_each(|(index, item)| sender.send((index, work(item))).map_err(drop));
-            });
-        }
-        let (mut early, mut due) = (BTreeMap::new(), 0);
-        for (index, result) in receiver {
-            early.insert(index, result);
-            while let Some(result) = early.remove(&due) {
-                take(result)?;
-                due += 1;
-            }
-        }
-        Ok(())
-    })
 }

@@ -5,13 +5,13 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use egpusim_scenario::spelling;
+use egpusim_machine::records::gpu;
+use egpusim_scenario::{Overwrites, remove_stale, spelling};
 use egpusim_sim::Span;
 use egpusim_trace::{Class, Detail, Ending, Error, Filter, Format, Reader};
 
-use super::output::spare_inputs;
 use super::replay::{conclude, in_trace};
-use super::{Result, print};
+use super::{Result, print, tell};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -128,7 +128,7 @@ fn kernels(path: &Path) -> Result<()> {
     let mut trace = open(path)?;
     let mut totals = BTreeMap::<String, (u64, u64)>::new();
     while let Some(entry) = trace.next().transpose().map_err(in_trace(path))? {
-        if let ("kernel", Some(busy)) = (entry.kind.name.as_str(), entry.field("busy")) {
+        if let (Some(gpu::KERNEL), &[_, _, busy, _]) = (entry.known(), &entry.values[..]) {
             let (picos, launches) = totals.entry(entry.text()).or_default();
             (*picos, *launches) = (picos.saturating_add(busy), *launches + 1);
         }
@@ -165,7 +165,7 @@ fn diff(args: Diff) -> Result {
     let wanted = move |entry: &_| args.filter.accepts(entry, lowest);
     let comparison = egpusim_trace::replay::diff(traces, wanted)
         .map_err(|(index, error)| in_trace([&args.first, &args.second][index])(error))?;
-    conclude(&comparison, ["first", "second"], args.json)
+    conclude(&comparison, ["first", "second"], args.json.then(|| serde_json::json!({})))
 }
 
 fn show_own_lines(name: &str, scenario: &str, other: &str) -> Result<()> {
@@ -181,17 +181,24 @@ fn export(args: &Export) -> Result<()> {
         "the output's extension names no format: use .pftrace, .pcapng or .html, or give --format",
     )?;
     let mut trace = open(&args.trace)?;
+    if let Some(path) = &args.output {
+        let mut overwrites = Overwrites::default();
+        overwrites.protect(&args.trace);
+        overwrites.claim("--output", path)?;
+        remove_stale(path);
+    }
     format.check(&trace).map_err(in_trace(&args.trace))?;
     let out: Box<dyn Write> = match &args.output {
-        Some(path) => {
-            spare_inputs("--output", path, std::slice::from_ref(&args.trace))?;
-            Box::new(egpusim_trace::create_output(path)?)
-        }
+        Some(path) => Box::new(egpusim_trace::create_output(path)?),
         None if io::stdout().is_terminal() => return Err("name a file with --output".into()),
         None => Box::new(io::stdout().lock()),
     };
-    egpusim_trace::export(&mut trace, format, BufWriter::new(out))
-        .map_err(|error| format!("cannot export {}: {error}", args.trace.display()))?;
+    if let Err(error) = egpusim_trace::export(&mut trace, format, BufWriter::new(out)) {
+        if let Some(path) = &args.output {
+            remove_stale(path);
+        }
+        return Err(format!("cannot export {}: {error}", args.trace.display()).into());
+    }
     note_cut(&trace);
     Ok(())
 }
@@ -203,5 +210,5 @@ fn note_cut(trace: &Reader) {
 }
 
 fn note(text: &str) {
-    _ = writeln!(io::stderr(), "note: {text}");
+    tell(format_args!("note: {text}"));
 }

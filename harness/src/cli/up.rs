@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use egpusim_serve::daemon::{Attached, Error, Home};
+use egpusim_serve::daemon::{self, Attached, Error, Home};
 
-use super::exec::{self, MachineOptions};
+use super::options::{MachineOptions, RecoveryOption};
 use super::{Result, print};
 
 pub const HOME_HELP: &str = "EGPUSIM_HOME names the machine's folder [default: ~/.egpusim].";
@@ -14,22 +14,27 @@ pub const HOME_HELP: &str = "EGPUSIM_HOME names the machine's folder [default: ~
 pub struct Args {
     #[command(flatten)]
     machine: MachineOptions,
+    #[command(flatten)]
+    recovery: RecoveryOption,
     /// Host the machine in this process, until Ctrl-C or `egpusim down`
     #[arg(long)]
     foreground: bool,
 }
 
 pub fn run(args: &Args) -> Result {
-    let (home, scenario) = (Home::find()?, exec::scenario(&args.machine)?);
+    let home = Home::find()?;
+    let scenario = args.machine.scenario_over(daemon::stored_policy(&home)?, &args.recovery)?;
     let place = home.path().display();
     if args.foreground {
         // With standard output closed, the machine is still of use.
         let ready = || _ = print(format_args!("the machine is up in {place}"));
-        egpusim_serve::daemon::serve(&home, &scenario, ready)?;
+        daemon::serve(&home, &scenario, ready)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let is_new = egpusim_serve::daemon::start(&home, &scenario)?;
-    if !is_new && args.machine != MachineOptions::default() {
+    let is_new = daemon::start(&home, &scenario)?;
+    if !is_new
+        && (args.machine != MachineOptions::default() || args.recovery != RecoveryOption::default())
+    {
         return Err(Error::AlreadyUp(home.path().into()).into());
     }
     let machine = Attached::require(&home)?;

@@ -11,7 +11,7 @@ use egpusim_spec::usb4::{Access, Body, ControlPacket, FrameKind, Route, Space};
 
 use crate::fuzz::meddler::{Edits, Traffic};
 use crate::fuzz::packets::{seal_control, seal_dllp, with_stated_length};
-use crate::fuzz::rig::Rig;
+use crate::fuzz::target::Target;
 
 const PORT: PortId = PortId(0);
 const MOST_MOVES: usize = 64;
@@ -21,17 +21,19 @@ const AFTERMATH: Span = Span::secs(12);
 /// Forged frames into both ends of the tunnel, control packets, configuration writes and faults,
 /// while the driver works.
 pub fn link(bytes: &[u8]) {
-    let rig = Rig::new(Edits::default(), 3);
-    assert!(rig.connect());
-    play(&rig, &mut Unstructured::new(bytes), |rig, input| match input.int_in_range(0..=7)? {
-        0..=2 => forge_tlp(rig, input),
-        3 => forge_other_frame(rig, input),
-        4 | 5 => send_control(rig, input),
-        6 => write_config(rig, input),
-        _ => {
-            let effect = (input.choose(FAULTS)?.blank)();
-            rig.testbed.inject(0, effect);
-            Ok(())
+    let target = Target::new(Edits::default(), 3);
+    assert!(target.connect());
+    play(&target, &mut Unstructured::new(bytes), |target, input| {
+        match input.int_in_range(0..=7)? {
+            0..=2 => forge_tlp(target, input),
+            3 => forge_other_frame(target, input),
+            4 | 5 => send_control(target, input),
+            6 => write_config(target, input),
+            _ => {
+                let effect = (input.choose(FAULTS)?.blank)();
+                _ = target.rig.inject(0, effect);
+                Ok(())
+            }
         }
     });
 }
@@ -42,9 +44,9 @@ pub fn gpu(bytes: &[u8]) {
         [(Traffic::ShortWrite, 120), (Traffic::LongWrite, 120), (Traffic::MemoryWrite, 120)];
     let mut input = Unstructured::new(bytes);
     let most = input.int_in_range(0..=6).unwrap_or_default();
-    let rig = Rig::new(Edits::draw(&mut input, &kinds, most), 2);
-    rig.connect();
-    play(&rig, &mut input, access_register);
+    let target = Target::new(Edits::draw(&mut input, &kinds, most), 2);
+    target.connect();
+    play(&target, &mut input, access_register);
 }
 
 /// Alters what the device answers.
@@ -55,23 +57,23 @@ pub fn driver(bytes: &[u8]) {
         (Traffic::MemoryReply, 250),
         (Traffic::Event, 120),
     ];
-    Rig::new(Edits::draw(&mut Unstructured::new(bytes), &kinds, 8), 2).run(AFTERMATH, || false);
+    Target::new(Edits::draw(&mut Unstructured::new(bytes), &kinds, 8), 2).run(AFTERMATH, || false);
 }
 
 /// Makes moves until the input runs out, with a pause of up to 17 ms before each.
 fn play(
-    rig: &Rig,
+    target: &Target,
     input: &mut Unstructured<'_>,
-    make: fn(&Rig, &mut Unstructured<'_>) -> Result<()>,
+    make: fn(&Target, &mut Unstructured<'_>) -> Result<()>,
 ) {
     for _ in 0..MOST_MOVES {
         let Ok(&[pause]) = input.bytes(1) else { break };
         let pause = Span::nanos((u64::from(pause & 7) + 1) << (u32::from(pause >> 3) % 22));
-        if !rig.run(pause, || false) || make(rig, input).is_err() {
+        if !target.run(pause, || false) || make(target, input).is_err() {
             break;
         }
     }
-    rig.run(AFTERMATH, || false);
+    target.run(AFTERMATH, || false);
 }
 
 fn some_bytes<'a>(input: &mut Unstructured<'a>, most: usize) -> Result<&'a [u8]> {
@@ -80,9 +82,9 @@ fn some_bytes<'a>(input: &mut Unstructured<'a>, most: usize) -> Result<&'a [u8]>
 }
 
 /// The last TLP that went this way, altered, under the next sequence number and a right LCRC.
-fn forge_tlp(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
+fn forge_tlp(target: &Target, input: &mut Unstructured<'_>) -> Result<()> {
     let (to_host, copies_other_way): (bool, bool) = (input.arbitrary()?, input.ratio(1, 4)?);
-    let frames = rig.watcher.borrow().last_frames.clone();
+    let frames = target.watcher.borrow().last_frames.clone();
     let sequence =
         frames[usize::from(to_host)].first_chunk().map_or(0, |&it| u16::from_be_bytes(it));
     let mut tlp = Vec::from_iter(
@@ -97,11 +99,11 @@ fn forge_tlp(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
     }
     let mut frame = Vec::new();
     dllp::frame(sequence.wrapping_add(*input.choose(&[1, 1, 1, 1, 2, 0])?), &tlp, &mut frame);
-    rig.testbed.machine_mut().forge_frame(PORT, to_host, FrameKind::Tlp, &frame);
+    target.rig.machine_mut().forge_frame(PORT, to_host, FrameKind::Tlp, &frame);
     Ok(())
 }
 
-fn forge_other_frame(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
+fn forge_other_frame(target: &Target, input: &mut Unstructured<'_>) -> Result<()> {
     let (kind, frame) = match input.int_in_range(0..=3)? {
         0 => {
             let kinds = [FrameKind::Tlp, FrameKind::Dllp, FrameKind::OrderedSet];
@@ -114,11 +116,11 @@ fn forge_other_frame(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
         }
         _ => (FrameKind::Dllp, seal_dllp(input.arbitrary()?).into()),
     };
-    rig.testbed.machine_mut().forge_frame(PORT, input.arbitrary()?, kind, &frame);
+    target.rig.machine_mut().forge_frame(PORT, input.arbitrary()?, kind, &frame);
     Ok(())
 }
 
-fn send_control(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
+fn send_control(target: &Target, input: &mut Unstructured<'_>) -> Result<()> {
     let access = Access {
         space: *input.choose(&[Space::Path, Space::Adapter, Space::Router, Space::Counters])?,
         adapter: input.int_in_range(0..=15)?,
@@ -133,12 +135,12 @@ fn send_control(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
         1 => ControlPacket { route, body: Body::ReadRequest(access) }.encode(),
         _ => ControlPacket { route, body: Body::WriteRequest(access, words) }.encode(),
     };
-    rig.testbed.platform().control_send(PORT, pdf, &bytes);
+    target.rig.platform().control_send(PORT, pdf, &bytes);
     Ok(())
 }
 
-fn write_config(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
-    let platform = rig.testbed.platform();
+fn write_config(target: &Target, input: &mut Unstructured<'_>) -> Result<()> {
+    let platform = target.rig.platform();
     let info = platform.port_info(PORT);
     let below = |step: u8| Bdf::new(info.buses.start() + step, 0, 0);
     let function = *input.choose(&[info.root_port, below(0), below(1), below(2)])?;
@@ -147,7 +149,7 @@ fn write_config(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
     Ok(())
 }
 
-fn access_register(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
+fn access_register(target: &Target, input: &mut Unstructured<'_>) -> Result<()> {
     const PLACES: [u64; 13] = [
         0,
         regs::BAR0_WINDOW,
@@ -163,7 +165,7 @@ fn access_register(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
         falcon::GSP,
         falcon::SEC2,
     ];
-    let dump = rig.testbed.machine().config_dump(PORT);
+    let dump = target.rig.machine().config_dump(PORT);
     let Some((_, config)) = dump.iter().find(|(_, config)| config.starts_with(&[0xde, 0x10]))
     else {
         return Ok(());
@@ -171,7 +173,7 @@ fn access_register(rig: &Rig, input: &mut Unstructured<'_>) -> Result<()> {
     let bar = u32::from_le_bytes(config[0x10..].as_chunks().0[0]) & !0xf;
     let near = input.ratio(1, 2)?;
     let offset = input.choose(&PLACES)? + if near { 0 } else { input.int_in_range(0..=0x1fff)? };
-    let (platform, address) = (rig.testbed.platform(), BusAddr(u64::from(bar) + offset));
+    let (platform, address) = (target.rig.platform(), BusAddr(u64::from(bar) + offset));
     match input.int_in_range(0..=3)? {
         0 => drop(platform.mmio_read(PORT, address, input.int_in_range(0..=64)?)),
         1 => platform.mmio_write(PORT, address, some_bytes(input, 16)?),

@@ -1,16 +1,15 @@
-//! A platform that alters some of what passes through it. Changing a real driver's traffic reaches
+//! A bus that alters some of what passes through it. Changing a real driver's traffic reaches
 //! far deeper than making traffic up.
 
 use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
-use std::time::Duration;
 
 use arbitrary::{Result, Unstructured};
-use egpusim_driver::{Note, Pending, Platform};
-use egpusim_spec::host::{BusAddr, HostPages};
+use egpusim_driver::Pending;
 use egpusim_spec::nvidia::queue::Message;
-use egpusim_spec::port::{Approval, Bdf, HostEvent, PinLimit, PortId, PortInfo};
+use egpusim_spec::port::{HostEvent, PortId};
+use egpusim_testbed::bus::{Bus, Reply, Request};
 
 use crate::fuzz::packets::seal_control;
 
@@ -111,109 +110,55 @@ impl Edits {
 }
 
 pub struct Meddler {
-    pub inner: Rc<dyn Platform>,
+    pub inner: Rc<dyn Bus>,
     pub edits: Rc<Edits>,
 }
 
 impl Meddler {
-    fn reply<T: 'static>(&self, reply: Pending<T>, alter: fn(&Edits, T) -> T) -> Pending<T> {
+    fn later<T: 'static>(
+        &self,
+        reply: Pending<T>,
+        alter: impl FnOnce(&Edits, T) -> T + 'static,
+    ) -> Pending<T> {
         let edits = self.edits.clone();
         Box::pin(async move { alter(&edits, reply.await) })
     }
 }
 
-impl Platform for Meddler {
-    fn config_read(&self, port: PortId, function: Bdf, offset: u16) -> Pending<u32> {
-        self.reply(self.inner.config_read(port, function, offset), |edits, word| {
-            let mut bytes = word.to_le_bytes();
-            edits.apply(Traffic::ConfigReply, &mut bytes);
-            u32::from_le_bytes(bytes)
-        })
-    }
-
-    fn mmio_read(&self, port: PortId, address: BusAddr, len: usize) -> Pending<Vec<u8>> {
-        self.reply(self.inner.mmio_read(port, address, len), |edits, mut data| {
-            edits.apply(Traffic::RegisterReply, &mut data);
-            data
-        })
-    }
-
-    fn mmio_write(&self, port: PortId, address: BusAddr, data: &[u8]) {
-        let traffic = if data.len() > 4 { Traffic::LongWrite } else { Traffic::ShortWrite };
-        let mut data = data.to_vec();
-        self.edits.apply(traffic, &mut data);
-        self.inner.mmio_write(port, address, &data);
-    }
-
-    fn dma_read(&self, port: PortId, address: BusAddr, data: &mut [u8]) {
-        self.inner.dma_read(port, address, data);
-        self.edits.apply_to_memory(Traffic::MemoryReply, data);
-    }
-
-    fn dma_write(&self, port: PortId, address: BusAddr, data: &[u8]) {
-        let mut data = data.to_vec();
-        self.edits.apply_to_memory(Traffic::MemoryWrite, &mut data);
-        self.inner.dma_write(port, address, &data);
-    }
-
-    fn next_event(&self, port: PortId) -> Pending<HostEvent> {
-        self.reply(self.inner.next_event(port), Edits::apply_to_event)
-    }
-
-    fn now(&self) -> Duration {
-        self.inner.now()
-    }
-
-    fn sleep(&self, duration: Duration) -> Pending<()> {
-        self.inner.sleep(duration)
-    }
-
-    fn spawn(&self, task: Pending<()>) {
-        self.inner.spawn(task);
-    }
-
-    fn port_count(&self) -> u8 {
-        self.inner.port_count()
-    }
-
-    fn port_info(&self, port: PortId) -> PortInfo {
-        self.inner.port_info(port)
-    }
-
-    fn approval(&self, port: PortId, unique_id: u64) -> Option<Approval> {
-        self.inner.approval(port, unique_id)
-    }
-
-    fn config_write(&self, port: PortId, function: Bdf, offset: u16, data: &[u8]) -> Pending<()> {
-        self.inner.config_write(port, function, offset, data)
-    }
-
-    fn dma_map(
-        &self,
-        port: PortId,
-        pages: &HostPages,
-        range: Range<usize>,
-    ) -> std::result::Result<BusAddr, PinLimit> {
-        self.inner.dma_map(port, pages, range)
-    }
-
-    fn dma_unmap(&self, port: PortId, address: BusAddr) {
-        self.inner.dma_unmap(port, address);
-    }
-
-    fn dma_crc32(&self, port: PortId, address: BusAddr, len: usize) -> u32 {
-        self.inner.dma_crc32(port, address, len)
-    }
-
-    fn dma_publish(&self, port: PortId, address: BusAddr, len: usize) {
-        self.inner.dma_publish(port, address, len);
-    }
-
-    fn control_send(&self, port: PortId, pdf: u8, bytes: &[u8]) {
-        self.inner.control_send(port, pdf, bytes);
-    }
-
-    fn note(&self, port: PortId, note: Note<'_>) {
-        self.inner.note(port, note);
+impl Bus for Meddler {
+    fn request(&self, port: PortId, mut request: Request<'_>) -> Reply {
+        let reply = match request {
+            Request::MmioWrite { address, data } => {
+                let traffic = if data.len() > 4 { Traffic::LongWrite } else { Traffic::ShortWrite };
+                let data = &mut data.to_vec();
+                self.edits.apply(traffic, data);
+                self.inner.request(port, Request::MmioWrite { address, data })
+            }
+            Request::DmaWrite { address, data } => {
+                let data = &mut data.to_vec();
+                self.edits.apply_to_memory(Traffic::MemoryWrite, data);
+                self.inner.request(port, Request::DmaWrite { address, data })
+            }
+            _ => self.inner.request(port, request.reborrow()),
+        };
+        let traffic = match request {
+            Request::ConfigRead { .. } => Some(Traffic::ConfigReply),
+            Request::MmioRead { .. } => Some(Traffic::RegisterReply),
+            Request::DmaRead { data, .. } => {
+                self.edits.apply_to_memory(Traffic::MemoryReply, data);
+                None
+            }
+            _ => None,
+        };
+        match (reply, traffic) {
+            (Reply::Completion(data), Some(traffic)) => {
+                Reply::Completion(self.later(data, move |edits, mut data| {
+                    edits.apply(traffic, &mut data);
+                    data
+                }))
+            }
+            (Reply::Event(event), _) => Reply::Event(self.later(event, Edits::apply_to_event)),
+            (reply, _) => reply,
+        }
     }
 }

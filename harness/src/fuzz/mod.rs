@@ -6,7 +6,7 @@ mod hardware;
 mod meddler;
 mod packets;
 mod readers;
-mod rig;
+mod target;
 
 pub use hardware::{driver, gpu, link};
 pub use packets::{pcie_packets, usb4_packets};

@@ -7,13 +7,13 @@ use std::sync::LazyLock;
 use egpusim_import::Options;
 use egpusim_ptx::Program;
 use egpusim_scenario::{DataFile, Folder, Scenario};
-use egpusim_sim::{Span, Time, Trace};
-use egpusim_testbed::Testbed;
+use egpusim_sim::{Span, Time};
+use egpusim_testbed::Rig;
 use egpusim_trace::{Detail, Format, Inputs, Reader, Writer, replay};
 use flate2::Compression;
 use flate2::write::DeflateEncoder;
 
-use crate::fuzz::rig::SMALL_MACHINE;
+use crate::fuzz::target::SMALL_MACHINE;
 
 /// A replay takes as long as the run that its trace claims, so only short ones are tried.
 const LONGEST_REPLAY: Span = Span::secs(5);
@@ -31,7 +31,7 @@ pub fn scenario(bytes: &[u8]) {
             let text = scenario.to_toml(Path::new(""));
             let again = parse(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
             assert_eq!(again.to_toml(Path::new("")), text);
-            Testbed::new(&scenario, Trace::default()).run_for(Span::micros(1));
+            Rig::new(&scenario).run_for(Span::micros(1));
         }
         Err(error) => assert!(error.to_string().starts_with("input")),
     }

@@ -1,25 +1,28 @@
-//! What the testbed keeps of the trace: a timeline, the violations, and the hardware's moments.
+//! What the testbed keeps of the trace: a timeline, what went wrong, and the hardware's moments.
 
+use egpusim_machine::records::gpu;
 use egpusim_scenario::{Invariant, Milestone};
-use egpusim_sim::{Level, Observer, Record, Time, Trace};
+use egpusim_sim::{Kind, Level, Observer, Record, Time, Trace};
+use egpusim_spec::nvidia::fault::FaultKind;
+use serde::{Deserialize, Serialize};
+
+use crate::records::{self, KERNEL_CRASH, KERNEL_REFUSED};
 
 /// A run that flaps for an hour must not fill the memory.
 const MOST_ENTRIES: usize = 10_000;
 
 /// One line of a run's timeline.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub time: Time,
     pub gpu: u8,
-    /// `fault`, `driver`, `workload`, `invariant`, or a part of the hardware.
-    pub source: &'static str,
-    pub name: &'static str,
-    pub level: Level,
+    #[serde(with = "records::by_name")]
+    pub kind: Kind,
     pub text: String,
 }
 
 /// The first time that an invariant did not hold on a GPU.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Violation {
     pub invariant: Invariant,
     pub time: Time,
@@ -27,10 +30,22 @@ pub struct Violation {
     pub detail: String,
 }
 
+/// The findings of one kind on one GPU: software broke a rule, or needed what the model lacks.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    pub first: Entry,
+    pub count: u64,
+    /// How many of them a call then reported to the program.
+    pub reported: u64,
+}
+
 #[derive(Default)]
 pub struct History {
     pub timeline: Vec<Entry>,
     pub violations: Vec<Violation>,
+    pub findings: Vec<Finding>,
+    /// Grows with every change to the violations and the findings.
+    pub grave_news: usize,
     /// Reached since the injector last looked.
     pub milestones: Vec<(u8, Milestone)>,
     /// Set while some fault waits for a doorbell, an RPC or a kernel, to stop the machine at each one.
@@ -38,61 +53,77 @@ pub struct History {
 }
 
 impl History {
+    /// Notes that the program has been told of every crash so far.
+    pub fn report_crashes(&mut self) {
+        for finding in &mut self.findings {
+            if finding.first.kind == KERNEL_CRASH && finding.reported < finding.count {
+                finding.reported = finding.count;
+                self.grave_news += 1;
+            }
+        }
+    }
+
     fn note_milestone(&mut self, record: &Record<'_>) {
         let Some(trace) = &self.pauses else { return };
-        let milestone = match record.kind.name {
-            "doorbell" => Milestone::Doorbell,
-            "rpc" => Milestone::Rpc,
-            "kernel-start" => Milestone::Kernel(String::from_utf8_lossy(record.detail).into()),
+        let milestone = match *record.kind {
+            gpu::DOORBELL => Milestone::Doorbell,
+            gpu::RPC => Milestone::Rpc,
+            gpu::KERNEL_START => Milestone::Kernel(String::from_utf8_lossy(record.detail).into()),
             _ => return,
         };
         self.milestones.push((record.unit, milestone));
         trace.request_pause();
     }
 
-    /// False if the invariant has already failed on this GPU.
-    fn note_violation(&mut self, entry: &Entry) -> bool {
-        let invariant = entry.name.parse().unwrap_or(Invariant::Protocol);
-        let is_new =
-            self.violations.iter().all(|old| (old.invariant, old.gpu) != (invariant, entry.gpu));
-        if is_new {
-            let detail = entry.text.clone();
-            self.violations.push(Violation { invariant, time: entry.time, gpu: entry.gpu, detail });
+    fn note_finding(&mut self, entry: Entry) {
+        self.grave_news += 1;
+        let is_like =
+            |old: &&mut Finding| (old.first.kind, old.first.gpu) == (entry.kind, entry.gpu);
+        match self.findings.iter_mut().find(is_like) {
+            Some(old) => old.count += 1,
+            None => self.findings.push(Finding { first: entry, count: 1, reported: 0 }),
         }
-        is_new
+    }
+
+    fn note(&mut self, entry: Entry) {
+        if let Some(invariant) = records::invariant_of(&entry.kind) {
+            let Entry { time, gpu, .. } = entry;
+            if self.violations.iter().any(|old| (old.invariant, old.gpu) == (invariant, gpu)) {
+                return;
+            }
+            self.violations.push(Violation { invariant, time, gpu, detail: entry.text.clone() });
+            self.grave_news += 1;
+        } else if entry.kind.level.is_finding() {
+            self.note_finding(entry.clone());
+        }
+        if self.timeline.len() < MOST_ENTRIES {
+            self.timeline.push(entry);
+        }
     }
 }
 
 impl Observer for History {
     fn observe(&mut self, record: &Record<'_>) {
         match record.kind.level {
+            // The timeline has the crash already, as an Xid.
+            Level::Wire if *record.kind == gpu::KERNEL_CRASH => {
+                let is_refused = record.values == [FaultKind::BadProgram as u64];
+                let kind = if is_refused { KERNEL_REFUSED } else { KERNEL_CRASH };
+                self.note_finding(Entry { kind, ..record.into() });
+            }
             Level::Wire => {}
             Level::Activity => self.note_milestone(record),
-            level => {
-                let entry = Entry::from(record);
-                let wanted = level != Level::Violation || self.note_violation(&entry);
-                if wanted && self.timeline.len() < MOST_ENTRIES {
-                    self.timeline.push(entry);
-                }
-            }
+            _ => self.note(record.into()),
         }
     }
 }
 
 impl From<&Record<'_>> for Entry {
     fn from(record: &Record<'_>) -> Self {
-        let kind = record.kind;
         let text = match record.detail {
-            [] => kind.name.to_owned(),
+            [] => record.kind.name.to_owned(),
             sentence => String::from_utf8_lossy(sentence).into_owned(),
         };
-        Self {
-            time: record.time,
-            gpu: record.unit,
-            source: kind.source,
-            name: kind.name,
-            level: kind.level,
-            text,
-        }
+        Self { time: record.time, gpu: record.unit, kind: *record.kind, text }
     }
 }

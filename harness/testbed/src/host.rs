@@ -4,22 +4,31 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
+use std::time::Duration;
 
 use egpusim_driver::task::Signal;
 use egpusim_driver::{Note, Pending};
 use egpusim_machine::{Machine, Notice, Ticket};
-use egpusim_scenario::{Invariant, Milestone, Scenario};
-use egpusim_sim::{Seed, Span, Time, Trace};
+use egpusim_scenario::{Milestone, Scenario};
+use egpusim_sim::{Kind, Seed, Span, Time, Trace};
 use egpusim_spec::port::{HostEvent, PortId};
 
+use crate::bus::{Bus, Reply, Request, Tasks};
+use crate::driver_log::DriverLog;
 use crate::executor::Executor;
 use crate::history::History;
 use crate::injector::Injector;
-use crate::invariants::{self, Watch};
+use crate::invariants::Watch;
 use crate::job::Job;
-use crate::story::Story;
+use crate::records::LIVENESS;
 use crate::waits::Waits;
 
+/// Reads of one address, with no sleep between them, that run at full speed.
+const FREE_POLLS: u64 = 1000;
+/// After those, each answer is held back by one more step, up to a limit. An endless poll then
+/// reaches its time-out, or the liveness bound, in thousands of reads rather than millions.
+const POLL_BACKOFF_STEP: Span = Span::micros(1);
+const POLL_BACKOFF_LIMIT: Span = Span::millis(5);
 /// Software that takes this many steps at one instant is waiting for time that cannot pass.
 const MOST_STEPS_AT_AN_INSTANT: u32 = 20_000_000;
 
@@ -31,11 +40,11 @@ pub struct Host {
     pub history: Rc<RefCell<History>>,
     pub watch: RefCell<Watch>,
     pub ports: Vec<Rc<HostPort>>,
-    pub completions: Waits<Ticket, Vec<u8>>,
+    completions: Waits<Ticket, Vec<u8>>,
     /// Notified when a driver logs a state, and when a fault starts or ends.
     pub changed: Signal,
     /// The last address read, and how many times in a row with no sleep between.
-    pub polled: Cell<(u64, u64)>,
+    polled: Cell<(u64, u64)>,
     /// Set once software that never yields has been cut off. Nothing runs after that.
     pub halted: Cell<bool>,
     timers: Waits<(Time, u64), ()>,
@@ -46,9 +55,11 @@ pub struct Host {
 /// What the host keeps for each port.
 #[derive(Default)]
 pub struct HostPort {
-    pub events: RefCell<VecDeque<HostEvent>>,
-    pub event_arrived: Signal,
-    pub story: RefCell<Story>,
+    events: RefCell<VecDeque<HostEvent>>,
+    event_arrived: Signal,
+    /// The bytes that the CPU has written to BARs, and read from them.
+    mmio_bytes: [Cell<u64>; 2],
+    pub log: RefCell<DriverLog>,
     pub job: RefCell<Job>,
 }
 
@@ -78,7 +89,9 @@ impl Host {
             timers_set: Cell::default(),
             steps_at_this_instant: Cell::default(),
         };
-        (0..gpus).for_each(|gpu| host.reach(gpu, &Milestone::PowerOn));
+        for gpu in 0..gpus {
+            host.reach(gpu, &Milestone::PowerOn);
+        }
         host
     }
 
@@ -86,24 +99,38 @@ impl Host {
         self.machine.borrow().now()
     }
 
-    pub fn timer(&self, span: Span) -> Pending<()> {
-        let sequence = self.timers_set.replace(self.timers_set.get() + 1);
-        self.timers.open((self.time() + span, sequence), |()| ())
+    /// Records that an invariant does not hold.
+    pub fn violate(&self, gpu: u8, invariant: &'static Kind, detail: &str) {
+        self.trace.for_unit(gpu).describe(self.time(), invariant, &[], detail);
     }
 
-    pub fn hear(&self, port: PortId, note: Note<'_>) {
+    /// The bytes that have gone to a GPU and come from it, by DMA or through its BARs.
+    pub fn traffic(&self, gpu: u8) -> [u64; 2] {
+        let dma = self.machine.borrow().counters(PortId(gpu));
+        let [written, read] = &self.ports[usize::from(gpu)].mmio_bytes;
+        [dma.bytes_to_gpu + written.get(), dma.bytes_to_host + read.get()]
+    }
+
+    fn timer(&self, span: Span) -> Pending<()> {
+        let sequence = self.timers_set.replace(self.timers_set.get() + 1);
+        self.timers.open((self.time() + span, sequence))
+    }
+
+    fn hear(&self, port: PortId, note: Note<'_>) {
         let Some(host_port) = self.ports.get(usize::from(port.0)) else { return };
         let trace = self.trace.for_unit(port.0);
-        let milestones = host_port.story.borrow_mut().hear(self.time(), note, &trace);
+        let milestones = host_port.log.borrow_mut().hear(self.time(), note, &trace);
         if let Note::State(state, _) = note {
             self.injector.borrow_mut().driver_states[usize::from(port.0)] = state;
             self.changed.notify();
         }
-        milestones.iter().for_each(|milestone| self.reach(port.0, milestone));
+        for milestone in &milestones {
+            self.reach(port.0, milestone);
+        }
     }
 
     /// Counts a step of software, and cuts the software off if it has taken too many.
-    pub fn count_step(&self) {
+    fn count_step(&self) {
         let steps = self.steps_at_this_instant.get() + 1;
         self.steps_at_this_instant.set(steps);
         if steps == MOST_STEPS_AT_AN_INSTANT {
@@ -122,8 +149,7 @@ impl Host {
             Ok(()) => {}
             Err(payload) if payload.is::<CutOff>() => {
                 self.halted.set(true);
-                let detail = "a task polls without end and never lets time pass";
-                invariants::violate(&self.trace, self.time(), Invariant::Liveness, detail);
+                self.violate(0, &LIVENESS, "a task polls without end and never lets time pass");
             }
             Err(payload) => panic::resume_unwind(payload),
         }
@@ -188,5 +214,105 @@ impl Host {
 
     fn reach(&self, gpu: u8, milestone: &Milestone) {
         self.injector.borrow_mut().reach(gpu, milestone, &mut self.machine.borrow_mut());
+    }
+
+    /// The completion of a read, which comes ever later to a driver that polls with no sleep.
+    fn read_completion(&self, address: u64, ticket: Ticket) -> Reply {
+        let (completion, (last, streak)) = (self.completions.open(ticket), self.polled.get());
+        let streak = if last == address { streak + 1 } else { 0 };
+        self.polled.set((address, streak));
+        let Some(excess) = streak.checked_sub(FREE_POLLS) else {
+            return Reply::Completion(completion);
+        };
+        let backoff = self.timer((POLL_BACKOFF_STEP * excess).min(POLL_BACKOFF_LIMIT));
+        Reply::Completion(Box::pin(async {
+            backoff.await;
+            completion.await
+        }))
+    }
+
+    fn count_mmio(&self, port: PortId, to_host: bool, bytes: usize) {
+        if let Some(port) = self.ports.get(usize::from(port.0)) {
+            port.mmio_bytes[usize::from(to_host)].update(|total| total + bytes as u64);
+        }
+    }
+
+    fn next_event(&self, port: PortId) -> Pending<HostEvent> {
+        let Some(port) = self.ports.get(usize::from(port.0)).cloned() else {
+            return Box::pin(std::future::pending());
+        };
+        Box::pin(
+            async move { port.event_arrived.until(|| port.events.borrow_mut().pop_front()).await },
+        )
+    }
+}
+
+impl Tasks for Host {
+    fn time(&self) -> Time {
+        self.time()
+    }
+
+    fn now(&self) -> Duration {
+        self.count_step();
+        self.time().elapsed().into()
+    }
+
+    fn sleep(&self, duration: Duration) -> Pending<()> {
+        self.polled.take();
+        self.timer(duration.into())
+    }
+
+    fn spawn(&self, task: Pending<()>) {
+        self.executor.spawn(task);
+    }
+}
+
+impl Bus for Host {
+    fn request(&self, port: PortId, request: Request<'_>) -> Reply {
+        let machine = || self.machine.borrow_mut();
+        match request {
+            Request::PortInfo => return Reply::PortInfo(machine().port_info(port)),
+            Request::Approval { unique_id } => {
+                return Reply::Approval(machine().approval(port, unique_id));
+            }
+            Request::ConfigRead { function, offset } => {
+                let ticket = machine().config_read(port, function, offset);
+                return self
+                    .read_completion(u64::from(function.0) << 12 | u64::from(offset), ticket);
+            }
+            Request::ConfigWrite { function, offset, data } => {
+                let ticket = machine().config_write(port, function, offset, data);
+                return Reply::Completion(self.completions.open(ticket));
+            }
+            Request::MmioRead { address, len } => {
+                self.count_mmio(port, true, len);
+                let ticket = machine().mmio_read(port, address, len);
+                return self.read_completion(address.0, ticket);
+            }
+            Request::DmaMap { pages, range } => {
+                return Reply::Mapped(machine().dma_map(port, pages, range));
+            }
+            Request::DmaCrc32 { address, len } => {
+                let crc = machine().dma_slice(port, address, len).map(|it| crc32fast::hash(&it));
+                return Reply::Crc32(crc.unwrap_or(0));
+            }
+            Request::NextEvent => return Reply::Event(self.next_event(port)),
+            Request::MmioWrite { address, data } => {
+                self.count_step();
+                self.count_mmio(port, false, data.len());
+                machine().mmio_write(port, address, data);
+            }
+            Request::DmaUnmap { address } => machine().dma_unmap(port, address),
+            Request::DmaRead { address, data } => {
+                self.count_step();
+                machine().dma_read(port, address, data);
+            }
+            Request::DmaWrite { address, data } => machine().dma_write(port, address, data),
+            // The simulated caches are coherent, so only a recorder has anything to do here.
+            Request::DmaPublish { .. } => {}
+            Request::ControlSend { pdf, bytes } => machine().control_send(port, pdf, bytes),
+            Request::Note(note) => self.hear(port, note),
+        }
+        Reply::Done
     }
 }

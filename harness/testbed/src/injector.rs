@@ -1,19 +1,19 @@
 //! Applies a scenario's faults to the machine, each at its time or moment.
 
+use std::collections::BTreeMap;
+
 use egpusim_driver::State;
 use egpusim_machine::{Fault, FaultId, Machine, Probe, WatchId};
 use egpusim_scenario::{Effect, Milestone, Moment, ScheduledFault};
-use egpusim_sim::{EventQueue, Kind, Level, Span, Time, Trace};
+use egpusim_sim::{EventQueue, Span, Time, Trace};
 use egpusim_spec::port::PortId;
+use serde::{Deserialize, Serialize};
 
-const APPLIED: Kind = Kind::new("fault", "applied", Level::Notable, &["index"]);
-const FIRED: Kind = Kind::new("fault", "fired", Level::Activity, &["index"]);
-/// A fault has been lifted, used up or cleared by a reset.
-const OVER: Kind = Kind::new("fault", "over", Level::Wire, &["index"]);
-const LIFTED: Kind = Kind::new("fault", "lifted", Level::Notable, &["index"]);
+use crate::records::{FAULT_APPLIED, FAULT_FIRED, FAULT_LIFTED, FAULT_OVER};
+use crate::report::{Fate, FaultReport};
 
 /// What the driver and the hardware were doing when a fault was applied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Circumstance {
     pub driver: State,
     pub hardware: Hardware,
@@ -21,7 +21,17 @@ pub struct Circumstance {
 
 /// The state of one GPU's hardware, in outline.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::Display,
+    strum::VariantArray,
+    Serialize,
+    Deserialize,
 )]
 #[strum(serialize_all = "kebab-case")]
 pub enum Hardware {
@@ -33,31 +43,50 @@ pub enum Hardware {
     Working,
 }
 
+/// Nothing here looks through all the faults as the run goes, for there may be thousands.
 pub struct Injector {
     /// The state that each GPU's driver last logged.
     pub driver_states: Vec<State>,
-    pub faults: Vec<Planned>,
-    agenda: EventQueue<(usize, Action)>,
-    /// Whether each GPU's workload has started.
-    started: Vec<bool>,
     /// When a fault was last applied, first felt or lifted.
     pub last_change: Time,
+    pub fired_count: u64,
+    faults: Vec<Planned>,
+    agenda: EventQueue<(usize, Action)>,
+    gpus: Vec<Triggers>,
+    by_id: BTreeMap<FaultId, usize>,
+    by_watch: BTreeMap<WatchId, usize>,
     trace: Trace,
     /// The faults in force, by index. Kept only for a recorder.
     in_force: Vec<(usize, FaultId)>,
+    /// The latched faults and control time-outs in force, which the checkers make allowance for.
+    lingering: Vec<(u8, Fault, FaultId)>,
 }
 
 /// A scheduled fault, and what has become of it.
-pub struct Planned {
-    pub scheduled: ScheduledFault,
-    /// When it first touched anything.
-    pub fired_at: Option<Time>,
+struct Planned {
+    scheduled: ScheduledFault,
+    is_released: bool,
     /// Set when it is first applied.
-    pub circumstance: Option<Circumstance>,
-    pub id: Option<FaultId>,
-    /// How often its milestone has yet to be reached. Zero once it is on the agenda.
-    awaited: u32,
-    watch: Option<WatchId>,
+    circumstance: Option<Circumstance>,
+    id: Option<FaultId>,
+    /// When it first touched anything.
+    fired_at: Option<Time>,
+}
+
+/// The faults of one GPU that are not yet on the agenda, by index.
+#[derive(Clone, Default)]
+struct Triggers {
+    has_started: bool,
+    /// Those whose time or packets count from the workload's start.
+    at_start: Vec<usize>,
+    awaited: Vec<Awaited>,
+}
+
+#[derive(Clone)]
+struct Awaited {
+    milestone: Milestone,
+    times_reached: u32,
+    by_nth: BTreeMap<u32, Vec<usize>>,
 }
 
 enum Action {
@@ -66,30 +95,70 @@ enum Action {
     Lift(FaultId),
 }
 
+impl Triggers {
+    fn add(&mut self, index: usize, moment: Option<&Moment>) {
+        let is_counted = |moment: &&Moment| !matches!(moment.milestone, Milestone::Packet(_));
+        let Some(Moment { milestone, nth }) = moment.filter(is_counted) else {
+            return self.at_start.push(index);
+        };
+        let known = self.awaited.iter().position(|it| it.milestone == *milestone);
+        let place = known.unwrap_or_else(|| {
+            let milestone = milestone.clone();
+            self.awaited.push(Awaited { milestone, times_reached: 0, by_nth: BTreeMap::new() });
+            self.awaited.len() - 1
+        });
+        self.awaited[place].by_nth.entry(*nth).or_default().push(index);
+    }
+
+    /// Counts a milestone, and gives the faults that waited for it, in the scenario's order.
+    fn reach(&mut self, milestone: &Milestone) -> Vec<usize> {
+        let mut due = Vec::new();
+        if matches!(milestone, Milestone::Doorbell | Milestone::Rpc) && !self.has_started {
+            return due;
+        }
+        if *milestone == Milestone::Connected {
+            self.has_started = true;
+            due.append(&mut self.at_start);
+        }
+        for awaited in self.awaited.iter_mut().filter(|it| it.milestone.is_met_by(milestone)) {
+            awaited.times_reached = awaited.times_reached.saturating_add(1);
+            due.extend(awaited.by_nth.remove(&awaited.times_reached).unwrap_or_default());
+        }
+        due.sort_unstable();
+        due
+    }
+}
+
 impl Injector {
-    pub fn new(faults: &[ScheduledFault], gpus: u8, trace: &Trace) -> Self {
+    pub fn new(faults: &[ScheduledFault], gpu_count: u8, trace: &Trace) -> Self {
+        let mut gpus = vec![Triggers::default(); gpu_count.into()];
+        for (index, fault) in faults.iter().enumerate() {
+            gpus[usize::from(fault.gpu)].add(index, fault.trigger.moment.as_ref());
+        }
         Self {
-            faults: faults.iter().cloned().map(Planned::new).collect(),
-            driver_states: vec![State::default(); gpus.into()],
-            agenda: EventQueue::new(),
-            started: vec![false; gpus.into()],
+            driver_states: vec![State::default(); gpu_count.into()],
             last_change: Time::ZERO,
+            fired_count: 0,
+            faults: faults.iter().cloned().map(Planned::new).collect(),
+            agenda: EventQueue::new(),
+            gpus,
+            by_id: BTreeMap::new(),
+            by_watch: BTreeMap::new(),
             trace: trace.clone(),
             in_force: Vec::new(),
+            lingering: Vec::new(),
         }
     }
 
-    /// Whether a fault still waits for one of the moments that only the hardware's records show.
+    /// Whether a fault waits for one of the moments that only the hardware's records show.
     pub fn awaits_hardware(&self) -> bool {
-        self.faults.iter().filter(|planned| planned.awaited > 0).any(|planned| {
-            matches!(
-                planned.moment(),
-                Some(Moment {
-                    milestone: Milestone::Doorbell | Milestone::Rpc | Milestone::Kernel(_),
-                    ..
-                })
-            )
-        })
+        use Milestone::{Doorbell, Kernel, Rpc};
+        let mut awaited = self.gpus.iter().flat_map(|gpu| &gpu.awaited);
+        awaited.any(|awaited| matches!(awaited.milestone, Doorbell | Rpc | Kernel(_)))
+    }
+
+    pub fn has_applied_any(&self) -> bool {
+        !self.by_id.is_empty()
     }
 
     /// Adds a fault and applies it now.
@@ -98,48 +167,49 @@ impl Injector {
         self.release(self.faults.len() - 1, machine);
     }
 
+    /// Ends a fault now, if it is in force.
+    pub fn lift(&self, index: usize, machine: &mut Machine) {
+        let id = self.faults.get(index).and_then(|planned| planned.id);
+        if let Some(id) = id.filter(|&id| machine.is_active(id)) {
+            machine.heal(id);
+        }
+    }
+
     /// Counts a milestone, and releases the faults that waited for it.
     pub fn reach(&mut self, gpu: u8, milestone: &Milestone, machine: &mut Machine) {
-        let Some(started) = self.started.get_mut(usize::from(gpu)) else { return };
-        if matches!(milestone, Milestone::Doorbell | Milestone::Rpc) && !*started {
-            return;
-        }
-        let starts_workload =
-            *milestone == Milestone::Connected && !std::mem::replace(started, true);
-        for index in 0..self.faults.len() {
-            let planned = &mut self.faults[index];
-            if planned.scheduled.gpu != gpu || planned.awaited == 0 {
-                continue;
-            }
-            match planned.moment().cloned() {
-                None if starts_workload => planned.awaited = 0,
-                Some(Moment { milestone: Milestone::Packet(kind), nth }) if starts_workload => {
-                    planned.watch = Some(machine.watch_packet(PortId(gpu), kind, nth.into()));
-                }
-                Some(moment) if moment.milestone.is_met_by(milestone) => planned.awaited -= 1,
-                _ => {}
-            }
-            if planned.awaited == 0 {
+        for index in self.gpus[usize::from(gpu)].reach(milestone) {
+            if let Some(Moment { milestone: Milestone::Packet(kind), nth }) =
+                self.faults[index].scheduled.trigger.moment
+            {
+                self.by_watch.insert(machine.watch_packet(PortId(gpu), kind, nth.into()), index);
+            } else {
                 self.release(index, machine);
             }
         }
     }
 
     pub fn packet_reached(&mut self, watch: WatchId, machine: &mut Machine) {
-        let waiting = |planned: &Planned| planned.watch == Some(watch) && planned.awaited > 0;
-        if let Some(index) = self.faults.iter().position(waiting) {
+        if let Some(index) = self.by_watch.remove(&watch) {
             self.release(index, machine);
         }
     }
 
     pub fn fired(&mut self, id: FaultId, now: Time) {
-        let Some(index) = self.faults.iter().position(|planned| planned.id == Some(id)) else {
-            return;
-        };
-        let planned = &mut self.faults[index];
-        planned.fired_at.get_or_insert(now);
-        self.trace.for_unit(planned.scheduled.gpu).record(now, &FIRED, &[index as u64]);
+        let Some(&index) = self.by_id.get(&id) else { return };
+        self.mark_fired(index, now);
+        let trace = self.trace.for_unit(self.faults[index].scheduled.gpu);
+        trace.record(now, &FAULT_FIRED, &[index as u64]);
         self.last_change = now;
+    }
+
+    fn mark_fired(&mut self, index: usize, now: Time) {
+        let fired_at = &mut self.faults[index].fired_at;
+        self.fired_count += u64::from(fired_at.is_none());
+        fired_at.get_or_insert(now);
+    }
+
+    pub fn reports(&self) -> Vec<FaultReport> {
+        self.faults.iter().map(Planned::report).collect()
     }
 
     /// When a fault is next applied or lifted by the clock.
@@ -164,7 +234,7 @@ impl Injector {
                     let text = format!("{} ends", kind_of(scheduled.effect));
                     self.trace.for_unit(scheduled.gpu).describe(
                         now,
-                        &LIFTED,
+                        &FAULT_LIFTED,
                         &[index as u64],
                         &text,
                     );
@@ -177,26 +247,31 @@ impl Injector {
     pub fn record_endings(&mut self, machine: &Machine) {
         for (index, _) in self.in_force.extract_if(.., |(_, id)| !machine.is_active(*id)) {
             let trace = self.trace.for_unit(self.faults[index].scheduled.gpu);
-            trace.wire(machine.now(), &OVER, &[index as u64], &[]);
+            trace.wire(machine.now(), &FAULT_OVER, &[index as u64], &[]);
         }
     }
 
-    /// Whether a fault that `matches` accepts is in force on a GPU.
-    pub fn any_active(&self, gpu: u8, machine: &Machine, matches: impl Fn(Fault) -> bool) -> bool {
-        self.faults.iter().filter(|planned| planned.scheduled.gpu == gpu).any(|planned| {
-            let fault = match planned.scheduled.effect {
-                Effect::Apply { fault, .. } => fault,
-                Effect::Flap { .. } => Fault::LinkDrop,
-            };
-            planned.id.is_some_and(|id| machine.is_active(id)) && matches(fault)
-        })
+    /// Whether a fault that only a reset clears is in force on a GPU.
+    pub fn has_latched(&self, gpu: u8, machine: &Machine) -> bool {
+        self.lingering_on(gpu, machine).any(is_latched)
+    }
+
+    pub fn silences_routers(&self, gpu: u8, machine: &Machine) -> bool {
+        self.lingering_on(gpu, machine).any(|fault| fault == Fault::ControlTimeout)
+    }
+
+    fn lingering_on(&self, gpu: u8, machine: &Machine) -> impl Iterator<Item = Fault> {
+        let in_force =
+            move |&&(on, _, id): &&(u8, Fault, FaultId)| on == gpu && machine.is_active(id);
+        self.lingering.iter().filter(in_force).map(|&(_, fault, _)| fault)
     }
 
     /// Forgets the faults still to come, and heals those in force on the GPUs that `heals` accepts.
     pub fn stand_down(&mut self, machine: &mut Machine, heals: impl Fn(u8) -> bool) {
         self.agenda.retain(|_| false);
-        for planned in &mut self.faults {
-            planned.awaited = 0;
+        self.gpus.fill(Triggers::default());
+        self.by_watch.clear();
+        for planned in &self.faults {
             if let Some(id) =
                 planned.id.filter(|&id| heals(planned.scheduled.gpu) && machine.is_active(id))
             {
@@ -208,7 +283,7 @@ impl Injector {
 
     fn release(&mut self, index: usize, machine: &mut Machine) {
         let planned = &mut self.faults[index];
-        planned.awaited = 0;
+        planned.is_released = true;
         let action = match planned.scheduled.effect {
             Effect::Apply { fault, duration } => Action::Apply(fault, duration),
             Effect::Flap { count, period } => Action::Flap { left: count, period },
@@ -221,16 +296,23 @@ impl Injector {
         let (now, planned) = (machine.now(), &mut self.faults[index]);
         let (gpu, kind) = (planned.scheduled.gpu, kind_of(planned.scheduled.effect));
         let text = duration.map_or(kind.to_owned(), |duration| format!("{kind} for {duration}"));
-        self.trace.for_unit(gpu).describe(now, &APPLIED, &[index as u64], &text);
+        self.trace.for_unit(gpu).describe(now, &FAULT_APPLIED, &[index as u64], &text);
         planned.circumstance.get_or_insert_with(|| Circumstance {
             driver: self.driver_states[usize::from(gpu)],
             hardware: Hardware::of(&machine.probe(PortId(gpu))),
         });
         let id = machine.inject(PortId(gpu), fault);
-        planned.id = Some(id);
+        if let Some(earlier) = planned.id.replace(id) {
+            self.by_id.remove(&earlier);
+        }
+        self.by_id.insert(id, index);
+        if is_latched(fault) || fault == Fault::ControlTimeout {
+            self.lingering.retain(|&(.., id)| machine.is_active(id));
+            self.lingering.push((gpu, fault, id));
+        }
         // Noise is there from the start, whether or not chance flips a bit.
         if matches!(fault, Fault::BitErrors { .. }) {
-            planned.fired_at.get_or_insert(now);
+            self.mark_fired(index, now);
         }
         self.in_force.extend(self.trace.wants_wire().then_some((index, id)));
         if let Some(duration) = duration {
@@ -252,24 +334,24 @@ impl Hardware {
 
 impl Planned {
     fn new(scheduled: ScheduledFault) -> Self {
-        let awaited = scheduled.trigger.moment.as_ref().map_or(1, |moment| moment.nth);
-        Self { scheduled, fired_at: None, circumstance: None, id: None, awaited, watch: None }
+        Self { scheduled, is_released: false, circumstance: None, id: None, fired_at: None }
     }
 
-    fn moment(&self) -> Option<&Moment> {
-        self.scheduled.trigger.moment.as_ref()
-    }
-
-    /// Why it has not fired, if it has not.
-    pub fn excuse(&self) -> Option<String> {
-        let reason = match (self.fired_at, self.circumstance, self.moment()) {
-            (Some(_), ..) => return None,
-            (_, Some(_), _) => "nothing that it could hit came by".to_owned(),
-            (_, _, Some(moment)) => format!("the moment `{moment}` never came"),
-            (_, _, None) => "the workload never started".to_owned(),
+    fn report(&self) -> FaultReport {
+        let fate = match (self.fired_at, self.circumstance, &self.scheduled.trigger.moment) {
+            (Some(at), Some(during), _) => Fate::Fired { at, during },
+            (_, Some(_), _) => Fate::Missed("nothing that it could hit came by".into()),
+            _ if self.is_released => Fate::Missed("the run ended before it was due".into()),
+            (.., Some(moment)) => Fate::Missed(format!("the moment `{moment}` never came")),
+            (.., None) => Fate::Missed("the workload never started".into()),
         };
-        Some(format!("the {} fault never fired: {reason}", kind_of(self.scheduled.effect)))
+        FaultReport { kind: kind_of(self.scheduled.effect).into(), gpu: self.scheduled.gpu, fate }
     }
+}
+
+fn is_latched(fault: Fault) -> bool {
+    use Fault::{EccError, GpuHang, GspTimeout, MmuFault, OffBus};
+    matches!(fault, GpuHang(_) | GspTimeout(_) | MmuFault(_) | EccError(_) | OffBus(_))
 }
 
 fn kind_of(effect: Effect) -> &'static str {

@@ -3,38 +3,19 @@
 //! `integrity` is checked by the workloads, and `protocol` and `dma-safety` inside the models.
 
 use egpusim_driver::{Policy, State};
-use egpusim_machine::{Fault, Probe};
-use egpusim_scenario::Invariant;
-use egpusim_sim::{Kind, Level, Span, Time, Trace};
+use egpusim_machine::Probe;
+use egpusim_sim::{Span, Time};
 use egpusim_spec::port::PortId;
 
 use crate::Bounds;
+use crate::driver_log::DriverLog;
 use crate::host::Host;
 use crate::job::Phase;
-use crate::story::Story;
+use crate::records::{CONVERGENCE, LEAKS, LIVENESS, TEMPERATURE, THERMAL};
 
 /// Half the thermal margin. It is not a round number, so that samples do not keep step with a
 /// heartbeat and mistake its work for the application's.
 const SAMPLE_PERIOD: Span = Span::micros(249_989);
-
-/// The die's true temperature, which the driver may be unable to read.
-pub const TEMPERATURE: Kind = Kind::new("testbed", "temperature", Level::Wire, &["millicelsius"]);
-
-pub fn violate(trace: &Trace, now: Time, invariant: Invariant, detail: &str) {
-    const fn kind(name: &'static str) -> Kind {
-        Kind::new("invariant", name, Level::Violation, &[])
-    }
-    let kind = match invariant {
-        Invariant::Integrity => const { &kind("integrity") },
-        Invariant::Liveness => const { &kind("liveness") },
-        Invariant::Convergence => const { &kind("convergence") },
-        Invariant::DmaSafety => const { &kind("dma-safety") },
-        Invariant::Protocol => const { &kind("protocol") },
-        Invariant::Thermal => const { &kind("thermal") },
-        Invariant::Leaks => const { &kind("leaks") },
-    };
-    trace.describe(now, kind, &[], detail);
-}
 
 pub struct Watch {
     pub next_sample: Time,
@@ -75,31 +56,30 @@ impl Watch {
         let now = machine.now();
         self.next_sample = now + SAMPLE_PERIOD;
         for (gpu, port) in (0..).zip(&host.ports) {
-            let (probe, story) = (machine.probe(PortId(gpu)), port.story.borrow());
+            let (probe, log) = (machine.probe(PortId(gpu)), port.log.borrow());
             self.peak_celsius = self.peak_celsius.max(probe.celsius);
             let observed = &mut self.gpus[usize::from(gpu)];
             observed.update(now, &probe, self.thermal_limit);
-            if injector.any_active(gpu, &machine, |fault| fault == Fault::ControlTimeout) {
+            if injector.silences_routers(gpu, &machine) {
                 observed.routers_silent_at = Some(now);
             }
 
-            let trace = host.trace.for_unit(gpu);
-            trace.wire(now, &TEMPERATURE, &[(probe.celsius * 1e3) as u64], &[]);
-            let check = |invariant, problem: Option<String>| {
-                problem.inspect(|detail| violate(&trace, now, invariant, detail)).is_some()
-            };
-            check(Invariant::Thermal, observed.overheating(now, &probe, &self.bounds));
-            check(Invariant::Leaks, observed.leaks(now, &probe, &story, &self.bounds));
+            host.trace.for_unit(gpu).wire(now, &TEMPERATURE, &[(probe.celsius * 1e3) as u64], &[]);
             let mut job = port.job.borrow_mut();
-            let quiet_since = injector.last_change.max(story.left_rest_at);
-            let stuck =
-                check(Invariant::Liveness, observed.stall(now, job.phase, &story, &self.bounds))
-                    | check(
-                        Invariant::Convergence,
-                        unsettled(now - quiet_since, &story, &self.bounds),
-                    );
-            if stuck {
-                job.phase = Phase::CutOff;
+            job.follow_traffic(now, host.traffic(gpu).iter().sum());
+            let quiet_for = now - injector.last_change.max(log.left_rest_at);
+            let checks = [
+                (&THERMAL, observed.overheating(now, &probe, &self.bounds)),
+                (&LEAKS, observed.leaks(now, &probe, &log, &self.bounds)),
+                (&LIVENESS, observed.stall(now, job.phase, &log, &self.bounds)),
+                (&CONVERGENCE, unsettled(quiet_for, &log, &self.bounds)),
+            ];
+            for (invariant, problem) in checks {
+                let Some(detail) = problem else { continue };
+                host.violate(gpu, invariant, &detail);
+                if matches!(*invariant, LIVENESS | CONVERGENCE) {
+                    job.phase = Phase::CutOff;
+                }
             }
         }
     }
@@ -125,9 +105,9 @@ impl Observed {
         })
     }
 
-    fn leaks(&self, now: Time, probe: &Probe, story: &Story, bounds: &Bounds) -> Option<String> {
-        let disconnected = story.state == State::Disconnected && !story.states.is_empty();
-        if !disconnected || now - story.changed_at < SAMPLE_PERIOD {
+    fn leaks(&self, now: Time, probe: &Probe, log: &DriverLog, bounds: &Bounds) -> Option<String> {
+        let disconnected = log.state == State::Disconnected && !log.states.is_empty();
+        if !disconnected || now - log.changed_at < SAMPLE_PERIOD {
             return None;
         }
         let excused = self.routers_silent_at.is_some_and(|time| now - time < bounds.notice);
@@ -144,18 +124,17 @@ impl Observed {
         (!held.is_empty()).then(|| format!("left after the disconnect: {held}"))
     }
 
-    fn stall(&self, now: Time, phase: Phase, story: &Story, bounds: &Bounds) -> Option<String> {
+    fn stall(&self, now: Time, phase: Phase, log: &DriverLog, bounds: &Bounds) -> Option<String> {
         let Phase::Calling { due } = phase else { return None };
         // A call may wait out a recovery, which `convergence` bounds.
-        let waited =
-            now - due.max(self.progressed_at).max(story.last_work_at).max(story.changed_at);
-        let allowed = if story.is_at_rest() { bounds.notice } else { bounds.settle };
+        let waited = now - due.max(self.progressed_at).max(log.last_work_at).max(log.changed_at);
+        let allowed = if log.is_at_rest() { bounds.notice } else { bounds.settle };
         (waited > allowed)
             .then(|| format!("a call has waited {waited} on hardware that makes no progress"))
     }
 }
 
-fn unsettled(quiet_for: Span, story: &Story, bounds: &Bounds) -> Option<String> {
-    (quiet_for > bounds.settle && !story.is_at_rest())
-        .then(|| format!("the driver is still {} {quiet_for} after the last fault", story.state))
+fn unsettled(quiet_for: Span, log: &DriverLog, bounds: &Bounds) -> Option<String> {
+    (quiet_for > bounds.settle && !log.is_at_rest())
+        .then(|| format!("the driver is still {} {quiet_for} after the last fault", log.state))
 }

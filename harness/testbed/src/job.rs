@@ -2,27 +2,76 @@
 
 use std::rc::Rc;
 
-use egpusim_scenario::{Invariant, Workload};
-use egpusim_sim::{Kind, Level, Seed, Span, Time};
+use egpusim_scenario::Workload;
+use egpusim_sim::{Seed, Span, Time};
 
 use crate::host::{Host, HostPort};
-use crate::invariants::violate;
-use crate::{Setback, Subject};
+use crate::records::{INTEGRITY, WORKLOAD_FAILED, WORKLOAD_FINISHED, WORKLOAD_STARTED};
+use crate::{Attempt, AttemptError, Subject, workload};
 
-const STARTED: Kind = Kind::new("workload", "started", Level::Notable, &["attempt"]);
-const FINISHED: Kind = Kind::new("workload", "finished", Level::Notable, &[]);
-const FAILED: Kind = Kind::new("workload", "failed", Level::Notable, &[]);
-
+/// Within one round, this many bytes over the link count as progress. The slowest link that a
+/// scenario can describe moves them in minutes, and heartbeats would take days.
+const PROGRESS_BYTES: u64 = 16 << 20;
+/// A round that has moved its workload's size this many times over is going in circles.
+const MOST_SIZES_A_ROUND: u64 = 16;
 /// After failing this many times in a row, a workload waits for a fault to start or end.
 const MOST_FUTILE_ATTEMPTS: u32 = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct Job {
+    /// False where an outside program does the work.
+    pub is_planned: bool,
     pub phase: Phase,
     pub attempts: u64,
     /// Why the last attempt failed, unless a later one finished.
     pub failure: Option<String>,
-    pub ended_at: Time,
+    /// Why the run had to be ended with the driver neither working nor having given up.
+    pub breakdown: Option<String>,
+    pub ended_at: Option<Time>,
+    /// When the workload last finished a round, or moved a good part of one's data.
+    pub progressed_at: Time,
+    /// The link's traffic at that time.
+    traffic_seen: u64,
+    /// The traffic past which the present round is getting nowhere.
+    traffic_limit: u64,
+}
+
+impl Job {
+    pub fn follow_traffic(&mut self, now: Time, traffic: u64) {
+        if (self.traffic_seen + PROGRESS_BYTES..self.traffic_limit).contains(&traffic) {
+            (self.progressed_at, self.traffic_seen) = (now, traffic);
+        }
+    }
+}
+
+/// What the hardware saw of an attempt, and where the attempt tells of its progress. The default
+/// is for a replay, which has no hardware.
+#[derive(Clone, Default)]
+pub struct Witness {
+    host: Option<Rc<Host>>,
+    gpu: u8,
+    size: u64,
+}
+
+impl Witness {
+    /// The bytes that have gone to the GPU and come from it.
+    pub fn traffic(&self) -> [u64; 2] {
+        self.host.as_ref().map_or([0; 2], |host| host.traffic(self.gpu))
+    }
+
+    /// Says that a round of the workload has been checked, so that a long one does not time out.
+    pub fn round_ended(&self) {
+        if let Some(host) = &self.host {
+            host.ports[usize::from(self.gpu)].job.borrow_mut().progressed_at = host.time();
+            self.begin_round(host);
+        }
+    }
+
+    fn begin_round(&self, host: &Host) {
+        let mut job = host.ports[usize::from(self.gpu)].job.borrow_mut();
+        job.traffic_seen = self.traffic().iter().sum();
+        job.traffic_limit = job.traffic_seen + self.size * MOST_SIZES_A_ROUND;
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +96,7 @@ pub struct Caller {
 impl Caller {
     /// Connects, then runs the workload until it finishes or nothing is left that could help it.
     pub async fn connect_and_work(self, workload: Workload, seed: Seed) {
+        self.port().job.borrow_mut().is_planned = true;
         self.call(Span::ZERO, self.subject.connect(self.gpu)).await;
         self.work(&workload, seed).await;
     }
@@ -57,7 +107,7 @@ impl Caller {
             let boot = self.boot_after(spent_boot).await;
             let change_before = self.host.injector.borrow().last_change;
             let result = self.attempt(workload, seed).await;
-            if matches!(result, Ok(()) | Err(Setback::WrongData(_))) {
+            if matches!(result, Ok(()) | Err(AttemptError::WrongData(_))) {
                 return;
             }
             let last_change = self.host.injector.borrow().last_change;
@@ -65,7 +115,7 @@ impl Caller {
             let is_news = std::mem::replace(&mut last_change_seen, last_change) != last_change;
             futile_attempts = if is_news { 0 } else { futile_attempts + 1 };
             let faults_move_on = || self.host.injector.borrow().last_change != last_change;
-            if matches!(result, Err(Setback::Lost(_))) {
+            if matches!(result, Err(AttemptError::Lost(_))) {
                 spent_boot = boot;
             }
             if futile_attempts >= MOST_FUTILE_ATTEMPTS {
@@ -86,27 +136,31 @@ impl Caller {
         result
     }
 
-    async fn attempt(&self, workload: &Workload, seed: Seed) -> Result<(), Setback> {
+    async fn attempt(&self, workload: &Workload, seed: Seed) -> Result<(), AttemptError> {
         let (trace, job) = (self.host.trace.for_unit(self.gpu), &self.port().job);
         job.borrow_mut().attempts += 1;
         let attempts = job.borrow().attempts;
         let text = if attempts == 1 { "starts" } else { "starts again" };
-        trace.describe(self.host.time(), &STARTED, &[attempts], text);
+        trace.describe(self.host.time(), &WORKLOAD_STARTED, &[attempts], text);
 
         let rest = if let Workload::Idle { duration } = workload { *duration } else { Span::ZERO };
-        let result = self.call(rest, self.subject.attempt(self.gpu, workload, seed)).await;
+        let (gpu, size) = (self.gpu, workload.bytes());
+        let witness = Witness { host: Some(self.host.clone()), gpu, size };
+        witness.begin_round(&self.host);
+        let attempt = Attempt { gpu, workload: workload.clone(), seed, witness };
+        let result = self.call(rest, self.subject.attempt(attempt)).await;
 
         let (now, mut job) = (self.host.time(), job.borrow_mut());
         job.failure = None;
         // An idle workload has no result for the outcome to wait for.
-        if rest == Span::ZERO {
-            job.ended_at = now;
+        if !matches!(workload, Workload::Idle { .. }) {
+            job.ended_at = Some(now);
         }
         match &result {
-            Ok(()) => trace.describe(now, &FINISHED, &[], "finishes with the right result"),
-            Err(Setback::WrongData(detail)) => violate(&trace, now, Invariant::Integrity, detail),
-            Err(Setback::Lost(error) | Setback::Refused(error)) => {
-                trace.describe(now, &FAILED, &[], &format!("fails: {error}"));
+            Ok(()) => trace.describe(now, &WORKLOAD_FINISHED, &[], workload::ending(workload)),
+            Err(AttemptError::WrongData(detail)) => self.host.violate(gpu, &INTEGRITY, detail),
+            Err(AttemptError::Lost(error) | AttemptError::Refused(error)) => {
+                trace.describe(now, &WORKLOAD_FAILED, &[], &format!("fails: {error}"));
                 job.failure = Some(error.clone());
             }
         }
@@ -115,7 +169,7 @@ impl Caller {
 
     /// Waits until the GPU is usable on a later boot than `spent`.
     async fn boot_after(&self, spent: u32) -> u32 {
-        let usable = || self.port().story.borrow().state.is_usable();
+        let usable = || self.port().log.borrow().state.is_usable();
         self.host
             .changed
             .until(|| Some(self.boots()).filter(|&boot| boot > spent && usable()))
@@ -123,7 +177,7 @@ impl Caller {
     }
 
     fn boots(&self) -> u32 {
-        self.port().story.borrow().boots
+        self.port().log.borrow().boots
     }
 
     fn set_phase(&self, phase: Phase) {

@@ -1,36 +1,67 @@
-//! Where the runtime meets the models: executor, faults and invariants.
+//! Where the runtime meets the models.
 //!
-//! [`run`] takes a scenario to its [`Report`]. [`Testbed`] is the same machinery in parts, for
-//! programs and drivers that bring their own work.
+//! Every front end builds a [`Rig`]: a machine with its faults, its checkers and a verdict.
+//!
+//! ```text
+//!   a Subject, or a program       our driver or anyone's
+//!        Platform = Tasks + Bus   the recorder and the fuzzer filter the Bus
+//!   Rig: executor, injector, invariants  ->  Report  ->  verdict
+//!        Machine
+//! ```
 
 mod bounds;
+pub mod bus;
+mod driver_log;
 mod executor;
 mod history;
 mod host;
 mod injector;
 mod invariants;
 mod job;
-mod platform;
+mod pace;
+pub mod parallel;
+pub mod records;
 mod report;
-mod story;
+mod rig;
 mod subject;
 mod summary;
-mod testbed;
+pub mod verdict;
 mod waits;
-
 pub mod workload;
 
+use std::any::Any;
+
 pub use bounds::Bounds;
+use egpusim_scenario::{Reader, Scenario};
+use egpusim_spec::host::OutOfHostMemory;
 pub use executor::Executor;
-pub use history::{Entry, Violation};
+pub use history::{Entry, Finding, Violation};
 pub use injector::{Circumstance, Hardware};
-pub use invariants::TEMPERATURE;
+pub use job::Witness;
+pub use pace::{Pace, WallClock};
 pub use report::Report;
-pub use subject::{Setback, Shipped, Subject};
-pub use testbed::{CONCLUDED, INJECTED, Stalled, Testbed, run};
+pub use rig::{Builder, Rig, Stalled};
+pub use subject::{Attempt, AttemptError, Shipped, Subject};
+pub use verdict::{Problem, ProblemKind};
 pub use waits::Waits;
 
-/// Reads a scenario that is to be run, and refuses one whose workload could not be.
-pub fn load(path: &std::path::Path) -> Result<egpusim_scenario::Scenario, egpusim_scenario::Error> {
-    egpusim_scenario::Scenario::load_checked(path, workload::check)
+/// Runs a scenario on our own driver.
+pub fn run(scenario: &Scenario) -> Report {
+    Rig::new(scenario).run()
+}
+
+/// Reads scenarios that are to be run, and refuses one whose workload could not be.
+pub fn reader() -> Reader<'static> {
+    Reader { check: workload::check, ..Reader::default() }
+}
+
+/// Why a run unwound, in words.
+pub fn explain_panic(payload: &(dyn Any + Send)) -> String {
+    if let Some(OutOfHostMemory { bytes }) = payload.downcast_ref() {
+        return format!(
+            "the host has no memory for another {bytes} bytes; raise its limit, or use less"
+        );
+    }
+    let owned = payload.downcast_ref::<String>().map(String::as_str);
+    owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("it panicked").to_owned()
 }

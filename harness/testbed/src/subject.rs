@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use egpusim_cuda::Runtime;
+use egpusim_cuda::{Options, Runtime};
 use egpusim_driver::{Driver, Gpu, Pending, Platform, Policy};
 use egpusim_scenario::Workload;
 use egpusim_sim::Seed;
 
-use crate::workload::{self, Failure};
+use crate::{Witness, workload};
 
 /// A driver, with whatever runs workloads on it. The testbed follows its state through the notes
 /// that it writes to the platform's log.
@@ -16,30 +16,37 @@ pub trait Subject {
     fn connect(&self, gpu: u8) -> Pending<()>;
 
     /// Runs a workload once, and checks its results.
-    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Setback>>;
+    fn attempt(&self, attempt: Attempt) -> Pending<Result<(), AttemptError>>;
 
     /// Disconnects a GPU in good order.
     fn disconnect(&self, gpu: u8) -> Pending<()>;
 }
 
-/// Why an attempt at a workload did not succeed.
+/// One try at a workload.
+#[derive(Clone)]
+pub struct Attempt {
+    pub gpu: u8,
+    pub workload: Workload,
+    pub seed: Seed,
+    pub witness: Witness,
+}
+
+/// Why an attempt did not succeed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Setback {
+pub enum AttemptError {
     /// The GPU was lost, so the next attempt must wait for another boot.
     Lost(String),
     /// A call failed on a GPU that may still be usable.
     Refused(String),
-    /// A call reported success and gave wrong data.
+    /// Every call reported success, and yet the result is wrong.
     WrongData(String),
 }
 
-impl From<Failure> for Setback {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Cuda(error) if error.cause.is_some() => Self::Lost(error.to_string()),
-            Failure::Host(cause) => Self::Refused(cause),
-            Failure::Cuda(error) => Self::Refused(error.to_string()),
-            Failure::WrongData(detail) => Self::WrongData(detail),
+impl From<egpusim_cuda::Error> for AttemptError {
+    fn from(error: egpusim_cuda::Error) -> Self {
+        match error.cause {
+            Some(_) => Self::Lost(error.to_string()),
+            None => Self::Refused(error.to_string()),
         }
     }
 }
@@ -52,9 +59,10 @@ pub struct Shipped {
 }
 
 impl Shipped {
-    pub fn new(platform: Rc<dyn Platform>, policy: Policy) -> Self {
+    pub fn new(platform: Rc<dyn Platform>, policy: Policy, options: Options) -> Self {
         let driver = Driver::new(platform, policy);
-        Self { runtime: Runtime::new(driver.clone(), egpusim_ptx::assemble), driver }
+        let runtime = Runtime::with_options(driver.clone(), egpusim_ptx::assemble, options);
+        Self { driver, runtime }
     }
 
     /// # Panics
@@ -71,11 +79,10 @@ impl Subject for Shipped {
         Box::pin(async move { _ = gpu.connect().await })
     }
 
-    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Setback>> {
+    fn attempt(&self, attempt: Attempt) -> Pending<Result<(), AttemptError>> {
         // Each attempt is a program of its own. Within one, freeing pinned memory waits for every GPU.
         let runtime = Runtime::new(self.driver.clone(), egpusim_ptx::assemble);
-        let workload = workload.clone();
-        Box::pin(async move { Ok(workload::attempt(&runtime, gpu.into(), &workload, seed).await?) })
+        Box::pin(async move { workload::attempt(&runtime, &attempt).await })
     }
 
     fn disconnect(&self, gpu: u8) -> Pending<()> {

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use egpusim_machine::records::gpu;
 use egpusim_scenario::Outcome;
 
+use crate::records::STATE;
 use crate::{Entry, Report};
 
 /// How many lines of a long timeline are kept from each end.
@@ -24,16 +26,19 @@ impl Report {
         }
     }
 
+    /// Whether anything happened that the timeline would explain.
+    pub fn is_eventful(&self) -> bool {
+        let has_xid = self.timeline.iter().any(|entry| entry.kind == gpu::XID);
+        has_xid || !self.faults.is_empty() || !self.findings.is_empty() || self.error.is_some()
+    }
+
     fn timeline_lines(&self) -> Vec<String> {
         let several_gpus = self.timeline.iter().any(|entry| entry.gpu > 0);
-        let same = |a: &Entry, b: &Entry| (a.gpu, a.source, &a.text) == (b.gpu, b.source, &b.text);
+        let same = |a: &Entry, b: &Entry| (a.gpu, a.kind, &a.text) == (b.gpu, b.kind, &b.text);
         let line = |repeats: &[Entry]| {
-            let Entry { time, gpu, source, name, text, .. } = &repeats[0];
+            let Entry { time, gpu, kind, text } = &repeats[0];
             let gpu = if several_gpus { format!("gpu {gpu}  ") } else { String::new() };
-            let verb = match (*source, *name) {
-                ("driver", "state") => "is now ",
-                _ => "",
-            };
+            let (source, verb) = (kind.source, if *kind == STATE { "is now " } else { "" });
             let times = match repeats.len() {
                 1 => String::new(),
                 count => format!(" ({count} times)"),
@@ -54,7 +59,9 @@ impl fmt::Display for Report {
             let gap = format!("{:14}  ({} lines left out)", "", middle.len());
             lines.splice(middle, [gap]);
         }
-        lines.iter().try_for_each(|line| writeln!(f, "{line}"))?;
+        for line in lines {
+            writeln!(f, "{line}")?;
+        }
         write!(f, "\nOutcome: {}", self.verdict())?;
         if let Some(span) = self.time_to_outcome {
             write!(f, ", {span} after the first fault")?;
@@ -64,6 +71,12 @@ impl fmt::Display for Report {
             "\nSimulated {} with seed {}; digest {}",
             self.simulated, self.seed, self.digest
         )?;
-        self.problems.iter().try_for_each(|problem| write!(f, "\nProblem: {problem}"))
+        for note in &self.notes {
+            write!(f, "\nNote: {note}")?;
+        }
+        for problem in &self.problems {
+            write!(f, "\nProblem: {problem}")?;
+        }
+        Ok(())
     }
 }

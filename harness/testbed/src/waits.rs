@@ -27,14 +27,11 @@ struct Claim<K: Ord, T> {
 
 impl<K: Ord + Copy + 'static, T: 'static> Waits<K, T> {
     /// Opens a wait, which ends with the value given to [`Self::answer`].
-    pub fn open<U>(&self, key: K, convert: fn(T) -> U) -> Pending<U>
-    where
-        U: 'static,
-    {
+    pub fn open(&self, key: K) -> Pending<T> {
         let answer = Rc::new(RefCell::new(Answer { value: None, waker: None }));
         self.0.borrow_mut().insert(key, answer.clone());
         let claim = Claim { waits: Self(self.0.clone()), key, answer };
-        Box::pin(poll_fn(move |context| claim.poll(context.waker()).map(convert)))
+        Box::pin(poll_fn(move |context| claim.poll(context.waker())))
     }
 
     /// Ends a wait, unless nobody waits any more.
@@ -42,7 +39,9 @@ impl<K: Ord + Copy + 'static, T: 'static> Waits<K, T> {
         let Some(answer) = self.0.borrow_mut().remove(&key) else { return };
         let mut answer = answer.borrow_mut();
         answer.value = Some(value);
-        answer.waker.take().into_iter().for_each(Waker::wake);
+        if let Some(waker) = answer.waker.take() {
+            waker.wake();
+        }
     }
 
     pub fn first_key(&self) -> Option<K> {

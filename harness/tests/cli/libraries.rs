@@ -97,7 +97,7 @@ fn a_library_call_suffers_a_pulled_cable_and_is_replayed_like_a_kernel() {
     let desk = Desk::new();
     desk.write(
         "pull.toml",
-        "[[fault]]\nkind = 'link-drop'\non = 'kernel gemm 3'\nfor = '800 ms'\n",
+        "expect.findings = ['kernel-crash', 'kernel-refused']\n[[fault]]\nkind = 'link-drop'\non = 'kernel gemm 3'\nfor = '800 ms'\n",
     );
     let undisturbed = desk.run_program("repeated_product", &[]);
     assert_in_order(
@@ -120,7 +120,7 @@ fn a_library_call_suffers_a_pulled_cable_and_is_replayed_like_a_kernel() {
 #[test]
 fn a_generator_goes_on_with_the_same_numbers_after_a_transparent_recovery() {
     let desk = Desk::new();
-    let pull = "[[fault]]\nkind = 'link-drop'\non = 'kernel generate 40'\nfor = '800 ms'\n";
+    let pull = "expect.findings = ['kernel-crash']\n[[fault]]\nkind = 'link-drop'\non = 'kernel generate 40'\nfor = '800 ms'\n";
     desk.write("pull.toml", pull);
     let options = ["--scenario", "pull.toml", "--recovery", "transparent"];
     let recovered = desk.run_program("curand", &options);

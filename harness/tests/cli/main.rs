@@ -6,29 +6,23 @@ mod bad_input;
 mod bridge;
 mod bundled;
 mod callbacks;
-
 mod coverage;
 mod exploring;
-
+mod files;
 mod hosting;
-
 mod importing;
-
 mod libraries;
 mod library;
-
 mod listings;
-
 mod networks;
 mod own_kernel;
-
 mod packets;
 mod programs;
 mod releases;
-
 mod running;
-
+mod stored;
 mod traces;
+mod verdicts;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -68,7 +62,11 @@ impl Desk {
     }
 
     fn egpusim(&self, arguments: &[&str]) -> Ran {
-        let output = self.command(arguments).output().unwrap();
+        self.run(&mut self.command(arguments))
+    }
+
+    fn run(&self, command: &mut Command) -> Ran {
+        let output = command.current_dir(self.0.path()).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         let status = output.status.code().expect("no signal ends it");
         Ran { status, stdout: text(output.stdout), stderr: text(output.stderr) }

@@ -67,7 +67,7 @@ fn ranks_that_disagree_on_a_size_get_an_error_that_says_so() {
 #[test]
 fn dropout_draws_the_same_masks_after_a_recovery() {
     let desk = Desk::new();
-    desk.write("s.toml", "[[fault]]\nkind = 'link-drop'\non = 'kernel dropout 8'\nfor = '100 ms'");
+    desk.write("s.toml", "expect.findings = ['kernel-refused']\n[[fault]]\nkind = 'link-drop'\non = 'kernel dropout 8'\nfor = '100 ms'");
     let undisturbed = desk.run_program("cudnn_training", &[]);
     let options = ["--scenario", "s.toml", "--recovery", "transparent"];
     let recovered = desk.run_program("cudnn_training", &options);

@@ -58,5 +58,5 @@ fn a_launch_that_cannot_work_is_bad_input() {
     run("block = 4", "entry = 'vector_ad'").assert_refused(&["`vector_add`?"]);
     run("{ type = 'u32', value = 4 },", "").assert_refused(&["takes 4 arguments"]);
     run("'u32', value", "'u64', value").assert_refused(&["argument 4", "4 bytes, not 8"]);
-    run("sum.bin", "b.bin").assert_refused(&["overwrite an input"]);
+    run("sum.bin", "b.bin").assert_refused(&["overwrite its own input"]);
 }

@@ -13,6 +13,7 @@ const PULL: &str = "[[fault]]\nkind = 'link-drop'\non = 'kernel count 2'\nfor = 
 
 static ACTS: LazyLock<String> = LazyLock::new(|| build("acts"));
 static MEMORY: LazyLock<String> = LazyLock::new(|| build("memory"));
+pub static STEPS: LazyLock<String> = LazyLock::new(|| build("steps"));
 
 fn build(name: &str) -> String {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
@@ -158,7 +159,7 @@ fn a_thread_that_waits_for_a_long_host_function_lets_others_make_calls() {
 #[test]
 fn what_cannot_run_is_named() {
     let ran = Desk::new().act(&[], "refused");
-    ran.assert_gave(0, "801 801 209 801\n");
+    ran.assert_gave(1, "801 801 209 801\n");
     let words = [
         "cudaGraphicsMapResources is not supported",
         "acts has machine code (SASS)",
@@ -313,5 +314,5 @@ fn mistakes_are_refused_before_the_program_runs() {
         &["--link", "oculink"],
         "count",
     );
-    ran.assert_refused(&["does not fit these options"]);
+    ran.assert_refused(&["s.toml:2", "applies only to a Thunderbolt link"]);
 }

@@ -4,6 +4,7 @@
 use std::fmt;
 use std::rc::Rc;
 
+use egpusim_machine::records::{pcie, usb4};
 use egpusim_sim::{Kind, Level, Time};
 use egpusim_spec::nvidia::regs::Architecture;
 use serde_json::{Map, Value, json};
@@ -13,6 +14,9 @@ const PRINTED_BYTES: usize = 24;
 /// Fields with one of these in their names are printed in hexadecimal.
 const HEXADECIMAL: [&str; 8] =
     ["address", "offset", "function", "window", "value", "crc", "digest", "unique-id"];
+
+/// The kinds whose detail is a packet, in the order of their link types in pcapng.
+pub(crate) const PACKETS: [Kind; 4] = [pcie::TLP, pcie::DLLP, usb4::TRANSPORT, usb4::CONTROL];
 
 /// What an entry is for, from the most numerous to the gravest. The numbers are stored in files.
 #[derive(
@@ -51,8 +55,7 @@ impl Class {
     fn of(kind: &Kind) -> Self {
         match kind.level {
             Level::Wire if kind.source == crate::access::SOURCE => Self::Access,
-            Level::Wire if ["tlp", "dllp"].contains(&kind.name) => Self::Packet,
-            Level::Wire if kind.name.ends_with("-packet") => Self::Packet,
+            Level::Wire if PACKETS.contains(kind) => Self::Packet,
             Level::Wire => Self::Sample,
             Level::Activity => Self::Activity,
             Level::Notable => Self::Notable,
@@ -74,16 +77,20 @@ pub struct EntryKind {
     pub name: String,
     pub class: Class,
     pub fields: Vec<String>,
+    known: Option<Kind>,
+}
+
+impl EntryKind {
+    pub fn new(source: String, name: String, class: Class, fields: Vec<String>) -> Self {
+        let known = crate::records::known(&source, &name, &fields);
+        Self { source, name, class, fields, known }
+    }
 }
 
 impl From<&Kind> for EntryKind {
     fn from(kind: &Kind) -> Self {
-        Self {
-            source: kind.source.into(),
-            name: kind.name.into(),
-            class: Class::of(kind),
-            fields: kind.fields.iter().map(|&field| field.into()).collect(),
-        }
+        let fields = kind.fields.iter().map(|&field| field.into()).collect();
+        Self::new(kind.source.into(), kind.name.into(), Class::of(kind), fields)
     }
 }
 
@@ -105,8 +112,13 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Its kind as a constant to match on, if this release has that record. An access has none.
+    pub fn known(&self) -> Option<Kind> {
+        self.kind.known
+    }
+
     pub fn is(&self, kind: &Kind) -> bool {
-        self.kind.name == kind.name && self.kind.source == kind.source
+        self.kind.known.as_ref() == Some(kind)
     }
 
     pub fn fields(&self) -> impl Iterator<Item = (&str, u64)> {

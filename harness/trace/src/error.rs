@@ -25,8 +25,6 @@ pub enum Error {
     BudgetExceeded(u64),
     #[error("one record of {0} bytes is more than a trace can hold")]
     RecordTooLarge(usize),
-    #[error("--trace and --report name the same file")]
-    SameOutput,
     #[error("it was recorded with `--trace-detail events`, and holds no packets")]
     NoPackets,
     #[error("it has more tracks than any run makes")]

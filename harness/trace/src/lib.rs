@@ -15,13 +15,16 @@ mod filter;
 mod mappings;
 mod packet;
 mod record;
+pub mod records;
 mod report;
 mod timeline;
+mod verdict;
 
 pub use entry::{Class, Entry, EntryKind};
 pub use error::Error;
 pub use export::{Format, export};
 pub use file::{Ending, Inputs, Reader, Writer};
 pub use filter::Filter;
-pub use record::{Detail, Outputs, Recorder, create_output, run};
+pub use record::{Detail, Outputs, Recorder, create_output, process_of, run};
 pub use report::{IndexRow, write_index};
+pub use verdict::Verdict;

@@ -1,24 +1,35 @@
 //! A few words on what a recorded packet is.
 
+use egpusim_machine::records::{pcie, usb4};
 use egpusim_spec::pcie::dllp::{self, Dllp};
 use egpusim_spec::pcie::tlp::Tlp;
+use egpusim_spec::port::HostEvent;
 use egpusim_spec::usb4::{Body, ControlPacket, Header, Received};
 
 use crate::Entry;
+use crate::access::Access;
 
 impl Entry {
     /// What the entry's bytes say, if they are a packet of a kind that this release can decode.
     pub fn packet_summary(&self) -> Option<String> {
         let bytes = &self.detail[..];
-        Some(match self.kind.name.as_str() {
-            "tlp" => tlp(bytes),
-            "dllp" => Dllp::decode(bytes).map_or_else(|error| format!("bad DLLP: {error}"), dllp),
-            "transport-packet" => transport(*bytes.first_chunk()?),
-            "control-packet" | "control-send" | "control-receive" => {
-                let packet = ControlPacket::decode(self.field("pdf")? as u8, bytes);
-                packet.map_or_else(|error| format!("bad control packet: {error}"), control)
+        let decode_control = |pdf: u8| {
+            let packet = ControlPacket::decode(pdf, bytes);
+            packet.map_or_else(|error| format!("bad control packet: {error}"), control)
+        };
+        Some(match (self.known(), &self.values[..]) {
+            (Some(pcie::TLP), _) => tlp(bytes),
+            (Some(pcie::DLLP), _) => {
+                Dllp::decode(bytes).map_or_else(|error| format!("bad DLLP: {error}"), dllp)
             }
-            _ => return None,
+            (Some(usb4::TRANSPORT), _) => transport(*bytes.first_chunk()?),
+            (Some(usb4::CONTROL), &[_, pdf]) => decode_control(pdf as u8),
+            _ => match Access::decode(self)? {
+                Access::ControlSend { pdf, .. } | Access::Event(HostEvent::Control { pdf, .. }) => {
+                    decode_control(pdf)
+                }
+                _ => return None,
+            },
         })
     }
 

@@ -115,7 +115,9 @@ impl MachineConfig {
                 None => ConfigError::UnknownKey(key.into()),
             });
         };
-        if !range.contains(&value) {
+        // The ends of a range are products such as 100 × 1e-6, which floats do not hold exactly.
+        let slack = value.abs() * 1e-12;
+        if !(range.start() - slack..=range.end() + slack).contains(&value) {
             return Err(ConfigError::OutOfRange { key, unit, range });
         }
         if matches!(unit, Unit::Count | Unit::Bytes) && value.fract() != 0.0 {

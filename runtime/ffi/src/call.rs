@@ -61,7 +61,7 @@ pub fn call_plain<A: Answer>(entry: &'static EntryPoint, body: &dyn Fn() -> A) -
     let answer = answer.unwrap_or_else(|_| A::refused(Code::Unknown.into()));
     if let Some(what) = refusal(entry, answer.failed()) {
         // A machine that has ended has given its verdict.
-        _ = with_machine(|machine| machine.refused(&what));
+        _ = with_machine(|machine| machine.refused(&what, entry.library.is_math()));
     }
     answer.into_c(entry)
 }
@@ -72,7 +72,7 @@ pub fn refuse(entry: &EntryPoint, status: u32) -> u32 {
     let what = format!("{} is not supported", entry.name);
     log::once(entry.name, &what);
     if entry.is_for_work() {
-        _ = with_machine(|machine| machine.refused(&what));
+        _ = with_machine(|machine| machine.refused(&what, false));
     }
     if entry.library == Library::Runtime {
         last_error::set(status);
@@ -134,7 +134,7 @@ fn end(turn: &Turn, world: &World, entry: &EntryPoint, failed: Option<Failed<'_>
         output::print(&message);
     }
     if let Some(what) = refusal(entry, failed) {
-        world.machine.refused(&what);
+        world.machine.refused(&what, entry.library.is_math());
     }
     let error = failed.and_then(|failed| failed.error);
     if last_error::is_seen(error)

@@ -86,6 +86,9 @@ fn close(shared: &'static Shared, ending: &Ending, take_turn: impl FnOnce() -> O
         let Some(turn) = take_turn() else { return };
         if let Some(world) = turn.running_world() {
             world.process.callbacks.close();
+            if *ending == Ending::Exit {
+                world.machine.exiting();
+            }
             // Another process's machine cleans up after this one, and may be too busy to wait for.
             if world.machine.socket().is_none() {
                 let mut destroy = pin!(world.process.destroy_contexts());

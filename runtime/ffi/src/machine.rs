@@ -66,7 +66,10 @@ pub trait Machine {
 
     /// GPU work cannot run because of the simulator's limits, and not by the program's mistake.
     /// `what` names the call and the cause.
-    fn refused(&self, _what: &str) {}
+    ///
+    /// NVIDIA's libraries too decline some arguments as not supported, and programs then try
+    /// others. `is_declined` marks such an answer from one of ours.
+    fn refused(&self, what: &str, is_declined: bool);
 
     /// The wall clock or another thread has had a say in the run, so it may not repeat.
     fn lose_determinism(&self, why: &'static str);
@@ -76,6 +79,9 @@ pub trait Machine {
 
     /// Whether it has records to save before a signal ends the process.
     fn keeps_records(&self) -> bool;
+
+    /// The program has exited. Its contexts are destroyed next, with any work that is left in them.
+    fn exiting(&self) {}
 
     /// The process is ending. Nothing is called after this.
     fn finish(&self, ending: &Ending);

@@ -6,8 +6,7 @@ use std::rc::Rc;
 
 use egpusim_import::KernelLog;
 use egpusim_scenario::{FAULTS, Folder, Scenario};
-use egpusim_sim::Trace;
-use egpusim_testbed::{Report, Shipped, Testbed};
+use egpusim_testbed::{Report, Rig};
 
 use crate::{imported, reread};
 
@@ -73,11 +72,10 @@ impl std::io::Write for Shared {
 }
 
 fn run_logged(scenario: &Scenario) -> (Report, String) {
-    let (trace, log) = (Trace::default(), Shared::default());
-    trace.attach(Rc::new(RefCell::new(KernelLog::new(&scenario.machine, log.clone()))));
-    let testbed = Testbed::new(scenario, trace);
-    let subject = Shipped::new(testbed.platform(), scenario.policy);
-    (testbed.run(Rc::new(subject)), String::from_utf8(log.0.take()).unwrap())
+    let log = Shared::default();
+    let observer = Rc::new(RefCell::new(KernelLog::new(&scenario.machine, log.clone())));
+    let report = Rig::builder(scenario).observe(observer).power_on().run();
+    (report, String::from_utf8(log.0.take()).unwrap())
 }
 
 /// What differs, if anything.

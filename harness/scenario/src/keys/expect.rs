@@ -1,15 +1,27 @@
 //! The keys of `[expect]`.
 
+use std::sync::LazyLock;
+
 use serde_json::{Map, Value, json};
 use strum::{EnumMessage, VariantArray};
 
 use super::{Key, key};
-use crate::codec::{self, ANY_TIME, Codec, List, Optional, Text, Whole, choice};
-use crate::{Bound, Counter, Expect, spelling};
+use crate::codec::{self, ANY_TIME, Choice, Codec, List, Optional, Text, Whole, choice};
+use crate::{Bound, Counter, Expect, findings, spelling};
 
 pub fn expect_keys(expect: &mut Expect) -> Vec<Key<'_>> {
-    let Expect { outcome, error, within, states, rung, counters, violations, exit_status, output } =
-        expect;
+    let Expect {
+        outcome,
+        error,
+        within,
+        states,
+        rung,
+        counters,
+        violations,
+        findings,
+        exit_status,
+        output,
+    } = expect;
     vec![
         key("outcome", outcome, Optional(choice("outcome")), "How the run ends"),
         key("error", error, Optional(choice("error")), "The root cause that the driver names"),
@@ -18,9 +30,16 @@ pub fn expect_keys(expect: &mut Expect) -> Vec<Key<'_>> {
         key("rung", rung, Optional(choice("rung")), "The rung that ended the last recovery"),
         key("counters", counters, Counters, "Exact values, or bounds like \">= 1\""),
         key("violations", violations, List(choice("invariant")), "Invariants that must trip"),
+        key("findings", findings, List(finding()), "Findings that the run is meant to show"),
         key("exit_status", exit_status, Optional(Whole(0..=255)), "A program's exit status"),
         key("output", output, Optional(Text), "Text that a program's standard output contains"),
     ]
+}
+
+fn finding() -> Choice<&'static str> {
+    static NAMES: LazyLock<Vec<&str>> =
+        LazyLock::new(|| findings::kinds().map(|kind| kind.name).collect());
+    Choice("finding", &NAMES)
 }
 
 struct Counters;

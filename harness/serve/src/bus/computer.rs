@@ -9,11 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use egpusim_driver::Port;
-use egpusim_scenario::Scenario;
 use egpusim_sim::Span;
 use egpusim_spec::port::PortId;
-use egpusim_testbed::Testbed;
-use egpusim_trace::Recorder;
+use egpusim_testbed::{Pace, Rig};
 
 use crate::bus::slot::Slot;
 
@@ -23,20 +21,19 @@ const HORIZON: Span = Span::millis(50);
 const LONGEST_WAIT: Span = Span::secs(1);
 
 pub struct Computer {
-    pub testbed: Testbed,
+    pub rig: Rig,
     pub slots: Vec<Rc<Slot>>,
     /// Set from outside, to stop even in the middle of a request.
     pub interrupted: Arc<AtomicBool>,
 }
 
 impl Computer {
-    /// Powers on, and connects each GPU that can be.
-    pub fn new(scenario: &Scenario, recorder: &Recorder, interrupted: Arc<AtomicBool>) -> Self {
-        let testbed = Testbed::new(scenario, recorder.trace());
-        let platform = recorder.platform(&testbed);
+    /// Connects each GPU that can be.
+    pub fn new(rig: Rig, interrupted: Arc<AtomicBool>) -> Self {
+        let platform = rig.platform();
         let port = |index| Port { platform: platform.clone(), id: PortId(index) };
         let slots = (0..platform.port_count()).map(|index| Slot::start(port(index))).collect();
-        let computer = Self { testbed, slots, interrupted };
+        let computer = Self { rig, slots, interrupted };
         computer.for_each_slot(async |slot| slot.rescan().await);
         computer
     }
@@ -48,7 +45,7 @@ impl Computer {
     pub fn for_each_slot(&self, act: impl AsyncFn(&Slot) + 'static) {
         let slots = self.slots.clone();
         // Every step on a link has its own time-out, so this cannot stall.
-        _ = self.testbed.block_on(async move {
+        _ = self.rig.block_on(async move {
             for slot in slots {
                 act(&slot).await;
             }
@@ -56,17 +53,12 @@ impl Computer {
     }
 
     pub fn wait<T: 'static>(&self, answer: impl Future<Output = T> + 'static) -> Result<T, String> {
-        self.testbed.block_on(answer).map_err(|error| error.to_string())
+        self.rig.block_on(answer).map_err(|error| error.to_string())
     }
 
     pub fn come_to_rest(&self) {
-        let end = self.testbed.now() + LONGEST_WAIT;
-        while !self.is_interrupted() {
-            let limit = end.min(self.testbed.now() + HORIZON);
-            let next = self.testbed.machine().next_event_time();
-            let Some(next) = next.filter(|&next| next <= limit) else { return };
-            self.testbed.step(next);
-        }
+        let pace = Pace::UntilRest { horizon: HORIZON, end: self.rig.now() + LONGEST_WAIT };
+        self.rig.run_paced(pace, || self.is_interrupted());
     }
 
     pub fn is_interrupted(&self) -> bool {

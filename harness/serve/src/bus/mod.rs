@@ -4,7 +4,6 @@
 //! memory. Each request becomes TLPs to the same GPU model that our own driver uses.
 
 mod computer;
-pub mod control;
 mod launcher;
 mod memory;
 mod protocol;
@@ -13,4 +12,4 @@ mod session;
 mod slot;
 
 pub use launcher::Launcher;
-pub use server::Server;
+pub use server::{Error, Server};

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 
 use egpusim_driver::Note;
 use egpusim_scenario::Scenario;
-use egpusim_testbed::Report;
+use egpusim_sim::Span;
+use egpusim_testbed::{Pace, Report, Rig, verdict};
 use egpusim_trace::{Outputs, Recorder};
 
 use crate::bus::computer::Computer;
-use crate::bus::control::Control;
 use crate::bus::session::Session;
+use crate::control::Control;
 
 /// How often the server looks up from a socket.
 const TICK: Duration = Duration::from_millis(10);
@@ -35,12 +36,13 @@ pub struct Server {
     /// With the port that was picked, if 0 was asked for.
     pub address: SocketAddr,
     /// Where `egpusim inject` reaches it.
-    pub control: Option<Control>,
+    control: Option<RefCell<Control>>,
     listener: TcpListener,
     computer: Computer,
     recorder: Recorder,
     last_tick: Cell<Instant>,
     has_injected: Cell<bool>,
+    has_been_used: Cell<bool>,
 }
 
 impl Server {
@@ -49,6 +51,7 @@ impl Server {
         address: SocketAddr,
         scenario: &Scenario,
         outputs: &Outputs,
+        control: Option<Control>,
         interrupted: Arc<AtomicBool>,
     ) -> Result<Self, Error> {
         if !address.ip().is_loopback() {
@@ -63,17 +66,20 @@ impl Server {
         let recorder = Recorder::create(scenario, outputs)?;
         Ok(Self {
             address,
-            control: None,
+            control: control.map(RefCell::new),
             listener,
-            computer: Computer::new(scenario, &recorder, interrupted),
+            computer: Computer::new(recorder.rig(scenario).power_on(), interrupted),
             recorder,
             last_tick: Cell::new(Instant::now()),
             has_injected: Cell::new(false),
+            has_been_used: Cell::new(false),
         })
     }
 
     /// Serves one driver after another, until `is_done` says so or the server is interrupted.
     pub fn serve(&self, is_done: impl FnMut() -> bool) {
+        // Until a driver comes, there is nobody for a fault to land on.
+        self.rig().set_exit_time(self.rig().now());
         let is_done = RefCell::new(is_done);
         let goes_on = || !(self.computer.is_interrupted() || self.tick() && is_done.borrow_mut()());
         while goes_on() {
@@ -84,18 +90,20 @@ impl Server {
         }
     }
 
-    /// Lets the faults that remain run out, and judges the run.
-    pub fn finish(self, judge: impl FnOnce(&mut Report)) -> Result<Report, Error> {
-        self.computer.testbed.settle();
-        let mut report = self.computer.testbed.conclude(None);
-        judge(&mut report);
+    /// Lets the faults that remain run out, and judges the run and the program that drove it.
+    pub fn finish(self, program: verdict::Program) -> Result<Report, Error> {
+        let (rig, ran_work) = (self.computer.rig, self.has_been_used.get());
+        let expect = rig.scenario().expect.clone();
+        rig.settle();
+        let mut report = rig.conclude(None);
+        let program = verdict::Program { ran_work, needs_work: true, ..program };
+        verdict::judge_program(&mut report, &expect, &program);
         self.recorder.finish(&report)?;
         Ok(report)
     }
 
-    /// For observers of what the machine does from now on.
-    pub fn trace(&self) -> &egpusim_sim::Trace {
-        self.computer.testbed.trace()
+    pub fn rig(&self) -> &Rig {
+        &self.computer.rig
     }
 
     fn attend(&self, stream: &TcpStream, goes_on: &dyn Fn() -> bool) {
@@ -119,7 +127,9 @@ impl Server {
         if error.kind() == ErrorKind::InvalidData {
             self.computer.slots[0].port.note(Note::Did(&format!("drops a driver: {error}")));
         }
+        self.rig().set_exit_time(self.rig().now());
         if session.has_used_gpu() {
+            self.has_been_used.set(true);
             self.computer.for_each_slot(async |slot| slot.reclaim().await);
         }
         self.recorder.flush();
@@ -132,24 +142,14 @@ impl Server {
             return false;
         }
         self.last_tick.set(Instant::now());
-        let testbed = &self.computer.testbed;
+        let rig = self.rig();
         // An injected fault must end even while no driver asks anything.
-        if self.has_injected.get() && testbed.next_fault_time().is_some() {
-            testbed.run_for(elapsed.into());
+        if self.has_injected.get() && rig.next_fault_time().is_some() {
+            let stride = Span::from(elapsed);
+            rig.run_paced(Pace::Wall { level: rig.now() + stride, stride }, || false);
         }
-        if let Some(control) = &self.control {
-            control.take_request(|gpu, effect| {
-                let is_thunderbolt = {
-                    let port = &self.computer.slot(gpu.into())?.port;
-                    port.platform.port_info(port.id).thunderbolt.is_some()
-                };
-                if effect.needs_thunderbolt() && !is_thunderbolt {
-                    return Err("that fault needs a Thunderbolt link".into());
-                }
-                testbed.inject(gpu, effect);
-                self.has_injected.set(true);
-                Ok(())
-            });
+        if self.control.as_ref().is_some_and(|control| control.borrow_mut().serve(rig)) {
+            self.has_injected.set(true);
         }
         true
     }

@@ -138,7 +138,7 @@ impl<'a> Session<'a> {
             self.repeats = self.repeats.saturating_add(1);
             if self.repeats > IDLE_POLLS {
                 std::thread::sleep(IDLE_POLL_TIME);
-                self.computer.testbed.run_for(IDLE_POLL_TIME.into());
+                self.computer.rig.run_for(IDLE_POLL_TIME.into());
             }
         } else {
             self.repeats = 0;

@@ -4,7 +4,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{self, Path, PathBuf};
 
@@ -21,6 +21,28 @@ const LOCK: &str = "machine.lock";
 /// Where one machine lives. The folder may not exist yet.
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
+
+/// A socket that is listening. Dropping it removes its file.
+pub struct Socket {
+    pub listener: UnixListener,
+    path: PathBuf,
+    inode: u64,
+}
+
+impl Socket {
+    /// False once its file has been removed or replaced, so that nobody can reach it.
+    pub fn is_in_place(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|file| file.ino() == self.inode)
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.is_in_place() {
+            _ = fs::remove_file(&self.path);
+        }
+    }
+}
 
 impl Home {
     /// The folder that `EGPUSIM_HOME` names, or `~/.egpusim`.
@@ -41,14 +63,14 @@ impl Home {
         self.by_short_path(name, |path| UnixStream::connect(path))
     }
 
-    /// Listens for this user alone, in place of any stale socket. Hold its lock first.
-    pub fn listen(&self, name: &str) -> io::Result<UnixListener> {
+    /// Listens for this user alone, in place of any other socket of this name.
+    pub fn listen(&self, name: &str) -> io::Result<Socket> {
         let path = self.0.join(name);
         _ = fs::remove_file(&path);
         let listener = self.by_short_path(name, |path| UnixListener::bind(path))?;
-        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
         listener.set_nonblocking(true)?;
-        Ok(listener)
+        Ok(Socket { listener, inode: fs::metadata(&path)?.ino(), path })
     }
 
     /// A socket's address holds about a hundred bytes, so a longer one goes through a link.

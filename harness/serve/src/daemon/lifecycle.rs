@@ -7,17 +7,17 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::{self, Command, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{env, panic, thread};
 
+use egpusim_admin::Settings;
 use egpusim_admin::log::Config;
+use egpusim_driver::Policy;
 use egpusim_scenario::{Folder, Scenario};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd;
 use serde::{Deserialize, Serialize};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::SIGHUP;
 
 use crate::daemon::server::Server;
 use crate::daemon::{Attached, Error, Home};
@@ -38,17 +38,17 @@ enum Start {
 
 /// Hosts a machine until a signal stops it. Calls `ready` once clients can attach.
 pub fn serve(home: &Home, scenario: &Scenario, ready: impl FnOnce()) -> Result<(), Error> {
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, stop.clone())
-            .map_err(|error| Error::NotStarted(error.to_string()))?;
-    }
+    let stop = crate::interruption().and_then(|stop| {
+        signal_hook::flag::register(SIGHUP, stop.clone())?;
+        Ok(stop)
+    });
+    let stop = stop.map_err(|error| Error::NotStarted(error.to_string()))?;
     let _claim = home.claim()?;
-    let settings = egpusim_admin::Settings::load(home.path()).map_err(Error::NotStarted)?;
+    let settings = stored_settings(home)?;
     let (folder, min_level) = (home.path().join("logs"), settings.log_level);
     egpusim_admin::log::init(Config { folder, min_level, console: false, ..Config::default() })
         .map_err(|cause| home.unusable(cause))?;
-    let served = Server::start(home, scenario, settings).map(|server| {
+    let served = Server::start(home, scenario, settings.limits()).map(|server| {
         ready();
         server.run(&stop);
     });
@@ -78,9 +78,18 @@ pub fn start(home: &Home, scenario: &Scenario) -> Result<bool, Error> {
     Ok(false)
 }
 
-/// As [`start`], with the default hardware.
+/// As [`start`], with the default hardware and the stored policy.
 pub fn start_default(home: &Home) -> Result<bool, Error> {
-    start(home, &Scenario::default())
+    start(home, &Scenario { policy: stored_policy(home)?, ..Scenario::default() })
+}
+
+/// The policy that `cudabridge-cli config` has stored, for a scenario and options to go over.
+pub fn stored_policy(home: &Home) -> Result<Policy, Error> {
+    Ok(stored_settings(home)?.policy(Policy::default()))
+}
+
+fn stored_settings(home: &Home) -> Result<Settings, Error> {
+    Settings::load(home.path()).map_err(Error::NotStarted)
 }
 
 fn spawn(home: &Home, scenario: &Scenario) -> io::Result<Start> {

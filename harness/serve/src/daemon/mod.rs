@@ -4,7 +4,6 @@
 //! socket in the [`Home`] folder. Each client runs its own CUDA core over a proxy of that driver.
 
 mod client;
-mod faults;
 mod home;
 mod lifecycle;
 mod logbook;
@@ -17,9 +16,8 @@ use std::io;
 use std::path::PathBuf;
 
 pub use client::Attached;
-pub use faults::inject;
-pub use home::Home;
-pub use lifecycle::{serve, serve_if_asked, start, start_default, stop};
+pub use home::{Home, Socket};
+pub use lifecycle::{serve, serve_if_asked, start, start_default, stop, stored_policy};
 pub use logbook::Logbook;
 
 /// Why a machine could not be started, reached or stopped.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use egpusim_scenario::{Folder, Scenario};
 use egpusim_serve::bus::Server;
-use egpusim_serve::bus::control::Control;
+use egpusim_serve::control::Control;
 use egpusim_serve::daemon::Home;
 use egpusim_spec::nvidia::{falcon, regs};
 use egpusim_testbed::Report;
@@ -45,11 +45,12 @@ impl Served {
         let (sender, address) = mpsc::channel();
         let thread = thread::spawn(move || {
             let any_port = "127.0.0.1:0".parse().unwrap();
-            let mut server = Server::start(any_port, &scenario, &Outputs::default(), flag).unwrap();
-            server.control = Some(control);
+            let server =
+                Server::start(any_port, &scenario, &Outputs::default(), Some(control), flag)
+                    .unwrap();
             sender.send(server.address).unwrap();
             server.serve(|| false);
-            server.finish(|_| {}).unwrap()
+            server.finish(Default::default()).unwrap()
         });
         Self { home, address: address.recv().unwrap(), interrupted, thread }
     }
@@ -65,7 +66,7 @@ impl Served {
     pub fn finish(self) -> Report {
         self.interrupted.store(true, Ordering::Relaxed);
         let report = self.thread.join().unwrap();
-        assert!(report.passed(), "{report}");
+        assert_eq!(report.violations, [], "{report}");
         report
     }
 }

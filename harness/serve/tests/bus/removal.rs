@@ -1,7 +1,7 @@
 //! What a driver sees while the cable is out, and when it is back.
 
 use egpusim_scenario::Outcome;
-use egpusim_serve::bus::control::{Control, Injection, inject};
+use egpusim_serve::control::{Control, Injection};
 use egpusim_serve::daemon::Home;
 use egpusim_spec::nvidia::regs::BOOT_0;
 
@@ -9,10 +9,8 @@ use crate::client::*;
 
 fn pull_cable(served: &Served, gpu: u8, settings: &[&str]) -> Result<(), String> {
     let settings = settings.iter().map(ToString::to_string).collect();
-    inject(
-        &Home::at(served.home.path()).unwrap(),
-        &Injection { gpu, kind: "link-drop".into(), settings },
-    )
+    Injection { gpu, kind: "link-drop".into(), settings }
+        .send(&Home::at(served.home.path()).unwrap())
 }
 
 #[test]
@@ -46,7 +44,7 @@ fn a_driver_that_keeps_polling_gets_a_cold_gpu_back_at_the_same_bars() {
 #[test]
 fn a_wrong_injection_is_refused_and_one_folder_has_one_server() {
     let served = Served::start("");
-    assert!(pull_cable(&served, 7, &[]).unwrap_err().contains("no device 7"));
+    assert!(pull_cable(&served, 7, &[]).unwrap_err().contains("gpus = 1"));
     assert!(pull_cable(&served, 0, &["count=2"]).unwrap_err().contains("count"));
     assert!(Control::listen(&Home::at(served.home.path()).unwrap()).is_err());
     assert_eq!(served.finish().outcome, Outcome::Unaffected);

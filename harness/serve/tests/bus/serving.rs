@@ -55,3 +55,19 @@ fn a_reset_and_a_driver_that_leaves_both_make_the_gpu_cold() {
     assert!(second.call(SYSMEM_READ, handle, 0, 4).unwrap_err().contains("no handle"));
     served.finish();
 }
+
+#[test]
+fn a_run_passes_only_if_a_driver_used_the_gpu_and_broke_no_rule() {
+    let problems = |scenario, drive: fn(&mut Client)| {
+        let served = Served::start(scenario);
+        drive(&mut served.connect());
+        Vec::from_iter(served.finish().problems.into_iter().map(|problem| problem.text)).join("; ")
+    };
+    assert_eq!(problems("", |client| assert!(!client.is_warm())), "");
+    assert_eq!(problems("", |client| drop(client.probe())), "the program ran no GPU work");
+    let stray: fn(&mut Client) = |client| _ = client.register(0x4444);
+    assert!(problems("", stray).contains("the model lacks something"));
+    assert_eq!(problems("expect.findings = ['unsupported']", stray), "");
+    let late = "fault = [{ kind = 'link-drop', at = '9 s', for = '1 s' }]";
+    assert!(problems(late, |client| _ = client.is_warm()).contains("after the program had exited"));
+}

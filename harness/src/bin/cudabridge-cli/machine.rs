@@ -1,12 +1,10 @@
 //! The machine that is up, and the GPU that `--device` names.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use egpusim_admin::{Metrics, error_text, state_text};
 use egpusim_driver::{Cause, Gpu, Status};
 use egpusim_serve::daemon::{Attached, Home};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::Session;
 use crate::failure::{Exit, Failure, Result};
@@ -72,11 +70,8 @@ pub fn describe(error: impl Into<Option<Cause>>) -> &'static str {
     error_text(error.into()).to_str().unwrap_or_default()
 }
 
-/// From now on, SIGINT and SIGTERM only make the result true.
+/// From now on, the first SIGINT or SIGTERM only makes the result true.
 pub fn watch_for_interrupt() -> Result<impl Fn() -> bool> {
-    let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, flag.clone())?;
-    }
+    let flag = egpusim_serve::interruption()?;
     Ok(move || flag.load(Ordering::Relaxed))
 }

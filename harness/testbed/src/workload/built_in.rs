@@ -7,11 +7,14 @@ use std::time::Duration;
 use egpusim_cuda::{Context, DevicePtr, Event, Function, Result as CudaResult, Shape, Stream};
 use egpusim_scenario::{CopyDirection, HostMemory};
 use egpusim_sim::Seed;
+use egpusim_spec::host::HostPages;
 
-use super::Failure;
-use super::data::{self, compare, from_words, pattern, words};
+use super::data::{self, compare, download, from_words, pattern, upload, words};
+use crate::{Attempt, AttemptError, Witness};
 
 const BLOCK_THREADS: u32 = 256;
+/// Longer vectors are made, copied and checked in pieces, so that the host holds little but VRAM.
+const PIECE_BYTES: usize = 16 << 20;
 /// The side of a tile in `matmul.ptx`.
 const TILE: u32 = 16;
 /// The multiplier in `scramble.ptx`. It is odd, so every wrong bit of the input shows.
@@ -23,8 +26,8 @@ pub async fn copy(
     direction: CopyDirection,
     memory: HostMemory,
     repeat: u32,
-    seed: Seed,
-) -> Result<(), Failure> {
+    Attempt { seed, witness, .. }: &Attempt,
+) -> Result<(), AttemptError> {
     let (device, stream) = (context.allocate(len as u64).await?, context.default_stream());
     let pinned = match memory {
         HostMemory::Pinned => Some(context.allocate_pinned(len).await?),
@@ -34,28 +37,27 @@ pub async fn copy(
         context.copy(&stream, to, from, len as u64).await?;
         context.synchronize().await
     };
-    let mut sent = vec![0; len];
+    let sent = HostPages::new(data::zeros(len));
     for round in 0..repeat {
         if direction != CopyDirection::Download || round == 0 {
-            data::fill(&mut sent, seed.nth(round.into()));
-            match &pinned {
-                Some(host) => {
-                    host.pages.bytes_mut()[..len].copy_from_slice(&sent);
-                    copy_and_wait(device, host.address).await?;
-                }
-                None => context.upload(device, &sent).await?,
+            data::fill(&mut sent.bytes_mut(), seed.nth(round.into()));
+            if let Some(host) = &pinned {
+                host.pages.bytes_mut()[..len].copy_from_slice(&sent.bytes());
+                copy_and_wait(device, host.address).await?;
+            } else {
+                upload(context, device, &sent).await?;
             }
         }
-        if direction != CopyDirection::Upload || round + 1 == repeat {
-            match &pinned {
-                Some(host) => {
-                    host.pages.bytes_mut().fill(0);
-                    copy_and_wait(host.address, device).await?;
-                    compare("the copy", &host.pages.bytes()[..len], &sent)?;
-                }
-                None => compare("the copy", &context.download(device, len).await?, &sent)?,
-            }
-        }
+        // Only reading it back shows that an upload arrived, and the next would overwrite it.
+        let got = if let Some(host) = &pinned {
+            host.pages.bytes_mut().fill(0);
+            copy_and_wait(host.address, device).await?;
+            host.pages.clone()
+        } else {
+            download(context, device, len).await?
+        };
+        compare("the copy", &got.bytes()[..len], &sent.bytes())?;
+        witness.round_ended();
     }
     Ok(())
 }
@@ -66,19 +68,34 @@ pub async fn vector_add(
     count: usize,
     repeat: u32,
     seed: Seed,
-) -> Result<(), Failure> {
+    witness: &Witness,
+) -> Result<(), AttemptError> {
     let len = 4 * count;
     let buffers = allocate(context, [len; 3]).await?;
     let kernel = load(context, include_str!("vector_add.ptx"), "vector_add").await?;
     for round in (0..repeat).map(|round| seed.nth(round.into())) {
-        let [a, b] = ["a", "b"].map(|name| pattern(len, round.child(name)));
-        context.upload(buffers[0], &a).await?;
-        context.upload(buffers[1], &b).await?;
+        let piece = |name, start: usize| {
+            let seed = if start == 0 { round } else { round.nth(start as u64) };
+            pattern(PIECE_BYTES.min(len - start), seed.child(name))
+        };
+        for (name, buffer) in [("a", buffers[0]), ("b", buffers[1])] {
+            for start in (0..len).step_by(PIECE_BYTES) {
+                upload(context, buffer + start as u64, &HostPages::new(piece(name, start))).await?;
+            }
+        }
         let stream = context.default_stream();
         launch(context, &stream, &kernel, line(count), &buffers, &[count]).await?;
         context.synchronize().await?;
-        let sum = from_words(count, words(&a).zip(words(&b)).map(|(a, b)| a.wrapping_add(b)));
-        compare("the sum", &context.download(buffers[2], len).await?, &sum)?;
+        for start in (0..len).step_by(PIECE_BYTES) {
+            let mut sum = piece("a", start);
+            for (a, b) in sum.as_chunks_mut().0.iter_mut().zip(words(&piece("b", start))) {
+                *a = u32::from_le_bytes(*a).wrapping_add(b).to_le_bytes();
+            }
+            let got = download(context, buffers[2] + start as u64, sum.len()).await?;
+            let place = if start == 0 { String::new() } else { format!(" from byte {start} on") };
+            compare(&format!("the sum{place}"), &got.bytes(), &sum)?;
+        }
+        witness.round_ended();
     }
     Ok(())
 }
@@ -89,7 +106,7 @@ pub async fn matmul(
     side: usize,
     depth: usize,
     seed: Seed,
-) -> Result<(), Failure> {
+) -> Result<(), AttemptError> {
     let (factor_count, product_count) = (side * depth, side * side);
     let buffers =
         allocate(context, [4 * factor_count, 4 * factor_count, 4 * product_count]).await?;
@@ -99,21 +116,25 @@ pub async fn matmul(
         Vec::from_iter(bytes.iter().map(|byte| f32::from(byte % 32 + 1)))
     });
     let bytes_of = |floats: &[f32]| from_words(floats.len(), floats.iter().map(|x| x.to_bits()));
-    context.upload(buffers[0], &bytes_of(&a)).await?;
-    context.upload(buffers[1], &bytes_of(&b)).await?;
+    upload(context, buffers[0], &HostPages::new(bytes_of(&a))).await?;
+    upload(context, buffers[1], &HostPages::new(bytes_of(&b))).await?;
     let tiles = (side as u32).div_ceil(TILE);
     let shape = Shape { grid: [tiles, tiles, 1], block: [TILE, TILE, 1], shared_bytes: 0 };
     launch(context, &context.default_stream(), &kernel, shape, &buffers, &[side, depth]).await?;
     context.synchronize().await?;
-    let got = context.download(buffers[2], 4 * product_count).await?;
+    let got = download(context, buffers[2], 4 * product_count).await?;
 
-    let mut product = vec![0.0; product_count];
-    for (row, a_row) in product.chunks_mut(side).zip(a.chunks(depth)) {
+    let row_of_product = |a_row: &[f32]| {
+        let mut row = vec![0.0_f32; side];
         for (a, b_row) in a_row.iter().zip(b.chunks(side)) {
-            row.iter_mut().zip(b_row).for_each(|(sum, b)| *sum += a * b);
+            for (sum, b) in row.iter_mut().zip(b_row) {
+                *sum += a * b;
+            }
         }
-    }
-    compare("the product", &got, &bytes_of(&product))
+        row.into_iter().map(f32::to_bits)
+    };
+    let product = from_words(product_count, a.chunks(depth).flat_map(row_of_product));
+    compare("the product", &got.bytes(), &product)
 }
 
 /// Each stream takes a slice through upload, kernel and download, and is checked as it ends.
@@ -122,7 +143,7 @@ pub async fn streams(
     count: usize,
     streams: usize,
     seed: Seed,
-) -> Result<(), Failure> {
+) -> Result<(), AttemptError> {
     let len = 4 * count;
     let (device, host) = (context.allocate(len as u64).await?, context.allocate_pinned(len).await?);
     let kernel = load(context, include_str!("scramble.ptx"), "scramble").await?;
@@ -161,7 +182,7 @@ pub async fn burn(
     duration: Duration,
     intensity: f64,
     seed: Seed,
-) -> Result<(), Failure> {
+) -> Result<(), AttemptError> {
     let page = pattern(4096, seed);
     let device = context.allocate(page.len() as u64).await?;
     context.upload(device, &page).await?;

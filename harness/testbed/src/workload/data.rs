@@ -1,10 +1,12 @@
-//! Test data, and the comparison of results.
+//! Test data, its way to the GPU and back, and the comparison of results.
 
+use egpusim_cuda::{Context, DevicePtr, Extent, Result as CudaResult};
 use egpusim_sim::Seed;
-use egpusim_spec::host::PAGE_BYTES;
+use egpusim_spec::host::{HostPages, OutOfHostMemory, PAGE_BYTES};
 use rand::RngCore;
+use zerocopy::FromZeros;
 
-use super::Failure;
+use crate::AttemptError;
 
 /// A prime, so that no two packets or pages a power of two apart hold the same bytes.
 const BLOCK_BYTES: usize = 4093;
@@ -22,10 +24,28 @@ pub fn fill(bytes: &mut [u8], seed: Seed) {
     }
 }
 
+/// A buffer whose size the scenario chose, and which the host may refuse.
+pub fn zeros(len: usize) -> Vec<u8> {
+    u8::new_vec_zeroed(len).unwrap_or_else(|_| OutOfHostMemory { bytes: len as u64 }.unwind())
+}
+
 pub fn pattern(len: usize, seed: Seed) -> Vec<u8> {
-    let mut bytes = vec![0; len];
+    let mut bytes = zeros(len);
     fill(&mut bytes, seed);
     bytes
+}
+
+/// Copies pageable memory to the GPU, with no second copy of it on the host.
+pub async fn upload(context: &Context, to: DevicePtr, from: &HostPages) -> CudaResult<()> {
+    let op = context.copy_op(to.into(), from.clone().into(), Extent::line(from.len() as u64))?;
+    context.wait(&context.enqueue(&context.default_stream(), op).await?).await
+}
+
+pub async fn download(context: &Context, from: DevicePtr, len: usize) -> CudaResult<HostPages> {
+    let pages = HostPages::new(zeros(len));
+    let op = context.copy_op(pages.clone().into(), from.into(), Extent::line(len as u64))?;
+    context.wait(&context.enqueue(&context.default_stream(), op).await?).await?;
+    Ok(pages)
 }
 
 pub fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
@@ -33,17 +53,17 @@ pub fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
 }
 
 pub fn from_words(count: usize, words: impl Iterator<Item = u32>) -> Vec<u8> {
-    let mut bytes = vec![0; 4 * count];
+    let mut bytes = zeros(4 * count);
     bytes.as_chunks_mut().0.iter_mut().zip(words).for_each(|(to, word)| *to = word.to_le_bytes());
     bytes
 }
 
-pub fn compare(what: &str, got: &[u8], wanted: &[u8]) -> Result<(), Failure> {
+pub fn compare(what: &str, got: &[u8], wanted: &[u8]) -> Result<(), AttemptError> {
     if got == wanted {
         return Ok(());
     }
     let mut wrong = got.iter().zip(wanted).enumerate().filter(|(_, (got, wanted))| got != wanted);
-    Err(Failure::WrongData(match wrong.next() {
+    Err(AttemptError::WrongData(match wrong.next() {
         Some((offset, (got_byte, wanted_byte))) => format!(
             "{what} is wrong in {} of {} bytes: byte {offset} is {got_byte:#04x}, not {wanted_byte:#04x}",
             wrong.count() + 1,
@@ -66,7 +86,7 @@ mod tests {
 
     #[test]
     fn a_mismatch_names_its_first_byte() {
-        let Err(Failure::WrongData(text)) = compare("the sum", &[1, 2, 3], &[1, 6, 7]) else {
+        let Err(AttemptError::WrongData(text)) = compare("the sum", &[1, 2, 3], &[1, 6, 7]) else {
             panic!("the difference went unnoticed");
         };
         assert_eq!(text, "the sum is wrong in 2 of 3 bytes: byte 1 is 0x02, not 0x06");

@@ -6,25 +6,9 @@ mod user_kernel;
 
 use egpusim_cuda::{Context, Runtime};
 use egpusim_scenario::Workload;
-use egpusim_sim::Seed;
-
 pub(crate) use user_kernel::with_reference;
 
-/// Why an attempt at a workload did not succeed.
-#[derive(Clone, Debug)]
-pub enum Failure {
-    Cuda(egpusim_cuda::Error),
-    /// Every call reported success, and yet the result is wrong.
-    WrongData(String),
-    /// Something on the host is at fault, so another attempt would not help.
-    Host(String),
-}
-
-impl From<egpusim_cuda::Error> for Failure {
-    fn from(error: egpusim_cuda::Error) -> Self {
-        Self::Cuda(error)
-    }
-}
+use crate::{Attempt, AttemptError};
 
 /// Says why no run of this workload could succeed, so that it is refused as bad input.
 pub fn check(workload: &Workload) -> Result<(), String> {
@@ -35,19 +19,30 @@ pub fn check(workload: &Workload) -> Result<(), String> {
     }
 }
 
+/// What the timeline says of an attempt that ends with no error.
+pub(crate) fn ending(workload: &Workload) -> &'static str {
+    match workload {
+        Workload::Idle { .. } => "finishes",
+        Workload::Ptx(kernel) => user_kernel::ending(kernel),
+        _ => "finishes with the right result",
+    }
+}
+
+/// Names the results that are compared with nothing.
+pub(crate) fn unchecked(workload: &Workload) -> Option<String> {
+    let Workload::Ptx(kernel) = workload else { return None };
+    user_kernel::unchecked(kernel)
+}
+
 /// Runs a workload once, in a context of its own, and frees all that it took.
-pub async fn attempt(
-    runtime: &Runtime,
-    gpu: usize,
-    workload: &Workload,
-    seed: Seed,
-) -> Result<(), Failure> {
+pub(crate) async fn attempt(runtime: &Runtime, attempt: &Attempt) -> Result<(), AttemptError> {
+    let Attempt { gpu, ref workload, seed, ref witness } = *attempt;
     let work = async |context: &Context| match *workload {
         Workload::Copy { bytes, direction, memory, repeat } => {
-            built_in::copy(context, bytes as usize, direction, memory, repeat, seed).await
+            built_in::copy(context, bytes as usize, direction, memory, repeat, attempt).await
         }
         Workload::VectorAdd { bytes, repeat } => {
-            built_in::vector_add(context, bytes as usize / 4, repeat, seed).await
+            built_in::vector_add(context, bytes as usize / 4, repeat, seed, witness).await
         }
         Workload::Matmul { bytes, depth } => {
             built_in::matmul(context, (bytes as usize / 4).isqrt(), depth as usize, seed).await
@@ -59,13 +54,13 @@ pub async fn attempt(
             built_in::burn(context, duration.into(), intensity, seed).await
         }
         Workload::Ptx(ref kernel) => user_kernel::run(context, kernel, seed).await,
-        _ => Err(Failure::Host("a program outside the testbed must do this work".into())),
+        _ => Err(AttemptError::Refused("a program outside the testbed must do this work".into())),
     };
     if let Workload::Idle { duration } = *workload {
         runtime.sleep(duration.into()).await;
         return Ok(());
     }
-    let context = runtime.create_context(gpu).await?;
+    let context = runtime.create_context(gpu.into()).await?;
     let result = work(&context).await;
     context.destroy().await;
     result

@@ -4,15 +4,15 @@ use std::fs;
 
 use egpusim_cuda::{Code, Context, Shape};
 use egpusim_scenario::{
-    Argument, Buffer, Contents, DataFile, Element, Kernel, Scenario, Workload, spelling,
+    Argument, Buffer, Contents, DataFile, Element, Kernel, Overwrites, Scenario, Workload, spelling,
 };
-use egpusim_sim::{Seed, Trace};
+use egpusim_sim::Seed;
+use egpusim_spec::host::HostPages;
 use egpusim_spec::program::KernelInfo;
 use rand::Rng;
 
-use super::Failure;
-use super::data::compare;
-use crate::{Shipped, Testbed};
+use super::data::{compare, download, upload, zeros};
+use crate::{AttemptError, Rig};
 
 /// Finds, before any run, what is wrong with the PTX or with the arguments given for it.
 pub fn check_kernel(kernel: &Kernel) -> Result<(), String> {
@@ -31,29 +31,26 @@ pub fn check_kernel(kernel: &Kernel) -> Result<(), String> {
             return Err(format!("argument {number} of `{name}` has {wanted} bytes, not {given}"));
         }
     }
-    let workload = Workload::Ptx(kernel.clone());
-    let inputs = Vec::from_iter(workload.files().iter().flat_map(|file| file.path.canonicalize()));
-    let mut outputs = buffers(kernel).filter_map(|(_, buffer)| buffer.output.as_ref());
-    match outputs.find(|path| path.canonicalize().is_ok_and(|path| inputs.contains(&path))) {
-        Some(path) => Err(format!("the output {} would overwrite an input", path.display())),
-        None => Ok(()),
-    }
+    let (workload, mut overwrites) = (Workload::Ptx(kernel.clone()), Overwrites::default());
+    overwrites.protect_inputs(&workload);
+    overwrites.claim_outputs(&workload).map_err(|error| error.to_string())
 }
 
 /// The scenario's workload, in which a buffer with no expected contents now expects what a run
-/// without faults leaves in it.
+/// without faults leaves in it. What an earlier run saved is removed, since this one may fail.
 pub fn with_reference(scenario: &Scenario, seed: Seed) -> Workload {
     let mut workload = scenario.workload.clone();
+    for output in workload.outputs() {
+        egpusim_scenario::remove_stale(output);
+    }
     let Workload::Ptx(kernel) = &mut workload else { return workload };
     if scenario.faults.is_empty() || buffers(kernel).all(|(_, buffer)| buffer.expected.is_some()) {
         return workload;
     }
-    let testbed =
-        Testbed::new(&Scenario { faults: Vec::new(), ..scenario.clone() }, Trace::default());
-    let (subject, launched) = (Shipped::new(testbed.platform(), scenario.policy), kernel.clone());
-    let reference = testbed.block_on(async move {
-        subject.gpu(0).connect().await.ok()?;
-        launch(&subject.runtime.create_context(0).await.ok()?, &launched, seed).await.ok()
+    let rig = Rig::new(&Scenario { faults: Vec::new(), ..scenario.clone() });
+    let (runtime, launched) = (rig.connect().runtime.clone(), kernel.clone());
+    let reference = rig.block_on(async move {
+        launch(&runtime.create_context(0).await.ok()?, &launched, seed).await.ok()
     });
     // A kernel that fails with no fault fails in the real run too, which then says why.
     let results = reference.ok().flatten().unwrap_or_default();
@@ -61,25 +58,45 @@ pub fn with_reference(scenario: &Scenario, seed: Seed) -> Workload {
         Argument::Buffer(buffer) => Some(buffer),
         Argument::Scalar { .. } => None,
     });
-    for (buffer, bytes) in buffers.zip(results) {
-        buffer.expected.get_or_insert(DataFile { bytes: bytes.into(), ..DataFile::default() });
+    for (buffer, pages) in buffers.zip(results) {
+        let reference = || DataFile { bytes: (*pages.bytes()).into(), ..DataFile::default() };
+        buffer.expected.get_or_insert_with(reference);
     }
     workload
 }
 
-pub async fn run(context: &Context, kernel: &Kernel, seed: Seed) -> Result<(), Failure> {
+pub fn ending(kernel: &Kernel) -> &'static str {
+    let expected = Vec::from_iter(buffers(kernel).flat_map(|(_, buffer)| &buffer.expected));
+    if expected.is_empty() {
+        "finishes, with nothing to compare its result with"
+    } else if expected.iter().all(|file| file.path.as_os_str().is_empty()) {
+        "finishes with the result of a run without faults"
+    } else {
+        "finishes with the right result"
+    }
+}
+
+pub fn unchecked(kernel: &Kernel) -> Option<String> {
+    let is_checked = buffers(kernel).any(|(_, buffer)| buffer.expected.is_some());
+    (!is_checked).then(|| "no result was checked: give a buffer an `expected` file".into())
+}
+
+pub async fn run(context: &Context, kernel: &Kernel, seed: Seed) -> Result<(), AttemptError> {
     let results = launch(context, kernel, seed).await?;
     for ((_, buffer), got) in buffers(kernel).zip(&results) {
-        if let Some(path) = buffer.output.as_ref().filter(|_| context.device() == 0) {
-            let failure =
-                |error| Failure::Host(format!("cannot write {}: {error}", path.display()));
-            fs::write(path, got).map_err(failure)?;
+        if let Some(path) = buffer.output.as_ref().filter(|_| context.device() == 0)
+            && let Err(error) = fs::write(path, &*got.bytes())
+        {
+            egpusim_scenario::remove_stale(path);
+            return Err(AttemptError::Refused(format!("cannot write {}: {error}", path.display())));
         }
     }
-    buffers(kernel).zip(&results).try_for_each(|((number, buffer), got)| match &buffer.expected {
-        Some(expected) => compare(&format!("argument {number}"), got, &expected.bytes),
-        None => Ok(()),
-    })
+    for ((number, buffer), got) in buffers(kernel).zip(&results) {
+        if let Some(expected) = &buffer.expected {
+            compare(&format!("argument {number}"), &got.bytes(), &expected.bytes)?;
+        }
+    }
+    Ok(())
 }
 
 /// Gives what each buffer holds afterwards.
@@ -87,7 +104,7 @@ async fn launch(
     context: &Context,
     kernel: &Kernel,
     seed: Seed,
-) -> egpusim_cuda::Result<Vec<Vec<u8>>> {
+) -> egpusim_cuda::Result<Vec<HostPages>> {
     let name = describe(kernel).map_err(|message| Code::InvalidPtx.because(message))?.name;
     let module = context.load_module(&[&String::from_utf8_lossy(&kernel.ptx.bytes)]).await?;
     let function = module.function(&name)?;
@@ -97,7 +114,8 @@ async fn launch(
             Argument::Scalar { element, bits } => bits.to_le_bytes()[..element.bytes()].to_vec(),
             Argument::Buffer(buffer) => {
                 let address = context.allocate(buffer.bytes).await?;
-                context.upload(address, &contents(buffer, seed.nth(index))).await?;
+                upload(context, address, &HostPages::new(contents(buffer, seed.nth(index))))
+                    .await?;
                 allocations.push((address, buffer.bytes as usize));
                 address.0.to_le_bytes().to_vec()
             }
@@ -109,7 +127,7 @@ async fn launch(
     context.synchronize().await?;
     let mut results = Vec::new();
     for (address, len) in allocations {
-        results.push(context.download(address, len).await?);
+        results.push(download(context, address, len).await?);
     }
     Ok(results)
 }
@@ -141,7 +159,7 @@ fn buffers(kernel: &Kernel) -> impl Iterator<Item = (usize, &Buffer)> {
 }
 
 fn contents(buffer: &Buffer, seed: Seed) -> Vec<u8> {
-    let mut bytes = vec![0; buffer.bytes as usize];
+    let mut bytes = zeros(buffer.bytes as usize);
     let mut random = seed.stream("argument");
     match buffer.contents {
         Contents::Zeros => {}

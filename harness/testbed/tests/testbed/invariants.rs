@@ -6,11 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use egpusim_driver::{Cause, Note, Pending, Platform, Policy, State};
-use egpusim_scenario::{Invariant, Workload};
-use egpusim_sim::{Seed, Trace};
+use egpusim_scenario::Invariant;
 use egpusim_spec::host::{BusAddr, HostPages};
 use egpusim_spec::port::PortId;
-use egpusim_testbed::{Report, Setback, Shipped, Subject, Testbed};
+use egpusim_testbed::{Attempt, AttemptError, Report, Rig, Shipped, Subject};
 
 use crate::rig::scenario;
 
@@ -29,9 +28,9 @@ impl<F: Fn(Rc<dyn Platform>) -> Pending<()>> Subject for Misbehaving<F> {
         self.shipped.connect(gpu)
     }
 
-    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Setback>> {
+    fn attempt(&self, attempt: Attempt) -> Pending<Result<(), AttemptError>> {
         let (misdeed, attempt) =
-            ((self.misdeed)(self.platform.clone()), self.shipped.attempt(gpu, workload, seed));
+            ((self.misdeed)(self.platform.clone()), self.shipped.attempt(attempt));
         Box::pin(async {
             misdeed.await;
             attempt.await
@@ -45,11 +44,11 @@ impl<F: Fn(Rc<dyn Platform>) -> Pending<()>> Subject for Misbehaving<F> {
 
 fn run_with(text: &str, misdeed: impl AsyncFn(Rc<dyn Platform>) + Copy + 'static) -> Report {
     let scenario = scenario(text);
-    let testbed = Testbed::new(&scenario, Trace::default());
-    let platform = testbed.platform();
-    let shipped = Shipped::new(platform.clone(), scenario.policy);
+    let rig = Rig::new(&scenario);
+    let platform = rig.platform();
+    let shipped = rig.software().clone();
     let misdeed = move |platform| Box::pin(async move { misdeed(platform).await }) as Pending<()>;
-    testbed.run(Rc::new(Misbehaving { shipped, platform, misdeed }))
+    rig.run_with(Rc::new(Misbehaving { shipped, platform, misdeed }))
 }
 
 #[track_caller]
@@ -61,7 +60,7 @@ fn assert_trips(report: &Report, invariant: Invariant) {
 
 #[test]
 fn nothing_trips_on_a_driver_that_does_nothing_wrong() {
-    assert_eq!(run_with(SMALL_COPY, async |_| ()).problems, [""; 0]);
+    assert_eq!(run_with(SMALL_COPY, async |_| ()).problems, []);
 }
 
 #[test]
@@ -131,11 +130,11 @@ fn thermal_trips_on_a_driver_that_keeps_to_a_higher_limit() {
     let scenario = scenario(
         "[workload]\nkind = 'burn'\nduration = '5 s'\n[[fault]]\nkind = 'thermal-trip'\nat = '1 s'",
     );
-    let testbed = Testbed::new(&scenario, Trace::default());
+    let rig = Rig::new(&scenario);
     let mut careless = Policy::default();
     careless.thermal_limit = 120;
-    let shipped = Shipped::new(testbed.platform(), careless);
-    assert_trips(&testbed.run(Rc::new(shipped)), Invariant::Thermal);
+    let shipped = Shipped::new(rig.platform(), careless, Default::default());
+    assert_trips(&rig.run_with(Rc::new(shipped)), Invariant::Thermal);
 }
 
 #[test]

@@ -5,12 +5,12 @@ use std::path::Path;
 use egpusim_cuda::Context;
 use egpusim_driver::{Cause, Gpu, State};
 use egpusim_scenario::{Folder, Scenario, parse_effect};
-use egpusim_sim::{Span, Trace};
+use egpusim_sim::Span;
 use egpusim_spec::port::PortId;
-use egpusim_testbed::{Report, Shipped, Testbed};
+use egpusim_testbed::{Report, Shipped};
 
 pub struct Rig {
-    pub testbed: Testbed,
+    pub testbed: egpusim_testbed::Rig,
     pub shipped: Shipped,
 }
 
@@ -22,8 +22,8 @@ pub fn scenario(text: &str) -> Scenario {
 impl Rig {
     pub fn new(text: &str) -> Self {
         let scenario = scenario(text);
-        let testbed = Testbed::new(&scenario, Trace::default());
-        Self { shipped: Shipped::new(testbed.platform(), scenario.policy), testbed }
+        let testbed = egpusim_testbed::Rig::new(&scenario);
+        Self { shipped: testbed.software().clone(), testbed }
     }
 
     pub fn connected(text: &str) -> Self {
@@ -61,7 +61,7 @@ impl Rig {
     /// Applies a fault to the first GPU, as in `link-drop for=2s`.
     pub fn inject(&self, fault: &str) {
         let words = Vec::from_iter(fault.split_whitespace());
-        self.testbed.inject(0, parse_effect(words[0], &words[1..]).unwrap());
+        self.testbed.inject(0, parse_effect(words[0], &words[1..]).unwrap()).unwrap();
     }
 
     pub fn status(&self) -> (State, Option<Cause>) {
@@ -95,5 +95,5 @@ impl Rig {
 
 /// Whether the driver's log has a line with this text.
 pub fn logged(report: &Report, text: &str) -> bool {
-    report.timeline.iter().any(|entry| entry.source == "driver" && entry.text.contains(text))
+    report.timeline.iter().any(|entry| entry.kind.source == "driver" && entry.text.contains(text))
 }

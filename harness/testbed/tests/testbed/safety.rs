@@ -123,7 +123,9 @@ mod heartbeat {
     fn a_quiet_link_logs_nothing() {
         let rig = Rig::connected("");
         rig.run_for(3000);
-        assert!(!rig.report().timeline.iter().any(|entry| entry.name == "saw"));
+        assert!(
+            !rig.report().timeline.iter().any(|entry| entry.kind == egpusim_testbed::records::SAW)
+        );
     }
 
     #[test]

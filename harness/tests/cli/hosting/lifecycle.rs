@@ -101,13 +101,13 @@ fn stored_settings_hold_unless_an_option_overrides_them_and_broken_ones_are_name
 fn a_machine_of_another_release_is_named() {
     let site = Site::empty("home");
     fs::create_dir(&site.home).unwrap();
-    let listener = Home::at(&site.home).unwrap().listen("machine.sock").unwrap();
-    listener.set_nonblocking(false).unwrap();
+    let socket = Home::at(&site.home).unwrap().listen("machine.sock").unwrap();
+    socket.listener.set_nonblocking(false).unwrap();
     let other = thread::spawn(move || {
-        let (mut stream, _) = listener.accept().unwrap();
+        let (mut stream, _) = socket.listener.accept().unwrap();
         stream.write_all(b"\x0d\0\0\0egpusim 9.9.9").unwrap();
         _ = stream.read_to_end(&mut Vec::new());
     });
-    site.egpusim(&["inject", "link-drop"]).assert_refused(&["egpusim 9.9.9", "egpusim down"]);
+    site.egpusim(&["exec", "--attach", "true"]).assert_refused(&["egpusim 9.9.9", "egpusim down"]);
     other.join().unwrap();
 }

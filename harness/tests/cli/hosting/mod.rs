@@ -6,6 +6,7 @@ mod driver;
 mod lifecycle;
 #[cfg(target_os = "linux")]
 mod memory;
+mod settings;
 
 use std::fs;
 use std::path::PathBuf;

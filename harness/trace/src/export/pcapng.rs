@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use crate::entry::PACKETS;
 use crate::{Class, Entry, Error, Reader};
 
 const SECTION_BLOCK: u32 = 0x0a0d_0d0a;
@@ -19,8 +20,6 @@ const INTERFACE_NAME: u16 = 2;
 const TIME_RESOLUTION: u16 = 9;
 const PACKET_FLAGS: u16 = 2;
 
-/// Kinds of packet, in the order of their link types. Any other kind takes the next.
-const KINDS: [&str; 4] = ["tlp", "dllp", "transport-packet", "control-packet"];
 /// USER3. Wireshark reads USER2 as Apple's PKTAP.
 const FIRST_LINK_TYPE: u32 = 150;
 const MOST_INTERFACES: usize = 4096;
@@ -57,7 +56,7 @@ fn interface_name(entry: &Entry) -> String {
 }
 
 fn interface(out: &mut impl Write, name: &str, first: &Entry) -> io::Result<()> {
-    let kind = KINDS.iter().position(|&kind| kind == first.kind.name).unwrap_or(KINDS.len());
+    let kind = PACKETS.iter().position(|kind| first.is(kind)).unwrap_or(PACKETS.len());
     let options: [(u16, &[u8]); 2] = [(INTERFACE_NAME, name.as_bytes()), (TIME_RESOLUTION, &[9])];
     block(out, INTERFACE_BLOCK, words(&[FIRST_LINK_TYPE + kind as u32, 0]), &options)
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use egpusim_scenario::{Argument, DataFile, Folder, Scenario, Workload};
+use egpusim_scenario::{DataFile, Folder, Scenario};
 use serde::{Deserialize, Serialize};
 
 use super::frame::Frames;
@@ -18,6 +18,9 @@ pub struct Inputs {
     pub detail: Detail,
     /// The scenario's text, with the seed that was used.
     pub scenario: String,
+    /// Which of a program's processes this is, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub process: Option<usize>,
     /// The files that the scenario names.
     files: Vec<String>,
     /// Each follows in a frame of its own, uncompressed so that a small trace cannot claim a
@@ -31,7 +34,7 @@ impl Inputs {
         let stored = |file: &DataFile| (file.path.display().to_string(), file.bytes.clone());
         let (files, contents) = scenario.workload.files().into_iter().map(stored).unzip();
         let (release, scenario) = (env!("CARGO_PKG_VERSION").into(), scenario.to_toml("".as_ref()));
-        Self { release, detail, scenario, files, contents }
+        Self { release, detail, scenario, process: None, files, contents }
     }
 
     /// The scenario, reading nothing from the disk and set to write nothing to it.
@@ -43,13 +46,7 @@ impl Inputs {
         let files = Vec::from_iter(self.files.iter().zip(&self.contents).map(file));
         let folder = Folder { path: Path::new(""), stored: Some(&files) };
         let mut scenario = Scenario::parse(&self.scenario, Path::new("scenario"), folder)?;
-        if let Workload::Ptx(kernel) = &mut scenario.workload {
-            for argument in &mut kernel.arguments {
-                if let Argument::Buffer(buffer) = argument {
-                    buffer.output = None;
-                }
-            }
-        }
+        scenario.workload.drop_outputs();
         Ok(scenario)
     }
 

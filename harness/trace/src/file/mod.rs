@@ -6,8 +6,6 @@ mod inputs;
 mod read;
 mod write;
 
-use egpusim_sim::{Kind, Level};
-
 pub use inputs::Inputs;
 pub use read::{Ending, Reader};
 pub use write::Writer;
@@ -24,9 +22,6 @@ const LARGEST_BLOCK: usize = 32 << 20;
 const MOST_KINDS: usize = 4096;
 const MOST_FIELDS: usize = 32;
 const LONGEST_NAME: usize = 128;
-
-/// The last entry of a whole trace. Its sentence is the outcome.
-pub const END: Kind = Kind::new("trace", "end", Level::Notable, &["digest", "passed"]);
 
 /// Keeps small steps back in time small: packets are recorded with the time they will arrive.
 fn zigzag(step: u64) -> u64 {

@@ -10,10 +10,13 @@ use flate2::bufread::DeflateDecoder;
 
 use super::frame::Frames;
 use super::{
-    DECLARATION, END, LARGEST_BLOCK, LONGEST_NAME, MOST_FIELDS, MOST_KINDS, SIGNATURE, VERSION,
-    unzigzag,
+    DECLARATION, LARGEST_BLOCK, LONGEST_NAME, MOST_FIELDS, MOST_KINDS, SIGNATURE, VERSION, unzigzag,
 };
-use crate::{Class, Entry, EntryKind, Error, Inputs};
+use crate::records::{END, PROBLEM};
+use crate::{Class, Entry, EntryKind, Error, Inputs, Verdict};
+
+/// Of a verdict's problems, only so many are kept.
+const MOST_PROBLEMS: usize = 100;
 
 /// How a trace ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +35,7 @@ pub struct Reader {
     kinds: Vec<Rc<EntryKind>>,
     last_time: Time,
     ending: Option<Ending>,
+    verdict: Verdict,
 }
 
 impl Reader {
@@ -53,7 +57,15 @@ impl Reader {
         }
         let inputs = Inputs::from_frames(&mut frames)?;
         let (block, kinds) = (Block::default(), Vec::new());
-        Ok(Self { frames, inputs, block, kinds, last_time: Time::ZERO, ending: None })
+        Ok(Self {
+            frames,
+            inputs,
+            block,
+            kinds,
+            last_time: Time::ZERO,
+            ending: None,
+            verdict: Verdict::default(),
+        })
     }
 
     pub fn inputs(&self) -> &Inputs {
@@ -68,6 +80,24 @@ impl Reader {
     /// Known once the last entry has been read.
     pub fn ending(&self) -> Option<Ending> {
         self.ending
+    }
+
+    /// Known once the last entry of a whole trace has been read.
+    pub fn verdict(&self) -> Option<&Verdict> {
+        (self.ending == Some(Ending::Whole)).then_some(&self.verdict)
+    }
+
+    fn note_verdict(&mut self, entry: &Entry) {
+        let verdict = &mut self.verdict;
+        match (entry.known(), &entry.values[..]) {
+            (Some(PROBLEM), _) if verdict.problems.len() < MOST_PROBLEMS => {
+                verdict.problems.push(entry.text());
+            }
+            (Some(END), &[_, passed]) => {
+                (verdict.passed, verdict.outcome) = (passed != 0, entry.text())
+            }
+            _ => {}
+        }
     }
 
     fn read_entry(&mut self) -> Result<Option<Entry>, Error> {
@@ -86,6 +116,7 @@ impl Reader {
             if let Some(entry) =
                 read.ok_or_else(|| self.frames.damaged("an entry makes no sense"))?
             {
+                self.note_verdict(&entry);
                 return Ok(Some(entry));
             }
         }
@@ -97,7 +128,7 @@ impl Reader {
         let field_count = block.number().filter(|&count| count <= MOST_FIELDS as u64)?;
         let (source, name) = (block.name()?, block.name()?);
         let fields = (0..field_count).map(|_| block.name()).collect::<Option<_>>()?;
-        self.kinds.push(Rc::new(EntryKind { source, name, class, fields }));
+        self.kinds.push(Rc::new(EntryKind::new(source, name, class, fields)));
         (self.kinds.len() <= MOST_KINDS).then_some(())
     }
 

@@ -1,25 +1,35 @@
 //! The files that a recorded run leaves.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use egpusim_scenario::Scenario;
 
 use super::Sink;
-use crate::report::Page;
-use crate::{Detail, Entry, Error, Inputs, Outputs, Writer};
+use crate::report::{Page, process_in};
+use crate::{Detail, Entry, Error, Inputs, Outputs, Reader, Writer};
 
 const DEFAULT_BUDGET: u64 = 4 << 30;
 
-/// Creates a file and its folder. `--trace a.toml b.toml` is a slip that must not cost a scenario.
+/// The start of a report, which has its styles before its facts.
+const PAGE_HEAD_BYTES: u64 = 64 << 10;
+
+/// Creates a file and its folder.
 pub fn create_output(path: &Path) -> Result<File, Error> {
-    let created = if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("toml")) {
-        Err(io::Error::other("that is a scenario's name"))
-    } else {
-        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(path))
-    };
+    let created =
+        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(path));
     created.map_err(|cause| Error::Output { path: path.into(), cause })
+}
+
+/// Which of a program's processes a trace or a report is of. None for any other file.
+pub fn process_of(path: &Path) -> Option<usize> {
+    if let Ok(trace) = Reader::open(path) {
+        return trace.inputs().process;
+    }
+    let mut head = Vec::new();
+    File::open(path).ok()?.take(PAGE_HEAD_BYTES).read_to_end(&mut head).ok()?;
+    process_in(&String::from_utf8_lossy(&head))
 }
 
 #[derive(Default)]
@@ -31,10 +41,8 @@ pub struct Files {
 
 impl Files {
     pub fn create(scenario: &Scenario, outputs: &Outputs, detail: Detail) -> Result<Self, Error> {
-        let (mut files, inputs) = (Self::default(), Inputs::new(scenario, detail));
-        if outputs.trace == outputs.report {
-            return Err(Error::SameOutput);
-        }
+        let (mut files, mut inputs) = (Self::default(), Inputs::new(scenario, detail));
+        inputs.process = outputs.process;
         if let Some(path) = &outputs.report {
             files.report = Some((path.clone(), create_output(path)?, Page::new(&inputs, scenario)));
         }

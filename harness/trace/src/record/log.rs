@@ -5,24 +5,20 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use egpusim_sim::{Kind, Level, Observer, Record, Time};
-use egpusim_spec::host::{BusAddr, HostPages, PAGE_BYTES};
+use egpusim_machine::records::pcie;
+use egpusim_sim::{Kind, Observer, Record, Time};
+use egpusim_spec::host::{BusAddr, HostPages, OutOfHostMemory, PAGE_BYTES};
 use egpusim_spec::port::PortId;
 use egpusim_testbed::Report;
+use memmap2::MmapMut;
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::traffic::{TRAFFIC, Traffic};
+use super::traffic::Traffic;
 use crate::access::Access;
-use crate::file::END;
 use crate::mappings::{Mapping, Mappings};
-use crate::{Class, Detail, Entry, EntryKind};
-
-/// One of the run's counters, named by the sentence.
-pub const COUNTER: Kind = Kind::new("trace", "counter", Level::Wire, &["count"]);
-/// One reason why the scenario failed.
-pub const PROBLEM: Kind = Kind::new("trace", "problem", Level::Notable, &[]);
-const SKIPPED: Kind = Kind::new("trace", "packets-skipped", Level::Wire, &["count"]);
+use crate::records::{COUNTER, PACKETS_SKIPPED, TRAFFIC};
+use crate::{Class, Detail, Entry, EntryKind, Verdict};
 
 /// Enough for a boot or a recovery, and a few megabytes at most.
 const PACKETS_AFTER_AN_EVENT: u64 = 20_000;
@@ -45,9 +41,18 @@ pub struct Log<S> {
     latest: Time,
     packets_since_event: u64,
     traffic: BTreeMap<u8, Traffic>,
-    /// Keeps the hash of each page as the trace has it, or `None` once it has been written to.
-    mappings: Mappings<Vec<Option<u64>>>,
+    mappings: Mappings<Recorded>,
     tickets: u64,
+    /// Whether a program may write to mapped memory at any time, unknown to the driver.
+    pub watches_cpu: bool,
+}
+
+/// What the trace has of a mapping.
+struct Recorded {
+    /// Each page's hash, or `None` once it has been written to.
+    hashes: Vec<Option<u64>>,
+    /// The bytes that a replay will have, where the CPU is watched.
+    copy: Option<MmapMut>,
 }
 
 impl<S: Sink> Log<S> {
@@ -62,6 +67,7 @@ impl<S: Sink> Log<S> {
             traffic: BTreeMap::new(),
             mappings: Mappings::default(),
             tickets: 0,
+            watches_cpu: false,
         }))
     }
 
@@ -92,6 +98,10 @@ impl<S: Sink> Log<S> {
                 self.mappings.0.remove(&(port, address));
                 self.put_access(time, port, access);
             }
+            Access::CpuRead { address, len, .. } | Access::Checksum { address, len, .. } => {
+                self.catch_up(time, port, address, len);
+                self.put_access(time, port, access);
+            }
             _ => self.put_access(time, port, access),
         }
     }
@@ -99,13 +109,37 @@ impl<S: Sink> Log<S> {
     /// Follows a new mapping, which a replay will take to hold zeros.
     pub fn follow(
         &mut self,
+        time: Time,
         port: PortId,
         address: BusAddr,
         pages: HostPages,
         range: Range<usize>,
     ) {
-        let kept = vec![Some(xxh3_64(&[0; PAGE])); range.len().div_ceil(PAGE)];
+        let len = range.len();
+        let hashes = vec![Some(xxh3_64(&[0; PAGE])); len.div_ceil(PAGE)];
+        let zeros = || {
+            MmapMut::map_anon(len)
+                .unwrap_or_else(|_| OutOfHostMemory { bytes: len as u64 }.unwind())
+        };
+        let kept = Recorded { hashes, copy: self.watches_cpu.then(zeros) };
         self.mappings.0.insert((port, address), Mapping { pages, range, kept });
+        self.publish(time, port, address, len);
+    }
+
+    /// Records what the program has written to a range since the trace last had it.
+    fn catch_up(&mut self, time: Time, port: PortId, address: BusAddr, len: usize) {
+        let Some((mapping, part)) = self.mappings.find(port, address, len) else { return };
+        let Some(copy) = &mapping.kept.copy else { return };
+        let pages = mapping.pages.clone();
+        let bytes = &pages.bytes()[mapping.in_pages(&part)];
+        if *bytes != copy[part] {
+            // The program may be writing still, and the trace and the copy must agree.
+            let bytes = bytes.to_vec();
+            self.written(time, port, address, &bytes, |address, data| Access::Contents {
+                address,
+                data,
+            });
+        }
     }
 
     /// Records those pages of a range that are not as the trace has them.
@@ -113,7 +147,13 @@ impl<S: Sink> Log<S> {
         let Some((mapping, part)) = self.mappings.find(port, address, len) else { return };
         let (base, pages) = (BusAddr(address.0 - part.start as u64), mapping.pages.clone());
         let bytes = &pages.bytes()[mapping.range.clone()];
-        for run in changed_runs(bytes, part, &mut mapping.kept) {
+        let runs = changed_runs(bytes, part, &mut mapping.kept.hashes);
+        if let Some(copy) = &mut mapping.kept.copy {
+            for run in &runs {
+                copy[run.clone()].copy_from_slice(&bytes[run.clone()]);
+            }
+        }
+        for run in runs {
             let (address, data) = (base + run.start as u64, &bytes[run]);
             self.put_access(time, port, &Access::Contents { address, data });
         }
@@ -128,14 +168,9 @@ impl<S: Sink> Log<S> {
         for (counter, &count) in &report.counters {
             self.put(time, 0, &COUNTER, &[count], counter.to_string().as_bytes());
         }
-        for problem in &report.problems {
-            self.put(time, 0, &PROBLEM, &[], problem.as_bytes());
-        }
-        let outcome = match report.error {
-            Some(error) => format!("{} ({error})", report.outcome),
-            None => report.outcome.to_string(),
-        };
-        self.put(time, 0, &END, &[report.digest.0, report.passed().into()], outcome.as_bytes());
+        let put =
+            |kind, values: &[u64], text: &str| self.put(time, 0, kind, values, text.as_bytes());
+        Verdict::of(report).encode(report.digest.0, put);
     }
 
     fn written<'a>(
@@ -147,7 +182,10 @@ impl<S: Sink> Log<S> {
         access: fn(BusAddr, &'a [u8]) -> Access<'a>,
     ) {
         if let Some((mapping, part)) = self.mappings.find(port, address, data.len()) {
-            mapping.kept[part.start / PAGE..part.end.div_ceil(PAGE)].fill(None);
+            mapping.kept.hashes[part.start / PAGE..part.end.div_ceil(PAGE)].fill(None);
+            if let Some(copy) = &mut mapping.kept.copy {
+                copy[part.clone()].copy_from_slice(&data[..part.len()]);
+            }
         }
         for (offset, piece) in (0..).step_by(PIECE_BYTES).zip(data.chunks(PIECE_BYTES)) {
             self.put_access(time, port, &access(address + offset, piece));
@@ -179,7 +217,7 @@ impl<S: Sink> Log<S> {
             (Class::Notable | Class::Violation, Detail::Standard) => {
                 let seen = std::mem::take(&mut self.packets_since_event);
                 if seen > PACKETS_AFTER_AN_EVENT {
-                    self.put(time, 0, &SKIPPED, &[seen - PACKETS_AFTER_AN_EVENT], &[]);
+                    self.put(time, 0, &PACKETS_SKIPPED, &[seen - PACKETS_AFTER_AN_EVENT], &[]);
                 }
                 true
             }
@@ -207,9 +245,14 @@ impl<S: Sink> Log<S> {
 impl<S: Sink> Observer for Log<S> {
     fn observe(&mut self, record: &Record<'_>) {
         let &Record { time, unit, kind, values, detail } = record;
-        match (kind.level, kind.name, values) {
-            (Level::Wire, "dma-read", &[_, bytes]) => self.count_dma(record, false, bytes),
-            (Level::Wire, "dma-write", &[address]) => {
+        match (*kind, values) {
+            (pcie::DMA_READ, &[address, bytes]) => {
+                self.count_dma(record, false, bytes);
+                // A replay must have the bytes in place before the instant of the read.
+                let before = Time::from_picos(time.as_picos().saturating_sub(1));
+                self.catch_up(before, PortId(unit), BusAddr(address), bytes as usize);
+            }
+            (pcie::DMA_WRITE, &[address]) => {
                 self.count_dma(record, true, detail.len() as u64);
                 let write = Access::DeviceWrite { address: BusAddr(address), data: detail };
                 self.access(time, PortId(unit), &write);

@@ -6,17 +6,15 @@ mod tap;
 mod traffic;
 
 use std::cell::RefCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use egpusim_driver::Platform;
-use egpusim_scenario::Scenario;
-use egpusim_sim::Trace;
-use egpusim_testbed::{Report, Shipped, Testbed};
+use egpusim_scenario::{Overwrite, Overwrites, Scenario, Workload};
+use egpusim_testbed::{Builder, Report, Rig};
 use serde::{Deserialize, Serialize};
 
-pub use files::create_output;
-pub use log::{COUNTER, Log, PROBLEM, Sink};
+pub use files::{create_output, process_of};
+pub use log::{Log, Sink};
 pub use tap::Tap;
 
 use self::files::Files;
@@ -50,7 +48,7 @@ pub enum Detail {
 }
 
 /// What to keep of a run.
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "Recording")]
 pub struct Outputs {
     /// Record the run in FILE, for `egpusim replay` and `egpusim trace`
@@ -65,6 +63,28 @@ pub struct Outputs {
     /// Stop the trace, with an error, before it grows past SIZE [default: 4 GiB]
     #[arg(long, value_name = "SIZE", value_parser = egpusim_scenario::parse_size, requires = "trace")]
     pub trace_budget: Option<u64>,
+    /// Which of a program's processes is recorded, from 1.
+    #[arg(skip)]
+    pub process: Option<usize>,
+}
+
+impl Outputs {
+    /// Each file, with the option that names it.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, &Path)> {
+        let options = [("--trace", &self.trace), ("--report", &self.report)];
+        options.into_iter().filter_map(|(option, path)| Some((option, path.as_deref()?)))
+    }
+
+    pub fn claim(&self, overwrites: &mut Overwrites) -> Result<(), Overwrite> {
+        self.named().try_for_each(|(option, path)| overwrites.claim(option, path))
+    }
+
+    /// Removes what an earlier run wrote.
+    pub fn remove_stale(&self) {
+        for (_, path) in self.named() {
+            egpusim_scenario::remove_stale(path);
+        }
+    }
 }
 
 /// Runs a scenario on our own driver, and keeps what `outputs` asks for.
@@ -79,23 +99,21 @@ pub fn run(scenario: &Scenario, outputs: &Outputs) -> Result<Report, Error> {
 }
 
 pub fn run_logged<S: Sink + 'static>(scenario: &Scenario, log: &Rc<RefCell<Log<S>>>) -> Report {
-    let testbed = Testbed::new(scenario, observed_by(log));
-    let tap = Tap::new(log.clone(), testbed.clock());
-    let subject = Shipped::new(tap.platform(testbed.platform()), scenario.policy);
-    testbed.run(tap.subject(Rc::new(subject)))
+    let rig = logged(scenario, log).power_on();
+    let subject = Tap::new(log.clone(), rig.tasks()).subject(Rc::new(rig.software().clone()));
+    rig.run_with(subject)
 }
 
-fn observed_by<S: Sink + 'static>(log: &Rc<RefCell<Log<S>>>) -> Trace {
-    let trace = Trace::default();
-    trace.set_wants_wire(true);
-    trace.attach(log.clone());
-    trace
+fn logged<S: Sink + 'static>(scenario: &Scenario, log: &Rc<RefCell<Log<S>>>) -> Builder {
+    let (builder, log) =
+        (Rig::builder(scenario).with_wire_records().observe(log.clone()), log.clone());
+    builder.filter(|bus, tasks| Tap::new(log, tasks.clone()).bus(bus))
 }
 
-/// Records a run on a [`Testbed`], whatever its driver. With no outputs it costs nothing.
+/// Records a run, whatever its driver. With no outputs it costs nothing.
 ///
-/// Give [`Self::trace`] to `Testbed::new` and [`Self::platform`] to the driver, then pass the
-/// testbed's report to [`Self::finish`]. Dropped before that, it leaves files that say they are cut off.
+/// Build the machine from [`Self::rig`], then pass its report to [`Self::finish`]. Dropped before
+/// that, it leaves files that say they are cut off.
 pub struct Recorder {
     log: Option<Rc<RefCell<Log<Files>>>>,
 }
@@ -108,19 +126,14 @@ impl Recorder {
             (None, Some(_)) => Detail::Events,
             (Some(_), _) => outputs.trace_detail,
         };
-        Ok(Self { log: Some(Log::new(Files::create(scenario, outputs, detail)?, detail)) })
+        let log = Log::new(Files::create(scenario, outputs, detail)?, detail);
+        log.borrow_mut().watches_cpu = scenario.workload == Workload::Outside;
+        Ok(Self { log: Some(log) })
     }
 
-    pub fn trace(&self) -> Trace {
-        self.log.as_ref().map_or_else(Trace::default, observed_by)
-    }
-
-    /// The testbed's platform, with each access recorded.
-    pub fn platform(&self, testbed: &Testbed) -> Rc<dyn Platform> {
-        match &self.log {
-            Some(log) => Tap::new(log.clone(), testbed.clock()).platform(testbed.platform()),
-            None => testbed.platform(),
-        }
+    /// A machine whose records, packets and accesses come here.
+    pub fn rig(&self, scenario: &Scenario) -> Builder {
+        self.log.as_ref().map_or_else(|| Rig::builder(scenario), |log| logged(scenario, log))
     }
 
     /// Writes out what has been recorded so far.

@@ -1,32 +1,28 @@
 //! Wrappers that log what passes above and below the software under test.
 
 use std::cell::RefCell;
-use std::ops::Range;
 use std::rc::Rc;
-use std::time::Duration;
 
-use egpusim_driver::{Note, Pending, Platform};
-use egpusim_scenario::Workload;
-use egpusim_sim::{Seed, Time};
-use egpusim_spec::host::{BusAddr, HostPages};
-use egpusim_spec::port::{Approval, Bdf, HostEvent, PinLimit, PortId, PortInfo};
-use egpusim_testbed::{Setback, Subject};
+use egpusim_driver::Pending;
+use egpusim_spec::port::PortId;
+use egpusim_testbed::bus::{Bus, Reply, Request, Tasks};
+use egpusim_testbed::{Attempt, AttemptError, Subject};
 
 use super::{Log, Sink};
 use crate::access::{Access, fingerprint};
 
-/// A log, and the clock that dates its accesses. The platform's own counts only nanoseconds.
+/// A log, and the clock that dates its accesses.
 pub struct Tap<S> {
     log: Rc<RefCell<Log<S>>>,
-    clock: Box<dyn Fn() -> Time>,
+    clock: Rc<dyn Tasks>,
 }
 
 impl<S: Sink + 'static> Tap<S> {
-    pub fn new(log: Rc<RefCell<Log<S>>>, clock: impl Fn() -> Time + 'static) -> Rc<Self> {
-        Rc::new(Self { log, clock: Box::new(clock) })
+    pub fn new(log: Rc<RefCell<Log<S>>>, clock: Rc<dyn Tasks>) -> Rc<Self> {
+        Rc::new(Self { log, clock })
     }
 
-    pub fn platform(self: &Rc<Self>, inner: Rc<dyn Platform>) -> Rc<dyn Platform> {
+    pub fn bus(self: &Rc<Self>, inner: Rc<dyn Bus>) -> Rc<dyn Bus> {
         let wanted = self.log.borrow().wants_accesses();
         if wanted { Rc::new(Tapped { inner, tap: self.clone() }) } else { inner }
     }
@@ -36,14 +32,7 @@ impl<S: Sink + 'static> Tap<S> {
     }
 
     fn put(&self, port: PortId, access: Access<'_>) {
-        self.log.borrow_mut().access((self.clock)(), port, &access);
-    }
-
-    /// Logs an access that will be answered, and gives its ticket.
-    fn ask<'a>(&self, port: PortId, access: impl FnOnce(u64) -> Access<'a>) -> u64 {
-        let ticket = self.log.borrow_mut().next_ticket();
-        self.put(port, access(ticket));
-        ticket
+        self.log.borrow_mut().access(self.clock.time(), port, &access);
     }
 
     /// Logs a result at the moment when its caller takes it.
@@ -59,6 +48,38 @@ impl<S: Sink + 'static> Tap<S> {
             result
         })
     }
+
+    /// Logs a request that is whole before it is served. Gives the ticket of any answer to come.
+    fn log_request(&self, port: PortId, request: &Request<'_>) -> u64 {
+        let mut ticket = 0;
+        let mut new_ticket = || {
+            ticket = self.log.borrow_mut().next_ticket();
+            ticket
+        };
+        let access = match *request {
+            Request::ConfigRead { function, offset } => {
+                Access::ConfigRead { ticket: new_ticket(), function, offset }
+            }
+            Request::ConfigWrite { function, offset, data } => {
+                Access::ConfigWrite { ticket: new_ticket(), function, offset, data }
+            }
+            Request::MmioRead { address, len } => {
+                Access::MmioRead { ticket: new_ticket(), address, len }
+            }
+            Request::MmioWrite { address, data } => Access::MmioWrite { address, data },
+            Request::DmaUnmap { address } => Access::Unmap { address },
+            Request::DmaWrite { address, data } => Access::CpuWrite { address, data },
+            Request::ControlSend { pdf, bytes } => Access::ControlSend { pdf, bytes },
+            Request::Note(note) => Access::Note(note),
+            Request::DmaPublish { address, len } => {
+                self.log.borrow_mut().publish(self.clock.time(), port, address, len);
+                return 0;
+            }
+            _ => return 0,
+        };
+        self.put(port, access);
+        ticket
+    }
 }
 
 struct Tapped<T: ?Sized, S> {
@@ -66,116 +87,42 @@ struct Tapped<T: ?Sized, S> {
     tap: Rc<Tap<S>>,
 }
 
-impl<S: Sink + 'static> Platform for Tapped<dyn Platform, S> {
-    fn now(&self) -> Duration {
-        self.inner.now()
-    }
-
-    fn sleep(&self, duration: Duration) -> Pending<()> {
-        self.inner.sleep(duration)
-    }
-
-    fn spawn(&self, task: Pending<()>) {
-        self.inner.spawn(task);
-    }
-
-    fn port_count(&self) -> u8 {
-        self.inner.port_count()
-    }
-
-    fn port_info(&self, port: PortId) -> PortInfo {
-        let info = self.inner.port_info(port);
-        self.tap.put(port, Access::PortInfo(info.clone()));
-        info
-    }
-
-    fn approval(&self, port: PortId, unique_id: u64) -> Option<Approval> {
-        let approval = self.inner.approval(port, unique_id);
-        self.tap.put(port, Access::Approval { unique_id, approval });
-        approval
-    }
-
-    fn config_read(&self, port: PortId, function: Bdf, offset: u16) -> Pending<u32> {
-        let ticket = self.tap.ask(port, |ticket| Access::ConfigRead { ticket, function, offset });
-        self.tap.after(self.inner.config_read(port, function, offset), move |tap, word| {
-            tap.put(port, Access::Answer { ticket, data: &word.to_le_bytes() });
-        })
-    }
-
-    fn config_write(&self, port: PortId, function: Bdf, offset: u16, data: &[u8]) -> Pending<()> {
-        let ticket =
-            self.tap.ask(port, |ticket| Access::ConfigWrite { ticket, function, offset, data });
-        self.tap.after(self.inner.config_write(port, function, offset, data), move |tap, ()| {
-            tap.put(port, Access::Answer { ticket, data: &[] });
-        })
-    }
-
-    fn mmio_read(&self, port: PortId, address: BusAddr, len: usize) -> Pending<Vec<u8>> {
-        let ticket = self.tap.ask(port, |ticket| Access::MmioRead { ticket, address, len });
-        self.tap.after(self.inner.mmio_read(port, address, len), move |tap, data| {
-            tap.put(port, Access::Answer { ticket, data });
-        })
-    }
-
-    fn mmio_write(&self, port: PortId, address: BusAddr, data: &[u8]) {
-        self.tap.put(port, Access::MmioWrite { address, data });
-        self.inner.mmio_write(port, address, data);
-    }
-
-    fn dma_map(
-        &self,
-        port: PortId,
-        pages: &HostPages,
-        range: Range<usize>,
-    ) -> Result<BusAddr, PinLimit> {
-        let (mapped, len) = (self.inner.dma_map(port, pages, range.clone()), range.len());
-        self.tap.put(port, Access::Map { len, address: mapped.ok() });
-        let (address, mut log) = (mapped?, self.tap.log.borrow_mut());
-        log.follow(port, address, pages.clone(), range);
-        log.publish((self.tap.clock)(), port, address, len);
-        Ok(address)
-    }
-
-    fn dma_unmap(&self, port: PortId, address: BusAddr) {
-        self.tap.put(port, Access::Unmap { address });
-        self.inner.dma_unmap(port, address);
-    }
-
-    fn dma_read(&self, port: PortId, address: BusAddr, data: &mut [u8]) {
-        self.inner.dma_read(port, address, data);
-        self.tap.put(port, Access::CpuRead { address, len: data.len(), value: fingerprint(data) });
-    }
-
-    fn dma_write(&self, port: PortId, address: BusAddr, data: &[u8]) {
-        self.tap.put(port, Access::CpuWrite { address, data });
-        self.inner.dma_write(port, address, data);
-    }
-
-    fn dma_crc32(&self, port: PortId, address: BusAddr, len: usize) -> u32 {
-        let crc = self.inner.dma_crc32(port, address, len);
-        self.tap.put(port, Access::Checksum { address, len, crc });
-        crc
-    }
-
-    fn dma_publish(&self, port: PortId, address: BusAddr, len: usize) {
-        self.tap.log.borrow_mut().publish((self.tap.clock)(), port, address, len);
-        self.inner.dma_publish(port, address, len);
-    }
-
-    fn control_send(&self, port: PortId, pdf: u8, bytes: &[u8]) {
-        self.tap.put(port, Access::ControlSend { pdf, bytes });
-        self.inner.control_send(port, pdf, bytes);
-    }
-
-    fn next_event(&self, port: PortId) -> Pending<HostEvent> {
-        self.tap.after(self.inner.next_event(port), move |tap, event| {
-            tap.put(port, Access::Event(event.clone()));
-        })
-    }
-
-    fn note(&self, port: PortId, note: Note<'_>) {
-        self.tap.put(port, Access::Note(note));
-        self.inner.note(port, note);
+impl<S: Sink + 'static> Bus for Tapped<dyn Bus, S> {
+    fn request(&self, port: PortId, mut request: Request<'_>) -> Reply {
+        let (tap, now) = (&self.tap, self.tap.clock.time());
+        let ticket = tap.log_request(port, &request);
+        let reply = self.inner.request(port, request.reborrow());
+        match (request, reply) {
+            (_, Reply::Completion(data)) => Reply::Completion(tap.after(data, move |tap, data| {
+                tap.put(port, Access::Answer { ticket, data });
+            })),
+            (_, Reply::Event(event)) => Reply::Event(tap.after(event, move |tap, event| {
+                tap.put(port, Access::Event(event.clone()));
+            })),
+            (request, reply) => {
+                match (request, &reply) {
+                    (_, Reply::PortInfo(info)) => tap.put(port, Access::PortInfo(info.clone())),
+                    (Request::Approval { unique_id }, &Reply::Approval(approval)) => {
+                        tap.put(port, Access::Approval { unique_id, approval });
+                    }
+                    (Request::DmaMap { pages, range }, &Reply::Mapped(mapped)) => {
+                        tap.put(port, Access::Map { len: range.len(), address: mapped.ok() });
+                        if let Ok(address) = mapped {
+                            tap.log.borrow_mut().follow(now, port, address, pages.clone(), range);
+                        }
+                    }
+                    (Request::DmaRead { address, data }, _) => {
+                        let (len, value) = (data.len(), fingerprint(data));
+                        tap.put(port, Access::CpuRead { address, len, value });
+                    }
+                    (Request::DmaCrc32 { address, len }, &Reply::Crc32(crc)) => {
+                        tap.put(port, Access::Checksum { address, len, crc });
+                    }
+                    _ => {}
+                }
+                reply
+            }
+        }
     }
 }
 
@@ -199,9 +146,9 @@ impl<S: Sink + 'static> Subject for Tapped<dyn Subject, S> {
         self.call(gpu, Access::Connect, || self.inner.connect(gpu), |()| true)
     }
 
-    fn attempt(&self, gpu: u8, workload: &Workload, seed: Seed) -> Pending<Result<(), Setback>> {
-        let start = || self.inner.attempt(gpu, workload, seed);
-        self.call(gpu, Access::Attempt(seed), start, Result::is_ok)
+    fn attempt(&self, attempt: Attempt) -> Pending<Result<(), AttemptError>> {
+        let (gpu, access) = (attempt.gpu, Access::Attempt(attempt.seed));
+        self.call(gpu, access, || self.inner.attempt(attempt), Result::is_ok)
     }
 
     fn disconnect(&self, gpu: u8) -> Pending<()> {

@@ -1,10 +1,6 @@
 //! Sums one GPU's DMA into samples of throughput.
 
-use egpusim_sim::{Kind, Level, Span, Time};
-
-/// The bytes that moved in the stretch of time that ends at the sample.
-pub const TRAFFIC: Kind =
-    Kind::new("host", "traffic", Level::Wire, &["picoseconds", "to-gpu", "to-host"]);
+use egpusim_sim::{Span, Time};
 
 /// Each sample covers at least this long, and so does a pause that ends one.
 const WINDOW: Span = Span::micros(200);

@@ -6,17 +6,18 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use egpusim_driver::{Note, Pending, Platform};
+use egpusim_driver::Pending;
 use egpusim_scenario::{Scenario, Workload};
 use egpusim_sim::Time;
-use egpusim_spec::host::{BusAddr, HostPages};
-use egpusim_spec::port::{Approval, Bdf, HostEvent, PinLimit, PortId, PortInfo};
-use egpusim_testbed::{CONCLUDED, Executor, Shipped, Subject, Waits};
+use egpusim_spec::host::BusAddr;
+use egpusim_spec::port::{Bdf, PinLimit, PortId, PortInfo};
+use egpusim_testbed::bus::{self, Bus, Reply, Request, Tasks};
+use egpusim_testbed::records::CONCLUDED;
+use egpusim_testbed::{Attempt, Executor, Shipped, Subject, Waits, Witness};
 
 use super::{Comparison, Side, Tape, needs_accesses, needs_own_workload};
 use crate::access::Access;
@@ -35,9 +36,9 @@ pub fn into_driver(trace: Reader, scenario: &Scenario) -> Result<Comparison, Err
         entry.kind.class == Class::Access || entry.is(&CONCLUDED)
     });
     let host = RecordedHost::new(tape, scenario.machine.gpus);
-    let clock = host.clone();
-    let tap = Tap::new(host.log.clone(), move || clock.now.get());
-    let subject = tap.subject(Rc::new(Shipped::new(tap.platform(host.clone()), scenario.policy)));
+    let tap = Tap::new(host.log.clone(), host.clone());
+    let platform = bus::platform(host.clone(), tap.bus(host.clone()), host.ports);
+    let subject = tap.subject(Rc::new(Shipped::new(platform, scenario.policy, Default::default())));
     while let Some(entry) = host.head() {
         host.reach(&entry, &subject, &scenario.workload);
     }
@@ -100,16 +101,17 @@ impl RecordedHost {
                 continue;
             }
             if let Some(write @ Access::DeviceWrite { address, data }) = &access {
-                self.dma_write(PortId(entry.gpu), *address, data);
+                self.write(PortId(entry.gpu), *address, data);
                 self.log.borrow_mut().access(entry.time, PortId(entry.gpu), write);
             } else if !self.move_time_towards(entry.time) {
                 break;
             }
         }
         let tape = &mut self.log.borrow_mut().sink;
-        match entry.is(&CONCLUDED) {
-            true => tape.pass(),
-            false => tape.diverge(Side::Said("the driver does nothing".into())),
+        if entry.is(&CONCLUDED) {
+            tape.pass();
+        } else {
+            tape.diverge(Side::Said("the driver does nothing".into()));
         }
     }
 
@@ -122,7 +124,8 @@ impl RecordedHost {
             Some(Access::Connect) => self.spawn(subject.connect(entry.gpu)),
             Some(Access::Disconnect) => self.spawn(subject.disconnect(entry.gpu)),
             Some(Access::Attempt(seed)) => {
-                let attempt = subject.attempt(entry.gpu, workload, seed);
+                let (gpu, workload, witness) = (entry.gpu, workload.clone(), Witness::default());
+                let attempt = subject.attempt(Attempt { gpu, workload, seed, witness });
                 self.spawn(Box::pin(async { _ = attempt.await }));
             }
             _ => {}
@@ -163,14 +166,23 @@ impl RecordedHost {
         }))
     }
 
-    /// Tickets are numbered as the tap numbers them.
-    fn answer<T: 'static>(&self, convert: impl Fn(Vec<u8>) -> T + 'static) -> Pending<T> {
+    /// The next completion, which has `len` bytes. Tickets are numbered as the tap numbers them.
+    fn completion(&self, len: usize) -> Reply {
         self.tickets.update(|tickets| tickets + 1);
         let data = self.wait(Awaited::Answer(self.tickets.get()), |access| match access {
             Access::Answer { data, .. } => Some(data.to_vec()),
             _ => None,
         });
-        Box::pin(async move { convert(data.await) })
+        Reply::Completion(Box::pin(async move {
+            let data = data.await;
+            if data.len() == len { data } else { vec![0xff; len] }
+        }))
+    }
+
+    fn write(&self, port: PortId, address: BusAddr, data: &[u8]) {
+        if let Some((mapping, part)) = self.mappings.borrow_mut().find(port, address, data.len()) {
+            mapping.write(&part, data);
+        }
     }
 
     /// Reads memory that is mapped from end to end.
@@ -185,90 +197,69 @@ impl RecordedHost {
     }
 }
 
-impl Platform for RecordedHost {
-    fn now(&self) -> Duration {
-        self.now.get().elapsed().into()
+impl Tasks for RecordedHost {
+    fn time(&self) -> Time {
+        self.now.get()
     }
 
     fn sleep(&self, duration: Duration) -> Pending<()> {
         self.timers_set.update(|timers| timers + 1);
-        self.timers.open((self.now.get() + duration.into(), self.timers_set.get()), |()| ())
+        self.timers.open((self.now.get() + duration.into(), self.timers_set.get()))
     }
 
     fn spawn(&self, task: Pending<()>) {
         self.executor.spawn(task);
     }
+}
 
-    fn port_count(&self) -> u8 {
-        self.ports
-    }
-
-    fn port_info(&self, _: PortId) -> PortInfo {
-        self.peek(|next| if let Access::PortInfo(info) = next { Some(info) } else { None })
-            .unwrap_or_else(|| PortInfo::new(Bdf(0), 0..=0, 0..0, 0..0, None))
-    }
-
-    fn approval(&self, _: PortId, _: u64) -> Option<Approval> {
-        self.peek(|next| if let Access::Approval { approval, .. } = next { approval } else { None })
-    }
-
-    fn config_read(&self, _: PortId, _: Bdf, _: u16) -> Pending<u32> {
-        self.answer(|data| data.try_into().map_or(u32::MAX, u32::from_le_bytes))
-    }
-
-    fn config_write(&self, _: PortId, _: Bdf, _: u16, _: &[u8]) -> Pending<()> {
-        self.answer(drop)
-    }
-
-    fn mmio_read(&self, _: PortId, _: BusAddr, len: usize) -> Pending<Vec<u8>> {
-        self.answer(move |data| if data.len() == len { data } else { vec![0xff; len] })
-    }
-
-    fn mmio_write(&self, _: PortId, _: BusAddr, _: &[u8]) {}
-
-    fn dma_map(
-        &self,
-        port: PortId,
-        pages: &HostPages,
-        range: Range<usize>,
-    ) -> Result<BusAddr, PinLimit> {
-        let address = self
-            .peek(|next| if let Access::Map { address, .. } = next { address } else { None })
-            .ok_or(PinLimit)?;
-        let mapping = Mapping { pages: pages.clone(), range, kept: () };
-        self.mappings.borrow_mut().0.insert((port, address), mapping);
-        Ok(address)
-    }
-
-    fn dma_unmap(&self, port: PortId, address: BusAddr) {
-        self.mappings.borrow_mut().0.remove(&(port, address));
-    }
-
-    fn dma_read(&self, port: PortId, address: BusAddr, data: &mut [u8]) {
-        data.fill(0xff);
-        self.read((port, address, data.len()), |bytes| data.copy_from_slice(bytes));
-    }
-
-    fn dma_write(&self, port: PortId, address: BusAddr, data: &[u8]) {
-        if let Some((mapping, part)) = self.mappings.borrow_mut().find(port, address, data.len()) {
-            mapping.write(&part, data);
+impl Bus for RecordedHost {
+    fn request(&self, port: PortId, request: Request<'_>) -> Reply {
+        match request {
+            Request::PortInfo => {
+                let info =
+                    self.peek(|next| if let Access::PortInfo(it) = next { Some(it) } else { None });
+                Reply::PortInfo(
+                    info.unwrap_or_else(|| PortInfo::new(Bdf(0), 0..=0, 0..0, 0..0, None)),
+                )
+            }
+            Request::Approval { .. } => Reply::Approval(self.peek(|next| {
+                if let Access::Approval { approval, .. } = next { approval } else { None }
+            })),
+            Request::ConfigRead { .. } => self.completion(4),
+            Request::ConfigWrite { .. } => self.completion(0),
+            Request::MmioRead { len, .. } => self.completion(len),
+            Request::DmaMap { pages, range } => {
+                let address =
+                    self.peek(
+                        |next| if let Access::Map { address, .. } = next { address } else { None },
+                    );
+                let mapping = Mapping { pages: pages.clone(), range, kept: () };
+                self.mappings.borrow_mut().0.extend(address.map(|at| ((port, at), mapping)));
+                Reply::Mapped(address.ok_or(PinLimit))
+            }
+            Request::DmaUnmap { address } => {
+                self.mappings.borrow_mut().0.remove(&(port, address));
+                Reply::Done
+            }
+            Request::DmaRead { address, data } => {
+                data.fill(0xff);
+                self.read((port, address, data.len()), |bytes| data.copy_from_slice(bytes));
+                Reply::Done
+            }
+            Request::DmaWrite { address, data } => {
+                self.write(port, address, data);
+                Reply::Done
+            }
+            Request::DmaCrc32 { address, len } => {
+                Reply::Crc32(self.read((port, address, len), crc32fast::hash).unwrap_or_default())
+            }
+            Request::NextEvent => Reply::Event(self.wait(Awaited::Event(port), |access| {
+                if let Access::Event(event) = access { Some(event) } else { None }
+            })),
+            Request::MmioWrite { .. }
+            | Request::DmaPublish { .. }
+            | Request::ControlSend { .. }
+            | Request::Note(_) => Reply::Done,
         }
     }
-
-    fn dma_crc32(&self, port: PortId, address: BusAddr, len: usize) -> u32 {
-        self.read((port, address, len), crc32fast::hash).unwrap_or_default()
-    }
-
-    fn dma_publish(&self, _: PortId, _: BusAddr, _: usize) {}
-
-    fn control_send(&self, _: PortId, _: u8, _: &[u8]) {}
-
-    fn next_event(&self, port: PortId) -> Pending<HostEvent> {
-        self.wait(Awaited::Event(port), |access| match access {
-            Access::Event(event) => Some(event),
-            _ => None,
-        })
-    }
-
-    fn note(&self, _: PortId, _: Note<'_>) {}
 }

@@ -13,7 +13,7 @@ pub use models::into_models;
 
 use self::tape::Tape;
 use crate::record::{Log, run_logged};
-use crate::{Class, Detail, Ending, Entry, Error, Reader};
+use crate::{Class, Detail, Ending, Entry, Error, Reader, Verdict};
 
 /// How a replay compares with its trace.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub struct Comparison {
     /// Whether the trace ran out before its run did.
     pub cut_off: bool,
     pub divergence: Option<Divergence>,
+    /// What the trace says of its run, unless it is cut off.
+    pub verdict: Option<Verdict>,
 }
 
 /// The first place where two runs differ.

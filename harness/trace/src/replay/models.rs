@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use egpusim_driver::{Pending, Platform};
 use egpusim_scenario::{Folder, Scenario};
-use egpusim_sim::{Span, Time, Trace};
+use egpusim_sim::{Span, Time};
 use egpusim_spec::host::{BusAddr, HostPages};
 use egpusim_spec::port::PortId;
-use egpusim_testbed::{CONCLUDED, INJECTED, Testbed};
+use egpusim_testbed::records::{CONCLUDED, INJECTED};
+use egpusim_testbed::{Pace, Rig};
 use memmap2::MmapMut;
 
 use super::{Comparison, Side, Tape, needs_accesses};
@@ -56,7 +57,7 @@ enum Stop {
 }
 
 struct Player {
-    testbed: Testbed,
+    rig: Rig,
     platform: Rc<dyn Platform>,
     tolerance: Span,
     /// How far late answers have put the replay behind the trace.
@@ -68,16 +69,9 @@ struct Player {
 
 impl Player {
     fn new(scenario: &Scenario, tolerance: Span) -> Self {
-        let testbed = Testbed::new(scenario, Trace::default());
-        let (platform, mappings) = (testbed.platform(), Mappings::default());
-        Self {
-            testbed,
-            platform,
-            tolerance,
-            lag: Span::ZERO,
-            unanswered: BTreeMap::new(),
-            mappings,
-        }
+        let rig = Rig::new(scenario);
+        let (platform, mappings) = (rig.platform(), Mappings::default());
+        Self { rig, platform, tolerance, lag: Span::ZERO, unanswered: BTreeMap::new(), mappings }
     }
 
     fn play(&mut self, entry: &Entry) -> Result<(), Stop> {
@@ -85,7 +79,7 @@ impl Player {
         if entry.gpu >= self.platform.port_count() {
             return Err(Stop::Refused("it uses a GPU that the machine does not have"));
         }
-        if due - self.testbed.now() > LONGEST_SILENCE {
+        if due - self.rig.now() > LONGEST_SILENCE {
             return Err(Stop::Refused("nothing has happened for over a day"));
         }
         let access = Access::decode(entry);
@@ -106,9 +100,7 @@ impl Player {
             }
             _ => {}
         }
-        while self.testbed.now() < due {
-            self.testbed.step(due);
-        }
+        self.rig.run_paced(Pace::Virtual(due), || false);
         match access {
             Some(access) => self.perform(entry, access),
             None if entry.is(&INJECTED) => self.inject(entry),
@@ -203,15 +195,15 @@ impl Player {
             if let Poll::Ready(value) =
                 pending.as_mut().poll(&mut Context::from_waker(Waker::noop()))
             {
-                self.lag += self.testbed.now() - due;
+                self.lag += self.rig.now() - due;
                 return Ok(value);
             }
             if is_over {
                 return Err(Stop::Diverged(Side::Said(format!("nothing has come by {limit}"))));
             }
-            let next = self.testbed.machine().next_event_time();
-            is_over = self.testbed.now() >= limit && next.is_none_or(|next| next > limit);
-            self.testbed.step(limit);
+            let next = self.rig.machine().next_event_time();
+            is_over = self.rig.now() >= limit && next.is_none_or(|next| next > limit);
+            self.rig.step(limit);
         }
     }
 
@@ -235,7 +227,8 @@ impl Player {
         let nowhere = Folder { path: Path::new(""), stored: Some(&[]) };
         let faults = Scenario::parse(&entry.text(), nowhere.path, nowhere).map(|read| read.faults);
         for fault in faults.or(Err(Stop::Refused("it injects an unknown fault")))? {
-            self.testbed.inject(entry.gpu, fault.effect);
+            let injected = self.rig.inject(entry.gpu, fault.effect);
+            injected.or(Err(Stop::Refused("it injects a fault that the machine cannot have")))?;
         }
         Ok(())
     }
@@ -244,7 +237,7 @@ impl Player {
         if Access::decode(recorded).as_ref() == Some(today) {
             return Ok(());
         }
-        let mut entry = Entry { time: self.testbed.now(), ..recorded.clone() };
+        let mut entry = Entry { time: self.rig.now(), ..recorded.clone() };
         today.encode(|kind, values, bytes| {
             (entry.kind, entry.values, entry.detail) =
                 (Rc::new(kind.into()), values.into(), bytes.into());

@@ -107,6 +107,7 @@ impl Tape {
             until: self.recent.back().map_or(Time::ZERO, |entry| entry.time),
             cut_off: self.is_cut || self.trace.ending() != Some(Ending::Whole),
             divergence: self.divergence.take(),
+            verdict: self.trace.verdict().cloned(),
         })
     }
 

@@ -7,13 +7,12 @@ mod drawing;
 use std::io::{self, Write};
 
 use egpusim_scenario::Scenario;
-use egpusim_testbed::CONCLUDED;
+use egpusim_testbed::records::CONCLUDED;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use self::drawing::{Drawing, nanos};
-use crate::file::END;
-use crate::record::{COUNTER, PROBLEM};
+use crate::records::{COUNTER, END, PROBLEM};
 use crate::timeline::Timeline;
 use crate::{Class, Entry, Error, Inputs};
 
@@ -35,6 +34,7 @@ pub struct Page {
 impl Page {
     pub fn new(inputs: &Inputs, scenario: &Scenario) -> Self {
         let facts = [
+            ("process", json!(inputs.process)),
             ("description", json!(scenario.description)),
             ("release", json!(inputs.release)),
             ("scenario", json!(inputs.scenario)),
@@ -106,6 +106,11 @@ impl Page {
             "text": text,
         }));
     }
+}
+
+/// Which of a program's processes a page shows. That is the first of its facts.
+pub fn process_in(page: &str) -> Option<usize> {
+    page.split_once(r#"{"facts":{"process":"#)?.1.split(',').next()?.parse().ok()
 }
 
 /// One line of the page that lists several runs.

@@ -1,116 +1,95 @@
 //! What each kind of entry means for the picture. Kinds that are not named here are not drawn.
 
 use egpusim_driver::State;
+use egpusim_machine::records::{gpu, pcie, usb4};
 use egpusim_sim::{Span, Time};
+use egpusim_testbed::records as testbed;
 use strum::VariantArray;
 
 use super::{Bar, Canvas, Group, Lane, Timeline, Tone};
 use crate::Entry;
+use crate::records::TRAFFIC;
 
 impl<C: Canvas> Timeline<C> {
     pub(super) fn draw_in_lane(&mut self, entry: &Entry) {
-        match entry.kind.source.as_str() {
-            _ if entry.kind.name.ends_with("-queue") => {
-                let name = entry.kind.name.trim_end_matches("-queue").replace('-', " ");
-                self.curve(entry, Group::Queues, &name, "depth", 1.0);
-            }
-            "fault" => self.draw_fault(entry),
-            "usb4" | "pcie" => self.draw_link(entry),
-            "driver" | "workload" => self.draw_software(entry),
-            "gpu" | "testbed" => self.draw_gpu(entry),
-            "host" => {
-                if let ("traffic", &[picos, to_gpu, to_host]) = (&*entry.kind.name, &*entry.values)
-                {
-                    self.traffic(entry.gpu, entry.time, Span::picos(picos), [to_gpu, to_host]);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn draw_fault(&mut self, entry: &Entry) {
-        let index = entry.field("index").unwrap_or_default();
-        match entry.kind.name.as_str() {
-            "applied" => {
+        let Some(kind) = entry.known() else { return };
+        let software = || (lane(entry, Group::Software, kind.source), 0);
+        let work = |start, label| {
+            let start = Time::from_picos(start).min(entry.time);
+            Bar { start, end: entry.time, label, tone: Tone::Busy }
+        };
+        match (kind, &entry.values[..]) {
+            (testbed::FAULT_APPLIED, &[index]) => {
                 let text = entry.text();
                 let lane = lane(entry, Group::Faults, text.split(' ').next().unwrap_or_default());
                 self.begin((lane, index), entry.time, text, Tone::Bad);
             }
-            "over" => {
+            (testbed::FAULT_OVER, &[index]) => {
                 let is_it = |key: &&(Lane, u64)| key.0.group == Group::Faults && key.1 == index;
                 if let Some(key) = self.open.keys().find(is_it).cloned() {
                     self.close(&key, entry.time);
                 }
             }
-            _ => {}
+            (testbed::STATE, &[state, _]) => {
+                self.begin(software(), entry.time, entry.text(), tone_of_state(state));
+            }
+            (testbed::WORKLOAD_STARTED, &[attempt]) => {
+                self.begin(software(), entry.time, format!("attempt {attempt}"), Tone::Busy);
+            }
+            (testbed::WORKLOAD_FINISHED | testbed::WORKLOAD_FAILED, _) => {
+                if let Some(bar) = self.open.get_mut(&software()) {
+                    bar.label = format!("{} {}", bar.label, entry.text());
+                    bar.tone =
+                        if kind == testbed::WORKLOAD_FAILED { Tone::Bad } else { Tone::Good };
+                }
+                self.close(&software(), entry.time);
+            }
+            (gpu::COPY, &[_, _, start, bytes, _]) => {
+                let bar = work(start, format!("{bytes} bytes"));
+                self.canvas.bar(lane(entry, Group::Engines, &entry.text()), bar);
+            }
+            (gpu::KERNEL, &[_, start, ..]) => {
+                self.canvas.bar(lane(entry, Group::Engines, "compute"), work(start, entry.text()));
+            }
+            (gpu::BUSY_QUEUE, &[depth]) => {
+                self.curve(entry, Group::Queues, "channel", depth as f64)
+            }
+            (gpu::SAMPLE, &[millicelsius, milliwatts, _]) => {
+                self.curve(entry, Group::Temperature, "die", millicelsius as f64 * 1e-3);
+                self.curve(entry, Group::Power, "board", milliwatts as f64 * 1e-3);
+            }
+            (testbed::TEMPERATURE, &[millicelsius]) => {
+                self.curve(entry, Group::Temperature, "die", millicelsius as f64 * 1e-3);
+            }
+            (TRAFFIC, &[picos, to_gpu, to_host]) => {
+                self.traffic(entry.gpu, entry.time, Span::picos(picos), [to_gpu, to_host]);
+            }
+            _ => self.draw_link(entry),
         }
     }
 
     fn draw_link(&mut self, entry: &Entry) {
-        let field = |name| entry.field(name).unwrap_or_default();
-        let pcie = if field("hop") == 0 { "PCIe in tunnel" } else { "PCIe in slot" };
-        let (name, label, tone) = match entry.kind.name.as_str() {
-            "lanes-up" => {
-                let (lanes, gigabits) = (field("lanes"), field("megabits-per-second") as f64 / 1e3);
+        let hop = |hop| if hop == 0 { "PCIe in tunnel" } else { "PCIe in slot" };
+        let (name, label, tone) = match (entry.known(), &entry.values[..]) {
+            (Some(usb4::LANES_UP), &[lanes, megabits]) => {
                 let tone = if lanes > 1 { Tone::Good } else { Tone::Warn };
-                ("USB4 cable", format!("×{lanes}, {gigabits} Gb/s"), tone)
+                ("USB4 cable", format!("×{lanes}, {} Gb/s", megabits as f64 / 1e3), tone)
             }
-            "lanes-down" => ("USB4 cable", "down".into(), Tone::Off),
-            "tunnel-up" => ("USB4 tunnel", "up".into(), Tone::Good),
-            "tunnel-down" => ("USB4 tunnel", "down".into(), Tone::Off),
-            "link-up" if field("hop") == 0 => (pcie, "up".into(), Tone::Good),
-            "link-up" => {
-                (pcie, format!("Gen{} ×{}", field("generation"), field("lanes")), Tone::Good)
+            (Some(usb4::LANES_DOWN), _) => ("USB4 cable", "down".into(), Tone::Off),
+            (Some(usb4::TUNNEL_UP), _) => ("USB4 tunnel", "up".into(), Tone::Good),
+            (Some(usb4::TUNNEL_DOWN), _) => ("USB4 tunnel", "down".into(), Tone::Off),
+            (Some(pcie::LINK_UP), &[0, ..]) => (hop(0), "up".into(), Tone::Good),
+            (Some(pcie::LINK_UP), &[number, generation, lanes]) => {
+                (hop(number), format!("Gen{generation} ×{lanes}"), Tone::Good)
             }
-            "link-down" => (pcie, "down".into(), Tone::Off),
+            (Some(pcie::LINK_DOWN), &[number]) => (hop(number), "down".into(), Tone::Off),
             _ => return,
         };
         self.begin((lane(entry, Group::Link, name), 0), entry.time, label, tone);
     }
 
-    fn draw_software(&mut self, entry: &Entry) {
-        let key = (lane(entry, Group::Software, &entry.kind.source), 0);
-        let field = |name| entry.field(name).unwrap_or_default();
-        match entry.kind.name.as_str() {
-            "state" => self.begin(key, entry.time, entry.text(), tone_of_state(field("state"))),
-            "started" => {
-                self.begin(key, entry.time, format!("attempt {}", field("attempt")), Tone::Busy);
-            }
-            name @ ("finished" | "failed") => {
-                if let Some(bar) = self.open.get_mut(&key) {
-                    bar.label = format!("{} {}", bar.label, entry.text());
-                    bar.tone = if name == "finished" { Tone::Good } else { Tone::Bad };
-                }
-                self.close(&key, entry.time);
-            }
-            _ => {}
-        }
-    }
-
-    fn draw_gpu(&mut self, entry: &Entry) {
-        let field = |name| entry.field(name).unwrap_or_default();
-        let work = |label| {
-            let start = Time::from_picos(field("start")).min(entry.time);
-            Bar { start, end: entry.time, label, tone: Tone::Busy }
-        };
-        match entry.kind.name.as_str() {
-            "copy" => {
-                let bar = work(format!("{} bytes", field("bytes")));
-                self.canvas.bar(lane(entry, Group::Engines, &entry.text()), bar);
-            }
-            "kernel" => self.canvas.bar(lane(entry, Group::Engines, "compute"), work(entry.text())),
-            "sample" | "temperature" => {
-                self.curve(entry, Group::Temperature, "die", "millicelsius", 1e-3);
-                self.curve(entry, Group::Power, "board", "milliwatts", 1e-3);
-            }
-            _ => {}
-        }
-    }
-
-    fn curve(&mut self, entry: &Entry, group: Group, name: &str, field: &str, scale: f64) {
-        if let Some(value) = entry.field(field) {
-            self.canvas.point(lane(entry, group, name), entry.time, value as f64 * scale);
-        }
+    fn curve(&mut self, entry: &Entry, group: Group, name: &str, value: f64) {
+        self.canvas.point(lane(entry, group, name), entry.time, value);
     }
 }
 

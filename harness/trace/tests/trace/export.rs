@@ -64,7 +64,12 @@ fn a_latched_fault_is_drawn_until_the_reset_that_clears_it() {
     let text =
         "workload = {kind = 'copy', size = '4 KiB'}\nfault = [{kind = 'gpu-hang', on = 'upload'}]";
     let (report, trace) = record(&scenario(text), Detail::Events);
-    let rung = report.timeline.iter().find(|entry| entry.name == "rung").unwrap().time;
+    let rung = report
+        .timeline
+        .iter()
+        .find(|entry| entry.kind == egpusim_testbed::records::RUNG)
+        .unwrap()
+        .time;
     let end = number(&lane(&page_data(&trace), "gpu-hang", "bars")[0][1]) as u64;
 
     assert!((rung..report.outcome_at).contains(&Time::from_picos(end * 1000)));
@@ -81,8 +86,7 @@ fn a_description_cannot_break_out_of_the_page() {
 
 #[test]
 fn a_long_run_makes_a_small_page_that_keeps_its_peaks() {
-    let (source, name, fields) = ("gpu".into(), "work-queue".into(), vec!["depth".into()]);
-    let kind = Rc::new(EntryKind { source, name, class: Class::Sample, fields });
+    let kind = Rc::new(EntryKind::from(&egpusim_machine::records::gpu::BUSY_QUEUE));
     let sample = |index: u64| {
         let (time, depth) =
             (Time::from_picos(index << 20), if index == 1234 { 99 } else { index % 3 });
@@ -91,7 +95,7 @@ fn a_long_run_makes_a_small_page_that_keeps_its_peaks() {
     let inputs = Inputs::new(&Scenario::default(), Detail::Events);
     let data = page_data(&write(&inputs, &Vec::from_iter((0..100_000).map(sample))));
 
-    let points = lane(&data, "work", "points");
+    let points = lane(&data, "channel", "points");
     assert!(points.len() <= 16_000 && points.iter().any(|point| point[1] == 99.0));
 }
 

@@ -20,7 +20,7 @@ fn inputs() -> Inputs {
 
 fn kind(source: &str, name: &str, class: Class, fields: &[&str]) -> Rc<EntryKind> {
     let fields = fields.iter().map(ToString::to_string).collect();
-    Rc::new(EntryKind { source: source.into(), name: name.into(), class, fields })
+    Rc::new(EntryKind::new(source.into(), name.into(), class, fields))
 }
 
 /// Four blocks, the last with the verdict.

@@ -5,7 +5,6 @@ use std::fs;
 use egpusim_scenario::{Argument, Scenario, Workload};
 use egpusim_spec::host::HostPages;
 use egpusim_spec::port::PortId;
-use egpusim_testbed::Testbed;
 use egpusim_trace::{Class, Detail, Ending, Entry, Error, Inputs, Outputs, Recorder};
 
 use crate::{UNPLUGGED, entries, open, record, scenario, write};
@@ -46,7 +45,7 @@ fn only_the_pages_that_have_changed_are_stored() {
     let (scenario, file) = (Scenario::default(), tempfile::NamedTempFile::new().unwrap());
     let outputs = Outputs { trace: Some(file.path().into()), ..Outputs::default() };
     let recorder = Recorder::create(&scenario, &outputs).unwrap();
-    let platform = recorder.platform(&Testbed::new(&scenario, recorder.trace()));
+    let platform = recorder.rig(&scenario).power_on().platform();
     let pages = HostPages::zeroed(1 << 20);
     let address = platform.dma_map(PortId(0), &pages, 0..1 << 20).unwrap();
     for value in [7, 7, 8] {

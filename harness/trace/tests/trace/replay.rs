@@ -2,7 +2,6 @@
 
 use egpusim_scenario::{Scenario, parse_effect};
 use egpusim_sim::Span;
-use egpusim_testbed::{Shipped, Testbed};
 use egpusim_trace::replay::{Comparison, Divergence, Side, again, diff, into_driver, into_models};
 use egpusim_trace::{Detail, Entry, Error, Outputs, Recorder};
 
@@ -142,12 +141,11 @@ fn an_outside_driver_and_an_injected_fault_replay_into_the_models_only() {
     let (scenario, file) = (Scenario::default(), tempfile::NamedTempFile::new().unwrap());
     let outputs = Outputs { trace: Some(file.path().into()), ..Outputs::default() };
     let recorder = Recorder::create(&scenario, &outputs).unwrap();
-    let testbed = Testbed::new(&scenario, recorder.trace());
-    let gpu = Shipped::new(recorder.platform(&testbed), scenario.policy).gpu(0);
-    testbed.block_on(async move { gpu.connect().await }).unwrap().unwrap();
-    testbed.inject(0, parse_effect("link-drop", &["for=50ms"]).unwrap());
-    testbed.settle();
-    let report = testbed.conclude(None);
+    let rig = recorder.rig(&scenario).power_on();
+    rig.connect();
+    rig.inject(0, parse_effect("link-drop", &["for=50ms"]).unwrap()).unwrap();
+    rig.settle();
+    let report = rig.conclude(None);
     recorder.finish(&report).unwrap();
 
     let [both, models, driver] = every_way(&std::fs::read(file).unwrap(), &scenario);

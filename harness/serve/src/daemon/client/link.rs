@@ -110,7 +110,7 @@ impl Link {
 
     pub fn sleep(&self, duration: Duration) -> Pending<()> {
         let duration = if duration < SHORTEST_SLEEP { Duration::ZERO } else { duration };
-        self.timers.open((self.now().saturating_add(duration), self.new_id()), |()| ())
+        self.timers.open((self.now().saturating_add(duration), self.new_id()))
     }
 
     fn new_id(&self) -> Id {

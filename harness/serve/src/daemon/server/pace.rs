@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use egpusim_sim::{Span, Time};
-use egpusim_testbed::Testbed;
+use egpusim_testbed::{Pace, Rig, WallClock};
 
 use super::Machine;
 
@@ -27,32 +27,32 @@ pub enum Demand {
     Standstill,
 }
 
-pub struct Pace {
-    origin: (Instant, Time),
+pub struct Pacer {
+    clock: WallClock,
     /// Whether the GPU is kept busy while the host computes for it.
     counts_host: bool,
 }
 
-impl Pace {
-    pub fn new(testbed: &Testbed) -> Self {
-        Self { origin: (Instant::now(), testbed.now()), counts_host: false }
+impl Pacer {
+    pub fn new(rig: &Rig) -> Self {
+        Self { clock: WallClock::starting_at(rig.now()), counts_host: false }
     }
 
     /// How long the machine has nothing to do.
-    pub fn rest(&self, testbed: &Testbed, demand: Demand) -> Duration {
+    pub fn rest(&self, rig: &Rig, demand: Demand) -> Duration {
         let limit = self.limit(demand);
         match demand {
             Demand::Standstill => LONGEST_REST,
-            _ => LONGEST_REST.min((testbed.next_time().max(limit) - limit).into()),
+            _ => LONGEST_REST.min((rig.next_time().max(limit) - limit).into()),
         }
     }
 
     /// Runs the machine up to the wall clock, or until some client has an answer.
     pub fn advance(&mut self, machine: &Machine, demand: Demand) {
-        let (testbed, answered) = (&machine.testbed, machine.answered.get());
+        let (rig, answered) = (&machine.rig, machine.answered.get());
         let counts_host = demand < Demand::Measurement;
         if std::mem::replace(&mut self.counts_host, counts_host) != counts_host {
-            testbed.machine_mut().set_paced(counts_host);
+            rig.machine_mut().set_paced(counts_host);
         }
         // A step must soon be over, however much computing it holds.
         let stride = match demand {
@@ -61,20 +61,14 @@ impl Pace {
             Demand::Measurement => Span::micros(20),
             Demand::Standstill => return,
         };
-        let (limit, began) = (self.limit(demand), Instant::now());
-        while machine.answered.get() == answered && began.elapsed() < TURN_LENGTH {
-            let start = Instant::now();
-            testbed.step(limit.min(testbed.now() + stride));
-            testbed.machine_mut().charge_host_time(start.elapsed().into());
-            if testbed.now() >= limit {
-                break;
-            }
-        }
-        egpusim_admin::log::set_time(testbed.now().elapsed().into());
+        let (level, began) = (self.limit(demand), Instant::now());
+        let is_turn_over = || machine.answered.get() != answered || began.elapsed() > TURN_LENGTH;
+        rig.run_paced(Pace::Wall { level, stride }, is_turn_over);
+        egpusim_admin::log::set_time(rig.now().elapsed().into());
     }
 
     fn limit(&self, demand: Demand) -> Time {
-        let wall = self.origin.1 + Span::from(self.origin.0.elapsed());
+        let wall = self.clock.now();
         if demand == Demand::Nothing { wall } else { wall + LEAD }
     }
 }

@@ -34,8 +34,8 @@ impl Reporter {
             update
         });
         let update = Update {
-            time: machine.testbed.now().elapsed().into(),
-            awaits_calls: machine.awaits_calls(),
+            time: machine.rig.now().elapsed().into(),
+            awaits_calls: machine.awaits_calls,
             gpus: gpus.collect(),
             ended_spaces: session.take_ended_spaces(),
             answers: session.take_answers(),

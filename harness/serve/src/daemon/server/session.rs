@@ -18,6 +18,7 @@ use serde::Serialize;
 use super::Machine;
 use super::channel::{Work, Worker};
 use super::connection::LOG;
+use crate::control::Injection;
 use crate::daemon::protocol::{
     Answer, CardRequest, GpuRequest, HostEnd, Id, Job, Remark, Request, SpaceRequest, encode,
 };
@@ -159,8 +160,7 @@ impl Session {
                 reply.send(Ok(()));
             }
             Request::Inject { gpu, kind, settings } => {
-                let Machine { testbed, scenario, .. } = &*self.machine;
-                reply.send(Ok(crate::daemon::inject(testbed, scenario, gpu, &kind, &settings)));
+                reply.send(Ok(Injection { gpu, kind, settings }.apply(&self.machine.rig)));
             }
         }
         Ok(())
@@ -336,7 +336,7 @@ impl Session {
     }
 
     fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        self.machine.testbed.platform().spawn(Box::pin(task));
+        self.machine.rig.platform().spawn(Box::pin(task));
     }
 
     fn gpu(&self, index: u8) -> io::Result<Gpu> {

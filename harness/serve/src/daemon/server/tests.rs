@@ -33,7 +33,7 @@ impl Rig {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let home = Home::at(folder.path()).unwrap();
-        let server = Server::start(&home, &Scenario::default(), Settings::default()).unwrap();
+        let server = Server::start(&home, &Scenario::default(), Limits::default()).unwrap();
         Self { server, _folder: folder }
     }
 
@@ -163,9 +163,9 @@ fn a_client_that_never_reads_holds_up_nobody_and_loses_no_answer() {
 fn a_heartbeat_that_a_client_has_stopped_starts_again_when_it_goes() {
     let mut rig = Rig::new();
     let beats = |rig: &Rig| {
-        let Machine { testbed, driver, .. } = &*rig.server.machine;
+        let Machine { rig, driver, .. } = &*rig.server.machine;
         let before = driver.gpus()[0].health().last_heartbeat;
-        testbed.run_for(Span::secs(3));
+        rig.run_for(Span::secs(3));
         driver.gpus()[0].health().last_heartbeat > before
     };
     let mut client = rig.greeted_with(GREETING);

@@ -7,8 +7,7 @@ use egpusim_admin::Settings;
 use egpusim_driver::gpu::Info;
 use egpusim_driver::{Gpu, Policy};
 use egpusim_scenario::Scenario;
-use egpusim_sim::Trace;
-use egpusim_testbed::{Shipped, Testbed};
+use egpusim_testbed::Rig;
 use listing::Listing;
 use tracing::subscriber::NoSubscriber;
 
@@ -75,11 +74,9 @@ fn card(machine: Option<&Machine>) -> Result<Info> {
     }
     // The log tells of the user's machine, and not of this passing one.
     let asked = tracing::subscriber::with_default(NoSubscriber::new(), || {
-        let testbed = Testbed::new(&Scenario::default(), Trace::default());
-        let gpu = Shipped::new(testbed.platform(), Policy::default()).gpu(0);
-        testbed.block_on(async move { gpu.connect().await.and_then(|()| Ok(gpu.card()?.info())) })
+        Rig::new(&Scenario::default()).connect().gpu(0).card().map(|card| card.info())
     });
-    asked.ok().and_then(|info| info.ok()).ok_or(Failure::new(Exit::Unknown, "no card would start"))
+    asked.ok().ok_or(Failure::new(Exit::Unknown, "no card would start"))
 }
 
 fn set_limits(machine: &Machine, settings: &Settings) -> Result {

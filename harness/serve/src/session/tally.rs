@@ -3,7 +3,9 @@
 use std::iter::Sum;
 
 use egpusim_driver::Work;
-use egpusim_sim::{Level, Observer, Record, Time};
+use egpusim_machine::records::gpu;
+use egpusim_sim::{Observer, Record, Time};
+use egpusim_testbed::records::WORK;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A process's totals. Times are picoseconds.
@@ -12,14 +14,25 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub struct Tally {
     /// From power-on.
     pub elapsed: u64,
-    pub allocations: u64,
     pub launches: u64,
+    pub kernels_finished: u64,
     pub kernel_time: u64,
     /// Memsets count too.
     pub copied_bytes: u64,
     pub copy_time: u64,
     /// When work was queued but no engine got on with it.
     pub link_time: u64,
+    pub first_gpu: Moments,
+}
+
+/// How often a GPU has reached the moments that can be swept.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Moments {
+    pub allocations: u64,
+    pub launches: u64,
+    pub rpcs: u64,
+    pub doorbells: u64,
 }
 
 /// Keeps a [`Tally`] from the trace. The driver's own self-tests are left out, since they run only
@@ -82,25 +95,27 @@ impl Tallier {
 
 impl Observer for Tallier {
     fn observe(&mut self, record: &Record<'_>) {
-        if record.kind.level != Level::Activity {
-            return;
-        }
-        let index = |name| record.kind.fields.iter().position(|&field| field == name);
-        let value = |name| index(name).map_or(0, |index| record.values[index]);
         let (end, is_working) = (record.time.as_picos(), self.working_since.is_some());
-        match record.kind.name {
-            "work" => {
-                self.tally.allocations += u64::from(value("kind") == Work::Allocation as u64);
-                self.tally.launches += u64::from(value("kind") == Work::Launch as u64);
+        let (tally, is_first) = (&mut self.tally, u64::from(record.unit == 0));
+        match (*record.kind, record.values) {
+            (WORK, &[work]) if work == Work::Allocation as u64 => {
+                tally.first_gpu.allocations += is_first
             }
-            "kernel" if is_working => {
-                self.tally.kernel_time += value("busy");
-                self.engines.add(end.saturating_sub(value("busy")), end);
+            (WORK, &[work]) if work == Work::Launch as u64 => {
+                tally.launches += 1;
+                tally.first_gpu.launches += is_first;
             }
-            "copy" if is_working => {
-                self.tally.copied_bytes += value("bytes");
-                self.copies.add(value("start"), end);
-                self.engines.add(value("start"), end);
+            (gpu::RPC, _) => tally.first_gpu.rpcs += is_first,
+            (gpu::DOORBELL, _) => tally.first_gpu.doorbells += is_first,
+            (gpu::KERNEL, &[_, _, busy, _]) if is_working => {
+                tally.kernels_finished += 1;
+                tally.kernel_time += busy;
+                self.engines.add(end.saturating_sub(busy), end);
+            }
+            (gpu::COPY, &[_, _, start, bytes, _]) if is_working => {
+                tally.copied_bytes += bytes;
+                self.copies.add(start, end);
+                self.engines.add(start, end);
             }
             _ => {}
         }
@@ -109,12 +124,8 @@ impl Observer for Tallier {
 
 #[cfg(test)]
 mod tests {
-    use egpusim_sim::Kind;
-
+    use super::gpu::{COPY, KERNEL};
     use super::*;
-
-    const COPY: Kind = Kind::new("gpu", "copy", Level::Activity, &["start", "bytes"]);
-    const KERNEL: Kind = Kind::new("gpu", "kernel", Level::Activity, &["busy"]);
 
     #[test]
     fn overlapping_work_is_counted_once_and_the_rest_is_the_links() {
@@ -126,11 +137,11 @@ mod tests {
             values,
             detail: &[],
         };
-        tallier.observe(&record(5, &COPY, &[0, 999]));
+        tallier.observe(&record(5, &COPY, &[0, 0, 0, 999, 0]));
         tallier.set_working(true, Time::from_picos(10));
-        tallier.observe(&record(40, &COPY, &[20, 100]));
-        tallier.observe(&record(50, &COPY, &[30, 100]));
-        tallier.observe(&record(70, &KERNEL, &[25]));
+        tallier.observe(&record(40, &COPY, &[0, 0, 20, 100, 0]));
+        tallier.observe(&record(50, &COPY, &[0, 0, 30, 100, 0]));
+        tallier.observe(&record(70, &KERNEL, &[0, 45, 25, 0]));
         tallier.set_working(false, Time::from_picos(75));
         let Tally { copied_bytes, copy_time, kernel_time, link_time, .. } =
             tallier.tally(Time::ZERO);

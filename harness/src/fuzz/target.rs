@@ -4,9 +4,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use egpusim_driver::Gpu;
+use egpusim_machine::records::{gpu, pcie};
 use egpusim_scenario::Workload;
 use egpusim_sim::{Observer, Record, Seed, Span, Time, Trace};
-use egpusim_testbed::{Shipped, Subject, Testbed};
+use egpusim_testbed::records::LIVENESS;
+use egpusim_testbed::{Attempt, Rig, Subject, Witness};
 
 use crate::fuzz::meddler::{Edits, Meddler};
 use crate::fuzz::readers::parse;
@@ -19,42 +21,42 @@ const LONGEST_KERNEL: Span = Span::micros(20);
 /// The same goes for an altered copy, or a storm of packets.
 const MOST_RECORDS: u64 = 200_000;
 
-pub struct Rig {
-    pub testbed: Testbed,
+pub struct Target {
+    pub rig: Rig,
     pub gpu: Gpu,
     pub watcher: Rc<RefCell<Watcher>>,
 }
 
-impl Rig {
+impl Target {
     pub fn new(edits: Edits, attempts: u32) -> Self {
-        let (scenario, trace) = (parse(SMALL_MACHINE).expect("it is valid"), Trace::default());
+        let scenario = parse(SMALL_MACHINE).expect("it is valid");
         let watcher = Rc::new(RefCell::new(Watcher::default()));
-        watcher.borrow_mut().trace = Some(trace.clone());
-        trace.attach(watcher.clone());
-        trace.set_wants_wire(true);
-        let testbed = Testbed::new(&scenario, trace);
-        let platform = Meddler { inner: testbed.platform(), edits: Rc::new(edits) };
-        let subject = Shipped::new(Rc::new(platform), scenario.policy);
+        let builder = Rig::builder(&scenario).with_wire_records().observe(watcher.clone());
+        let rig =
+            builder.filter(|inner, _| Rc::new(Meddler { inner, edits: Rc::new(edits) })).power_on();
+        watcher.borrow_mut().trace = Some(rig.trace().clone());
+        let subject = rig.software().clone();
         let gpu = subject.gpu(0);
-        testbed.platform().spawn(Box::pin(async move {
+        rig.platform().spawn(Box::pin(async move {
             for attempt in 0..attempts {
                 subject.connect(0).await;
-                _ = subject.attempt(0, &WORKLOAD, Seed(attempt.into())).await;
+                let (seed, witness) = (Seed(attempt.into()), Witness::default());
+                _ = subject.attempt(Attempt { gpu: 0, workload: WORKLOAD, seed, witness }).await;
             }
         }));
-        Self { testbed, gpu, watcher }
+        Self { rig, gpu, watcher }
     }
 
     /// Runs for `span`, or until `done`. False if the run has become too dear to go on with.
     pub fn run(&self, span: Span, done: impl Fn() -> bool) -> bool {
-        let end = self.testbed.now() + span;
-        self.testbed.run_tasks();
-        while self.testbed.now() < end && !done() {
+        let end = self.rig.now() + span;
+        self.rig.run_tasks();
+        while self.rig.now() < end && !done() {
             let deadline = self.watcher.borrow().deadline();
-            if self.testbed.now() >= deadline {
+            if self.rig.now() >= deadline {
                 return false;
             }
-            self.testbed.step(end.min(deadline));
+            self.rig.step(end.min(deadline));
         }
         assert_eq!(self.watcher.borrow().endless_poll, None);
         true
@@ -67,7 +69,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for Target {
     fn drop(&mut self) {
         // The watcher holds the trace that holds it.
         self.watcher.borrow_mut().trace = None;
@@ -97,18 +99,18 @@ impl Watcher {
 impl Observer for Watcher {
     fn observe(&mut self, record: &Record<'_>) {
         self.records += 1;
-        match (record.kind.name, record.values) {
-            ("kernel-start", _) => self.kernel_started_at = Some(record.time),
-            ("kernel" | "xid" | "gpu-reset", _) => self.kernel_started_at = None,
-            ("liveness", _) => {
+        match (*record.kind, record.values) {
+            (gpu::KERNEL_START, _) => self.kernel_started_at = Some(record.time),
+            (gpu::KERNEL | gpu::XID | gpu::RESET, _) => self.kernel_started_at = None,
+            (LIVENESS, _) => {
                 self.endless_poll = Some(String::from_utf8_lossy(record.detail).into())
             }
-            ("tlp", &[0, to_host]) => {
+            (pcie::TLP, &[0, to_host]) => {
                 record.detail.clone_into(&mut self.last_frames[to_host as usize])
             }
             _ => {}
         }
-        if record.kind.name == "kernel-start" || self.records > MOST_RECORDS {
+        if *record.kind == gpu::KERNEL_START || self.records > MOST_RECORDS {
             self.trace.iter().for_each(Trace::request_pause);
         }
     }

@@ -1,11 +1,11 @@
-//! Waits for a program, and sees that a signal to us leaves none of its processes behind.
+//! Sees that a signal to us, or a time limit, leaves none of a program's processes behind.
 
 use std::collections::BTreeMap;
-use std::process::{Child, Command, ExitStatus};
+use std::process::Child;
 use std::sync::Once;
 use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -15,7 +15,7 @@ use signal_hook::low_level::emulate_default_handler;
 
 /// How long processes get to save their traces before a harsher signal follows.
 const GRACE: Duration = Duration::from_secs(3);
-const POLL: Duration = Duration::from_millis(5);
+pub const POLL: Duration = Duration::from_millis(5);
 
 /// `SI_KERNEL`: the terminal sent the signal, and so the program has had it too.
 const FROM_TERMINAL: i32 = 0x80;
@@ -23,46 +23,55 @@ const FROM_TERMINAL: i32 = 0x80;
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
 static LAST_SIGNAL: AtomicI32 = AtomicI32::new(0);
 
-/// A program that has been started.
-pub(crate) struct Watched(pub Child);
+/// Stands for a program from just before it starts. While there is one, a signal ends the
+/// programs and not us.
+pub struct Running(());
 
-impl Watched {
-    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+impl Running {
+    pub fn begin() -> Self {
         static WATCH: Once = Once::new();
         WATCH.call_once(watch_signals);
         RUNNING.fetch_add(1, SeqCst);
-        command.spawn().map(Self).inspect_err(|_| _ = RUNNING.fetch_sub(1, SeqCst))
+        Self(())
     }
 
-    /// The exit status, or none if the program had to be stopped at `limit`.
-    pub fn wait(mut self, limit: Option<Duration>) -> io::Result<Option<ExitStatus>> {
-        let is_in_time =
-            limit.is_none_or(|limit| within(limit, || !matches!(self.0.try_wait(), Ok(None))));
-        if !is_in_time {
+    /// Stops a program. Its orphans are ours, and can be told from another's only if it is alone.
+    pub fn stop(&self, program: &mut Child) {
+        if RUNNING.load(SeqCst) == 1 {
             stop_descendants(Signal::SIGTERM);
+        } else {
+            for pid in descendants(Pid::from_raw(program.id().cast_signed())) {
+                _ = kill(pid, Signal::SIGKILL);
+            }
         }
-        let status = self.0.wait()?;
+        // It may have ended already.
+        _ = program.kill();
+    }
+
+    /// The program has ended.
+    pub fn end(self) {
         if interruption().is_some() {
             stop_descendants(Signal::SIGTERM);
         }
-        Ok(is_in_time.then_some(status))
     }
 }
 
-impl Drop for Watched {
+impl Drop for Running {
     fn drop(&mut self) {
         RUNNING.fetch_sub(1, SeqCst);
     }
 }
 
 /// The signal that asked us to stop, if one has.
-pub(crate) fn interruption() -> Option<i32> {
+fn interruption() -> Option<i32> {
     Some(LAST_SIGNAL.load(SeqCst)).filter(|&signal| signal != 0)
 }
 
 /// Ends this process by that signal, if there was one.
-pub(crate) fn obey_interruption() {
-    interruption().into_iter().for_each(|signal| _ = emulate_default_handler(signal));
+pub fn obey_interruption() {
+    if let Some(signal) = interruption() {
+        _ = emulate_default_handler(signal);
+    }
 }
 
 fn watch_signals() {
@@ -101,20 +110,22 @@ fn is_ignored(signal: i32) -> bool {
 fn stop_descendants(first: Signal) {
     for signal in [first, Signal::SIGTERM, Signal::SIGKILL] {
         // One that has ended meanwhile needs no signal.
-        descendants().into_iter().for_each(|pid| _ = kill(pid, signal));
-        if within(GRACE, || descendants().is_empty()) {
+        for pid in descendants(Pid::this()) {
+            _ = kill(pid, signal);
+        }
+        if within(GRACE, || descendants(Pid::this()).is_empty()) {
             return;
         }
     }
 }
 
-/// Every live process below this one.
-fn descendants() -> Vec<Pid> {
+/// Every live process below `root`.
+fn descendants(root: Pid) -> Vec<Pid> {
     let mut children = BTreeMap::<i32, Vec<i32>>::new();
     for (pid, parent) in fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(lineage) {
         children.entry(parent).or_default().push(pid);
     }
-    let (mut found, mut parents) = (Vec::new(), vec![Pid::this().as_raw()]);
+    let (mut found, mut parents) = (Vec::new(), vec![root.as_raw()]);
     while let Some(parent) = parents.pop() {
         let pids = children.remove(&parent).unwrap_or_default();
         found.extend(pids.iter().copied().map(Pid::from_raw));

@@ -2,18 +2,12 @@
 
 use egpusim_driver::{Cause, Note, Rung, State, Work};
 use egpusim_scenario::Milestone;
-use egpusim_sim::{Kind, Level, Time, Trace};
+use egpusim_sim::{Time, Trace};
 
-const STATE: Kind = Kind::new("driver", "state", Level::Notable, &["state", "error"]);
-const STEP: Kind = Kind::new("driver", "step", Level::Activity, &["step"]);
-const RUNG: Kind = Kind::new("driver", "rung", Level::Notable, &["rung"]);
-const WORK: Kind = Kind::new("driver", "work", Level::Activity, &["kind"]);
-const COPY_REPEATED: Kind = Kind::new("driver", "copy-repeated", Level::Notable, &[]);
-const SAW: Kind = Kind::new("driver", "saw", Level::Notable, &[]);
-const DID: Kind = Kind::new("driver", "did", Level::Notable, &[]);
+use crate::records::{COPY_REPEATED, DID, RUNG, SAW, STATE, STEP, WORK};
 
 #[derive(Clone, Debug, Default)]
-pub struct Story {
+pub struct DriverLog {
     pub state: State,
     /// The error that came with the present state.
     pub error: Option<Cause>,
@@ -26,6 +20,7 @@ pub struct Story {
     pub root_cause: Option<Cause>,
     /// How many times the GPU has become usable.
     pub boots: u32,
+    pub first_connected_at: Option<Time>,
     /// Those times that followed a failure.
     pub recoveries: u64,
     pub rungs: Vec<Rung>,
@@ -38,7 +33,7 @@ pub struct Story {
     current_rung: Option<Rung>,
 }
 
-impl Story {
+impl DriverLog {
     /// Takes in a note, and gives the milestones that it marks.
     pub fn hear(&mut self, now: Time, note: Note<'_>, trace: &Trace) -> Vec<Milestone> {
         record(now, note, trace);
@@ -89,6 +84,7 @@ impl Story {
             return Vec::new();
         }
         self.boots += 1;
+        self.first_connected_at.get_or_insert(now);
         self.recoveries += u64::from(self.root_cause.is_some() || self.boots > 1);
         self.winning_rung = self.current_rung.take();
         vec![Milestone::Connected]

@@ -1,0 +1,479 @@
+//! A scenario's machine, from power-on to the verdict.
+
+use std::cell::{Cell, OnceCell, Ref, RefCell, RefMut};
+use std::rc::Rc;
+use std::time::Instant;
+
+use egpusim_cuda::Options;
+use egpusim_driver::gpu::{self, Limits};
+use egpusim_driver::{Platform, State};
+use egpusim_machine::Machine;
+use egpusim_scenario::{Effect, Misfit, Scenario, ScheduledFault, Trigger, Workload};
+use egpusim_sim::{Observer, Seed, Span, Time, Trace};
+
+use crate::bus::{self, Bus, Tasks};
+use crate::host::{Host, HostPort};
+use crate::job::{Caller, Phase};
+use crate::records::{CONCLUDED, CONVERGENCE, INJECTED, KERNEL_REFUSED, LEAKS, LIVENESS};
+use crate::verdict::{self, ReportedCrashes};
+use crate::{Bounds, Pace, Report, Shipped, Subject, workload};
+
+/// A run is cut off this long after its last fault or its workload's last progress, on top of the
+/// time that the workload names and the policy allows.
+const OVERTIME: Span = Span::secs(3600);
+/// What a GPU that is connected at the end must still be able to do.
+const LAST_CHECK: Workload = Workload::VectorAdd { bytes: 256, repeat: 1 };
+/// Long enough for two samples of the invariants.
+const LEAK_WAIT: Span = Span::millis(500);
+
+type Filter = Box<dyn FnOnce(Rc<dyn Bus>, &Rc<dyn Tasks>) -> Rc<dyn Bus>>;
+
+/// What is to surround a machine.
+#[must_use]
+pub struct Builder {
+    scenario: Scenario,
+    trace: Trace,
+    filters: Vec<Filter>,
+    options: Options,
+    crashes: ReportedCrashes,
+}
+
+impl Builder {
+    /// Shows every record to `observer`, from power-on.
+    pub fn observe(self, observer: Rc<RefCell<dyn Observer>>) -> Self {
+        self.trace.attach(observer);
+        self
+    }
+
+    /// Makes records of packets and samples too. The run itself does not change.
+    pub fn with_wire_records(self) -> Self {
+        self.trace.set_wants_wire(true);
+        self
+    }
+
+    /// Puts something between the driver and the bus. A later filter is nearer the driver.
+    pub fn filter(
+        mut self,
+        filter: impl FnOnce(Rc<dyn Bus>, &Rc<dyn Tasks>) -> Rc<dyn Bus> + 'static,
+    ) -> Self {
+        self.filters.push(Box::new(filter));
+        self
+    }
+
+    /// Sets up the CUDA core of [`Rig::software`].
+    pub fn cuda_options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    pub fn reported_crashes(self, crashes: ReportedCrashes) -> Self {
+        Self { crashes, ..self }
+    }
+
+    pub fn power_on(self) -> Rig {
+        let Self { scenario, trace, filters, options, crashes } = self;
+        let host = Rc::new(Host::new(&scenario, trace));
+        let (tasks, mut bus): (Rc<dyn Tasks>, Rc<dyn Bus>) = (host.clone(), host.clone());
+        for filter in filters {
+            bus = filter(bus, &tasks);
+        }
+        Rig {
+            platform: bus::platform(tasks, bus, scenario.machine.gpus),
+            bounds: Bounds::new(&scenario.policy),
+            host,
+            scenario,
+            options: Cell::new(options),
+            software: OnceCell::new(),
+            crashes,
+            exited_at: Cell::default(),
+        }
+    }
+}
+
+/// Simulated hardware with a fault schedule and checkers, for any driver to run on.
+pub struct Rig {
+    host: Rc<Host>,
+    scenario: Scenario,
+    bounds: Bounds,
+    platform: Rc<dyn Platform>,
+    options: Cell<Options>,
+    software: OnceCell<Shipped>,
+    crashes: ReportedCrashes,
+    exited_at: Cell<Option<Time>>,
+}
+
+/// A call made no progress for longer than the policy allows, and was cut off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a call made no progress for longer than the policy allows")]
+pub struct Stalled;
+
+// The machine and the software on it.
+impl Rig {
+    pub fn builder(scenario: &Scenario) -> Builder {
+        Builder {
+            scenario: scenario.clone(),
+            trace: Trace::default(),
+            filters: Vec::new(),
+            options: Options::default(),
+            crashes: ReportedCrashes::default(),
+        }
+    }
+
+    /// Powers on a machine that nothing watches.
+    pub fn new(scenario: &Scenario) -> Self {
+        Self::builder(scenario).power_on()
+    }
+
+    pub fn scenario(&self) -> &Scenario {
+        &self.scenario
+    }
+
+    /// What a driver runs on. Timed faults count from its first note that a GPU is connected.
+    pub fn platform(&self) -> Rc<dyn Platform> {
+        self.platform.clone()
+    }
+
+    /// The clock and the executor under [`Self::platform`].
+    pub fn tasks(&self) -> Rc<dyn Tasks> {
+        self.host.clone()
+    }
+
+    /// Our own driver and CUDA core, which the first call starts.
+    pub fn software(&self) -> &Shipped {
+        let start = || Shipped::new(self.platform(), self.scenario.policy, self.options.take());
+        self.software.get_or_init(start)
+    }
+
+    /// Has our driver connect every GPU at once. One that is refused shows in the outcome.
+    pub fn connect(&self) -> &Shipped {
+        let (software, gpus) = (self.software(), 0..self.scenario.machine.gpus);
+        for gpu in gpus.clone() {
+            self.host.executor.spawn(software.connect(gpu));
+        }
+        self.run_tasks();
+        for gpu in gpus.map(|index| software.gpu(index)) {
+            _ = self.block_on(async move { gpu.settled().await.is_ok() });
+        }
+        software
+    }
+
+    /// Has our driver set every GPU's clocks, power and fan, now or when it is connected.
+    pub fn set_limits(&self, limits: Limits) -> Result<(), gpu::Error> {
+        let mut result = Ok(());
+        if limits != Limits::default() {
+            for gpu in self.software().driver.gpus().iter().cloned() {
+                let set = self.block_on(async move { gpu.set_limits(limits).await });
+                result = result.and(set.unwrap_or(Ok(())));
+            }
+        }
+        result
+    }
+
+    pub fn trace(&self) -> &Trace {
+        &self.host.trace
+    }
+
+    pub fn machine(&self) -> Ref<'_, Machine> {
+        self.host.machine.borrow()
+    }
+
+    /// For tampering that no fault describes. A trace does not record it.
+    pub fn machine_mut(&self) -> RefMut<'_, Machine> {
+        self.host.machine.borrow_mut()
+    }
+
+    /// Applies a fault now, unless a scenario of this machine could not have named it.
+    pub fn inject(&self, gpu: u8, effect: Effect) -> Result<(), Misfit> {
+        let trigger = Trigger { moment: None, delay: Span::ZERO };
+        let fault = ScheduledFault { gpu, trigger, effect };
+        fault.validate(&self.scenario.machine)?;
+        let table = ScheduledFault { gpu: 0, ..fault.clone() }.to_toml();
+        self.host.trace.for_unit(gpu).wire(self.now(), &INJECTED, &[], table.as_bytes());
+        self.host.injector.borrow_mut().add(fault, &mut self.machine_mut());
+        self.host.changed.notify();
+        Ok(())
+    }
+
+    /// Ends the scenario's fault of this index now, if it is in force.
+    pub fn lift(&self, index: usize) {
+        self.host.injector.borrow().lift(index, &mut self.machine_mut());
+    }
+}
+
+// Time.
+impl Rig {
+    pub fn now(&self) -> Time {
+        self.host.time()
+    }
+
+    /// When the schedule next applies or lifts a fault.
+    pub fn next_fault_time(&self) -> Option<Time> {
+        self.host.injector.borrow().next_time()
+    }
+
+    /// When the hardware, a timer, a fault or a checker next has something to do.
+    pub fn next_time(&self) -> Time {
+        let machine = self.machine();
+        let hardware =
+            if machine.has_notice() { Some(machine.now()) } else { machine.next_event_time() };
+        hardware.unwrap_or(Time::NEVER).min(self.host.next_due())
+    }
+
+    /// Runs the tasks that are ready, without moving time.
+    pub fn run_tasks(&self) {
+        self.host.run_tasks();
+    }
+
+    /// Moves time to the next thing that software must see, but not past `limit`, and runs the
+    /// tasks that this wakes. Call [`Self::run_tasks`] first if a task has been spawned.
+    pub fn step(&self, limit: Time) {
+        self.host.advance(limit);
+        self.host.run_tasks();
+    }
+
+    /// Lets time pass as far as `pace` allows, or until `done`.
+    pub fn run_paced(&self, pace: Pace, mut done: impl FnMut() -> bool) {
+        self.run_tasks();
+        while !done()
+            && !self.host.halted.get()
+            && let Some(limit) = pace.next_limit(self)
+        {
+            let began = matches!(pace, Pace::Wall { .. }).then(Instant::now);
+            self.step(limit);
+            if let Some(began) = began {
+                self.machine_mut().charge_host_time(began.elapsed().into());
+            }
+        }
+    }
+
+    pub fn run_for(&self, span: Span) {
+        self.run_paced(Pace::Virtual(self.now() + span), || false);
+    }
+
+    /// Runs the machine until `call` returns.
+    pub fn block_on<T: 'static>(
+        &self,
+        call: impl Future<Output = T> + 'static,
+    ) -> Result<T, Stalled> {
+        let (result, start) = (Rc::new(RefCell::new(None)), self.now());
+        let slot = result.clone();
+        self.host.executor.spawn(Box::pin(async move { _ = slot.replace(Some(call.await)) }));
+        let is_over = || result.borrow().is_some() || self.has_stalled(start);
+        self.run_paced(Pace::Virtual(Time::NEVER), is_over);
+        result.take().ok_or(Stalled)
+    }
+
+    /// Whether a call that began at `start` has waited longer than the policy allows on a machine
+    /// that gets nowhere. That breaks the liveness invariant.
+    pub fn check_stall(&self, start: Time) -> bool {
+        if self.has_stalled(start) {
+            self.host.violate(0, &LIVENESS, &Stalled.to_string());
+            return true;
+        }
+        self.host.halted.get()
+    }
+
+    /// Whether a fault is due by the clock, or one has come and the driver is not yet stable.
+    pub fn faults_are_pending(&self) -> bool {
+        let has_come = self.host.injector.borrow().has_applied_any();
+        self.next_fault_time().is_some() || (has_come && !self.is_settled())
+    }
+
+    fn has_stalled(&self, start: Time) -> bool {
+        let watch = self.host.watch.borrow();
+        let mut last_activity = start.max(self.host.injector.borrow().last_change);
+        for (index, port) in self.host.ports.iter().enumerate() {
+            let log = port.log.borrow();
+            // A driver that goes round and round its states is getting nowhere.
+            let moved_at = if log.is_at_rest() { log.changed_at } else { log.left_rest_at };
+            last_activity =
+                last_activity.max(moved_at).max(log.last_work_at).max(watch.progressed_at(index));
+        }
+        self.now() - last_activity > self.bounds.settle
+    }
+
+    fn is_settled(&self) -> bool {
+        let at_rest = |(gpu, port): (u8, &Rc<HostPort>)| match port.job.borrow().phase {
+            Phase::Resting => self.is_stable(gpu, port),
+            Phase::Calling { .. } => false,
+            Phase::CutOff => true,
+        };
+        (0..).zip(&self.host.ports).all(at_rest) && self.next_fault_time().is_none()
+    }
+
+    fn is_stable(&self, gpu: u8, port: &HostPort) -> bool {
+        let (log, injector) = (port.log.borrow(), self.host.injector.borrow());
+        let quiet_for = self.now() - log.changed_at.max(injector.last_change);
+        if quiet_for < self.bounds.stable || !log.is_at_rest() {
+            return false;
+        }
+        // A fault that has latched may take the driver longer than one time-out to notice.
+        let unnoticed = log.state.is_usable() && injector.has_latched(gpu, &self.machine());
+        !unnoticed || quiet_for > self.bounds.notice
+    }
+}
+
+// The end of a run.
+impl Rig {
+    /// Runs the scenario's workload on our own driver, and judges the result.
+    pub fn run(self) -> Report {
+        let software = Rc::new(self.software().clone());
+        self.run_with(software)
+    }
+
+    /// Runs the scenario's workload on every GPU, and judges the result.
+    pub fn run_with(self, subject: Rc<dyn Subject>) -> Report {
+        let (seed, mut notes) = (Seed(self.scenario.seed).child("workload"), Vec::new());
+        for caller in self.callers(&subject) {
+            let seed = seed.nth(caller.gpu.into());
+            let workload = workload::with_reference(&self.scenario, seed);
+            notes = Vec::from_iter(workload::unchecked(&workload));
+            self.host.executor.spawn(Box::pin(caller.connect_and_work(workload, seed)));
+        }
+        self.settle();
+        let mut report = self.conclude(Some(subject));
+        report.notes.extend(notes);
+        report
+    }
+
+    /// Notes that a call has told the program of the crashes so far.
+    pub fn report_crashes(&self) {
+        self.host.history.borrow_mut().report_crashes();
+    }
+
+    /// Notes GPU work that the simulator could not run. If the program can be taken to know, that
+    /// counts as a crash does that a call has reported.
+    pub fn note_refusal(&self, what: &str, is_reported: bool) {
+        self.host.trace.describe(self.now(), &KERNEL_REFUSED, &[], what);
+        let findings = &mut self.host.history.borrow_mut().findings;
+        if let Some(finding) =
+            findings.iter_mut().find(|it| (it.first.kind, it.first.gpu) == (KERNEL_REFUSED, 0))
+        {
+            finding.reported += u64::from(is_reported);
+        }
+    }
+
+    /// Notes that the outside program's work ended at `time`. No later fault can have tested it.
+    pub fn set_exit_time(&self, time: Time) {
+        self.exited_at.set(Some(time));
+    }
+
+    /// Two numbers that grow whenever [`Self::report`] would have more to say: about broken rules
+    /// and invariants, and about anything else.
+    pub fn news(&self) -> (usize, usize) {
+        let history = self.host.history.borrow();
+        let fired = self.host.injector.borrow().fired_count as usize;
+        (history.grave_news, fired + history.timeline.len())
+    }
+
+    /// The verdict if the run ended now.
+    pub fn report(&self) -> Report {
+        self.judged(Report::take(&self.host, self.scenario.seed))
+    }
+
+    /// Runs until the workloads rest, every timed fault has expired and the driver is stable.
+    pub fn settle(&self) {
+        let planned = match self.scenario.workload {
+            Workload::Idle { duration } | Workload::Burn { duration, .. } => duration,
+            _ => Span::ZERO,
+        };
+        // A throttled GPU takes several times as long over a burn.
+        let allowed = planned * 16 + self.bounds.settle + self.bounds.notice + OVERTIME;
+        let start = self.now();
+        let is_overdue = || {
+            let injector = self.host.injector.borrow();
+            let progress = self.host.ports.iter().map(|port| port.job.borrow().progressed_at);
+            let since = progress.fold(injector.last_change.max(start), Time::max);
+            injector.next_time().is_none() && self.now() - since > allowed
+        };
+        self.run_paced(Pace::Virtual(Time::NEVER), || self.is_settled() || is_overdue());
+        for (gpu, port) in (0..).zip(&self.host.ports) {
+            self.check_ending(gpu, port);
+        }
+    }
+
+    /// Takes the outcome as it stands. If there is a driver to ask, then heals the hardware, checks
+    /// that each connected GPU is really usable, and disconnects it to look for leaks.
+    pub fn conclude(self, subject: Option<Rc<dyn Subject>>) -> Report {
+        self.host.trace.wire(self.now(), &CONCLUDED, &[], &[]);
+        let mut report = Report::take(&self.host, self.scenario.seed);
+        if let Some(subject) = subject {
+            let usable = |gpu: u8| self.host.ports[usize::from(gpu)].log.borrow().state.is_usable();
+            self.host.injector.borrow_mut().stand_down(&mut self.machine_mut(), usable);
+            for caller in Vec::from_iter(self.callers(&subject).filter(|it| usable(it.gpu))) {
+                self.wind_down(caller);
+            }
+            self.run_for(LEAK_WAIT);
+            let history = self.host.history.borrow();
+            report.violations.clone_from(&history.violations);
+            report.findings.clone_from(&history.findings);
+        }
+        self.judged(report)
+    }
+
+    fn judged(&self, mut report: Report) -> Report {
+        report.exited_at = self.exited_at.get();
+        verdict::judge(&mut report, &self.scenario.expect, self.crashes);
+        report
+    }
+
+    fn wind_down(&self, caller: Caller) {
+        let (gpu, port) = (caller.gpu, &self.host.ports[usize::from(caller.gpu)]);
+        if port.job.borrow().phase != Phase::Resting {
+            return;
+        }
+        port.job.borrow_mut().failure = None;
+        let (worker, seed) = (caller.clone(), Seed(self.scenario.seed).child("last check"));
+        _ = self.block_on(async move { worker.work(&LAST_CHECK, seed).await });
+        let failure = port.job.borrow().failure.clone();
+        if let Some(failure) = failure.filter(|_| port.log.borrow().state.is_usable()) {
+            let detail = format!("the GPU is said to be connected, but cannot work: {failure}");
+            self.host.violate(gpu, &CONVERGENCE, &detail);
+        }
+        let drain = self.scenario.policy.safe_disconnect_timeout().into();
+        _ = self.block_on(async move { caller.call(drain, caller.subject.disconnect(gpu)).await });
+        let state = port.log.borrow().state;
+        if state != State::Disconnected {
+            self.host.violate(gpu, &LEAKS, &format!("a disconnect left the driver {state}"));
+        }
+    }
+
+    /// Makes the outcome `failed` where none of the others would be true.
+    fn check_ending(&self, gpu: u8, port: &HostPort) {
+        let (log, mut job, now) = (port.log.borrow(), port.job.borrow_mut(), self.now());
+        if job.phase != Phase::Resting {
+            job.breakdown = Some(format!("it was still running after {now}"));
+            job.ended_at = Some(now);
+        }
+        let has_given_up = matches!(log.state, State::Disconnected | State::Error);
+        let detail = if log.states.is_empty() {
+            if !job.is_planned || job.breakdown.is_some() {
+                return;
+            }
+            "the driver's connect returned, but it has noted no state".to_owned()
+        } else if has_given_up && log.error.is_none() && job.is_planned {
+            "the driver gave up without naming a cause".to_owned()
+        } else if job.phase == Phase::Resting
+            && !self.is_stable(gpu, port)
+            && !self.host.halted.get()
+        {
+            format!("the driver is still changing state after {now}")
+        } else {
+            return;
+        };
+        self.host.violate(gpu, &CONVERGENCE, &detail);
+        job.breakdown.get_or_insert(detail);
+    }
+
+    fn callers(&self, subject: &Rc<dyn Subject>) -> impl Iterator<Item = Caller> {
+        let caller = |gpu| Caller { host: self.host.clone(), subject: subject.clone(), gpu };
+        (0..self.scenario.machine.gpus).map(caller)
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.host.executor.clear();
+        // The history holds the trace that holds it.
+        self.host.history.borrow_mut().pauses = None;
+    }
+}
