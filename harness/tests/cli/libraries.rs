@@ -53,9 +53,7 @@ fn assert_answers_as_recorded(name: &str, options: &[&str]) {
     let first_word = |line: &str| line.split_whitespace().next().map(str::to_owned);
     let skipped: Vec<_> = differences.lines().map(first_word).collect();
     let ran = Desk::new().run_program(name, options);
-    // A probe of a form that we lack fails the run, whatever the program makes of the status.
-    let was_refused = ran.status == 1 && ran.stderr.contains("not supported");
-    assert!(ran.status == 0 || was_refused, "{}", ran.stderr);
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
     let [ours, theirs] = [&ran.stdout, &recorded].map(|text| {
         text.lines().filter(|line| !skipped.contains(&first_word(line))).collect::<Vec<_>>()
     });
@@ -111,7 +109,7 @@ fn a_library_call_suffers_a_pulled_cable_and_is_replayed_like_a_kernel() {
         .run_program("repeated_product", &["--scenario", "pull.toml", "--recovery", "transparent"]);
     assert_eq!(
         (recovered.status, recovered.stdout),
-        (undisturbed.status, undisturbed.stdout),
+        (0, undisturbed.stdout),
         "{}",
         recovered.stderr
     );

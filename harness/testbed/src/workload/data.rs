@@ -1,6 +1,6 @@
 //! Test data, its way to the GPU and back, and the comparison of results.
 
-use egpusim_cuda::{Context, DevicePtr, Extent, Result as CudaResult};
+use egpusim_cuda::{Context, DevicePtr, Extent, Op, Result as CudaResult};
 use egpusim_sim::Seed;
 use egpusim_spec::host::{HostPages, OutOfHostMemory, PAGE_BYTES};
 use rand::RngCore;
@@ -37,13 +37,13 @@ pub fn pattern(len: usize, seed: Seed) -> Vec<u8> {
 
 /// Copies pageable memory to the GPU, with no second copy of it on the host.
 pub async fn upload(context: &Context, to: DevicePtr, from: &HostPages) -> CudaResult<()> {
-    let op = context.copy_op(to.into(), from.clone().into(), Extent::line(from.len() as u64))?;
+    let op = Op::copy(context, to.into(), from.clone().into(), Extent::line(from.len() as u64))?;
     context.wait(&context.enqueue(&context.default_stream(), op).await?).await
 }
 
 pub async fn download(context: &Context, from: DevicePtr, len: usize) -> CudaResult<HostPages> {
     let pages = HostPages::new(zeros(len));
-    let op = context.copy_op(pages.clone().into(), from.into(), Extent::line(len as u64))?;
+    let op = Op::copy(context, pages.clone().into(), from.into(), Extent::line(len as u64))?;
     context.wait(&context.enqueue(&context.default_stream(), op).await?).await?;
     Ok(pages)
 }
