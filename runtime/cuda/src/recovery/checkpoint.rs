@@ -6,7 +6,7 @@ use std::time::Duration;
 use egpusim_driver::gpu::Space;
 
 use super::journal::Journal;
-use super::{Keeper, RecoveryCounters};
+use super::{Keeper, RecoveryCounters, Refusal};
 use crate::pump::read;
 use crate::{Context, DevicePtr, RegionKind, Result};
 
@@ -72,8 +72,7 @@ impl Context {
     fn postpone(&self, journal: &mut Journal) {
         journal.busy = Duration::ZERO;
         if self.is_full(journal) {
-            journal
-                .forget("the journal filled up while a kernel kept a checkpoint from being taken");
+            journal.forget(Refusal::JournalFull);
         }
     }
 

@@ -12,13 +12,12 @@ use egpusim_driver::gpu::{self, Area, Command, Direction, Extent, HostArea, Tran
 use egpusim_spec::host::HostPages;
 use egpusim_spec::routines::Routine;
 
-use super::{Activity, Keeper};
+use super::{Activity, Keeper, Refusal};
 use crate::op::Action;
 use crate::{ADDRESS_RANGE, Context, DevicePtr, Kernel, RegionKind};
 
 /// What an entry is counted as, besides its data.
 const ENTRY_BYTES: u64 = 256;
-pub(super) const USED_HOST_MEMORY: &str = "a kernel may have used mapped or managed host memory";
 
 #[derive(Clone)]
 pub(super) enum Entry {
@@ -57,7 +56,7 @@ pub(super) struct Journal {
     /// What each stream had given the GPU when that was lost, and for how long it may have run.
     pub interrupted: Vec<(Vec<Command>, Duration)>,
     /// Why a replay could not be trusted, until the next checkpoint.
-    pub doubt: Option<&'static str>,
+    pub doubt: Option<Refusal>,
 }
 
 impl Journal {
@@ -66,7 +65,7 @@ impl Journal {
     }
 
     /// Gives up on the work since the checkpoint, but still follows which blocks there are.
-    pub fn forget(&mut self, why: &'static str) {
+    pub fn forget(&mut self, why: Refusal) {
         self.doubt.get_or_insert(why);
         self.fold();
     }
@@ -113,7 +112,7 @@ impl Context {
             _ => false,
         };
         if uses_host_memory {
-            keeper.journal.borrow_mut().forget(USED_HOST_MEMORY);
+            keeper.journal.borrow_mut().forget(Refusal::UsedHostMemory);
         }
         Some(keeper.activity.clone())
     }
@@ -222,7 +221,7 @@ impl Context {
     pub(crate) fn log_timing(&self) {
         if let Some(keeper) = self.0.keeper.as_ref().filter(|it| it.journal.borrow().has_read_clock)
         {
-            keeper.journal.borrow_mut().forget("the program timed a kernel that reads the clock");
+            keeper.journal.borrow_mut().forget(Refusal::TimedClock);
         }
     }
 

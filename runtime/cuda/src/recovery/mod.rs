@@ -36,6 +36,29 @@ pub struct RecoveryCounters {
     pub kept_bytes: u64,
 }
 
+/// Why a context cannot carry on.
+#[derive(Clone, Debug, thiserror::Error)]
+enum Refusal {
+    #[error("a kernel may have used mapped or managed host memory")]
+    UsedHostMemory,
+    #[error("the program timed a kernel that reads the clock")]
+    TimedClock,
+    #[error("the journal filled up while a kernel kept a checkpoint from being taken")]
+    JournalFull,
+    #[error("the GPU is lost again before any work is done")]
+    NoProgress,
+    #[error("the GPU did not come back")]
+    NoGpu,
+    #[error("a replayed kernel does not end")]
+    Endless,
+    #[error("the replay differs from what the program saw")]
+    Differs,
+    #[error(transparent)]
+    Gpu(#[from] gpu::Error),
+    #[error("{}", .0.detail)]
+    Core(#[from] Error),
+}
+
 pub(crate) struct Keeper {
     journal: RefCell<Journal>,
     /// Checkpoints, recoveries and frees exclude each other.
@@ -114,20 +137,20 @@ impl Context {
         &self,
         keeper: &Keeper,
         cause: Cause,
-    ) -> std::result::Result<(), String> {
-        if let Some(doubt) = keeper.journal.borrow().doubt {
-            return Err(doubt.into());
+    ) -> std::result::Result<(), Refusal> {
+        if let Some(doubt) = keeper.journal.borrow().doubt.clone() {
+            return Err(doubt);
         }
         keeper.fruitless_attempts.update(|attempts| attempts + 1);
         if keeper.fruitless_attempts.get() > MOST_FRUITLESS_ATTEMPTS {
-            return Err("the GPU is lost again before any work is done".into());
+            return Err(Refusal::NoProgress);
         }
-        let card = self.next_boot(keeper, cause).await.ok_or("the GPU did not come back")?;
+        let card = self.next_boot(keeper, cause).await.ok_or(Refusal::NoGpu)?;
         self.0.gpu.port().note(Note::Did("restoring a context from its checkpoint and journal"));
         match self.rebuild(keeper, &card).await {
             Ok(space) => drop(self.0.space.replace(space)),
             Err(_) if card.check().is_err() => return Ok(()),
-            Err(error) => return Err(error.detail),
+            Err(refusal) => return Err(refusal),
         }
         keeper.counters.update(|all| RecoveryCounters { recoveries: all.recoveries + 1, ..all });
         Ok(())

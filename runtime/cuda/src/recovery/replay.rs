@@ -7,10 +7,12 @@ use egpusim_driver::gpu::{
     self, Area, Card, Channel, Command, Direction, Extent, HostArea, Space, Transfer,
 };
 
-use super::Keeper;
-use super::journal::{Entry, USED_HOST_MEMORY};
+use super::journal::Entry;
+use super::{Keeper, Refusal};
+use crate::Context;
 use crate::pump::read_rows;
-use crate::{Code, Context, Result};
+
+type Result<T> = std::result::Result<T, Refusal>;
 
 /// Work that takes this much longer than it did is waiting for something that ran beside it.
 const SLOWDOWN_LIMIT: u32 = 16;
@@ -86,14 +88,12 @@ impl Context {
                 // A hung GPU is the safety manager's to find first.
                 let limit = took * SLOWDOWN_LIMIT + 2 * self.0.gpu.policy().heartbeat_timeout();
                 let done = self.0.gpu.port().within(limit, fence.wait()).await;
-                done.ok_or_else(|| Code::Unknown.because("a replayed kernel does not end"))??;
+                done.ok_or(Refusal::Endless)??;
             }
             Entry::Seen { device, extent, checksum } => {
                 let pages = read_rows(channel, device, extent).await?;
                 if crc32fast::hash(&pages.bytes()) != checksum {
-                    return Err(
-                        Code::Unknown.because("the replay differs from what the program saw")
-                    );
+                    return Err(Refusal::Differs);
                 }
             }
         }
@@ -104,7 +104,7 @@ impl Context {
 fn explain_fault(space: &Space) -> Result<()> {
     match space.check() {
         Err(gpu::Error::Fault(fault)) if fault.kind == gpu::FaultKind::IllegalAddress => {
-            Err(Code::Unknown.because(USED_HOST_MEMORY))
+            Err(Refusal::UsedHostMemory)
         }
         _ => Ok(()),
     }
