@@ -14,6 +14,8 @@ const HOST_PAGES_BYTES: usize = 64 << 10;
 const PIECE_BYTES: usize = 2 << 20;
 /// Address space that is not needed yet is taken only if this much is left for the heap.
 const HEADROOM_BYTES: usize = 256 << 20;
+/// Only Linux promises that pages which are given back then read as zeros.
+const CAN_DISCARD: bool = cfg!(target_os = "linux");
 
 #[derive(Debug)]
 pub struct Vram {
@@ -137,6 +139,12 @@ impl Vram {
     /// Zeroes a range, and gives the host back the whole pages in it.
     pub fn clear(&mut self, range: Range<usize>) {
         let [start, end] = [range.start, range.end].map(|at| at.min(self.mapped().len()));
+        let mut pieces =
+            self.written.0.iter().take(end.div_ceil(PIECE_BYTES)).skip(start / PIECE_BYTES);
+        if !CAN_DISCARD && !pieces.any(|&is_written| is_written) {
+            // Writing zeros would only make the host back these pages.
+            return;
+        }
         let first = start.next_multiple_of(HOST_PAGES_BYTES).min(end);
         let last = (end - end % HOST_PAGES_BYTES).max(first);
         let rest = if first < last && self.discard(first..last) { last } else { first };
@@ -144,12 +152,12 @@ impl Vram {
         self.mapped_mut().0[rest..end].fill(0);
     }
 
-    /// False if the pages are as they were. Only Linux promises that they then read as zeros.
+    /// False if the pages are as they were.
     #[allow(unsafe_code, reason = "memory mapping")]
     fn discard(&mut self, pages: Range<usize>) -> bool {
         let advice = UncheckedAdvice::DontNeed;
         // SAFETY: the mapping is private and anonymous, and nothing else borrows it.
-        cfg!(target_os = "linux")
+        CAN_DISCARD
             && self.mapping.as_ref().filter(|it| pages.end <= it.len()).is_some_and(|it| unsafe {
                 it.unchecked_advise_range(advice, pages.start, pages.len()).is_ok()
             })
