@@ -18,7 +18,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *, int *, void *);
 const char *egpusimReplaceMachine(const char *), *egpusimSleep(double);
 const char *egpusimInject(unsigned, const char *, const char *const *, size_t);
 double egpusimTime(void);
-int egpusimIsAttached(void);
+int egpusimIsAttached(void), cbInit(void), cbSetHotplugCallback(void (*)(int, int));
 
 enum { ANY_WAY = 4, WORDS = 4096, BYTES = 4 * WORDS };
 
@@ -119,6 +119,16 @@ static int outlive_a_pulled_cable(void) {
       ?: cudaMemcpy(words, device, BYTES, ANY_WAY) ?: expect(words, WORDS, 3);
 }
 
+static void announce(int device, int is_connected) { printf("GPU %d: %d\n", device, is_connected); }
+
+// Makes no call while it waits for its input to close.
+static int await_news(void) {
+  int error = cbInit() ?: cbSetHotplugCallback(announce);
+  puts("waiting");
+  has_input(-1);
+  return error;
+}
+
 static int list_users(void) {
   struct { unsigned pid; size_t bytes, instances; } users[8];
   int count = 8;
@@ -151,7 +161,7 @@ int main(int argc, char **argv) {
   setvbuf(stdout, 0, _IOLBF, 0);
 #define ACT(name) if (!strcmp(argv[1], #name)) error = name();
   ACT(work) ACT(use_every_kind_of_memory) ACT(spin) ACT(outlive_a_pulled_cable)
-  ACT(list_users) ACT(describe) ACT(replace)
+  ACT(list_users) ACT(describe) ACT(replace) ACT(await_news)
   if (error) printf("error %d\n", error);
   return !!error;
 }

@@ -12,7 +12,7 @@ use egpusim_ffi::{Address, Process};
 use parking_lot::{Mutex, ReentrantMutex};
 
 use crate::value::c_string;
-use crate::{log, machine, safety};
+use crate::{log, machine, safety, watcher};
 
 /// How long a thread waits for another's callback, which may be waiting for it. That other thread
 /// then delivers the rest.
@@ -37,6 +37,7 @@ struct Seen(RefCell<BTreeMap<usize, (u64, bool)>>);
 
 pub(crate) fn queue(notice: Notice) {
     QUEUE.lock().push_back(notice);
+    watcher::wake();
 }
 
 /// Queues the changes since the last call.

@@ -2,12 +2,15 @@
 //!
 //! A machine inside the process stands still between calls. While the program has the safety
 //! manager monitoring, this thread makes it keep up with the wall clock, so that heartbeats come.
+//! Another process's machine keeps its own time, so there the thread sleeps until it has news.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use egpusim_ffi::{Process, spawn_thread};
+use egpusim_ffi::{Process, spawn_thread, with_machine};
+use parking_lot::Mutex;
 
 use crate::{machine, notices, runtime, safety};
 
@@ -21,6 +24,15 @@ const STACK_BYTES: usize = 8 << 20;
 #[derive(Default)]
 struct Clocks(Cell<Option<(Instant, Duration)>>);
 
+/// Whether tasks on this machine wake the thread at each change.
+#[derive(Default)]
+struct IsListening(Cell<bool>);
+
+/// Wakes the thread when it is dropped, as those tasks are with their machine.
+struct Alarm;
+
+static THREAD: Mutex<Option<Thread>> = Mutex::new(None);
+
 /// Starts the thread, unless this process has it.
 pub(crate) fn start() {
     static PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -28,14 +40,47 @@ pub(crate) fn start() {
         return;
     }
     spawn_thread("egpusim-watcher", STACK_BYTES, || {
+        *THREAD.lock() = Some(thread::current());
         loop {
-            std::thread::sleep(TICK);
-            if notices::are_wanted() {
-                machine::visit(keep_up);
-            }
+            thread::sleep(TICK);
+            let is_listening = notices::are_wanted()
+                && machine::visit(keep_up).is_some()
+                && with_machine(|machine| machine.socket().is_some()).unwrap_or(false)
+                && machine::visit(listen).is_some();
             notices::deliver();
+            if is_listening {
+                thread::park();
+            }
         }
     });
+}
+
+/// Tells the thread that there may be something to deliver.
+pub(crate) fn wake() {
+    if let Some(thread) = &*THREAD.lock() {
+        thread.unpark();
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        wake();
+    }
+}
+
+async fn listen(process: &Process) {
+    if process.extension::<IsListening>().0.replace(true) {
+        return;
+    }
+    for gpu in process.runtime().driver().gpus() {
+        let (watched, mut seen) = (gpu.clone(), gpu.status().changes);
+        gpu.port().spawn(Box::pin(async move {
+            loop {
+                let _alarm = Alarm;
+                seen = watched.until(move |status| status.changes > seen).await.changes;
+            }
+        }));
+    }
 }
 
 /// A program that is using the GPU moves time itself, and its timings must not be disturbed.

@@ -137,6 +137,17 @@ fn a_call_that_waits_fails_when_the_machine_stops() {
 }
 
 #[test]
+fn a_sleeping_client_hears_of_each_change() {
+    let site = Site::up(&[]);
+    let mut sleeper = site.start("await_news");
+    assert_eq!(sleeper.line(), "waiting\n");
+    for _ in 0..2 {
+        site.succeed(&["inject", "link-drop", "--for", "50ms"]);
+        assert_eq!([sleeper.line(), sleeper.line()], ["GPU 0: 0\n", "GPU 0: 1\n"]);
+    }
+}
+
+#[test]
 fn pageable_pinned_managed_and_registered_memory_all_reach_the_gpu() {
     let site = Site::up(&[]);
     let ran = ran(&mut site.tenant("use_every_kind_of_memory"));
