@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{Desk, QUICK, assert_in_order, shipped};
+use crate::{Desk, assert_in_order, shipped};
 
 const KERNEL: &str = "[workload]
 kind = 'ptx'
@@ -109,7 +109,7 @@ fn the_files_of_an_earlier_runs_other_processes_go_and_the_users_stay() {
 fn a_limit_on_memory_stops_only_the_scenario_that_it_is_too_low_for() {
     let desk = Desk::new();
     desk.write("a.toml", "workload = { kind = 'copy', size = '8 GiB', memory = 'pageable' }")
-        .write("b.toml", QUICK);
+        .write("b.toml", crate::QUICK);
     let script =
         format!("ulimit -v 4000000; exec '{}' run . --junit j.xml", env!("CARGO_BIN_EXE_egpusim"));
     let ran = desk.run(std::process::Command::new("sh").args(["-c", &script]));
