@@ -33,14 +33,13 @@ pub struct Mapping {
 
 /// Part of another process's address space.
 pub struct Loan {
-    /// The file of that address space, until the loan is recalled.
-    file: Weak<Rc<File>>,
+    lender: Weak<Lender>,
     addresses: Range<usize>,
 }
 
 /// Dropping it recalls a [`Loan`], however many still hold that.
 pub struct Lender {
-    _file: Rc<Rc<File>>,
+    address_space: Rc<File>,
 }
 
 impl Mapping {
@@ -135,9 +134,9 @@ pub fn own_address_space() -> io::Result<File> {
 }
 
 impl Loan {
-    pub fn new(address_space: Rc<File>, addresses: Range<usize>) -> (Self, Lender) {
-        let file = Rc::new(address_space);
-        (Self { file: Rc::downgrade(&file), addresses }, Lender { _file: file })
+    pub fn new(address_space: Rc<File>, addresses: Range<usize>) -> (Self, Rc<Lender>) {
+        let lender = Rc::new(Lender { address_space });
+        (Self { lender: Rc::downgrade(&lender), addresses }, lender)
     }
 
     fn position(&self, offset: usize) -> u64 {
@@ -157,15 +156,15 @@ impl SharedMemory for Loan {
     }
 
     fn read(&self, offset: usize, data: &mut [u8]) {
-        let file = self.file.upgrade();
-        if file.is_none_or(|file| file.read_exact_at(data, self.position(offset)).is_err()) {
+        let (lender, position) = (self.lender.upgrade(), self.position(offset));
+        if lender.is_none_or(|it| it.address_space.read_exact_at(data, position).is_err()) {
             data.fill(0xff);
         }
     }
 
     fn write(&self, offset: usize, data: &[u8]) {
-        if let Some(file) = self.file.upgrade() {
-            _ = file.write_all_at(data, self.position(offset));
+        if let Some(lender) = self.lender.upgrade() {
+            _ = lender.address_space.write_all_at(data, self.position(offset));
         }
     }
 }

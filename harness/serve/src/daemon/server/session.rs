@@ -29,12 +29,15 @@ use crate::daemon::wire::garbage;
 const MOST_OBJECTS: usize = 50_000;
 const MOST_PEEK_BYTES: u64 = 64 << 20;
 
+/// With its lender, if it is a loan.
+type Memory = (HostPages, Option<Rc<Lender>>);
+
 pub struct Session {
     pub(super) machine: Rc<Machine>,
     pub pid: u32,
     spaces: RefCell<BTreeMap<Id, Slot>>,
     channels: RefCell<BTreeMap<Id, Rc<Worker>>>,
-    memory: RefCell<BTreeMap<Id, (HostPages, Option<Lender>)>>,
+    memory: RefCell<BTreeMap<Id, Memory>>,
     /// One descriptor serves all its loans.
     address_space: OnceCell<Rc<File>>,
     /// The GPUs whose heartbeat it has stopped.
