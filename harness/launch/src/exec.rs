@@ -10,8 +10,8 @@ use std::{env, iter};
 
 use egpusim_scenario::{Outcome, Overwrites, Scenario, remove_stale};
 use egpusim_serve::session::{self, Remains, Settings, Tally, numbered};
-use egpusim_testbed::Report;
 use egpusim_testbed::verdict::{self, ProblemKind};
+use egpusim_testbed::{Finding, Report};
 use egpusim_trace::{Format, Outputs, Reader, Recorder, Verdict};
 use tempfile::TempDir;
 
@@ -132,8 +132,12 @@ fn make_session(settings: &Settings, library: &Path) -> io::Result<TempDir> {
 
 /// Whether a process launched kernels, and none ran although nothing stopped them.
 fn has_left_kernels(process: &Remains) -> bool {
-    let is_calm =
-        |it: &Report| it.faults_landed() == 0 && it.findings.is_empty() && it.error.is_none();
+    let is_calm = |report: &Report| {
+        // A kernel may get as far as a crash while its context is destroyed.
+        let is_late =
+            |finding: &Finding| report.exited_at.is_some_and(|exit| finding.first.time > exit);
+        report.faults_landed() == 0 && report.error.is_none() && report.findings.iter().all(is_late)
+    };
     let Tally { launches, kernels_finished, .. } = process.tally;
     launches > 0 && kernels_finished == 0 && process.account.iter().all(|it| is_calm(&it.report))
 }

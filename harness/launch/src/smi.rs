@@ -76,9 +76,9 @@ const FIELDS: &[Field] = &[
         format!("0x{:04X}{:04X}", it.function.device_id, it.function.vendor_id)
     }),
     (&["pcie.link.gen.current"], "", |it| it.function.pcie_generation.to_string()),
-    (&["pcie.link.gen.max"], "", |it| it.function.pcie_generation.to_string()),
+    (&["pcie.link.gen.max"], "", |_| "[N/A]".into()),
     (&["pcie.link.width.current"], "", |it| it.function.pcie_lanes.to_string()),
-    (&["pcie.link.width.max"], "", |it| it.function.pcie_lanes.to_string()),
+    (&["pcie.link.width.max"], "", |_| "[N/A]".into()),
     (&["memory.total"], "MiB", |it| mebibytes(it.vram.total_bytes)),
     (&["memory.used"], "MiB", |it| mebibytes(it.vram.total_bytes - it.vram.free_bytes)),
     (&["memory.free"], "MiB", |it| mebibytes(it.vram.free_bytes)),

@@ -258,7 +258,8 @@ pub fn judge_program(report: &mut Report, expect: &Expect, program: &Program) {
         fail(ProblemKind::Work, "the program ran no GPU work".into());
     }
     if program.left_kernels > 0 && expect.outcome != Some(Outcome::Failed) {
-        let text = "the program exited before any of its kernels had run; synchronize first";
+        let text =
+            "the program's kernels never ran to an end: it exited first, without synchronizing";
         fail(ProblemKind::Work, text.into());
     }
     if program.left_kernels > 0 && report.outcome == Outcome::Unaffected {

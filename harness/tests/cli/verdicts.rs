@@ -246,12 +246,7 @@ mod of_programs {
     #[test]
     fn a_program_whose_only_kernel_never_ran_fails() {
         for ending in ["", "vanish"] {
-            assert_exec(
-                "",
-                &format!("allocate add {ending}"),
-                1,
-                &["before any of its kernels had run"],
-            );
+            assert_exec("", &format!("allocate add {ending}"), 1, &["kernels never ran"]);
         }
     }
 

@@ -65,7 +65,9 @@ pub enum Request {
 pub enum GpuRequest {
     Ask(egpusim_driver::Request),
     Packets,
+    /// It lasts as long as the client, unless the client then asks to keep it.
     SetPolicy(Policy),
+    KeepPolicy,
     SetLimits(Limits),
 }
 

@@ -24,7 +24,7 @@ use gpu::RemoteGpu;
 use link::Link;
 
 use crate::daemon::home::SOCKET;
-use crate::daemon::protocol::{Message, Request};
+use crate::daemon::protocol::{GpuRequest, Message, Request};
 use crate::daemon::{Error, Home};
 
 /// A machine that has just been killed may take a caller and hang up, until its socket has closed.
@@ -96,6 +96,13 @@ impl Attached {
     /// Decides for this client alone whether its contexts outlive a reset.
     pub fn set_transparent_recovery(&self, on: bool) {
         self.link.transparent_recovery.set(Some(on));
+    }
+
+    /// Has the policies that this client has set outlive it.
+    pub fn keep_policies(&self) {
+        for gpu in (0..).take(self.driver().gpu_count()) {
+            _ = self.link.call_now::<()>(Request::Gpu(gpu, GpuRequest::KeepPolicy));
+        }
     }
 
     /// Whether the machine was still there when it was last heard.

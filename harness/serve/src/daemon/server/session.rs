@@ -11,7 +11,7 @@ use std::rc::{Rc, Weak};
 
 use egpusim_admin::Settings;
 use egpusim_driver::gpu::{Card, Error, HostArea, Space, Transfer, User};
-use egpusim_driver::{Cause, Gpu, Note};
+use egpusim_driver::{Cause, Gpu, Note, Policy};
 use egpusim_spec::host::HostPages;
 use serde::Serialize;
 
@@ -42,6 +42,8 @@ pub struct Session {
     address_space: OnceCell<Rc<File>>,
     /// The GPUs whose heartbeat it has stopped.
     unmonitored: RefCell<BTreeSet<u8>>,
+    /// For each GPU whose policy it has set: the one before, and its own.
+    policies: RefCell<BTreeMap<u8, (Policy, Policy)>>,
     open_requests: Cell<usize>,
     answers: RefCell<Vec<(Id, Answer)>>,
 }
@@ -88,6 +90,7 @@ impl Session {
             memory,
             address_space: OnceCell::new(),
             unmonitored,
+            policies: RefCell::default(),
             open_requests,
             answers,
         });
@@ -200,8 +203,14 @@ impl Session {
                 return Err(garbage("a threshold that is not a number"));
             }
             GpuRequest::SetPolicy(policy) => {
+                let mut policies = self.policies.borrow_mut();
+                policies.entry(index).or_insert((gpu.policy(), policy)).1 = policy;
                 gpu.set_policy(policy);
-                // `cudabridge-cli config` sends the policy after it has stored any setting.
+                reply.send(Ok(()));
+            }
+            GpuRequest::KeepPolicy => {
+                self.policies.borrow_mut().remove(&index);
+                // `cudabridge-cli config` sends this after it has stored any setting.
                 if let Ok(settings) = Settings::load(self.machine.home.path()) {
                     egpusim_admin::log::set_level(settings.log_level);
                 }
@@ -327,6 +336,12 @@ impl Session {
         spaces.into_values().filter_map(|slot| slot.space).for_each(|space| self.close(space));
         self.channels.take().values().for_each(|worker| worker.close());
         self.memory.take();
+        for (index, (before, own)) in self.policies.take() {
+            // A policy that another client has set since then stays.
+            if let Some(gpu) = self.gpu(index).ok().filter(|gpu| gpu.policy() == own) {
+                gpu.set_policy(before);
+            }
+        }
         // Otherwise nothing would guard the others against heat and hangs.
         for gpu in self.unmonitored.take().into_iter().flat_map(|index| self.gpu(index)) {
             self.spawn(async move { _ = gpu.set_monitoring(true).await });

@@ -86,7 +86,8 @@ fn set_limits(machine: &Machine, settings: &Settings) -> Result {
 }
 
 fn set_policy(machine: &Machine, policy: Policy) {
-    machine.attached.driver().gpus().iter().for_each(|gpu| gpu.set_policy(policy));
-    // Any answer shows that the machine has heard what was sent before.
-    machine.block_on(machine.gpu.packets());
+    for gpu in machine.attached.driver().gpus() {
+        gpu.set_policy(policy);
+    }
+    machine.attached.keep_policies();
 }
