@@ -4,4 +4,6 @@ from tinygrad import Tensor
 
 numbers = list(range(1 << 16))
 total = (Tensor(numbers) + Tensor(numbers[::-1])).tolist()
-print("right" if total == [numbers[-1]] * len(numbers) else "WRONG DATA")
+if total != [numbers[-1]] * len(numbers):
+    raise SystemExit("WRONG DATA")
+print("right")

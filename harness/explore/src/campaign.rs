@@ -76,7 +76,12 @@ struct Knowledge {
 impl Campaign<'_> {
     /// Its summary before the first run.
     pub fn unstarted(&self) -> Summary {
-        let part = Part { seed: self.seed, shard: self.shard.to_string(), is_unfinished: true };
+        let Mix { base, unprotected, corrupt_anything } = &self.mix;
+        // Machines of a cluster may keep a kernel's files in different places.
+        let setting = base.as_ref().map(|it| (&it.machine, it.policy, it.workload.bytes()));
+        let options = format!("{} {unprotected} {corrupt_anything} {setting:?}", self.runs);
+        let (shard, options) = (self.shard.to_string(), Some(Seed(0).child(&options).0));
+        let part = Part { seed: self.seed, shard, options, is_unfinished: true };
         Summary { parts: vec![part], ..Summary::default() }
     }
 
@@ -102,7 +107,8 @@ impl Campaign<'_> {
             });
             if is_last || (self.until_first_failure && has_new_findings) {
                 let is_cut_short = known.summary.runs < self.shard.share(self.runs);
-                known.summary.parts[0].is_unfinished = is_cut_short && (self.is_interrupted)();
+                known.summary.parts[0].is_unfinished =
+                    is_cut_short && (known.summary.runs == 0 || (self.is_interrupted)());
                 return known.summary;
             }
         }

@@ -34,6 +34,9 @@ pub struct Summary {
 pub struct Part {
     pub seed: u64,
     pub shard: String,
+    /// A hash of the options that all shards of a campaign share.
+    #[serde(default)]
+    pub options: Option<u64>,
     /// It was killed or interrupted before its last run.
     #[serde(default, rename = "unfinished")]
     pub is_unfinished: bool,
@@ -57,6 +60,10 @@ pub enum StoreError {
     Version { path: PathBuf, version: u32 },
     #[error("shards {0} and {1} of seed {2} share runs, which would be counted twice")]
     Overlap(String, String, u64),
+    #[error(
+        "shards {0} and {1} of seed {2} were made with different options, so are not of one campaign"
+    )]
+    Mixed(String, String, u64),
 }
 
 impl Summary {
@@ -97,7 +104,7 @@ impl Summary {
     pub fn gaps(&self) -> Vec<String> {
         let mut by_seed = BTreeMap::<u64, Vec<Shard>>::new();
         let mut gaps = Vec::new();
-        for Part { seed, shard, is_unfinished } in &self.parts {
+        for Part { seed, shard, is_unfinished, .. } in &self.parts {
             by_seed.entry(*seed).or_default().push(shard.parse().unwrap_or_default());
             gaps.extend(
                 is_unfinished.then(|| format!("shard {shard} of seed {seed} did not finish")),
@@ -125,6 +132,9 @@ impl Summary {
             let shard = |part: &Part| part.shard.parse::<Shard>().unwrap_or_default();
             if new.seed == old.seed && shard(new).overlaps(shard(old)) {
                 return Err(StoreError::Overlap(old.shard.clone(), new.shard.clone(), new.seed));
+            }
+            if new.seed == old.seed && new.options.zip(old.options).is_some_and(|(a, b)| a != b) {
+                return Err(StoreError::Mixed(old.shard.clone(), new.shard.clone(), new.seed));
             }
         }
         self.parts.extend(other.parts);

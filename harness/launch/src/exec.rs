@@ -11,7 +11,7 @@ use std::{env, iter};
 use egpusim_scenario::{Outcome, Overwrites, Scenario, remove_stale};
 use egpusim_serve::session::{self, Remains, Settings, Tally, numbered};
 use egpusim_testbed::verdict::{self, ProblemKind};
-use egpusim_testbed::{Finding, Report};
+use egpusim_testbed::{Finding, Problem, Report};
 use egpusim_trace::{Format, Outputs, Reader, Recorder, Verdict};
 use tempfile::TempDir;
 
@@ -92,14 +92,16 @@ pub fn run(program: &Program, settings: &Settings, demand: Demand) -> Result<Run
     }
     let ended = program.spawn(&mut command, scenario.expect.output.as_deref())?.wait()?;
 
-    let processes = session::remains(session.path());
-    let mut report = joint_report(&processes, scenario);
+    let processes = wait_for_machines(session.path());
+    let left_kernels = ended.shell_status() == 0 && processes.iter().any(has_left_kernels);
+    let mut report = joint_report(&processes, scenario, left_kernels);
     let ran_work = processes.iter().any(|process| process.tally.has_work());
     let is_described = scenario.expect.outcome.is_some() && scenario.faults.is_empty();
     let facts = verdict::Program {
         ran_work,
         needs_work: demand == Demand::Work || (demand == Demand::Usual && is_described),
-        left_kernels: processes.iter().filter(|process| has_left_kernels(process)).count(),
+        left_kernels,
+        is_shielded: scenario.policy.enable_transparent_recovery,
         ..ended.to_judge(demand == Demand::Survival)
     };
     verdict::judge_program(&mut report, &scenario.expect, &facts);
@@ -130,23 +132,53 @@ fn make_session(settings: &Settings, library: &Path) -> io::Result<TempDir> {
     Ok(folder)
 }
 
+/// What each process left. One that the program has left working in the background gets a moment
+/// to end, for until then it cannot be judged.
+fn wait_for_machines(session: &Path) -> Vec<Remains> {
+    let is_working = |process: &Remains| {
+        process.tally.has_work() && signals::is_running(process.tally.process_id)
+    };
+    let mut processes = Vec::new();
+    signals::within(signals::GRACE, || {
+        processes = session::remains(session);
+        !processes.iter().any(is_working)
+    });
+    for process in processes.iter_mut().filter(|process| is_working(process)) {
+        process
+            .failure
+            .get_or_insert("it still had the GPU when the program ended; wait for it".into());
+    }
+    processes
+}
+
 /// Whether a process launched kernels, and none ran although nothing stopped them.
 fn has_left_kernels(process: &Remains) -> bool {
     let is_calm = |report: &Report| {
         // A kernel may get as far as a crash while its context is destroyed.
         let is_late =
             |finding: &Finding| report.exited_at.is_some_and(|exit| finding.first.time > exit);
-        report.faults_landed() == 0 && report.error.is_none() && report.findings.iter().all(is_late)
+        report.error.is_none() && report.findings.iter().all(is_late)
     };
-    let Tally { launches, kernels_finished, .. } = process.tally;
-    launches > 0 && kernels_finished == 0 && process.account.iter().all(|it| is_calm(&it.report))
+    let Tally { launches_queued, launches_finished, .. } = process.tally;
+    launches_queued > 0
+        && launches_finished == 0
+        && process.account.iter().all(|it| is_calm(&it.report))
 }
 
 /// The report of the process that the scenario was most about, with every process's problems.
 ///
 /// A test suite has processes that no fault reaches. So faults and expectations are held against
-/// those in which the most faults landed, and only what blames the software against the rest.
-fn joint_report(processes: &[Remains], scenario: &Scenario) -> Report {
+/// those in which the most faults landed, and only what blames the software against the rest. A
+/// finding, a violation or a failure that is expected may be any one's.
+fn joint_report(processes: &[Remains], scenario: &Scenario, left_kernels: bool) -> Report {
+    let reports = || processes.iter().flat_map(|process| &process.account).map(|it| &it.report);
+    let has_failed = left_kernels || reports().any(|report| report.outcome == Outcome::Failed);
+    let with_the_others = |own: &Report| Report {
+        outcome: if has_failed { Outcome::Failed } else { own.outcome },
+        violations: reports().flat_map(|report| report.violations.clone()).collect(),
+        findings: reports().flat_map(|report| report.findings.clone()).collect(),
+        ..own.clone()
+    };
     let rank = |process: &Remains| {
         let account = process.account.as_ref()?;
         Some((account.report.faults_landed(), process.tally.has_work()))
@@ -160,7 +192,7 @@ fn joint_report(processes: &[Remains], scenario: &Scenario) -> Report {
             None => format!("process {}: ", process.number),
         };
         if let Some(why) = &process.failure {
-            problems.push(ProblemKind::Work.because(format!("{label}simulator error: {why}")));
+            problems.push(ProblemKind::Work.because(format!("{label}{why}")));
         }
         let Some(report) = process.account.as_ref().map(|account| &account.report) else {
             continue;
@@ -170,8 +202,15 @@ fn joint_report(processes: &[Remains], scenario: &Scenario) -> Report {
         if is_highest && chosen.is_none_or(|first| first.passed() && !report.passed()) {
             chosen = Some(report);
         }
-        let own = report.problems.iter().filter(|it| is_highest || it.kind.is_the_softwares());
-        problems.extend(own.map(|problem| problem.kind.because(format!("{label}{problem}"))));
+        let counts = |problem: &&Problem| {
+            problem.kind.is_the_softwares() || (is_highest && problem.kind == ProblemKind::Fault)
+        };
+        let mut own = Vec::from_iter(report.problems.iter().filter(counts).cloned());
+        if is_highest {
+            own.extend(verdict::unmet_expectations(&with_the_others(report), &scenario.expect));
+        }
+        problems
+            .extend(own.iter().map(|problem| problem.kind.because(format!("{label}{problem}"))));
         notes.extend(report.notes.iter().map(|note| format!("{label}{note}")));
     }
     let unused = Report { seed: scenario.seed, outcome: Outcome::Unaffected, ..Report::default() };
@@ -179,7 +218,7 @@ fn joint_report(processes: &[Remains], scenario: &Scenario) -> Report {
         let text = "the scenario never ran: the program started no machine";
         problems.push(ProblemKind::Work.because(text));
     }
-    Report { problems, notes, ..chosen.cloned().unwrap_or(unused) }
+    Report { problems, notes, ..with_the_others(chosen.unwrap_or(&unused)) }
 }
 
 /// Puts the whole run's verdict in a process's trace, and draws its report.

@@ -14,7 +14,7 @@ use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use signal_hook::low_level::emulate_default_handler;
 
 /// How long processes get to save their traces before a harsher signal follows.
-const GRACE: Duration = Duration::from_secs(3);
+pub const GRACE: Duration = Duration::from_secs(3);
 pub const POLL: Duration = Duration::from_millis(5);
 
 /// `SI_KERNEL`: the terminal sent the signal, and so the program has had it too.
@@ -119,6 +119,12 @@ fn stop_descendants(first: Signal) {
     }
 }
 
+/// Whether one of our programs' processes is still alive.
+pub fn is_running(process_id: u64) -> bool {
+    let pid = Pid::from_raw(process_id as i32);
+    kill(pid, None).is_ok() && descendants(Pid::this()).contains(&pid)
+}
+
 /// Every live process below `root`.
 fn descendants(root: Pid) -> Vec<Pid> {
     let mut children = BTreeMap::<i32, Vec<i32>>::new();
@@ -144,7 +150,7 @@ fn lineage(entry: fs::DirEntry) -> Option<(i32, i32)> {
     Some((pid, fields.next()?.parse().ok()?))
 }
 
-fn within(limit: Duration, mut has_happened: impl FnMut() -> bool) -> bool {
+pub fn within(limit: Duration, mut has_happened: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !has_happened() {
         if start.elapsed() > limit {

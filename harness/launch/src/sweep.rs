@@ -14,6 +14,8 @@ use egpusim_testbed::{ProblemKind, parallel};
 use crate::{Error, Output, Program, Run, signals};
 
 const LONGEST_QUOTE: usize = 100;
+/// Enough to show in a time that is printed in whole milliseconds.
+const EXTRA_SECONDS: f64 = 1.37e-3;
 
 /// Where a sweep puts its fault, and which.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,13 +77,13 @@ impl Sweep<'_> {
     ) -> Result<(), E> {
         let mut program = Program { output: Output::Kept, ..self.program.clone() };
         let start = Instant::now();
-        let first = self.run_unswept(&program)?;
+        let first = self.run_unswept(&program, self.scenario)?;
         program.time_limit.get_or_insert(self.patience + start.elapsed() * 10);
         let count = first.tallies.iter().map(|tally| self.target.count(tally)).max().unwrap_or(0);
         if count == 0 {
             return Err(Error::NothingToSweep.into());
         }
-        let second = self.run_unswept(&program)?;
+        let second = self.run_unswept(&program, &slowed(self.scenario))?;
         let allows_more = self.scenario.expect.output.is_some();
         let usual = UsualOutput::new(&first.ended.output, &second.ended.output, allows_more);
 
@@ -103,8 +105,8 @@ impl Sweep<'_> {
     }
 
     /// The scenario's expectations are for the trials, so only the software is judged here.
-    fn run_unswept(&self, program: &Program) -> Result<Run, Error> {
-        let run = (self.run)(program, self.scenario)?;
+    fn run_unswept(&self, program: &Program, scenario: &Scenario) -> Result<Run, Error> {
+        let run = (self.run)(program, scenario)?;
         signals::obey_interruption();
         let problem = run.report.problems.iter().find(|problem| problem.kind.is_the_softwares());
         let why = match problem {
@@ -114,6 +116,19 @@ impl Sweep<'_> {
         };
         Err(Error::FailsUnswept(format!("{why}\n{}", run.ended.errors).trim_end().to_owned()))
     }
+}
+
+/// The same scenario on a GPU that is slower to start each launch and copy. Simulated times repeat
+/// exactly, so a program's timings by CUDA events would otherwise be taken for its results.
+fn slowed(scenario: &Scenario) -> Scenario {
+    let mut slowed = scenario.clone();
+    // The scenario's own faults would land elsewhere.
+    for figure in scenario.machine.parameters().iter().filter(|_| scenario.faults.is_empty()) {
+        if ["launch_latency", "copy_latency"].contains(&figure.key) {
+            _ = slowed.machine.set(figure.key, figure.value + EXTRA_SECONDS);
+        }
+    }
+    slowed
 }
 
 impl Trial {

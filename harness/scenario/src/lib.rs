@@ -28,7 +28,7 @@ pub use expect::{Bound, Expect, Invariant, Outcome};
 pub use files::{Folder, explain};
 pub use keys::{FAULTS, Key, Kind, Lifetime, WORKLOADS, effect_keys, figure_keys, workload_keys};
 pub use moment::{Milestone, Moment};
-pub use overwrites::{Overwrite, Overwrites, remove_stale};
+pub use overwrites::{Overwrite, Overwrites, remove_output, remove_stale};
 pub use read::Reader;
 pub use schedule::{Effect, Misfit, ScheduledFault, Trigger};
 pub use schema::schema;

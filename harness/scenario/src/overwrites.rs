@@ -15,10 +15,14 @@ use crate::read::LARGEST_FILE;
 const SOURCE_EXTENSIONS: [&str; 13] =
     ["toml", "ptx", "cu", "cuh", "c", "cc", "cpp", "h", "hpp", "py", "rs", "sh", "so"];
 
+const HEAD_BYTES: u64 = 64 << 10;
+
 /// The files that a command reads, and those that it has so far been asked to write.
 #[derive(Clone, Debug, Default)]
 pub struct Overwrites {
     inputs: BTreeSet<Identity>,
+    /// Command lines and the like, which name files in ways that cannot all be followed.
+    mentions: Vec<String>,
     /// Each with the option or key that named it.
     outputs: BTreeMap<Identity, String>,
 }
@@ -54,7 +58,7 @@ impl Overwrites {
         }
         for word in words.iter().map(AsRef::as_ref) {
             self.protect(&folder.join(word));
-            self.protect_named(&word.to_string_lossy(), folder);
+            self.mentions.push(word.to_string_lossy().into_owned());
         }
     }
 
@@ -64,19 +68,7 @@ impl Overwrites {
         if path.is_file()
             && let Ok(bytes) = read_limited(path, LARGEST_FILE)
         {
-            let text = String::from_utf8_lossy(&bytes);
-            for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
-                self.protect_named(line, path.parent().unwrap_or(path));
-            }
-        }
-    }
-
-    /// Protects each file that a shell's line or an option such as `--data=FILE` may name.
-    fn protect_named(&mut self, text: &str, folder: &Path) {
-        let quoted = text.split(['"', '\'']);
-        let bare = text.split(|c: char| c.is_whitespace() || "\"'=<>|&;(),".contains(c));
-        for name in quoted.chain(bare).filter(|name| !name.is_empty()) {
-            self.protect(&folder.join(name));
+            self.mentions.push(String::from_utf8_lossy(&bytes).into_owned());
         }
     }
 
@@ -96,7 +88,7 @@ impl Overwrites {
             |wanted| path.extension().is_some_and(|it| it.eq_ignore_ascii_case(wanted));
         let victim = if has_extension("toml") {
             "a scenario".to_owned()
-        } else if self.inputs.contains(&identity) {
+        } else if self.inputs.contains(&identity) || self.is_mentioned(path) {
             "its own input".to_owned()
         } else if is_program(path) {
             "a program".to_owned()
@@ -109,6 +101,17 @@ impl Overwrites {
             return Ok(());
         };
         Err(Overwrite { option: option.to_owned(), path: path.to_owned(), victim })
+    }
+
+    /// Whether it is someone else's file, and a command has a word that ends in its name.
+    fn is_mentioned(&self, path: &Path) -> bool {
+        let Ok(file) = path.canonicalize() else { return false };
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let is_in = |text: &String| {
+            let goes_on = |c: char| c.is_alphanumeric() || "._-/".contains(c);
+            text.match_indices(&*name).any(|(at, _)| !text[at + name.len()..].starts_with(goes_on))
+        };
+        self.mentions.iter().any(is_in) && !head(path).is_empty() && !is_ours(path)
     }
 
     pub fn claim_outputs(&mut self, workload: &Workload) -> Result<(), Overwrite> {
@@ -134,15 +137,38 @@ impl Identity {
 fn is_program(path: &Path) -> bool {
     const ELF: &[u8] = b"\x7fELF";
     const MACH_O: &[u8] = b"\xcf\xfa\xed\xfe";
-    let mut start = [0; 4];
-    fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && [ELF, MACH_O, b"#!"].iter().any(|magic| start.starts_with(magic))
+    [ELF, MACH_O, b"#!"].iter().any(|magic| head(path).starts_with(magic))
 }
 
-/// Removes what an earlier run wrote, which would otherwise look like this run's.
+/// Each of our formats names us near its start.
+fn is_ours(path: &Path) -> bool {
+    head(path).windows(7).any(|word| word == b"egpusim")
+}
+
+fn head(path: &Path) -> Vec<u8> {
+    let mut head = Vec::new();
+    if path.is_file() {
+        _ = fs::File::open(path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head));
+    }
+    head
+}
+
+/// Removes a trace, report or the like that an earlier run wrote, and that would otherwise look like
+/// this run's. Any other file stays until there is something to put in its place.
 pub fn remove_stale(output: &Path) {
+    if is_ours(output) {
+        remove_output(output);
+    }
+}
+
+/// Removes an output whatever it holds. A name such as `/dev/stdout` leads to someone else's file.
+pub fn remove_output(output: &Path) {
+    let is_stream = ["/dev", "/proc"]
+        .iter()
+        .any(|root| output.starts_with(root) && !output.starts_with("/dev/shm"));
     if let Ok(file) = output.canonicalize()
         && file.is_file()
+        && !is_stream
     {
         // Writing it will fail too, and say why.
         _ = fs::remove_file(file);

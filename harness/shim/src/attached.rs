@@ -1,12 +1,18 @@
 //! The machine that is up, which another process hosts.
 
+use std::cell::{Cell, RefCell};
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-use egpusim_cuda::{Options, Runtime};
+use egpusim_cuda::{Error, Options, Runtime};
 use egpusim_ffi::{Ending, EntryPoint, Machine, log};
+use egpusim_scenario::Expect;
 use egpusim_serve::daemon::Attached;
-use egpusim_serve::session::Ledger;
+use egpusim_serve::session::{Ledger, Tally};
+use egpusim_sim::{Kind, Time};
+use egpusim_testbed::records::{KERNEL_CRASH, KERNEL_REFUSED};
+use egpusim_testbed::verdict::{self, ReportedCrashes};
+use egpusim_testbed::{Entry, Findings, Report};
 
 use crate::calls;
 
@@ -17,8 +23,33 @@ struct Remote {
     machine: Attached,
     runtime: Runtime,
     logs_calls: bool,
-    /// Where `egpusim exec --attach` learns of work that could not run.
+    /// Where `egpusim exec --attach` learns what became of the program's work.
     ledger: Option<Ledger>,
+    findings: RefCell<Findings>,
+    news_filed: Cell<usize>,
+}
+
+impl Remote {
+    fn add_finding(&self, kind: Kind, gpu: usize, text: String) {
+        let time = Time::ZERO + self.now().into();
+        self.findings.borrow_mut().add(Entry { time, gpu: gpu as u8, kind, text });
+    }
+
+    /// The hardware is shared, so the verdict is on what this program's own driver has heard.
+    fn keep_records(&self) {
+        for crash in self.runtime.take_crashes() {
+            self.add_finding(KERNEL_CRASH, crash.crashed_on.unwrap_or(0), crash.detail);
+        }
+        let (Some(ledger), findings) = (&self.ledger, self.findings.borrow()) else { return };
+        ledger.post(&Tally::default().with(self.runtime.totals()));
+        if self.news_filed.replace(findings.news()) != findings.news() {
+            let mut report = Report { findings: findings.0.clone(), ..Report::default() };
+            verdict::judge(&mut report, &Expect::default(), ReportedCrashes::AreNoted);
+            if let Err(why) = ledger.file(report, None) {
+                ledger.note_failure(&why.to_string());
+            }
+        }
+    }
 }
 
 /// Waits first for any connect or recovery that is under way.
@@ -36,6 +67,8 @@ pub fn start(
         machine,
         logs_calls,
         ledger,
+        findings: RefCell::default(),
+        news_filed: Cell::new(0),
     })
 }
 
@@ -84,6 +117,7 @@ impl Machine for Remote {
     }
 
     fn call_ended(&self, entry: &EntryPoint, failure: Option<&str>) {
+        self.keep_records();
         if self.logs_calls {
             calls::print(self.now(), entry, failure);
         }
@@ -93,16 +127,31 @@ impl Machine for Remote {
         }
     }
 
-    fn refused(&self, what: &str, is_declined: bool) {
-        if let Some(ledger) = self.ledger.as_ref().filter(|_| !is_declined) {
-            ledger.note_failure(&format!("a kernel was refused: {what}"));
+    fn reported(&self, error: &Error) {
+        if let Some(gpu) = error.crashed_on {
+            self.keep_records();
+            self.findings.borrow_mut().report_crashes(gpu as u8);
+            self.keep_records();
         }
+    }
+
+    fn refused(&self, what: &str, is_declined: bool) {
+        self.add_finding(KERNEL_REFUSED, 0, what.into());
+        self.findings.borrow_mut().report_refusal(is_declined);
+        self.keep_records();
     }
 
     /// No run on a shared machine repeats.
     fn lose_determinism(&self, _why: &'static str) {}
 
-    fn tidy(&self) {}
+    fn tidy(&self) {
+        self.keep_records();
+    }
+
+    fn exiting(&self) {
+        self.machine.run_tasks();
+        self.keep_records();
+    }
 
     fn keeps_records(&self) -> bool {
         false

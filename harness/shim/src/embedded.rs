@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, Ref, RefCell};
 use std::error;
-use std::ops::Range;
 use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -27,8 +26,6 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 /// A report this short is filed at every change. A longer one takes a tenth of the time at most,
 /// or thousands of faults would cost their number squared.
 const SHORT_REPORT: usize = 300;
-/// CUDA's codes for a kernel that failed, from `ILLEGAL_ADDRESS` to `LAUNCH_FAILED`.
-const CRASH_CODES: Range<u32> = 700..720;
 
 struct Embedded {
     /// Gone once the run has been concluded.
@@ -116,9 +113,11 @@ impl Embedded {
 
     /// Keeps the parent up to date, since a program can end at any time with no exit handler run.
     fn keep_records(&self) {
+        // The hardware has told the rig of these.
+        self.software.runtime.take_crashes();
         let Some(ledger) = &self.ledger else { return };
         let (rig, recorder) = &*self.parts();
-        ledger.post(&self.tallier.borrow().tally(rig.now()));
+        ledger.post(&self.tallier.borrow().tally(rig.now()).with(self.software.runtime.totals()));
         let (news @ (grave, size), filed, now) =
             (rig.news(), self.news_filed.get(), Instant::now());
         let is_grave = filed.is_none_or(|(filed, _)| filed != grave);
@@ -228,8 +227,8 @@ impl Machine for Embedded {
     }
 
     fn reported(&self, error: &Error) {
-        if CRASH_CODES.contains(&(error.code as u32)) {
-            self.rig().report_crashes();
+        if let Some(gpu) = error.crashed_on {
+            self.rig().report_crashes(gpu as u8);
             self.keep_records();
         }
     }

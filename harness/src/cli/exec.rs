@@ -99,11 +99,16 @@ pub fn run(args: &Args) -> Result {
     let is_wrong = !(run.report.passed() || is_only_status) || !run.report.notes.is_empty();
     if args.attach {
         // The machine's own log tells the rest.
-        for problem in run.report.problems.iter().filter(|_| is_wrong) {
-            tell(format_args!("egpusim: {problem}"));
+        let problems = run.report.problems.iter().map(|problem| &problem.text);
+        for line in run.report.notes.iter().chain(problems).filter(|_| is_wrong) {
+            tell(format_args!("egpusim: {line}"));
         }
     } else if is_wrong || !args.quiet {
         tell(run.summary(&settings));
+        if !is_plain {
+            let word = if run.report.passed() { "PASS" } else { "FAIL" };
+            tell(format_args!("egpusim: {word} ({})", run.report.verdict()));
+        }
     }
     Ok(run.exit_status().into())
 }

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use egpusim_explore::{Campaign, Mix, Progress, SUMMARY_FILE, Shard, Summary};
-use egpusim_scenario::{Overwrites, Workload, parse_time};
+use egpusim_scenario::{Overwrites, Workload, parse_time, remove_output};
 use egpusim_sim::Span;
 use serde_json::json;
 
@@ -72,6 +72,10 @@ struct Output {
 }
 
 pub fn run(args: &Args) -> Result {
+    // An earlier campaign's totals must not stand for one that fails to start.
+    if let Some(folder) = &args.output.out {
+        remove_output(&folder.join(SUMMARY_FILE));
+    }
     let base =
         args.scenario.as_deref().map(|path| egpusim_testbed::reader().load(path)).transpose()?;
     if base.as_ref().is_some_and(|base| matches!(base.workload, Workload::Command(_))) {
@@ -91,7 +95,7 @@ pub fn run(args: &Args) -> Result {
         should_stop: &|| is_late() || interrupted.load(Ordering::Relaxed),
         is_interrupted: &|| interrupted.load(Ordering::Relaxed),
     };
-    // A folder that cannot be written is known now, and an earlier campaign's totals do not stay.
+    // A folder that cannot be written is known now.
     args.output.save(&campaign.unstarted(), None)?;
     let base = args.scenario.as_deref();
     let mut meter = Meter { start, last_line: start, redraws: io::stderr().is_terminal() };
@@ -103,7 +107,7 @@ pub fn run(args: &Args) -> Result {
         }
     });
     meter.clear();
-    if summary.runs == 0 && args.shard == Shard::default() {
+    if summary.runs == 0 && summary.parts[0].is_unfinished {
         return Err("the campaign was stopped before its first run".into());
     }
     let saved = args.output.save(&summary, base);
@@ -114,15 +118,22 @@ pub fn run(args: &Args) -> Result {
 pub fn merge(args: &MergeArgs) -> Result {
     let (mut merged, mut overwrites) = (Summary::default(), Overwrites::default());
     for shard in &args.shards {
-        merged.merge(Summary::load(shard)?)?;
         overwrites.protect(&if shard.is_dir() { shard.join(SUMMARY_FILE) } else { shard.clone() });
     }
-    let saved = match overwrites.claim("--out", &args.output.folder().join(SUMMARY_FILE)) {
-        Ok(()) => args.output.save(&merged, None),
+    let totals = args.output.folder().join(SUMMARY_FILE);
+    let is_saved = match overwrites.claim("--out", &totals) {
+        Ok(()) => true,
         // One campaign's folder holds all of this already.
-        Err(_) if args.shards.len() == 1 => Ok(()),
+        Err(_) if args.shards.len() == 1 => false,
         Err(overwrite) => return Err(overwrite.into()),
     };
+    if is_saved && args.output.out.is_some() {
+        remove_output(&totals);
+    }
+    for shard in &args.shards {
+        merged.merge(Summary::load(shard)?)?;
+    }
+    let saved = if is_saved { args.output.save(&merged, None) } else { Ok(()) };
     let status = args.output.show(&merged, &merged.gaps(), None)?;
     saved.map(|()| status)
 }

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use egpusim_scenario::{Overwrite, Overwrites, Scenario, Workload, remove_stale};
+use egpusim_scenario::{Overwrite, Overwrites, Scenario, Workload, remove_output, remove_stale};
 use egpusim_testbed::{Report, parallel};
 use egpusim_trace::Outputs;
 use walkdir::{DirEntry, WalkDir};
@@ -54,7 +54,16 @@ pub struct Case<'a> {
 }
 
 pub fn run(args: &Args) -> Result {
-    let paths = find_scenarios(&args.paths)?;
+    let paths = find_scenarios(&args.paths).inspect_err(|_| {
+        let (junit, log) = (args.junit.as_deref(), args.kernel_log.as_deref());
+        for (_, path) in
+            args.outputs.named().chain(junit.into_iter().chain(log).map(|path| ("", path)))
+        {
+            if Overwrites::default().claim("", path).is_ok() {
+                remove_stale(path);
+            }
+        }
+    })?;
     if args.kernel_log.is_some() && paths.len() > 1 {
         return Err(format!("--kernel-log takes one scenario, not {}", paths.len()).into());
     }
@@ -133,8 +142,9 @@ fn claim_outputs<'a>(
     }
     let mut refused = BTreeMap::new();
     for (scenario, output) in writers {
-        if let Err(overwrite) = overwrites.claim("the output", &output) {
-            refused.insert(scenario, overwrite);
+        match overwrites.claim("the output", &output) {
+            Ok(()) => remove_output(&output),
+            Err(overwrite) => _ = refused.insert(scenario, overwrite),
         }
     }
     for (_, path) in &named {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use egpusim_machine::records::gpu;
-use egpusim_scenario::{Overwrites, remove_stale, spelling};
+use egpusim_scenario::{Overwrites, remove_output, remove_stale, spelling};
 use egpusim_sim::Span;
 use egpusim_trace::{Class, Detail, Ending, Error, Filter, Format, Reader};
 
@@ -195,7 +195,7 @@ fn export(args: &Export) -> Result<()> {
     };
     if let Err(error) = egpusim_trace::export(&mut trace, format, BufWriter::new(out)) {
         if let Some(path) = &args.output {
-            remove_stale(path);
+            remove_output(path);
         }
         return Err(format!("cannot export {}: {error}", args.trace.display()).into());
     }

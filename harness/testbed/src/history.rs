@@ -39,13 +39,47 @@ pub struct Finding {
     pub reported: u64,
 }
 
+/// A run's findings, with like ones merged.
+#[derive(Default)]
+pub struct Findings(pub Vec<Finding>);
+
+impl Findings {
+    pub fn add(&mut self, entry: Entry) {
+        match self.find(entry.kind, entry.gpu) {
+            Some(old) => old.count += 1,
+            None => self.0.push(Finding { first: entry, count: 1, reported: 0 }),
+        }
+    }
+
+    /// Notes that the program has been told of every crash on a GPU so far.
+    pub fn report_crashes(&mut self, gpu: u8) {
+        if let Some(crashes) = self.find(KERNEL_CRASH, gpu) {
+            crashes.reported = crashes.count;
+        }
+    }
+
+    /// Notes whether the program can be taken to know of the refusal that has just been added.
+    pub fn report_refusal(&mut self, is_reported: bool) {
+        if let Some(refusals) = self.find(KERNEL_REFUSED, 0) {
+            refusals.reported += u64::from(is_reported);
+        }
+    }
+
+    /// A number that grows with every change.
+    pub fn news(&self) -> usize {
+        self.0.iter().map(|finding| (finding.count + finding.reported) as usize).sum()
+    }
+
+    fn find(&mut self, kind: Kind, gpu: u8) -> Option<&mut Finding> {
+        self.0.iter_mut().find(|finding| (finding.first.kind, finding.first.gpu) == (kind, gpu))
+    }
+}
+
 #[derive(Default)]
 pub struct History {
     pub timeline: Vec<Entry>,
     pub violations: Vec<Violation>,
-    pub findings: Vec<Finding>,
-    /// Grows with every change to the violations and the findings.
-    pub grave_news: usize,
+    pub findings: Findings,
     /// Reached since the injector last looked.
     pub milestones: Vec<(u8, Milestone)>,
     /// Set while some fault waits for a doorbell, an RPC or a kernel, to stop the machine at each one.
@@ -53,16 +87,6 @@ pub struct History {
 }
 
 impl History {
-    /// Notes that the program has been told of every crash so far.
-    pub fn report_crashes(&mut self) {
-        for finding in &mut self.findings {
-            if finding.first.kind == KERNEL_CRASH && finding.reported < finding.count {
-                finding.reported = finding.count;
-                self.grave_news += 1;
-            }
-        }
-    }
-
     fn note_milestone(&mut self, record: &Record<'_>) {
         let Some(trace) = &self.pauses else { return };
         let milestone = match *record.kind {
@@ -75,16 +99,6 @@ impl History {
         trace.request_pause();
     }
 
-    fn note_finding(&mut self, entry: Entry) {
-        self.grave_news += 1;
-        let is_like =
-            |old: &&mut Finding| (old.first.kind, old.first.gpu) == (entry.kind, entry.gpu);
-        match self.findings.iter_mut().find(is_like) {
-            Some(old) => old.count += 1,
-            None => self.findings.push(Finding { first: entry, count: 1, reported: 0 }),
-        }
-    }
-
     fn note(&mut self, entry: Entry) {
         if let Some(invariant) = records::invariant_of(&entry.kind) {
             let Entry { time, gpu, .. } = entry;
@@ -92,9 +106,8 @@ impl History {
                 return;
             }
             self.violations.push(Violation { invariant, time, gpu, detail: entry.text.clone() });
-            self.grave_news += 1;
         } else if entry.kind.level.is_finding() {
-            self.note_finding(entry.clone());
+            self.findings.add(entry.clone());
         }
         if self.timeline.len() < MOST_ENTRIES {
             self.timeline.push(entry);
@@ -109,7 +122,7 @@ impl Observer for History {
             Level::Wire if *record.kind == gpu::KERNEL_CRASH => {
                 let is_refused = record.values == [FaultKind::BadProgram as u64];
                 let kind = if is_refused { KERNEL_REFUSED } else { KERNEL_CRASH };
-                self.note_finding(Entry { kind, ..record.into() });
+                self.findings.add(Entry { kind, ..record.into() });
             }
             Level::Wire => {}
             Level::Activity => self.note_milestone(record),

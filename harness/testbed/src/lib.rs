@@ -35,7 +35,7 @@ pub use bounds::Bounds;
 use egpusim_scenario::{Reader, Scenario};
 use egpusim_spec::host::OutOfHostMemory;
 pub use executor::Executor;
-pub use history::{Entry, Finding, Violation};
+pub use history::{Entry, Finding, Findings, Violation};
 pub use injector::{Circumstance, Hardware};
 pub use job::Witness;
 pub use pace::{Pace, WallClock};

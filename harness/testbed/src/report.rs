@@ -128,7 +128,7 @@ impl Report {
             gpus,
             faults,
             violations: history.violations.clone(),
-            findings: history.findings.clone(),
+            findings: history.findings.0.clone(),
             timeline: history.timeline.clone(),
             ..Self::default()
         }

@@ -168,6 +168,11 @@ impl Rig {
         result
     }
 
+    /// The bytes that have gone to a GPU and come from it, by DMA or through its BARs.
+    pub fn traffic(&self, gpu: u8) -> [u64; 2] {
+        self.host.traffic(gpu)
+    }
+
     pub fn trace(&self) -> &Trace {
         &self.host.trace
     }
@@ -335,21 +340,16 @@ impl Rig {
         report
     }
 
-    /// Notes that a call has told the program of the crashes so far.
-    pub fn report_crashes(&self) {
-        self.host.history.borrow_mut().report_crashes();
+    /// Notes that a call has told the program of the crashes on a GPU so far.
+    pub fn report_crashes(&self, gpu: u8) {
+        self.host.history.borrow_mut().findings.report_crashes(gpu);
     }
 
     /// Notes GPU work that the simulator could not run. If the program can be taken to know, that
     /// counts as a crash does that a call has reported.
     pub fn note_refusal(&self, what: &str, is_reported: bool) {
         self.host.trace.describe(self.now(), &KERNEL_REFUSED, &[], what);
-        let findings = &mut self.host.history.borrow_mut().findings;
-        if let Some(finding) =
-            findings.iter_mut().find(|it| (it.first.kind, it.first.gpu) == (KERNEL_REFUSED, 0))
-        {
-            finding.reported += u64::from(is_reported);
-        }
+        self.host.history.borrow_mut().findings.report_refusal(is_reported);
     }
 
     /// Notes that the outside program's work ended at `time`. No later fault can have tested it.
@@ -362,7 +362,7 @@ impl Rig {
     pub fn news(&self) -> (usize, usize) {
         let history = self.host.history.borrow();
         let fired = self.host.injector.borrow().fired_count as usize;
-        (history.grave_news, fired + history.timeline.len())
+        (history.violations.len() + history.findings.news(), fired + history.timeline.len())
     }
 
     /// The verdict if the run ended now.
@@ -405,7 +405,7 @@ impl Rig {
             self.run_for(LEAK_WAIT);
             let history = self.host.history.borrow();
             report.violations.clone_from(&history.violations);
-            report.findings.clone_from(&history.findings);
+            report.findings.clone_from(&history.findings.0);
         }
         self.judged(report)
     }

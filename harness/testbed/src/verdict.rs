@@ -82,8 +82,7 @@ pub fn judge(report: &mut Report, expect: &Expect, crashes: ReportedCrashes) {
             report.problems.push(ProblemKind::Violation.because(text));
         }
     }
-    let unmet = unmet_expectations(report, expect);
-    report.problems.extend(unmet.into_iter().map(|text| ProblemKind::Expectation.because(text)));
+    report.problems.extend(unmet_expectations(report, expect));
 }
 
 fn judge_fault(report: &mut Report, fault: &FaultReport) {
@@ -93,8 +92,8 @@ fn judge_fault(report: &mut Report, fault: &FaultReport) {
         (Fate::Missed(reason), _) => format!("the {kind} fault never fired: {reason}"),
         (&Fate::Fired { at, .. }, Some(exit)) if at > exit => format!(
             "the {kind} fault landed only after the program had exited. Its work ended {0} after \
-             the GPU was connected: give an `at` below that, or aim at a step of the work with \
-             `on`, such as \"upload\", \"launch\" or \"download\"",
+             the GPU was connected: give an `at` below that, or aim with `on` at a step that the \
+             fault can hit, such as \"upload\", \"launch\" or \"download\"",
             since_start(exit)
         ),
         (&Fate::Fired { at, .. }, _) => {
@@ -165,7 +164,8 @@ fn unfinished_work(report: &Report, index: u8, gpu: &GpuReport, expect: &Expect)
     Some(format!("with no fault, the outcome is {}{cause}", gpu.outcome))
 }
 
-fn unmet_expectations(report: &Report, expect: &Expect) -> Vec<String> {
+/// The keys of `[expect]` that a machine's run does not match.
+pub fn unmet_expectations(report: &Report, expect: &Expect) -> Vec<Problem> {
     let mut unmet = Vec::new();
     unmet.extend(differs("outcome", expect.outcome, Some(report.outcome)));
     unmet.extend(differs("error", expect.error, report.error));
@@ -200,7 +200,7 @@ fn unmet_expectations(report: &Report, expect: &Expect) -> Vec<String> {
             unmet.push(format!("expected the finding `{name}`, but there was none"));
         }
     }
-    unmet
+    unmet.into_iter().map(|text| ProblemKind::Expectation.because(text)).collect()
 }
 
 fn differs<T: PartialEq + Display>(
@@ -231,8 +231,10 @@ pub struct Program {
     pub ran_work: bool,
     /// Whether it is of no use without GPU work. A fault that kept the GPU away excuses it.
     pub needs_work: bool,
-    /// How many of its processes launched kernels, and exited before any had finished.
-    pub left_kernels: usize,
+    /// Whether one of its processes launched kernels, and exited before any had finished.
+    pub left_kernels: bool,
+    /// Whether a reset or a lost GPU is to cost it only time.
+    pub is_shielded: bool,
 }
 
 /// Adds the problems and notes of the program that did a run's work.
@@ -257,12 +259,15 @@ pub fn judge_program(report: &mut Report, expect: &Expect, program: &Program) {
     if program.needs_work && !program.ran_work && report.outcome == Outcome::Unaffected {
         fail(ProblemKind::Work, "the program ran no GPU work".into());
     }
-    if program.left_kernels > 0 && expect.outcome != Some(Outcome::Failed) {
+    if program.left_kernels && expect.outcome != Some(Outcome::Failed) {
         let text =
             "the program's kernels never ran to an end: it exited first, without synchronizing";
         fail(ProblemKind::Work, text.into());
     }
-    if program.left_kernels > 0 && report.outcome == Outcome::Unaffected {
-        report.outcome = Outcome::Failed;
+    let has_lost_gpu = matches!(report.outcome, Outcome::Recovered | Outcome::Disconnected);
+    let claims_success = program.exit.as_ref().is_none_or(|(status, _)| *status == 0);
+    if has_lost_gpu && claims_success && expect.output.is_none() && !program.is_shielded {
+        let note = "the GPU was lost under the program, and nothing checked that its result is still right";
+        report.notes.push(note.into());
     }
 }

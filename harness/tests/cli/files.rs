@@ -67,7 +67,7 @@ fn exec_overwrites_neither_a_program_nor_a_file_that_it_is_given() {
     desk.write("app", "#!/bin/sh\n").write("data", INPUT).write("train.py", "pass");
     desk.egpusim(&["exec", "--trace", "./app", "15"]).assert_refused(&["a program"]);
     desk.egpusim(&["exec", "--report", "train.py", "python3"]).assert_refused(&["a source file"]);
-    for command in [&["cat", "data"][..], &["true", "--input=data"], &["sh", "-c", "cat <data"]] {
+    for command in [&["cat", "data"][..], &["true", "-idata"], &["sh", "-c", "cat <data"]] {
         let ran = desk.egpusim(&[&["exec", "--trace", "data", "--"], command].concat());
         ran.assert_refused(&["its own input"]);
     }
@@ -85,6 +85,18 @@ fn a_failed_run_leaves_no_older_output() {
     assert_eq!((run(), exist()), (1, [false, true, true]));
     desk.write("s.toml", "mistake");
     assert_eq!((run(), exist()), (2, [false; 3]));
+}
+
+#[test]
+fn a_file_that_is_not_ours_is_never_removed_as_stale() {
+    let desk = Desk::new();
+    desk.write("notes", "mine").write("log", "egpusim ran before\n").write("s.toml", QUICK);
+    assert_eq!(desk.egpusim(&["run", "typo.toml", "--trace", "notes"]).status, 2);
+    assert_eq!(fs::read_to_string(desk.path("notes")).unwrap(), "mine");
+
+    let log = fs::File::options().append(true).open(desk.path("log")).unwrap();
+    desk.run(desk.command(&["run", "s.toml", "--junit", "/dev/stdout"]).stdout(log));
+    assert_in_order(&fs::read_to_string(desk.path("log")).unwrap(), &["<testsuites"]);
 }
 
 #[test]

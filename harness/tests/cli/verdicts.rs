@@ -175,6 +175,10 @@ fn a_merge_names_the_shards_that_are_missing_or_unfinished() {
     assert_eq!(ran.status, 1);
     assert_in_order(&ran.stdout, &["shard 3/4 of seed 1 did not finish", "missing: 2/4, 4/4"]);
     assert!(!ran.stdout.contains("No run failed"));
+    desk.egpusim(&["explore", "--runs", "8", "--shard", "2/4", "--out", "2"]);
+    desk.egpusim(&["merge", "1", "2"]).assert_refused(&["different options"]);
+    desk.egpusim(&["explore", "--for", "0", "--shard", "4/4"])
+        .assert_refused(&["before its first run"]);
     desk.egpusim(&["merge", "1", "3", "--out", "1"]).assert_refused(&["its own input"]);
 }
 
@@ -251,6 +255,60 @@ mod of_programs {
     }
 
     #[test]
+    fn a_harmless_fault_is_no_excuse_for_a_kernel_that_never_ran_but_an_expectation_is() {
+        let noise = "fault = [{ kind = 'crc-error', at = 0 }]";
+        assert_fails(&command("allocate add", noise), &["kernels never ran"]);
+        assert_passes(&command("allocate add", "expect.outcome = 'failed'"));
+    }
+
+    #[test]
+    fn loading_a_module_is_no_work() {
+        assert_exec("--require-gpu", "look load wait", 1, &["no GPU work ran"]);
+    }
+
+    #[test]
+    fn a_crash_reported_on_one_gpu_does_not_excuse_anothers() {
+        let steps = "gpu1 allocate add wait crash nap gpu0 allocate crash wait";
+        assert_exec("--gpus 2", steps, 1, &["a kernel crashed"]);
+    }
+
+    #[test]
+    fn an_expected_crash_may_be_any_processs() {
+        let steps = format!("allocate add check; {} allocate crash wait", *STEPS);
+        assert_passes(&command(&steps, "expect.findings = ['kernel-crash']"));
+        assert_passes(&command(&steps, "expect.outcome = 'failed'"));
+    }
+
+    #[test]
+    fn a_process_in_the_background_is_judged_when_it_ends() {
+        let steps = "allocate add wait pid nap nap crash wait >/dev/null & sleep 0.4";
+        assert_fails(&command(steps, ""), &["a kernel crashed"]);
+    }
+
+    #[test]
+    fn a_program_on_a_machine_that_is_up_is_judged_too() {
+        let desk = Desk::new();
+        let egpusim =
+            |words: &[&str]| desk.run(desk.command(words).env("EGPUSIM_HOME", desk.path("home")));
+        let attach = |steps: &str| {
+            let ran = egpusim(
+                &[&["exec", "--attach", &**STEPS], &*Vec::from_iter(steps.split(' '))].concat(),
+            );
+            (ran.status, ran.stderr.contains("a kernel crashed"))
+        };
+        egpusim(&["up"]);
+        let results = [
+            "allocate add check",
+            "allocate crash wait",
+            "allocate add wait crash nap",
+            "allocate nest",
+        ]
+        .map(attach);
+        egpusim(&["down"]);
+        assert_eq!(results, [(0, false), (0, true), (1, true), (1, false)]);
+    }
+
+    #[test]
     fn a_fault_that_lands_after_the_exit_fails_and_says_how_to_aim() {
         let late = "fault = [{ kind = 'link-drop', at = '50 ms', for = '800 ms' }]";
         let words = ["only after the program had exited", "Its work ended", "`on`"];
@@ -275,7 +333,7 @@ mod of_programs {
         let unharmed = ["PASS launch 1", "the usual output"];
         assert_exec(
             "--sweep launch --recovery transparent",
-            "pid allocate add wait print",
+            "pid allocate start add stop time print",
             0,
             &unharmed,
         );

@@ -5,7 +5,8 @@
 
 int cudaMalloc(void **, size_t), cudaMallocManaged(void **, size_t, unsigned);
 int cudaMemcpy(void *, const void *, size_t, int), cudaMemset(void *, int, size_t);
-int cudaDeviceSynchronize(void), cudaGetDeviceCount(int *);
+int cudaEventCreate(void **), cudaEventRecord(void *, void *), cudaSetDevice(int);
+int cudaEventElapsedTime(float *, void *, void *), cudaDeviceSynchronize(void), cudaGetDeviceCount(int *);
 int cuModuleLoadData(void **, const void *), cuModuleGetFunction(void **, void *, const char *);
 int cuLaunchKernel(void *, int, int, int, int, int, int, int, void *, void **, void **);
 
@@ -25,6 +26,8 @@ static void launch(const char *name, void *argument) {
 
 int main(int argc, char **argv) {
   int *counter = 0, value = 0;
+  void *start, *end;
+  float milliseconds = 0;
   for (int i = 1; i < argc; i++) {
 #define STEP(name) if (!strcmp(argv[i], name))
     STEP("look") cudaGetDeviceCount(&value);
@@ -38,6 +41,12 @@ int main(int argc, char **argv) {
     STEP("check") if (cudaDeviceSynchronize()) return 3;
     STEP("nap") usleep(300000);
     STEP("print") cudaMemcpy(&value, counter, 4, DEFAULT_DIRECTION), printf("%d\n", value);
+    STEP("load") launch("missing", counter);
+    STEP("gpu0") cudaSetDevice(0);
+    STEP("gpu1") cudaSetDevice(1);
+    STEP("start") cudaEventCreate(&start), cudaEventCreate(&end), cudaEventRecord(start, 0);
+    STEP("stop") cudaEventRecord(end, 0), cudaDeviceSynchronize(), cudaEventElapsedTime(&milliseconds, start, end);
+    STEP("time") printf("%f ms\n", milliseconds);
     STEP("pid") printf("process %d\n", getpid());
     STEP("fail") return 4;
     STEP("vanish") fflush(stdout), _exit(0);

@@ -135,7 +135,13 @@ impl Code {
 
     /// This code, with particulars.
     pub fn because(self, detail: impl Into<String>) -> Error {
-        Error { code: self, cause: None, detail: detail.into(), is_refusal: false }
+        Error {
+            code: self,
+            cause: None,
+            detail: detail.into(),
+            is_refusal: false,
+            crashed_on: None,
+        }
     }
 
     /// This code, for work that a real GPU would do and the simulator cannot.
@@ -155,6 +161,8 @@ pub struct Error {
     pub detail: String,
     /// Whether work is left undone because of the simulator's limits.
     pub is_refusal: bool,
+    /// The GPU on which the program's own kernel crashed, if that is the error.
+    pub crashed_on: Option<usize>,
 }
 
 /// Refuses an argument unless `condition` holds. Each library has a status for that.

@@ -24,6 +24,7 @@ mod recovery;
 mod region;
 mod runtime;
 mod stream;
+mod totals;
 mod virtual_memory;
 mod watch;
 
@@ -46,6 +47,7 @@ pub use recovery::RecoveryCounters;
 pub use region::{Pinned, Region, RegionKind};
 pub use runtime::{HostAllocator, HostCall, Options, Runtime};
 pub use stream::{Point, Stream};
+pub use totals::Totals;
 pub use virtual_memory::{Mapping, Physical, VirtualMemory};
 pub use watch::Condition;
 

@@ -142,7 +142,9 @@ impl Pump<'_> {
 
     fn finish_oldest(&mut self) {
         let queue = &self.stream.0;
-        queue.actions.borrow_mut().pop_front();
+        if let Some(action) = queue.actions.borrow_mut().pop_front() {
+            self.context.runtime().0.totals.update(|totals| totals.with_finished(&action));
+        }
         queue.finished.set(queue.finished.get() + 1);
         self.since = self.context.now();
         self.context.runtime().0.changed.notify();

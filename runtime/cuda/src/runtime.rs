@@ -14,7 +14,7 @@ use egpusim_spec::program::{Assembler, DeviceMessage};
 
 use crate::address::Addresses;
 use crate::context::WeakContext;
-use crate::{Code, Context, Error, Lease, Region, Result};
+use crate::{Code, Context, Error, Lease, Region, Result, Totals};
 
 /// Makes at least `bytes` of zeroed host memory for the leased addresses, and keeps the lease for
 /// as long as the memory lives.
@@ -59,6 +59,8 @@ pub(crate) struct Shared {
     pub contexts: RefCell<Vec<WeakContext>>,
     pub host_calls: RefCell<VecDeque<HostCall>>,
     pub output: RefCell<Vec<DeviceMessage>>,
+    pub totals: Cell<Totals>,
+    pub crashes: RefCell<Vec<Error>>,
     /// Rung whenever a stream moves on or a context fails.
     pub changed: Signal,
     /// Each stream that waits for another member of an exchange holds a clone.
@@ -106,6 +108,8 @@ impl Runtime {
             contexts: RefCell::default(),
             host_calls: RefCell::default(),
             output: RefCell::default(),
+            totals: Cell::default(),
+            crashes: RefCell::default(),
             changed: Signal::default(),
             awaiting_peers: Rc::default(),
             last_id: Cell::new(0),
@@ -115,6 +119,16 @@ impl Runtime {
     /// The driver underneath.
     pub fn driver(&self) -> &Driver {
         &self.0.driver
+    }
+
+    /// How much the program has asked for, and how much of it has run.
+    pub fn totals(&self) -> Totals {
+        self.0.totals.get()
+    }
+
+    /// The crashes of the program's own kernels since this was last called.
+    pub fn take_crashes(&self) -> Vec<Error> {
+        self.0.crashes.take()
     }
 
     /// How many GPUs the host has ports for, whatever their state.

@@ -62,7 +62,7 @@ pub trait Machine {
 
     /// The program has been given `error`: as a call's status, as the last error, or in a stream's
     /// callback. A launch by `<<<...>>>` has no status, so its error comes here only once asked for.
-    fn reported(&self, _error: &Error) {}
+    fn reported(&self, error: &Error);
 
     /// GPU work cannot run because of the simulator's limits, and not by the program's mistake.
     /// `what` names the call and the cause.
@@ -81,7 +81,7 @@ pub trait Machine {
     fn keeps_records(&self) -> bool;
 
     /// The program has exited. Its contexts are destroyed next, with any work that is left in them.
-    fn exiting(&self) {}
+    fn exiting(&self);
 
     /// The process is ending. Nothing is called after this.
     fn finish(&self, ending: &Ending);

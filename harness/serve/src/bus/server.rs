@@ -42,7 +42,6 @@ pub struct Server {
     recorder: Recorder,
     last_tick: Cell<Instant>,
     has_injected: Cell<bool>,
-    has_been_used: Cell<bool>,
 }
 
 impl Server {
@@ -72,7 +71,6 @@ impl Server {
             recorder,
             last_tick: Cell::new(Instant::now()),
             has_injected: Cell::new(false),
-            has_been_used: Cell::new(false),
         })
     }
 
@@ -92,7 +90,8 @@ impl Server {
 
     /// Lets the faults that remain run out, and judges the run and the program that drove it.
     pub fn finish(self, program: verdict::Program) -> Result<Report, Error> {
-        let (rig, ran_work) = (self.computer.rig, self.has_been_used.get());
+        let rig = self.computer.rig;
+        let ran_work = (0..rig.scenario().machine.gpus).any(|gpu| rig.traffic(gpu) != [0; 2]);
         let expect = rig.scenario().expect.clone();
         rig.settle();
         let mut report = rig.conclude(None);
@@ -129,7 +128,6 @@ impl Server {
         }
         self.rig().set_exit_time(self.rig().now());
         if session.has_used_gpu() {
-            self.has_been_used.set(true);
             self.computer.for_each_slot(async |slot| slot.reclaim().await);
         }
         self.recorder.flush();
@@ -143,8 +141,8 @@ impl Server {
         }
         self.last_tick.set(Instant::now());
         let rig = self.rig();
-        // An injected fault must end even while no driver asks anything.
-        if self.has_injected.get() && rig.next_fault_time().is_some() {
+        // An injected fault must end, and the bus come back, even while no driver asks anything.
+        if self.has_injected.get() && rig.faults_are_pending() {
             let stride = Span::from(elapsed);
             rig.run_paced(Pace::Wall { level: rig.now() + stride, stride }, || false);
         }

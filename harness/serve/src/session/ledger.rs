@@ -84,7 +84,7 @@ impl Ledger {
 
     /// Says that the simulator itself has failed. If even this fails, standard error has it.
     pub fn note_failure(&self, why: &str) {
-        _ = fs::write(self.named("failure"), why);
+        _ = fs::write(self.named("failure"), format!("simulator error: {why}"));
     }
 
     fn named(&self, extension: &str) -> PathBuf {

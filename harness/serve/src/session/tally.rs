@@ -2,6 +2,7 @@
 
 use std::iter::Sum;
 
+use egpusim_cuda::Totals;
 use egpusim_driver::Work;
 use egpusim_machine::records::gpu;
 use egpusim_sim::{Observer, Record, Time};
@@ -15,7 +16,6 @@ pub struct Tally {
     /// From power-on.
     pub elapsed: u64,
     pub launches: u64,
-    pub kernels_finished: u64,
     pub kernel_time: u64,
     /// Memsets count too.
     pub copied_bytes: u64,
@@ -23,6 +23,11 @@ pub struct Tally {
     /// When work was queued but no engine got on with it.
     pub link_time: u64,
     pub first_gpu: Moments,
+    /// As in the CUDA core's [`Totals`].
+    pub work_queued: u64,
+    pub launches_queued: u64,
+    pub launches_finished: u64,
+    pub process_id: u64,
 }
 
 /// How often a GPU has reached the moments that can be swept.
@@ -63,7 +68,13 @@ impl Union {
 impl Tally {
     /// Whether the GPU was given anything to do.
     pub fn has_work(&self) -> bool {
-        self.launches > 0 || self.copied_bytes > 0
+        self.work_queued > 0
+    }
+
+    /// The same, with what this process's program has asked for.
+    pub fn with(self, Totals { work_queued, launches_queued, launches_finished }: Totals) -> Self {
+        let process_id = std::process::id().into();
+        Self { work_queued, launches_queued, launches_finished, process_id, ..self }
     }
 }
 
@@ -108,7 +119,6 @@ impl Observer for Tallier {
             (gpu::RPC, _) => tally.first_gpu.rpcs += is_first,
             (gpu::DOORBELL, _) => tally.first_gpu.doorbells += is_first,
             (gpu::KERNEL, &[_, _, busy, _]) if is_working => {
-                tally.kernels_finished += 1;
                 tally.kernel_time += busy;
                 self.engines.add(end.saturating_sub(busy), end);
             }

@@ -64,7 +64,10 @@ fn a_run_passes_only_if_a_driver_used_the_gpu_and_broke_no_rule() {
         Vec::from_iter(served.finish().problems.into_iter().map(|problem| problem.text)).join("; ")
     };
     assert_eq!(problems("", |client| assert!(!client.is_warm())), "");
-    assert_eq!(problems("", |client| drop(client.probe())), "the program ran no GPU work");
+    assert_eq!(
+        problems("", |client| drop(client.call(MAP_BAR, 0, 0, 0))),
+        "the program ran no GPU work"
+    );
     let stray: fn(&mut Client) = |client| _ = client.register(0x4444);
     assert!(problems("", stray).contains("the model lacks something"));
     assert_eq!(problems("expect.findings = ['unsupported']", stray), "");

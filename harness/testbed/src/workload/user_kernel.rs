@@ -41,7 +41,7 @@ pub fn check_kernel(kernel: &Kernel) -> Result<(), String> {
 pub fn with_reference(scenario: &Scenario, seed: Seed) -> Workload {
     let mut workload = scenario.workload.clone();
     for output in workload.outputs() {
-        egpusim_scenario::remove_stale(output);
+        egpusim_scenario::remove_output(output);
     }
     let Workload::Ptx(kernel) = &mut workload else { return workload };
     if scenario.faults.is_empty() || buffers(kernel).all(|(_, buffer)| buffer.expected.is_some()) {
@@ -87,7 +87,7 @@ pub async fn run(context: &Context, kernel: &Kernel, seed: Seed) -> Result<(), A
         if let Some(path) = buffer.output.as_ref().filter(|_| context.device() == 0)
             && let Err(error) = fs::write(path, &*got.bytes())
         {
-            egpusim_scenario::remove_stale(path);
+            egpusim_scenario::remove_output(path);
             return Err(AttemptError::Refused(format!("cannot write {}: {error}", path.display())));
         }
     }

@@ -26,6 +26,9 @@ use crate::{Captures, Code, Error, Limit, Result, Runtime, Stream};
 /// The host's time for a call. Guessed, from a small copy that takes 3.3 µs between two events.
 pub(crate) const CALL_TIME: Duration = Duration::from_nanos(1000);
 
+/// CUDA's codes for a kernel that failed, from `ILLEGAL_ADDRESS` to `LAUNCH_FAILED`.
+const CRASH_CODES: std::ops::Range<u32> = 700..720;
+
 /// Under transparent recovery, how many boots get a chance to take a new context.
 const CREATION_ATTEMPTS: u32 = 8;
 
@@ -210,6 +213,13 @@ impl Context {
     pub(crate) fn fail(&self, mut error: Error) -> Error {
         if error.code == Code::ECCUncorrectable && self.was_lost_to_page_fault() {
             error.code = Code::IllegalAddress;
+        }
+        if error.cause.is_none()
+            && CRASH_CODES.contains(&(error.code as u32))
+            && self.status().is_ok()
+        {
+            error.crashed_on = Some(self.device());
+            self.runtime().0.crashes.borrow_mut().push(error.clone());
         }
         let sticky = self.0.sticky.borrow_mut().get_or_insert(error).clone();
         self.runtime().0.changed.notify();

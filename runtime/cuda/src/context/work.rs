@@ -119,6 +119,9 @@ impl Context {
         self.status()?;
         let waits = self.tied_tails(stream).into_iter().map(Action::Wait);
         for action in waits.chain(op.into_actions()) {
+            if stream.0.kind != StreamKind::Own {
+                self.runtime().0.totals.update(|totals| totals.with_queued(&action));
+            }
             stream.push(action);
         }
         pump::start(self, stream);
