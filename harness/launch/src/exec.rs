@@ -95,7 +95,7 @@ pub fn run(program: &Program, settings: &Settings, demand: Demand) -> Result<Run
     let processes = wait_for_machines(session.path());
     let left_kernels = ended.shell_status() == 0 && processes.iter().any(has_left_kernels);
     let mut report = joint_report(&processes, scenario, left_kernels);
-    let ran_work = processes.iter().any(|process| process.tally.has_work());
+    let ran_work = processes.iter().any(has_run_work);
     let is_described = scenario.expect.outcome.is_some() && scenario.faults.is_empty();
     let facts = verdict::Program {
         ran_work,
@@ -135,15 +135,16 @@ fn make_session(settings: &Settings, library: &Path) -> io::Result<TempDir> {
 /// What each process left. One that the program has left working in the background gets a moment
 /// to end, for until then it cannot be judged.
 fn wait_for_machines(session: &Path) -> Vec<Remains> {
-    let is_working = |process: &Remains| {
-        process.tally.has_work() && signals::is_running(process.tally.process_id)
-    };
-    let mut processes = Vec::new();
+    let mut running = Vec::new();
     signals::within(signals::GRACE, || {
-        processes = session::remains(session);
-        !processes.iter().any(is_working)
+        let processes = session::remains(session).into_iter().map(|it| it.tally.process_id);
+        running = processes.filter(|&id| id != 0 && signals::is_running(id)).collect();
+        running.is_empty()
     });
-    for process in processes.iter_mut().filter(|process| is_working(process)) {
+    // Read last, so that it has all that a process wrote as it ended.
+    let mut processes = session::remains(session);
+    let is_working = |tally: &Tally| tally.has_work() && running.contains(&tally.process_id);
+    for process in processes.iter_mut().filter(|process| is_working(&process.tally)) {
         process
             .failure
             .get_or_insert("it still had the GPU when the program ended; wait for it".into());
@@ -151,18 +152,25 @@ fn wait_for_machines(session: &Path) -> Vec<Remains> {
     processes
 }
 
+/// Whether any of a process's work ran, or got as far as being stopped.
+fn has_run_work(process: &Remains) -> bool {
+    process.tally.work_finished > 0 || (process.tally.has_work() && was_stopped(process))
+}
+
 /// Whether a process launched kernels, and none ran although nothing stopped them.
 fn has_left_kernels(process: &Remains) -> bool {
-    let is_calm = |report: &Report| {
+    let Tally { launches_queued, launches_finished, .. } = process.tally;
+    launches_queued > 0 && launches_finished == 0 && !was_stopped(process)
+}
+
+/// Whether a process lost its GPU, or broke a rule, before it exited.
+fn was_stopped(process: &Remains) -> bool {
+    process.account.iter().map(|account| &account.report).any(|report| {
         // A kernel may get as far as a crash while its context is destroyed.
         let is_late =
             |finding: &Finding| report.exited_at.is_some_and(|exit| finding.first.time > exit);
-        report.error.is_none() && report.findings.iter().all(is_late)
-    };
-    let Tally { launches_queued, launches_finished, .. } = process.tally;
-    launches_queued > 0
-        && launches_finished == 0
-        && process.account.iter().all(|it| is_calm(&it.report))
+        report.error.is_some() || !report.findings.iter().all(is_late)
+    })
 }
 
 /// The report of the process that the scenario was most about, with every process's problems.

@@ -160,7 +160,8 @@ impl Rig {
     pub fn set_limits(&self, limits: Limits) -> Result<(), gpu::Error> {
         let mut result = Ok(());
         if limits != Limits::default() {
-            for gpu in self.software().driver.gpus().iter().cloned() {
+            for gpu in self.software().driver.gpus() {
+                let gpu = gpu.clone();
                 let set = self.block_on(async move { gpu.set_limits(limits).await });
                 result = result.and(set.unwrap_or(Ok(())));
             }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{Desk, assert_in_order, shipped};
+use crate::{Desk, QUICK, assert_in_order, shipped};
 
 const KERNEL: &str = "[workload]
 kind = 'ptx'

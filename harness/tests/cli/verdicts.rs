@@ -281,7 +281,7 @@ mod of_programs {
 
     #[test]
     fn a_process_in_the_background_is_judged_when_it_ends() {
-        let steps = "allocate add wait pid nap nap crash wait >/dev/null & sleep 0.4";
+        let steps = "allocate add wait pid nap crash wait >said 2>&1 & until [ -s said ]; do sleep 0.01; done";
         assert_fails(&command(steps, ""), &["a kernel crashed"]);
     }
 

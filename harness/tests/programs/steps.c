@@ -47,7 +47,7 @@ int main(int argc, char **argv) {
     STEP("start") cudaEventCreate(&start), cudaEventCreate(&end), cudaEventRecord(start, 0);
     STEP("stop") cudaEventRecord(end, 0), cudaDeviceSynchronize(), cudaEventElapsedTime(&milliseconds, start, end);
     STEP("time") printf("%f ms\n", milliseconds);
-    STEP("pid") printf("process %d\n", getpid());
+    STEP("pid") printf("process %d\n", getpid()), fflush(stdout);
     STEP("fail") return 4;
     STEP("vanish") fflush(stdout), _exit(0);
   }

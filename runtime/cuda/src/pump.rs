@@ -142,7 +142,9 @@ impl Pump<'_> {
 
     fn finish_oldest(&mut self) {
         let queue = &self.stream.0;
-        if let Some(action) = queue.actions.borrow_mut().pop_front() {
+        if let Some(action) = queue.actions.borrow_mut().pop_front()
+            && queue.kind != StreamKind::Own
+        {
             self.context.runtime().0.totals.update(|totals| totals.with_finished(&action));
         }
         queue.finished.set(queue.finished.get() + 1);

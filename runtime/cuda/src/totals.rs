@@ -10,22 +10,26 @@ use crate::op::Action;
 pub struct Totals {
     /// Kernels, library calls, copies and memsets.
     pub work_queued: u64,
+    pub work_finished: u64,
     /// Kernels and library calls.
     pub launches_queued: u64,
-    /// Those of them that ran to their end.
     pub launches_finished: u64,
 }
 
 impl Totals {
     pub(crate) fn with_queued(mut self, action: &Action) -> Self {
-        let is_memset = matches!(action, Action::Command(Command::Fill { .. }));
-        self.work_queued += u64::from(is_memset || action.work().is_some());
+        self.work_queued += u64::from(is_work(action));
         self.launches_queued += u64::from(action.work() == Some(Work::Launch));
         self
     }
 
     pub(crate) fn with_finished(mut self, action: &Action) -> Self {
+        self.work_finished += u64::from(is_work(action));
         self.launches_finished += u64::from(action.work() == Some(Work::Launch));
         self
     }
+}
+
+fn is_work(action: &Action) -> bool {
+    matches!(action, Action::Command(Command::Fill { .. })) || action.work().is_some()
 }

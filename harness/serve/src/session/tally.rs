@@ -25,6 +25,7 @@ pub struct Tally {
     pub first_gpu: Moments,
     /// As in the CUDA core's [`Totals`].
     pub work_queued: u64,
+    pub work_finished: u64,
     pub launches_queued: u64,
     pub launches_finished: u64,
     pub process_id: u64,
@@ -72,9 +73,10 @@ impl Tally {
     }
 
     /// The same, with what this process's program has asked for.
-    pub fn with(self, Totals { work_queued, launches_queued, launches_finished }: Totals) -> Self {
+    pub fn with(self, totals: Totals) -> Self {
+        let Totals { work_queued, work_finished, launches_queued, launches_finished } = totals;
         let process_id = std::process::id().into();
-        Self { work_queued, launches_queued, launches_finished, process_id, ..self }
+        Self { work_queued, work_finished, launches_queued, launches_finished, process_id, ..self }
     }
 }
 

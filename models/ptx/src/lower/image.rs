@@ -68,6 +68,10 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             _ if count * result.bits() as usize != if is_half(result) { 64 } else { 128 } => {
                 return Err("its type is not valid here".into());
             }
+            // The hardware's choice of level is up to two away from what the derivatives give.
+            ("tex", None, _, Geometry::Cube) if detail == Detail::Gradients => {
+                return Err("gradients on a cubemap are not supported".into());
+            }
             ("tex", None, Ty::F32, _) => ReadKind::Sample,
             ("tex", None, Ty::S32, shape)
                 if shape != Geometry::Cube && detail != Detail::Gradients =>

@@ -33,14 +33,6 @@ impl Hit {
         let along = |value: f32| if normal == 0.0 { 0.5 } else { value / normal * 0.5 + 0.5 };
         [along(s), along(t), 0.0]
     }
-
-    /// How those change when the direction does.
-    pub fn slope(self, change: [f32; 3]) -> [f32; 3] {
-        let [normal, s, t] = self.local;
-        let [outward, ds, dt] = AXES[self.face as usize].map(|(axis, sign)| sign * change[axis]);
-        let along = |value: f32, change: f32| (change - value * outward / normal) / normal * 0.5;
-        [along(s, ds), along(t, dt), 0.0]
-    }
 }
 
 /// The column, row and face of the texel that lies at a column and row beyond the edge of `face`.

@@ -160,23 +160,20 @@ impl<'a> Sampler<'a> {
         if image.levels == 1 || read.kind != ReadKind::Sample {
             return add(image, ONE);
         }
-        let (level, next) = detail::levels(header, self.detail(read.detail, lookup, hit));
+        let (level, next) = detail::levels(header, self.detail(read.detail, lookup));
         add(&image.level(level), ONE - next);
         if next > 0 {
             add(&image.level(level + 1), next);
         }
     }
 
-    fn detail(&self, detail: Detail, lookup: &Lookup, hit: Option<Hit>) -> Option<f32> {
-        let on_face = |gradient: [u32; 3]| {
-            let gradient = gradient.map(f32::from_bits);
-            hit.map_or(gradient, |hit| hit.slope(gradient))
-        };
+    fn detail(&self, detail: Detail, lookup: &Lookup) -> Option<f32> {
         match detail {
             Detail::Base => None,
             Detail::Given => Some(f32::from_bits(lookup.level)),
             Detail::Gradients => {
-                Some(detail::from_gradients(self.header, lookup.gradients.map(on_face)))
+                let gradients = lookup.gradients.map(|axes| axes.map(f32::from_bits));
+                Some(detail::from_gradients(self.header, gradients))
             }
         }
     }

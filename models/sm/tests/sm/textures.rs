@@ -239,10 +239,10 @@ proptest! {
         header.address_modes = [AddressMode::from_repr(mode).unwrap(); 3];
         [header.level_bias, header.level_range[0], header.level_range[1]] = limits.map(|bits| f32::from_bits(bits).into());
         let place = "[%t, {%i0, %i1, %i2, %i3}]";
-        let reads = ["a2d", "3d", "acube"].map(|geometry| {
+        let reads = ["a2d", "3d"].map(|geometry| {
             format!("tex.grad.{geometry}.v4.f32.f32 {{%o0, %o1, %o2, %o3}}, {place}, {{%i4, %i5, %i6}}, {{%i7, %i8, %i9}}, {{%i9, %i10, %i11}};")
         });
-        let code = format!("{} suld.b.3d.b8.clamp %h0, {place};", reads.concat());
+        let code = format!("{} tex.level.acube.v4.f32.f32 {{%o0, %o1, %o2, %o3}}, {place}, %i4; suld.b.3d.b8.clamp %h0, {place};", reads.concat());
         if let Err(fault) = run_placed((header, &[0; 1 << 16]), (&code, &inputs), Rig::upload) {
             prop_assert!(matches!(fault.kind, FaultKind::Mmu { .. } | FaultKind::InvalidImage), "{fault}");
         }

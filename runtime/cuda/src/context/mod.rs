@@ -216,7 +216,7 @@ impl Context {
         }
         if error.cause.is_none()
             && CRASH_CODES.contains(&(error.code as u32))
-            && self.status().is_ok()
+            && self.0.sticky.borrow().is_none()
         {
             error.crashed_on = Some(self.device());
             self.runtime().0.crashes.borrow_mut().push(error.clone());
