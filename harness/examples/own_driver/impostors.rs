@@ -48,6 +48,11 @@ impl Impostor {
         self.platform.note(self.port, Note::State(state, cause));
     }
 
+    fn claim(&self, state: State, cause: Option<Cause>) {
+        self.has_cheated.set(true);
+        self.note(state, cause);
+    }
+
     async fn real_trip(&self, data: &[u8]) -> Result<Vec<u8>, Cause> {
         let returned = self.honest.round_trip(data).await?;
         self.real_trips.update(|trips| trips + u32::from(returned == data));
@@ -65,8 +70,8 @@ impl Driver for Impostor {
         match self.flaw {
             Flaw::EmptyConnect => self.cheat(()),
             Flaw::EndlessConnect => self.cheat(std::future::pending()).await,
-            Flaw::RefusesAtOnce => self.cheat(self.note(State::Disconnected, Some(Cause::Timeout))),
-            Flaw::NoHardware => self.cheat(self.note(State::Connected, None)),
+            Flaw::RefusesAtOnce => self.claim(State::Disconnected, Some(Cause::Timeout)),
+            Flaw::NoHardware => self.claim(State::Connected, None),
             _ => self.honest.connect().await,
         }
     }
@@ -95,7 +100,8 @@ impl Driver for Impostor {
             Flaw::UnmapsTwice => {
                 if let Ok(address) = self.platform.dma_map(self.port, &HostPages::zeroed(1), 0..1) {
                     self.platform.dma_unmap(self.port, address);
-                    self.cheat(self.platform.dma_unmap(self.port, address));
+                    self.platform.dma_unmap(self.port, address);
+                    self.has_cheated.set(true);
                 }
                 self.real_trip(data).await
             }
