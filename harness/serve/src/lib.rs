@@ -7,6 +7,8 @@ pub mod bus;
 pub mod control;
 pub mod daemon;
 pub mod session;
+mod shared;
+mod wire;
 
 use std::io;
 use std::sync::Arc;

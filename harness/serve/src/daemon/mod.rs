@@ -9,8 +9,6 @@ mod lifecycle;
 mod logbook;
 mod protocol;
 mod server;
-mod shared;
-mod wire;
 
 use std::io;
 use std::path::PathBuf;

@@ -18,7 +18,7 @@ use super::gpu::Mirror;
 use super::memory::Memory;
 use crate::daemon::Error;
 use crate::daemon::protocol::{Answer, GREETING, Id, Message, Request, Update, encode};
-use crate::daemon::wire::{self, Wire, garbage};
+use crate::wire::{self, Wire, garbage};
 
 /// A machine hears nobody while it computes one library call.
 const GREETING_LIMIT: Duration = Duration::from_secs(60);

@@ -10,7 +10,7 @@ use egpusim_spec::host::{HostPages, SharedMemory};
 
 use super::link::{Link, Object};
 use crate::daemon::protocol::{Id, Request};
-use crate::daemon::shared::{self, Mapping};
+use crate::shared::{self, Mapping};
 
 pub const STAGE_BYTES: u64 = 4 << 20;
 const MOST_SPARE_STAGES: usize = 8;

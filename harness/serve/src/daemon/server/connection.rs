@@ -15,7 +15,7 @@ use super::pace::Demand;
 use super::report::Reporter;
 use super::session::Session;
 use crate::daemon::protocol::{GREETING, Message, encode};
-use crate::daemon::wire::{Wire, garbage};
+use crate::wire::{Wire, garbage};
 
 pub const LOG: &str = "egpusim_serve::daemon::clients";
 

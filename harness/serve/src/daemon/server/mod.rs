@@ -27,7 +27,8 @@ use session::Session;
 
 use crate::control::Control;
 use crate::daemon::home::SOCKET;
-use crate::daemon::{Error, Home, Logbook, Socket, wire};
+use crate::daemon::{Error, Home, Logbook, Socket};
+use crate::wire;
 
 const MOST_CLIENTS: usize = 200;
 /// How often the machine looks whether its socket is still there.

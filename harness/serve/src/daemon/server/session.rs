@@ -22,8 +22,8 @@ use crate::control::Injection;
 use crate::daemon::protocol::{
     Answer, CardRequest, GpuRequest, HostEnd, Id, Job, Remark, Request, SpaceRequest, encode,
 };
-use crate::daemon::shared::{Lender, Loan, Mapping};
-use crate::daemon::wire::garbage;
+use crate::shared::{Lender, Loan, Mapping};
+use crate::wire::garbage;
 
 /// Well under the mappings that Linux allows a process.
 const MOST_OBJECTS: usize = 50_000;

@@ -10,8 +10,8 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::daemon::protocol::*;
-use crate::daemon::shared;
-use crate::daemon::wire::Wire;
+use crate::shared;
+use crate::wire::Wire;
 
 const SPACE: Id = 1;
 const CHANNEL: Id = 2;
