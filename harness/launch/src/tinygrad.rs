@@ -5,14 +5,14 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 
 use egpusim_scenario::Scenario;
-use egpusim_serve::bus::{Launcher, Server};
+use egpusim_serve::bus::{Address, Launcher, Server};
 use egpusim_serve::control::Control;
 use egpusim_serve::session::Tallier;
 use egpusim_trace::Outputs;
 
 use crate::{Ended, Error, Program, Run};
 
-const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+const ANY_PORT: Address = Address::Tcp(SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0));
 
 /// Runs a program to its end, and judges it. In a sweep's trial it may give up.
 pub fn run(
@@ -27,7 +27,7 @@ pub fn run(
     let server = Server::start(ANY_PORT, scenario, outputs, control, Default::default())?;
     let tallier = Rc::new(RefCell::new(Tallier::default()));
     server.rig().trace().attach(tallier.clone());
-    let mut command = launcher.command(&program.words, server.address)?;
+    let mut command = launcher.command(&program.words, &server.address)?;
     let mut child = program.spawn(&mut command, scenario.expect.output.as_deref())?;
     server.serve(|| child.is_over());
     let ended = child.wait()?;
@@ -37,7 +37,7 @@ pub fn run(
 }
 
 /// Runs a program on a server that is running already, and that gives the verdict.
-pub fn connect(program: &Program, server: SocketAddr) -> Result<Ended, Error> {
+pub fn connect(program: &Program, server: &Address) -> Result<Ended, Error> {
     let launcher = Launcher::new()?;
     Ok(program.spawn(&mut launcher.command(&program.words, server)?, None)?.wait()?)
 }

@@ -2,6 +2,7 @@
 
 No file of tinygrad's changes. Two names are rebound as their modules load: the firmware loader,
 because NVIDIA licenses its firmware for its own processors only, and the PTX linker.
+For a server on a Unix socket, tinygrad's client of TinyGPU is also chosen, on any system.
 A tinygrad whose remote protocol is not the server's is refused, for it would only wait.
 """
 
@@ -17,6 +18,8 @@ from typing import Any
 
 import egpusim_images
 
+SERVER = os.environ["EGPUSIM_REMOTE"]
+IS_UNIX = SERVER.startswith("/")
 SUPPORTED = "0.14.0"
 COMMANDS = [
     "PROBE",
@@ -51,6 +54,23 @@ def check_protocol(module: Any) -> None:
     )
 
 
+def choose_client(module: Any) -> None:
+    check_protocol(module)
+    if not IS_UNIX:
+        return
+
+    class Client(module.APLRemotePCIDevice):
+        """Would otherwise download the TinyGPU app, and start it if nothing is listening."""
+
+        APP_PATH = "false"
+
+        @classmethod
+        def ensure_app(cls) -> None:
+            pass
+
+    module.System.list_devices = lambda *_, **__: [(Client, "usb4")]
+
+
 def replace_firmware(module: Any) -> None:
     module.fetch_fw = egpusim_images.firmware
 
@@ -69,7 +89,7 @@ def replace_linker(module: Any) -> None:
 
 
 PATCHES: dict[str, Callable[[Any], None]] = {
-    "tinygrad.runtime.support.system": check_protocol,
+    "tinygrad.runtime.support.system": choose_client,
     "tinygrad.runtime.support.nv.ip": replace_firmware,
     "tinygrad.runtime.support.compiler_cuda": replace_linker,
 }
@@ -105,5 +125,5 @@ def run_hidden_sitecustomize() -> None:
 
 sys.meta_path.insert(0, Patcher())
 # Set only here, so that a Python that skips this file never boots a GPU or fetches firmware.
-os.environ.update(REMOTE=os.environ["EGPUSIM_REMOTE"], DEV="PCI+NV:PTX")
+os.environ.update({"APL_REMOTE_SOCK" if IS_UNIX else "REMOTE": SERVER, "DEV": "PCI+NV:PTX"})
 run_hidden_sitecustomize()

@@ -1,10 +1,9 @@
 //! `egpusim serve`: the GPU for an outside driver.
 
 use std::io;
-use std::net::SocketAddr;
 use std::process::ExitCode;
 
-use egpusim_serve::bus::Server;
+use egpusim_serve::bus::{Address, Server};
 use egpusim_serve::control::Control;
 use egpusim_serve::daemon::Home;
 use egpusim_testbed::{Report, verdict};
@@ -15,9 +14,9 @@ use super::{FAILED, Result, print, tell};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to listen, on loopback. Port 0 picks a free one
-    #[arg(long, value_name = "127.0.0.1:PORT")]
-    remote_pci: SocketAddr,
+    /// Where to listen, on loopback or at a Unix socket's path. Port 0 picks a free one
+    #[arg(long, value_name = "127.0.0.1:PORT|SOCKET")]
+    remote_pci: Address,
     #[command(flatten)]
     machine: MachineOptions,
     #[command(flatten)]
@@ -31,7 +30,8 @@ pub fn run(args: &Args) -> Result {
         return Err("`serve` runs no program, so it cannot expect an exit status or output".into());
     }
     let interrupted = egpusim_serve::interruption()?;
-    let server = Server::start(args.remote_pci, &scenario, &args.outputs, control(), interrupted)?;
+    let server =
+        Server::start(args.remote_pci.clone(), &scenario, &args.outputs, control(), interrupted)?;
     print(format_args!("listening on {}", server.address))?;
     server.serve(|| false);
     let report = server.finish(verdict::Program::default())?;

@@ -1,13 +1,13 @@
 //! `egpusim tinygrad`: Python, with tinygrad's own NVIDIA driver on the simulated GPU.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use egpusim_launch::sweep::{Sweep, Target};
 use egpusim_launch::{Program, tinygrad};
 use egpusim_scenario::parse_time;
+use egpusim_serve::bus::Address;
 use egpusim_sim::Span;
 use egpusim_trace::Outputs;
 
@@ -22,8 +22,8 @@ pub struct Args {
     #[command(flatten)]
     machine: MachineOptions,
     /// Use a running `egpusim serve` in place of a machine of its own
-    #[arg(long, value_name = "127.0.0.1:PORT", conflicts_with_all = MACHINE_OPTIONS, conflicts_with_all = ["Outputs", "sweep", "timeout"])]
-    connect: Option<SocketAddr>,
+    #[arg(long, value_name = "127.0.0.1:PORT|SOCKET", conflicts_with_all = MACHINE_OPTIONS, conflicts_with_all = ["Outputs", "sweep", "timeout"])]
+    connect: Option<Address>,
     /// Run once for each RPC or doorbell, and pull the cable there
     #[arg(long, value_name = "MOMENT", ignore_case = true, conflicts_with = "Outputs")]
     sweep: Option<Moment>,
@@ -49,8 +49,8 @@ enum Moment {
 pub fn run(args: &Args) -> Result {
     let time_limit = args.timeout.map(Duration::from);
     let program = Program { words: args.command.clone(), time_limit, ..Program::default() };
-    if let Some(server) = args.connect {
-        if !server.ip().is_loopback() {
+    if let Some(server) = &args.connect {
+        if !server.is_local() {
             return Err(
                 format!("{server} is not a loopback address, so it is not our server").into()
             );

@@ -1,12 +1,13 @@
 //! Starts Python so that tinygrad's own NVIDIA driver finds a server.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io};
 
 use tempfile::TempDir;
+
+use crate::bus::Address;
 
 const MODULES: [(&str, &str); 2] = [
     ("sitecustomize.py", include_str!("../../launcher/sitecustomize.py")),
@@ -28,7 +29,7 @@ impl Launcher {
     }
 
     /// `words` are a program and its arguments, or only the arguments of `python3`.
-    pub fn command(&self, words: &[OsString], server: SocketAddr) -> io::Result<Command> {
+    pub fn command(&self, words: &[OsString], server: &Address) -> io::Result<Command> {
         let is_argument = |word: &OsString| {
             word.as_encoded_bytes().starts_with(b"-")
                 || Path::new(word).extension().is_some_and(|extension| extension == "py")
@@ -41,10 +42,15 @@ impl Launcher {
         };
         let mut folders = vec![self.folder.path().to_owned()];
         folders.extend(env::var_os("PYTHONPATH").iter().flat_map(env::split_paths));
+        // The program may change its folder, and a path that starts with a slash is no TCP address.
+        let server = match server {
+            Address::Tcp(address) => OsString::from(address.to_string()),
+            Address::Unix(path) => std::path::absolute(path)?.into(),
+        };
         command
             .args(arguments)
             .env("PYTHONPATH", env::join_paths(folders).map_err(io::Error::other)?)
-            .env("EGPUSIM_REMOTE", server.to_string())
+            .env("EGPUSIM_REMOTE", server)
             // Neither our cubins nor searches timed on the simulator belong in the user's cache.
             .env("CACHEDB", self.folder.path().join("cache.db"));
         Ok(command)

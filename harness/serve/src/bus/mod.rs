@@ -10,6 +10,8 @@ mod protocol;
 mod server;
 mod session;
 mod slot;
+mod socket;
 
 pub use launcher::Launcher;
 pub use server::{Error, Server};
+pub use socket::{Address, BadAddress};

@@ -1,5 +1,7 @@
 //! The frames of tinygrad's remote PCI protocol, as of 0.14.0.
 
+use std::fs::File;
+
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -56,16 +58,18 @@ struct ReplyHeader {
 pub struct Reply {
     pub results: [u64; 2],
     pub data: Vec<u8>,
+    /// Goes with the reply as a descriptor.
+    pub file: Option<File>,
 }
 
 impl Reply {
     pub fn numbers(first: u64, second: u64) -> Self {
-        Self { results: [first, second], data: Vec::new() }
+        Self { results: [first, second], ..Self::default() }
     }
 
     /// The first result is the length of `data`.
     pub fn bytes(data: Vec<u8>, second: u64) -> Self {
-        Self { results: [data.len() as u64, second], data }
+        Self { results: [data.len() as u64, second], data, file: None }
     }
 }
 

@@ -1,8 +1,7 @@
 //! The socket loop. One driver has the machine at a time, and the next waits its turn.
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, BufReader, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::io::{self, BufReader, ErrorKind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
@@ -15,6 +14,7 @@ use egpusim_trace::{Outputs, Recorder};
 
 use crate::bus::computer::Computer;
 use crate::bus::session::Session;
+use crate::bus::socket::{Address, Listener, Peer, Stream};
 use crate::control::Control;
 
 /// How often the server looks up from a socket.
@@ -24,9 +24,9 @@ const TICK: Duration = Duration::from_millis(10);
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0} is not a loopback address; the protocol has no authentication, so use 127.0.0.1")]
-    NotLoopback(SocketAddr),
+    NotLoopback(Address),
     #[error("cannot listen on {0}: {1}")]
-    Listen(SocketAddr, io::Error),
+    Listen(Address, io::Error),
     #[error(transparent)]
     Trace(#[from] egpusim_trace::Error),
 }
@@ -34,34 +34,32 @@ pub enum Error {
 /// A machine that outside drivers can connect to.
 pub struct Server {
     /// With the port that was picked, if 0 was asked for.
-    pub address: SocketAddr,
+    pub address: Address,
     /// Where `egpusim inject` reaches it.
     control: Option<RefCell<Control>>,
-    listener: TcpListener,
+    listener: Listener,
     computer: Computer,
     recorder: Recorder,
     last_tick: Cell<Instant>,
     has_injected: Cell<bool>,
+    /// Whether the driver has memory that it can poll with no request.
+    shares_memory: Cell<bool>,
 }
 
 impl Server {
     /// Listens, and powers the machine on. Setting `interrupted` makes [`Self::serve`] return.
     pub fn start(
-        address: SocketAddr,
+        address: Address,
         scenario: &Scenario,
         outputs: &Outputs,
         control: Option<Control>,
         interrupted: Arc<AtomicBool>,
     ) -> Result<Self, Error> {
-        if !address.ip().is_loopback() {
+        if !address.is_local() {
             return Err(Error::NotLoopback(address));
         }
-        let listen = || {
-            let listener = TcpListener::bind(address)?;
-            listener.set_nonblocking(true)?;
-            Ok((listener.local_addr()?, listener))
-        };
-        let (address, listener) = listen().map_err(|error| Error::Listen(address, error))?;
+        let (listener, address) =
+            Listener::bind(&address).map_err(|error| Error::Listen(address, error))?;
         let recorder = Recorder::create(scenario, outputs)?;
         Ok(Self {
             address,
@@ -71,6 +69,7 @@ impl Server {
             recorder,
             last_tick: Cell::new(Instant::now()),
             has_injected: Cell::new(false),
+            shares_memory: Cell::new(false),
         })
     }
 
@@ -81,8 +80,8 @@ impl Server {
         let is_done = RefCell::new(is_done);
         let goes_on = || !(self.computer.is_interrupted() || self.tick() && is_done.borrow_mut()());
         while goes_on() {
-            match self.listener.accept() {
-                Ok((stream, _)) => self.attend(&stream, &goes_on),
+            match self.listener.accept(TICK) {
+                Ok(stream) => self.attend(&stream, &goes_on),
                 Err(_) => std::thread::sleep(TICK),
             }
         }
@@ -105,17 +104,14 @@ impl Server {
         &self.computer.rig
     }
 
-    fn attend(&self, stream: &TcpStream, goes_on: &dyn Fn() -> bool) {
+    fn attend(&self, stream: &Stream, goes_on: &dyn Fn() -> bool) {
         let mut session = Session::new(&self.computer);
         let mut converse = || -> io::Result<std::convert::Infallible> {
-            stream.set_nonblocking(false)?;
-            stream.set_nodelay(true)?;
-            stream.set_read_timeout(Some(TICK))?;
-            stream.set_write_timeout(Some(TICK))?;
-            let mut output = Patient { stream, goes_on };
+            let mut output = Peer { stream, goes_on };
             let mut input = BufReader::with_capacity(1 << 16, output);
             loop {
                 session.serve(&mut input, &mut output)?;
+                self.shares_memory.set(session.shares_memory());
                 if self.computer.is_interrupted() {
                     return Err(ErrorKind::ConnectionAborted.into());
                 }
@@ -123,6 +119,7 @@ impl Server {
             }
         };
         let Err(error) = converse();
+        self.shares_memory.set(false);
         if error.kind() == ErrorKind::InvalidData {
             self.computer.slots[0].port.note(Note::Did(&format!("drops a driver: {error}")));
         }
@@ -142,7 +139,8 @@ impl Server {
         self.last_tick.set(Instant::now());
         let rig = self.rig();
         // An injected fault must end, and the bus come back, even while no driver asks anything.
-        if self.has_injected.get() && rig.faults_are_pending() {
+        // Nor does a driver ask while it waits on shared memory.
+        if self.has_injected.get() && rig.faults_are_pending() || self.shares_memory.get() {
             let stride = Span::from(elapsed);
             rig.run_paced(Pace::Wall { level: rig.now() + stride, stride }, || false);
         }
@@ -150,39 +148,5 @@ impl Server {
             self.has_injected.set(true);
         }
         true
-    }
-}
-
-/// A stream that waits for its peer only as long as the server goes on.
-#[derive(Clone, Copy)]
-struct Patient<'a> {
-    stream: &'a TcpStream,
-    goes_on: &'a dyn Fn() -> bool,
-}
-
-impl Patient<'_> {
-    fn retry(self, mut act: impl FnMut(&TcpStream) -> io::Result<usize>) -> io::Result<usize> {
-        loop {
-            match act(self.stream) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock && (self.goes_on)() => {}
-                result => return result,
-            }
-        }
-    }
-}
-
-impl Read for Patient<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.retry(|mut stream| stream.read(buffer))
-    }
-}
-
-impl Write for Patient<'_> {
-    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.retry(|mut stream| stream.write(buffer))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

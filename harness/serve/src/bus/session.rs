@@ -1,7 +1,7 @@
 //! One driver's requests, from its connecting to its leaving.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use crate::bus::computer::Computer;
 use crate::bus::memory::{Memory, check_range};
 use crate::bus::protocol::{Command, Reply, Request, encode};
 use crate::bus::slot::Slot;
+use crate::bus::socket::Peer;
 
 /// The most that one request may carry or ask for.
 const MAX_BYTES: u64 = 256 << 20;
@@ -33,6 +34,7 @@ const IDLE_POLL_TIME: Duration = Duration::from_millis(2);
 pub struct Session<'a> {
     computer: &'a Computer,
     memories: Vec<Memory>,
+    shares_memory: bool,
     /// By device and number. They outlive a removal, as a process's mappings do.
     bars: BTreeMap<(u32, u32), Bar>,
     posted_bytes: usize,
@@ -42,8 +44,8 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(computer: &'a Computer) -> Self {
-        let (memories, bars, recent_reads) = Default::default();
-        Self { computer, memories, bars, posted_bytes: 0, recent_reads, repeats: 0 }
+        let (memories, shares_memory, bars, recent_reads) = Default::default();
+        Self { computer, memories, shares_memory, bars, posted_bytes: 0, recent_reads, repeats: 0 }
     }
 
     /// Whether the driver could have started the GPU.
@@ -51,13 +53,19 @@ impl<'a> Session<'a> {
         !(self.memories.is_empty() && self.bars.is_empty())
     }
 
+    /// Whether the driver has mapped any host memory for itself.
+    pub fn shares_memory(&self) -> bool {
+        self.shares_memory
+    }
+
     /// Serves one request. After an error the connection cannot go on.
-    pub fn serve(&mut self, input: &mut impl Read, output: &mut impl Write) -> io::Result<()> {
+    pub fn serve(&mut self, input: &mut impl Read, output: &mut Peer<'_>) -> io::Result<()> {
         let mut request = Request::new_zeroed();
         input.read_exact(request.as_mut_bytes())?;
+        let takes_files = output.takes_files();
         // What follows a request that is not understood cannot be told from the next one.
         let mut give_up = |why: String| {
-            output.write_all(&encode(Err(why.clone())))?;
+            output.send(&encode(Err(why.clone())), None)?;
             Err(io::Error::new(io::ErrorKind::InvalidData, why))
         };
         let Some(command) = Command::from_repr(request.command) else {
@@ -73,10 +81,17 @@ impl<'a> Session<'a> {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        match self.answer(command, request, &payload).map_err(|why| format!("{command}: {why}")) {
+        let answer = match command {
+            Command::MapSysmemFd if !takes_files => Err("file descriptors cannot cross TCP".into()),
+            _ => self.answer(command, request, &payload),
+        };
+        match answer.map_err(|why| format!("{command}: {why}")) {
             Ok(_) if command.is_posted() => Ok(()),
             Err(why) if command.is_posted() => give_up(why),
-            answer => output.write_all(&encode(answer)),
+            mut answer => {
+                let file = answer.as_mut().ok().and_then(|reply| reply.file.take());
+                output.send(&encode(answer), file.as_ref())
+            }
         }
     }
 
@@ -96,7 +111,7 @@ impl<'a> Session<'a> {
                 let bar = self.bar(slot, target)?;
                 return Ok(Reply::numbers(bar.address.0, bar.size));
             }
-            Command::MapSysmemFd => return Err("file descriptors cannot cross TCP".into()),
+            Command::MapSysmemFd => return self.share_memory(slot, first),
             Command::CfgRead => return self.read_config(slot, first, second),
             Command::CfgWrite => self.write_config(slot, first, second, third)?,
             Command::Reset => {
@@ -113,6 +128,10 @@ impl<'a> Session<'a> {
             Command::MmioWrite => {
                 let address = self.locate(slot, target, first, second)?;
                 slot.port.platform.mmio_write(slot.port.id, address, payload);
+                // The driver may now wait for the result in its own memory, and ask nothing more.
+                if self.shares_memory {
+                    self.computer.come_to_rest();
+                }
             }
             Command::MapSysmem => return self.map_memory(slot, first),
             Command::SysmemRead => {
@@ -227,13 +246,25 @@ impl<'a> Session<'a> {
     }
 
     fn map_memory(&mut self, slot: &Rc<Slot>, bytes: u64) -> Result<Reply, String> {
+        let (handle, memory) = (self.next_handle()?, Memory::map(slot, bytes)?);
+        let reply = Reply::bytes(memory.page_list(), handle);
+        self.memories.push(memory);
+        Ok(reply)
+    }
+
+    fn share_memory(&mut self, slot: &Rc<Slot>, bytes: u64) -> Result<Reply, String> {
+        let (handle, (memory, file)) = (self.next_handle()?, Memory::share(slot, bytes)?);
+        let reply = Reply { file: Some(file), ..Reply::numbers(memory.size(), handle) };
+        self.memories.push(memory);
+        self.shares_memory = true;
+        Ok(reply)
+    }
+
+    fn next_handle(&self) -> Result<u64, String> {
         if self.memories.len() == MAX_HANDLES {
             return Err(format!("a connection can have only {MAX_HANDLES} mappings"));
         }
-        let memory = Memory::map(slot, bytes)?;
-        let reply = Reply::bytes(memory.page_list(), self.memories.len() as u64);
-        self.memories.push(memory);
-        Ok(reply)
+        Ok(self.memories.len() as u64)
     }
 
     fn memory(&self, handle: u32) -> Result<&Memory, String> {

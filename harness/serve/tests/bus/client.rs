@@ -1,7 +1,8 @@
 //! A server on a thread of its own, and a client for it.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -9,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use egpusim_scenario::{Folder, Scenario};
-use egpusim_serve::bus::Server;
+use egpusim_serve::bus::{Address, Server};
 use egpusim_serve::control::Control;
 use egpusim_serve::daemon::Home;
 use egpusim_spec::nvidia::{falcon, regs};
@@ -19,6 +20,7 @@ use tempfile::TempDir;
 
 pub const PROBE: u8 = 0;
 pub const MAP_BAR: u8 = 1;
+pub const MAP_SYSMEM_FD: u8 = 2;
 pub const CFG_READ: u8 = 3;
 pub const RESET: u8 = 5;
 pub const MMIO_READ: u8 = 6;
@@ -30,13 +32,17 @@ pub const PING: u8 = 12;
 
 pub struct Served {
     pub home: TempDir,
-    address: SocketAddr,
+    address: Address,
     interrupted: Arc<AtomicBool>,
     thread: JoinHandle<Report>,
 }
 
 impl Served {
     pub fn start(scenario: &str) -> Self {
+        Self::start_at("127.0.0.1:0".parse().unwrap(), scenario)
+    }
+
+    pub fn start_at(wanted: Address, scenario: &str) -> Self {
         let folder = Folder { path: Path::new("."), stored: None };
         let scenario = Scenario::parse(scenario, Path::new("test.toml"), folder).unwrap();
         let (home, interrupted) = (TempDir::new().unwrap(), Arc::<AtomicBool>::default());
@@ -44,11 +50,9 @@ impl Served {
             (Control::listen(&Home::at(home.path()).unwrap()).unwrap(), interrupted.clone());
         let (sender, address) = mpsc::channel();
         let thread = thread::spawn(move || {
-            let any_port = "127.0.0.1:0".parse().unwrap();
             let server =
-                Server::start(any_port, &scenario, &Outputs::default(), Some(control), flag)
-                    .unwrap();
-            sender.send(server.address).unwrap();
+                Server::start(wanted, &scenario, &Outputs::default(), Some(control), flag).unwrap();
+            sender.send(server.address.clone()).unwrap();
             server.serve(|| false);
             server.finish(Default::default()).unwrap()
         });
@@ -56,8 +60,16 @@ impl Served {
     }
 
     pub fn connect(&self) -> Client {
-        let stream = TcpStream::connect(self.address).unwrap();
+        let Address::Tcp(address) = self.address else { panic!("the server has no TCP port") };
+        let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        Client(stream)
+    }
+
+    pub fn connect_unix(&self) -> Client<UnixStream> {
+        let Address::Unix(path) = &self.address else { panic!("the server has no Unix socket") };
+        let stream = UnixStream::connect(path).unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         Client(stream)
     }
@@ -71,7 +83,7 @@ impl Served {
     }
 }
 
-pub struct Client(pub TcpStream);
+pub struct Client<S = TcpStream>(pub S);
 
 pub fn frame(command: u8, target: u32, arguments: [u64; 3]) -> Vec<u8> {
     [
@@ -82,7 +94,7 @@ pub fn frame(command: u8, target: u32, arguments: [u64; 3]) -> Vec<u8> {
     .concat()
 }
 
-impl Client {
+impl<S: Read + Write> Client<S> {
     pub fn send(&mut self, command: u8, target: u32, arguments: [u64; 3], payload: &[u8]) {
         self.0.write_all(&[&frame(command, target, arguments), payload].concat()).unwrap();
     }

@@ -5,3 +5,4 @@ mod client;
 mod recorded;
 mod removal;
 mod serving;
+mod unix;
