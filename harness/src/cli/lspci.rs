@@ -37,6 +37,7 @@ fn title(function: Bdf, space: &[u8]) -> String {
     let (ids, class) = (word(header::VENDOR_ID), word(header::REVISION));
     let name = match class >> 8 {
         header::CLASS_BRIDGE => "PCI bridge",
+        header::CLASS_USB4 => "USB controller",
         header::CLASS_VGA => "VGA compatible controller",
         _ => "3D controller",
     };

@@ -7,6 +7,7 @@ use egpusim_spec::host::BusAddr;
 use egpusim_spec::nvidia::{falcon, regs};
 use egpusim_spec::pcie::dllp::{self, SEQUENCE_BYTES};
 use egpusim_spec::port::{Bdf, PortId};
+use egpusim_spec::usb4::host_interface as rings;
 use egpusim_spec::usb4::{Access, Body, ControlPacket, FrameKind, Route, Space};
 
 use crate::fuzz::meddler::{Edits, Traffic};
@@ -14,21 +15,24 @@ use crate::fuzz::packets::{seal_control, seal_dllp, with_stated_length};
 use crate::fuzz::target::Target;
 
 const PORT: PortId = PortId(0);
+/// Where the root port has it.
+const DPC: u16 = 0xa00;
 const MOST_MOVES: usize = 64;
 /// Long enough for a hang to be noticed and a ladder of resets to be climbed.
 const AFTERMATH: Span = Span::secs(12);
 
-/// Forged frames into both ends of the tunnel, control packets, configuration writes and faults,
-/// while the driver works.
+/// Forged frames into both ends of the tunnel, control packets, writes to configuration spaces and
+/// to the host interface, and faults, while the driver works.
 pub fn link(bytes: &[u8]) {
-    let target = Target::new(Edits::default(), 3);
+    let target = Target::new(Edits::default(), 3, true);
     assert!(target.connect());
     play(&target, &mut Unstructured::new(bytes), |target, input| {
-        match input.int_in_range(0..=7)? {
+        match input.int_in_range(0..=8)? {
             0..=2 => forge_tlp(target, input),
             3 => forge_other_frame(target, input),
             4 | 5 => send_control(target, input),
             6 => write_config(target, input),
+            7 => write_host_interface(target, input),
             _ => {
                 let effect = (input.choose(FAULTS)?.blank)();
                 _ = target.rig.inject(0, effect);
@@ -44,7 +48,7 @@ pub fn gpu(bytes: &[u8]) {
         [(Traffic::ShortWrite, 120), (Traffic::LongWrite, 120), (Traffic::MemoryWrite, 120)];
     let mut input = Unstructured::new(bytes);
     let most = input.int_in_range(0..=6).unwrap_or_default();
-    let target = Target::new(Edits::draw(&mut input, &kinds, most), 2);
+    let target = Target::new(Edits::draw(&mut input, &kinds, most), 2, false);
     target.connect();
     play(&target, &mut input, access_register);
 }
@@ -57,7 +61,9 @@ pub fn driver(bytes: &[u8]) {
         (Traffic::MemoryReply, 250),
         (Traffic::Event, 120),
     ];
-    Target::new(Edits::draw(&mut Unstructured::new(bytes), &kinds, 8), 2).run(AFTERMATH, || false);
+    let mut input = Unstructured::new(bytes);
+    let has_rings = input.arbitrary().unwrap_or_default();
+    Target::new(Edits::draw(&mut input, &kinds, 8), 2, has_rings).run(AFTERMATH, || false);
 }
 
 /// Makes moves until the input runs out, with a pause of up to 17 ms before each.
@@ -144,9 +150,36 @@ fn write_config(target: &Target, input: &mut Unstructured<'_>) -> Result<()> {
     let info = platform.port_info(PORT);
     let below = |step: u8| Bdf::new(info.buses.start() + step, 0, 0);
     let function = *input.choose(&[info.root_port, below(0), below(1), below(2)])?;
-    let offset = 4 * input.int_in_range(0..=127)?;
+    let offset = input.choose(&[0, 0, 0, DPC])? + 4 * input.int_in_range(0..=127)?;
     drop(platform.config_write(PORT, function, offset, input.bytes(4)?));
     Ok(())
+}
+
+fn write_host_interface(target: &Target, input: &mut Unstructured<'_>) -> Result<()> {
+    const PLACES: [u64; 7] = [
+        rings::TRANSMIT.address_low,
+        rings::TRANSMIT.control,
+        rings::RECEIVE.address_low,
+        rings::RECEIVE.control,
+        rings::INTERRUPT_ENABLE,
+        rings::CONTROL,
+        rings::RESET,
+    ];
+    let platform = target.rig.platform();
+    let function = platform.port_info(PORT).host_interface;
+    let Some(bar0) = find_bar0(target, |bdf, _| Some(bdf) == function) else { return Ok(()) };
+    let offset = input.choose(&PLACES)? + 4 * input.int_in_range(0..=3)?;
+    let value: u32 = input.arbitrary()?;
+    // Small halves make indices that lie within a ring.
+    let value = value & input.choose(&[!0, 0x0007_0007])?;
+    platform.mmio_write(PORT, bar0 + offset, &value.to_le_bytes());
+    Ok(())
+}
+
+fn find_bar0(target: &Target, is_wanted: impl Fn(Bdf, &[u8]) -> bool) -> Option<BusAddr> {
+    let dump = target.rig.machine().config_dump(PORT);
+    let (_, config) = dump.iter().find(|(bdf, config)| is_wanted(*bdf, config))?;
+    Some(BusAddr(u64::from(u32::from_le_bytes(config[0x10..].as_chunks().0[0]) & !0xf)))
 }
 
 fn access_register(target: &Target, input: &mut Unstructured<'_>) -> Result<()> {
@@ -165,15 +198,12 @@ fn access_register(target: &Target, input: &mut Unstructured<'_>) -> Result<()> 
         falcon::GSP,
         falcon::SEC2,
     ];
-    let dump = target.rig.machine().config_dump(PORT);
-    let Some((_, config)) = dump.iter().find(|(_, config)| config.starts_with(&[0xde, 0x10]))
-    else {
+    let Some(bar0) = find_bar0(target, |_, config| config.starts_with(&[0xde, 0x10])) else {
         return Ok(());
     };
-    let bar = u32::from_le_bytes(config[0x10..].as_chunks().0[0]) & !0xf;
     let near = input.ratio(1, 2)?;
     let offset = input.choose(&PLACES)? + if near { 0 } else { input.int_in_range(0..=0x1fff)? };
-    let (platform, address) = (target.rig.platform(), BusAddr(u64::from(bar) + offset));
+    let (platform, address) = (target.rig.platform(), bar0 + offset);
     match input.int_in_range(0..=3)? {
         0 => drop(platform.mmio_read(PORT, address, input.int_in_range(0..=64)?)),
         1 => platform.mmio_write(PORT, address, some_bytes(input, 16)?),

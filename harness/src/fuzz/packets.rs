@@ -3,7 +3,7 @@
 use egpusim_spec::pcie::dllp::{self, Dllp};
 use egpusim_spec::pcie::tlp::{self, Tlp};
 use egpusim_spec::port::Bdf;
-use egpusim_spec::usb4::{ControlPacket, Drom, Header, PreHeader, Received, hec};
+use egpusim_spec::usb4::{ControlPacket, Drom, DromLayout, Header, PreHeader, Received, hec};
 
 /// Transport headers, control packets and the device ROM.
 pub fn usb4_packets(bytes: &[u8]) {
@@ -24,7 +24,10 @@ pub fn usb4_packets(bytes: &[u8]) {
         }
     }
     if let Ok(drom) = Drom::decode(bytes) {
-        assert_eq!(Drom::decode(&drom.encode()).map(|it| it.unique_id), Ok(drom.unique_id));
+        for layout in [DromLayout::Thunderbolt3, DromLayout::Usb4] {
+            let again = Drom::decode(&drom.encode(layout));
+            assert_eq!(again.map(|it| (it.unique_id, it.ids)), Ok((drom.unique_id, drom.ids)));
+        }
     }
 }
 

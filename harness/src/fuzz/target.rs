@@ -28,8 +28,11 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn new(edits: Edits, attempts: u32) -> Self {
-        let scenario = parse(SMALL_MACHINE).expect("it is valid");
+    /// Without `has_rings` the operating system keeps the host interface, so that all the driver's
+    /// writes are for the GPU.
+    pub fn new(edits: Edits, attempts: u32, has_rings: bool) -> Self {
+        let mut scenario = parse(SMALL_MACHINE).expect("it is valid");
+        scenario.machine.set("host_interface", u8::from(has_rings).into()).expect("it is valid");
         let watcher = Rc::new(RefCell::new(Watcher::default()));
         let builder = Rig::builder(&scenario).with_wire_records().observe(watcher.clone());
         let rig =

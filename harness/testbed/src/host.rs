@@ -11,6 +11,7 @@ use egpusim_driver::{Note, Pending};
 use egpusim_machine::{Machine, Notice, Ticket};
 use egpusim_scenario::{Milestone, Scenario};
 use egpusim_sim::{Kind, Seed, Span, Time, Trace};
+use egpusim_spec::host::BusAddr;
 use egpusim_spec::port::{HostEvent, PortId};
 
 use crate::bus::{Bus, Reply, Request, Tasks};
@@ -57,7 +58,7 @@ pub struct Host {
 pub struct HostPort {
     events: RefCell<VecDeque<HostEvent>>,
     event_arrived: Signal,
-    /// The bytes that the CPU has written to BARs, and read from them.
+    /// The bytes that the CPU has written to the GPU's BARs, and read from them.
     mmio_bytes: [Cell<u64>; 2],
     pub log: RefCell<DriverLog>,
     pub job: RefCell<Job>,
@@ -231,8 +232,10 @@ impl Host {
         }))
     }
 
-    fn count_mmio(&self, port: PortId, to_host: bool, bytes: usize) {
-        if let Some(port) = self.ports.get(usize::from(port.0)) {
+    fn count_mmio(&self, id: PortId, address: BusAddr, to_host: bool, bytes: usize) {
+        if let Some(port) = self.ports.get(usize::from(id.0))
+            && !self.machine.borrow().is_host_interface(id, address)
+        {
             port.mmio_bytes[usize::from(to_host)].update(|total| total + bytes as u64);
         }
     }
@@ -285,7 +288,7 @@ impl Bus for Host {
                 return Reply::Completion(self.completions.open(ticket));
             }
             Request::MmioRead { address, len } => {
-                self.count_mmio(port, true, len);
+                self.count_mmio(port, address, true, len);
                 let ticket = machine().mmio_read(port, address, len);
                 return self.read_completion(address.0, ticket);
             }
@@ -299,7 +302,7 @@ impl Bus for Host {
             Request::NextEvent => return Reply::Event(self.next_event(port)),
             Request::MmioWrite { address, data } => {
                 self.count_step();
-                self.count_mmio(port, false, data.len());
+                self.count_mmio(port, address, false, data.len());
                 machine().mmio_write(port, address, data);
             }
             Request::DmaUnmap { address } => machine().dma_unmap(port, address),

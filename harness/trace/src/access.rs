@@ -136,17 +136,7 @@ impl<'a> Access<'a> {
             Self::Note(Note::Work(work)) => put!("note-work", "kind" = work),
             Self::Note(Note::Call(name)) => put!("note-call"; name.as_bytes()),
             Self::Note(Note::CopyRepeated) => put!("note-copy-repeated"),
-            Self::PortInfo(ref info) => put!(
-                "port-info",
-                "root-function" = info.root_port.0,
-                "first-bus" = *info.buses.start(),
-                "last-bus" = *info.buses.end(),
-                "low-window" = info.low_window.start,
-                "low-window-end" = info.low_window.end,
-                "high-window" = info.high_window.start,
-                "high-window-end" = info.high_window.end,
-                "security" = info.thunderbolt.map_or(0, |level| level as u8 + 1)
-            ),
+            Self::PortInfo(ref info) => encode_port_info(info, put),
             Self::Approval { unique_id, approval: Some(Approval { key }) } => {
                 put!("approval", "unique-id" = unique_id; key)
             }
@@ -165,6 +155,9 @@ impl<'a> Access<'a> {
             }
             Self::Answer { ticket, data } => put!("answer", "ticket" = ticket; data),
             Self::Event(HostEvent::Interrupt(data)) => put!("interrupt", "data" = data),
+            Self::Event(HostEvent::Message { address, data }) => {
+                put!("interrupt-message", "address" = address.0, "data" = data)
+            }
             Self::Event(HostEvent::Control { pdf, ref bytes }) => {
                 put!("control-receive", "pdf" = pdf; bytes)
             }
@@ -238,10 +231,17 @@ impl<'a> Access<'a> {
 
     fn decode_host(name: &str, values: &[u64], data: &[u8]) -> Option<Self> {
         Some(match (name, values) {
-            ("port-info", &[root, first, last, low, low_end, high, high_end, security]) => {
+            (
+                "port-info",
+                &[root, first, last, low, low_end, high, high_end, security, ref rest @ ..],
+            ) => {
                 let (root, buses) = (Bdf(narrow(root)?), narrow(first)?..=narrow(last)?);
                 let level = security.checked_sub(1).and_then(nth::<SecurityLevel>);
-                Self::PortInfo(PortInfo::new(root, buses, low..low_end, high..high_end, level))
+                let mut info = PortInfo::new(root, buses, low..low_end, high..high_end, level);
+                if let Some(&function) = rest.first() {
+                    info.host_interface = Some(Bdf(narrow(function)?));
+                }
+                Self::PortInfo(info)
             }
             ("approval", &[unique_id]) => Self::Approval {
                 unique_id,
@@ -257,9 +257,42 @@ impl<'a> Access<'a> {
     }
 }
 
+/// Only a port that offers a host interface has the last field.
+fn encode_port_info(info: &PortInfo, put: impl FnOnce(&'static Kind, &[u64], &[u8])) {
+    const FIELDS: &[&str] = &[
+        "root-function",
+        "first-bus",
+        "last-bus",
+        "low-window",
+        "low-window-end",
+        "high-window",
+        "high-window-end",
+        "security",
+        "host-interface-function",
+    ];
+    const WITH: &Kind = &Kind::new(SOURCE, "port-info", Level::Wire, FIELDS);
+    const WITHOUT: &Kind = &Kind { fields: FIELDS.split_at(FIELDS.len() - 1).0, ..*WITH };
+    let values = [
+        info.root_port.0.into(),
+        (*info.buses.start()).into(),
+        (*info.buses.end()).into(),
+        info.low_window.start,
+        info.low_window.end,
+        info.high_window.start,
+        info.high_window.end,
+        info.thunderbolt.map_or(0, |level| level as u64 + 1),
+        info.host_interface.unwrap_or_default().0.into(),
+    ];
+    let kind = if info.host_interface.is_some() { WITH } else { WITHOUT };
+    put(kind, &values[..kind.fields.len()], &[]);
+}
+
 fn decode_event(name: &str, values: &[u64], data: &[u8]) -> Option<HostEvent> {
     Some(match (name, values) {
         ("interrupt", &[word]) => HostEvent::Interrupt(narrow(word)?),
+        ("interrupt-message", &[address, word]) => {
+            HostEvent::Message { address: BusAddr(address), data: narrow(word)? }
+        }
         ("control-receive", &[pdf]) => HostEvent::Control { pdf: narrow(pdf)?, bytes: data.into() },
         ("iommu-fault", &[address, write]) => {
             HostEvent::IommuFault { address: BusAddr(address), write: write != 0 }

@@ -1,14 +1,15 @@
 //! Everything on one of the host's ports: the routers and cable, the PCIe hierarchy and the GPU.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use egpusim_gpu::Gpu;
-use egpusim_pcie::{Hierarchy, PageCopies, Signal};
+use egpusim_pcie::{Access, Hierarchy, PageCopies, Signal};
 use egpusim_sim::{Seed, Time, Trace};
 use egpusim_spec::port::{Approval, HostEvent, PortId, PortInfo};
-use egpusim_usb4::{self as usb4, Fabric};
+use egpusim_usb4::{self as usb4, Fabric, HostInterface};
 
 use crate::condition::Condition;
+use crate::host_interface::Surroundings;
 use crate::injection::Faults;
 use crate::tunnel::Tunnel;
 use crate::{Counters, MachineConfig, Notice, Probe, Ticket, WatchId};
@@ -18,6 +19,8 @@ pub(crate) type Notices = VecDeque<(PortId, Notice)>;
 pub(crate) struct Chain {
     pub port: PortId,
     pub pcie: Hierarchy<Gpu, Tunnel>,
+    /// `None` for plain PCIe, and where the operating system keeps it.
+    host_interface: Option<HostInterface>,
     /// The firmware's description, with no fault.
     pub info: PortInfo,
     /// The enclosure's unique id, and what its owner stored on approving it.
@@ -34,9 +37,11 @@ impl Chain {
     pub fn new(config: &MachineConfig, port: PortId, seed: Seed, trace: Trace) -> Self {
         let (figures, gpu) = (config.figures(), config.gpu_config());
         let info = figures.port_info(port, config.security);
-        let settings = figures.pcie(info.root_port, gpu.identity(), config.fidelity);
+        let settings = figures.pcie(&info, gpu.identity(), config);
         let usb4 = figures.usb4(port, config.security);
         let enrolment = usb4.as_ref().map(|usb4| (usb4.drom.unique_id, Approval { key: usb4.key }));
+        let offered = usb4.as_ref().filter(|_| info.host_interface.is_some());
+        let host_interface = offered.map(|usb4| HostInterface::new(usb4, trace.clone()));
         let tunnel = usb4.map(|usb4| Tunnel(Fabric::new(usb4, seed.child("usb4"), trace.clone())));
         let gpu = Gpu::new(&gpu, seed.child("gpu"), trace.clone());
         let mut pcie = Hierarchy::new(settings, gpu, tunnel, seed.child("pcie"), trace.clone());
@@ -45,6 +50,7 @@ impl Chain {
             port,
             trace,
             pcie,
+            host_interface,
             info,
             enrolment,
             faults: Faults::default(),
@@ -58,6 +64,7 @@ impl Chain {
         let tunnel = self.fabric().map(|fabric| Tunnel(fabric.fork(&trace)));
         Some(Self {
             pcie: self.pcie.fork(gpu, tunnel, copies, &trace),
+            host_interface: self.host_interface.as_ref().map(|it| it.fork(&trace)),
             info: self.info.clone(),
             faults: self.faults.clone(),
             condition: self.condition.clone(),
@@ -75,7 +82,26 @@ impl Chain {
     #[inline]
     pub fn step(&mut self, now: Time, notices: &mut Notices) {
         self.pcie.step(now);
+        if let Some(interface) = self.host_interface.as_mut().filter(|it| it.deadline() <= now) {
+            interface.advance(now, &mut Surroundings { pcie: &mut self.pcie, now });
+        }
         self.collect(now, notices);
+    }
+
+    /// Passes an access of the CPU's to the host interface's registers, or else to the root port.
+    pub fn submit(&mut self, now: Time, access: Access<'_>) {
+        if let Access::MemoryRead { address, .. } | Access::MemoryWrite { address, .. } = access
+            && let Some(offset) = self.pcie.host_interface_offset(address)
+            && let Some(interface) = &mut self.host_interface
+        {
+            if let Access::MemoryRead { ticket, len, .. } = access {
+                self.pcie.host_interface(now).answer(ticket, interface.read(now, offset, len));
+            } else if let Access::MemoryWrite { data, .. } = access {
+                interface.write(now, offset, data);
+            }
+        } else {
+            self.pcie.submit(now, access);
+        }
     }
 
     /// Follows up a step or a change from outside, and gathers what the harness must hear of.
@@ -100,8 +126,9 @@ impl Chain {
         while let Some(watch) = self.pcie.take_reached() {
             notices.push_back((self.port, Notice::PacketReached(WatchId(watch))));
         }
-        self.deadline =
-            self.pcie.deadline().min(self.fabric().map_or(Time::NEVER, Fabric::deadline));
+        let fabric = self.fabric().map_or(Time::NEVER, Fabric::deadline);
+        let interface = self.host_interface.as_ref().map_or(Time::NEVER, HostInterface::deadline);
+        self.deadline = self.pcie.deadline().min(fabric).min(interface);
     }
 
     #[cold]
@@ -110,12 +137,26 @@ impl Chain {
             match notice {
                 usb4::Notice::TunnelUp => self.pcie.set_attached(now, true),
                 usb4::Notice::TunnelDown => self.pcie.set_attached(now, false),
-                usb4::Notice::Control { pdf, bytes } => {
-                    notices
-                        .push_back((self.port, Notice::Event(HostEvent::Control { pdf, bytes })));
-                }
+                usb4::Notice::Control { pdf, bytes } => self.take_control(now, pdf, bytes, notices),
             }
         }
+    }
+
+    /// A router's packet goes to the driver that runs the rings, or else to the operating system.
+    fn take_control(&mut self, now: Time, pdf: u8, bytes: Vec<u8>, notices: &mut Notices) {
+        self.pcie.host_interface(now).request_wake();
+        match &mut self.host_interface {
+            Some(interface) if interface.is_listening() => interface.receive(now, pdf, bytes),
+            _ => notices.push_back((self.port, Notice::Event(HostEvent::Control { pdf, bytes }))),
+        }
+    }
+
+    /// The mappings that hold no running ring of the host interface's.
+    fn gpu_mappings(&self) -> usize {
+        let memory = self.pcie.memory();
+        let rings = self.host_interface.iter().flat_map(HostInterface::rings);
+        let of_rings = BTreeSet::from_iter(rings.filter_map(|ring| memory.mapping_of(ring)));
+        memory.mapping_count() - of_rings.len()
     }
 
     pub fn probe(&self, now: Time) -> Probe {
@@ -126,7 +167,7 @@ impl Chain {
             progress: gpu.progress,
             sensor_reachable: self.pcie.registers_are_reachable() && !self.condition.is_stalled,
             live_channels: gpu.live_channels,
-            mappings: self.pcie.memory().mapping_count(),
+            mappings: self.gpu_mappings(),
             tunnel_up: self.fabric().is_some_and(Fabric::tunnel_is_up),
             links_up: self.pcie.links_are_up(),
             last_dma: self.pcie.totals().last_dma,

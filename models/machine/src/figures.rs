@@ -81,6 +81,9 @@ figures! {
     control_latency: Seconds, US..=50.0 * MS, Measured,
         "a router's answer to a control packet, from a kernel log of a tunnel being set up",
         [90.0 * US; 4];
+    host_interface: Count, 0.0..=1.0, Specified,
+        "1 offers drivers the USB4 host interface, as Linux does; with 0 the system keeps it",
+        [1; 4];
     cable_training_time: Seconds, US..=10.0, Guessed,
         "from the cable going in to its first lane being up",
         [50.0 * MS; 4];
@@ -131,7 +134,7 @@ figures! {
         "from an MSI reaching the root port to the driver hearing of it",
         [300.0 * NS; 7];
     completion_timeout: Seconds, 50.0 * US..=1.0, Guessed,
-        "when a read is given up; dumps show the range from 50 µs to 50 ms",
+        "when a read is given up, until software chooses a range: from 50 µs to 50 ms",
         [20.0 * MS; 7];
     link_training_time: Seconds, MS..=10.0, Guessed,
         "from both ends of a PCIe link being there to its first packet",

@@ -5,6 +5,7 @@ mod condition;
 mod config;
 mod fault;
 mod figures;
+mod host_interface;
 mod injection;
 mod machine;
 pub mod records;

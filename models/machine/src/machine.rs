@@ -6,9 +6,10 @@ use egpusim_pcie::{Access, PageCopies};
 use egpusim_sim::{Seed, Span, Time, Trace};
 use egpusim_spec::host::{BusAddr, Bytes, HostPages, PAGE_BYTES};
 use egpusim_spec::port::{Approval, Bdf, PinLimit, PortId, PortInfo};
-use egpusim_usb4::{FrameKind, Side};
+use egpusim_usb4::{FrameKind, Host, Side};
 
 use crate::chain::{Chain, Notices};
+use crate::host_interface::Surroundings;
 use crate::{Counters, Fault, FaultId, MachineConfig, Notice, PacketKind, Probe, Ticket, WatchId};
 
 /// A host with its GPUs. Time moves only in [`Self::advance`].
@@ -101,7 +102,7 @@ impl Machine {
     fn ask<'a>(&mut self, port: PortId, access: impl FnOnce(u64) -> Access<'a>) -> Ticket {
         self.tickets += 1;
         let access = access(self.tickets);
-        self.act(port, |chain, now, _| chain.pcie.submit(now, access));
+        self.act(port, |chain, now, _| chain.submit(now, access));
         Ticket(self.tickets)
     }
 
@@ -117,6 +118,21 @@ impl Machine {
             .end
             .min(window.start.saturating_add(chain.condition.bar_window.unwrap_or(u64::MAX)));
         info
+    }
+
+    /// The port that a configuration access goes to, by the bus numbers that software has set.
+    pub fn port_of_function(&self, function: Bdf) -> Option<PortId> {
+        self.chains.iter().find(|chain| chain.pcie.claims_function(function)).map(|it| it.port)
+    }
+
+    /// The port that a memory access goes to, by the windows and BARs that software has enabled.
+    pub fn port_of_address(&self, address: BusAddr) -> Option<PortId> {
+        self.chains.iter().find(|chain| chain.pcie.claims_address(address)).map(|it| it.port)
+    }
+
+    /// Whether an address is one of the host interface's registers, and so not on the way to a GPU.
+    pub fn is_host_interface(&self, port: PortId, address: BusAddr) -> bool {
+        self.chain(port).pcie.host_interface_offset(address).is_some()
     }
 
     pub fn approval(&self, port: PortId, unique_id: u64) -> Option<Approval> {
@@ -148,11 +164,11 @@ impl Machine {
         self.ask(port, |_| Access::MemoryWrite { address, data });
     }
 
-    /// On a port with no router, the packet is lost.
+    /// Sends a packet as the operating system would, past the host interface's rings. On a port
+    /// with no router it is lost.
     pub fn control_send(&mut self, port: PortId, pdf: u8, bytes: &[u8]) {
         self.act(port, |chain, now, _| {
-            chain.pcie.count(PacketKind::ControlPacket);
-            chain.pcie.change_tunnel(now, |tunnel| tunnel.0.control_send(now, pdf, bytes));
+            Surroundings { pcie: &mut chain.pcie, now }.send(pdf, bytes)
         });
     }
 

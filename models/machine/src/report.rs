@@ -40,7 +40,8 @@ pub struct Probe {
     /// Whether a read of the GPU's temperature register would be answered.
     pub sensor_reachable: bool,
     pub live_channels: usize,
-    /// IOMMU mappings.
+    /// IOMMU mappings, but for those of the host interface's running rings: a driver needs these
+    /// to hear of the next plug.
     pub mappings: usize,
     /// False where there is no tunnel.
     pub tunnel_up: bool,

@@ -4,8 +4,9 @@
 //! host memory, IOMMU - root port =tunnel link= switch =slot link= endpoint - Function
 //! ```
 //!
-//! A [`Hierarchy`] is one such chain, with or without the switch. Peer-to-peer traffic, I/O space,
-//! atomics, ECRC and link power states are left out.
+//! A [`Hierarchy`] is one such chain, with or without the switch. The USB4 host interface's function
+//! sits beside the root port. Peer-to-peer traffic, I/O space, atomics, ECRC and link power states
+//! are left out.
 
 mod census;
 mod endpoint;
@@ -24,6 +25,6 @@ pub use census::{PacketCounts, PacketKind};
 pub use function::{DmaError, Function, Harm, Request, Reset, Transfer, TransferId};
 pub use hierarchy::{Hierarchy, Totals};
 pub use link::{FrameKind, Hop, Medium, Side};
-pub use root::{Access, HostMemory, PageCopies, Signal};
-pub use settings::{Identity, Settings, Speed, SwitchChip};
+pub use root::{Access, HostInterfaceBus, HostMemory, PageCopies, Signal};
+pub use settings::{HostInterfaceSettings, Identity, Settings, Speed, SwitchChip};
 pub use traps::{Damage, Hit, Trap};

@@ -18,6 +18,11 @@ egpusim_sim::records! {
     CORRECTED = Notable "pcie" "corrected-error" ["function", "status"];
     CORRECTED_AGAIN = Activity "pcie" "corrected-error-again" ["function", "status"];
     UNCORRECTED = Notable "pcie" "uncorrected-error" ["function", "status"];
+    /// DPC has taken the root port's link down. The values are its status and source registers.
+    CONTAINED = Notable "pcie" "contained" ["status", "function"];
+    RELEASED = Notable "pcie" "containment-ended" [];
+    /// A read of the CPU's has got no answer, while the root port's time-out was switched off.
+    CPU_HANG = Misuse "host" "cpu-hang" [];
     PACKET_HIT = Notable "pcie" "packet-hit" ["left"];
     PACKET_HIT_AGAIN = Activity "pcie" "packet-hit-again" ["left"];
 }

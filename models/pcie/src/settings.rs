@@ -1,6 +1,7 @@
 //! The physical parameters of one hierarchy.
 
 use egpusim_sim::Span;
+use egpusim_spec::host::BusAddr;
 use egpusim_spec::port::Bdf;
 
 /// A link's signalling and width.
@@ -70,9 +71,21 @@ pub struct Identity {
     pub bar3_bytes: u64,
 }
 
+/// The PCI function of a USB4 host interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostInterfaceSettings {
+    pub bdf: Bdf,
+    pub ids: (u16, u16),
+    /// Where the firmware has put BAR0.
+    pub registers: BusAddr,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub root_port: Bdf,
+    pub host_interface: Option<HostInterfaceSettings>,
+    /// Whether the host has other ports, whose functions belong to the same devices as these.
+    pub is_multi_function: bool,
     pub switch: SwitchChip,
     pub device: Identity,
     /// The most that the device's slot offers.
@@ -98,6 +111,7 @@ pub struct Settings {
     pub host_latency: Span,
     /// From an MSI reaching the root port to its handler running.
     pub interrupt_latency: Span,
+    /// Until software chooses a range.
     pub completion_timeout: Span,
     /// From both ends being there to the first packet.
     pub training_time: Span,

@@ -1,6 +1,6 @@
 //! A requester's outstanding requests, and their completion time-out.
 
-use egpusim_sim::{Span, Time};
+use egpusim_sim::Time;
 
 /// Eight-bit tags. Ten-bit requests are switched off on the hardware that we model.
 pub(crate) const TAGS: usize = 256;
@@ -12,15 +12,14 @@ pub(crate) struct Tags<T> {
     /// Tags are used in turn, so that a late completion does not meet a new request.
     next: usize,
     outstanding: usize,
-    timeout: Span,
     /// No later than the first time-out.
     check_at: Time,
 }
 
 impl<T> Tags<T> {
-    pub fn new(timeout: Span) -> Self {
+    pub fn new() -> Self {
         let slots = std::iter::repeat_with(|| None).take(TAGS).collect();
-        Self { slots, next: 0, outstanding: 0, timeout, check_at: Time::NEVER }
+        Self { slots, next: 0, outstanding: 0, check_at: Time::NEVER }
     }
 
     #[inline]
@@ -33,12 +32,12 @@ impl<T> Tags<T> {
         self.check_at
     }
 
-    /// Gives a request one of the first `space` tags. Fewer than `space` must be outstanding.
-    pub fn open(&mut self, now: Time, space: usize, request: T) -> u32 {
+    /// Gives a request one of the first `space` tags, until `due`. Fewer than `space` must be outstanding.
+    pub fn open(&mut self, due: Time, space: usize, request: T) -> u32 {
         let mut turn = (self.next..space).chain(0..space);
         let tag = turn.find(|&tag| self.slots[tag].is_none()).expect("a tag is free");
-        self.slots[tag] = Some((now + self.timeout, request));
-        self.check_at = self.check_at.min(now + self.timeout);
+        self.slots[tag] = Some((due, request));
+        self.check_at = self.check_at.min(due);
         self.next = tag + 1;
         self.outstanding += 1;
         tag as u32

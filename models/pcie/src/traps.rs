@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use egpusim_sim::{Stream, Time, Trace};
 use egpusim_spec::pcie::dllp::Class;
 use egpusim_spec::pcie::tlp::{Attributes, Header, field};
-use egpusim_spec::port::MSI_ADDRESS;
+use egpusim_spec::port::MSI_WINDOW;
 use rand::Rng;
 
 use crate::link::{Hop, Side};
@@ -38,7 +38,7 @@ impl Damage {
             Self::LoseCompletion => header.class() == Class::Completion,
             Self::Malform => true,
             Self::LoseInterrupt => {
-                header.class() == Class::Posted && header.address() == MSI_ADDRESS
+                header.class() == Class::Posted && MSI_WINDOW.contains(&header.address().0)
             }
             // The endpoint marks a copy's requests so, and completions echo the mark.
             Self::CorruptPayload => {

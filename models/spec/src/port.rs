@@ -42,8 +42,11 @@ impl fmt::Display for Bdf {
     }
 }
 
-/// Where a function must aim its MSI. The data word comes back as [`HostEvent::Interrupt`].
-pub const MSI_ADDRESS: BusAddr = BusAddr(0xfee0_0000);
+/// Where a function aims its MSI for the data word to come back as [`HostEvent::Interrupt`].
+pub const MSI_ADDRESS: BusAddr = BusAddr(MSI_WINDOW.start);
+
+/// A word written to any of these addresses is an interrupt. On x86 the address names a CPU.
+pub const MSI_WINDOW: Range<u64> = 0xfee0_0000..0xfef0_0000;
 
 /// The firmware's description of a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,10 +62,13 @@ pub struct PortInfo {
     pub high_window: Range<u64>,
     /// The port's Thunderbolt security level, or `None` for plain PCIe.
     pub thunderbolt: Option<SecurityLevel>,
+    /// The USB4 host interface, whose rings carry the routers' control packets. `None` for plain
+    /// PCIe, and where the operating system keeps it for itself.
+    pub host_interface: Option<Bdf>,
 }
 
 impl PortInfo {
-    /// Describes a port.
+    /// Describes a port that offers no host interface.
     pub fn new(
         root_port: Bdf,
         buses: RangeInclusive<u8>,
@@ -70,7 +76,7 @@ impl PortInfo {
         high_window: Range<u64>,
         thunderbolt: Option<SecurityLevel>,
     ) -> Self {
-        Self { root_port, buses, low_window, high_window, thunderbolt }
+        Self { root_port, buses, low_window, high_window, thunderbolt, host_interface: None }
     }
 }
 
@@ -114,9 +120,17 @@ pub struct Approval {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HostEvent {
-    /// An MSI, with its data word.
+    /// An MSI to [`MSI_ADDRESS`], with its data word.
     Interrupt(u32),
-    /// A packet on the host router's control ring, with its CRC.
+    /// An MSI to any other address of the interrupt controller.
+    Message {
+        /// From 0xfee00000 to 0xfeefffff.
+        address: BusAddr,
+        /// Its data word.
+        data: u32,
+    },
+    /// A control packet from a router, with its CRC. While a driver runs the host interface's
+    /// receive ring, packets go there instead.
     Control {
         /// The transport header's protocol-defined field.
         pdf: u8,
@@ -132,6 +146,16 @@ pub enum HostEvent {
     },
     /// The system has woken, and what hangs on the port may have lost power.
     Resumed,
+}
+
+impl HostEvent {
+    /// The interrupt that a device's write of one word is, if it is one.
+    pub fn of_write(address: BusAddr, data: u32) -> Option<Self> {
+        match address {
+            MSI_ADDRESS => Some(Self::Interrupt(data)),
+            _ => MSI_WINDOW.contains(&address.0).then_some(Self::Message { address, data }),
+        }
+    }
 }
 
 /// The host has no more pages that it can pin.

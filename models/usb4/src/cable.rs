@@ -11,7 +11,7 @@ pub struct Cable {
     pub plugged: bool,
     pub asleep: bool,
     pub lane_lost: bool,
-    /// Software has switched the host's lane adapter off.
+    /// Software has switched the host's lane adapter off, or holds its port in reset.
     pub disabled: bool,
     /// Software has asked both routers for two lanes.
     pub bond_requested: bool,

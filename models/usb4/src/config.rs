@@ -2,14 +2,20 @@
 
 use egpusim_sim::Span;
 use egpusim_spec::port::SecurityLevel;
+use egpusim_spec::usb4::registers::router;
 use egpusim_spec::usb4::{Drom, Generation};
+
+use crate::Side;
+
+/// Made up: the maker's number in both DROMs.
+const MAKER: u16 = 0xe610;
 
 /// Everything that tells one cable and its routers from another.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// The signalling of each lane.
     pub generation: Generation,
-    /// Thunderbolt 3 signalling, whose lanes run faster to pay for their coding.
+    /// The enclosure has a Thunderbolt 3 router, whose lanes run faster to pay for their coding.
     pub tb3_mode: bool,
     /// One or two.
     pub lanes: u8,
@@ -25,6 +31,8 @@ pub struct Config {
     pub latency: Span,
     /// How long a router takes to answer a control packet.
     pub control_latency: Span,
+    /// How long the host interface takes over a descriptor and its buffer.
+    pub ring_latency: Span,
     /// From the cable going in to the first lane being up.
     pub training_time: Span,
     /// How long a live link is silent while it trains again or changes width.
@@ -35,6 +43,8 @@ pub struct Config {
     pub host_ids: (u16, u16),
     /// The device router's vendor and device ids.
     pub device_ids: (u16, u16),
+    /// What the host says of itself.
+    pub host_drom: Drom,
     /// What the enclosure says of itself.
     pub drom: Drom,
     /// The key that the enclosure was enrolled with.
@@ -58,6 +68,8 @@ impl Default for Config {
             latency: Span::nanos(400),
             // Measured: programming two PCIe paths, some twenty requests, took 1.8 ms.
             control_latency: Span::micros(90),
+            // Guessed: two reads of host memory.
+            ring_latency: Span::nanos(700),
             // Guessed: no capture of Type-C negotiation and training was found.
             training_time: Span::millis(50),
             // Guessed.
@@ -65,8 +77,16 @@ impl Default for Config {
             security: SecurityLevel::User,
             host_ids: (0x8086, 0x7ec2),
             device_ids: (0x8086, 0x5786),
+            host_drom: Drom {
+                unique_id: 0x8087_e69b_0001_0001,
+                ids: (MAKER, 1),
+                vendor: "egpusim".into(),
+                name: "host".into(),
+                supply_watts: 0,
+            },
             drom: Drom {
                 unique_id: 0x8087_e69b_0000_0001,
+                ids: (MAKER, 2),
                 vendor: "egpusim".into(),
                 name: "eGPU enclosure".into(),
                 supply_watts: 650,
@@ -77,6 +97,15 @@ impl Default for Config {
 }
 
 impl Config {
+    /// A router's version. The host's is always USB4's, which can speak to Thunderbolt 3.
+    pub(crate) fn version(&self, side: Side) -> u32 {
+        match (self.generation, side) {
+            (Generation::Gen4, _) => router::USB4_V2,
+            (_, Side::Device) if self.tb3_mode => router::THUNDERBOLT_3,
+            _ => router::USB4_V1,
+        }
+    }
+
     /// Bits a second that `lanes` lanes carry, after coding.
     pub fn bits_per_second(&self, lanes: u8) -> f64 {
         let lane = match (self.generation, self.tb3_mode) {

@@ -3,14 +3,16 @@
 use std::collections::VecDeque;
 
 use egpusim_sim::{Span, Time};
-use egpusim_spec::usb4::{Access, Body, ControlError, ControlPacket, Notification, Route};
+use egpusim_spec::usb4::registers::{adapter, router};
+use egpusim_spec::usb4::{Access, Body, ControlError, ControlPacket, Notification, Route, Space};
 
 use crate::router::LANE_ADAPTER;
 use crate::{Fabric, Notice, Side, records};
 
 /// Requests past this many are lost, as on a full ring.
 const RING_ENTRIES: usize = 64;
-/// Ours: a real router repeats an event for ever, which would keep an idle machine busy.
+/// Ours: a real router repeats an event for ever, which would keep an idle machine busy. Ours
+/// start again when software next gives the host router its route, as it does on starting or waking.
 const EVENT_TRIES: u8 = 4;
 const DEVICE_ROUTE: Route = Route(LANE_ADAPTER as u64);
 
@@ -24,6 +26,7 @@ struct Request {
 /// A hot-plug event that software has not acknowledged.
 #[derive(Clone, Copy, Debug)]
 struct Event {
+    /// [`Time::NEVER`] once its tries are used up.
     due: Time,
     unplugged: bool,
     tries_left: u8,
@@ -38,6 +41,12 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
+    /// Drops all that is waiting to be served or acknowledged.
+    pub fn clear(&mut self) {
+        self.requests.clear();
+        self.event = None;
+    }
+
     #[inline]
     pub fn deadline(&self) -> Time {
         let request = self.requests.front().map_or(Time::NEVER, |request| request.due);
@@ -73,10 +82,14 @@ impl Fabric {
     }
 
     fn send_event(&mut self, now: Time, Event { unplugged, tries_left, .. }: Event) {
-        let due = now + Span::millis(self.router(Side::Host).plug_delay_ms().max(1).into());
-        let tries_left = tries_left - 1;
-        self.control.event = (tries_left > 0).then_some(Event { due, unplugged, tries_left });
+        self.repeat_event(now, unplugged, tries_left - 1);
         self.respond(now, Side::Host, Body::HotPlug { adapter: LANE_ADAPTER, unplugged });
+    }
+
+    fn repeat_event(&mut self, now: Time, unplugged: bool, tries_left: u8) {
+        let delay = Span::millis(self.router(Side::Host).plug_delay_ms().max(1).into());
+        let due = if tries_left > 0 { now + delay } else { Time::NEVER };
+        self.control.event = Some(Event { due, unplugged, tries_left });
     }
 
     fn serve(&mut self, now: Time, mut request: Request) {
@@ -122,6 +135,12 @@ impl Fabric {
         let values = [packet.route.0, access.space as u64, access.address.into()];
         self.trace.record(now, &records::REQUEST, &values);
         let response = self.execute(now, side, access, data);
+        if side == Side::Host
+            && sets_route(&response)
+            && let Some(event) = self.control.event
+        {
+            self.repeat_event(now, event.unplugged, EVENT_TRIES);
+        }
         self.respond(now, side, response);
         self.settle(now);
     }
@@ -142,9 +161,12 @@ impl Fabric {
         let tally = std::mem::take(&mut self.pipes[side.other() as usize].tally);
         let router = &mut self.routers[side as usize];
         router.show(&self.config, &self.cable, tunnel_up, tally);
+        let echo = router.echo(access);
+        // Software finds out whether an adapter is there by asking for its kind.
+        let is_search = data.is_none() && access.address == adapter::KIND;
         let outcome = match data {
-            None => router.read(access).map(|words| Body::ReadResponse(access, words)),
-            Some(data) => router.write(access, &data).map(|()| Body::WriteResponse(access)),
+            None => router.read(access).map(|words| Body::ReadResponse(echo, words)),
+            Some(data) => router.write(access, &data).map(|()| Body::WriteResponse(echo)),
         };
         let has_key = side == Side::Device && !self.control.key_withdrawn;
         if let Err(opcode) = router.operate(&self.config, has_key.then_some(&self.config.key)) {
@@ -157,7 +179,9 @@ impl Fabric {
             // Real routers have more registers, but they say how many adapters they have.
             let is_missing = code == Notification::BadAddress;
             let kind = if is_missing { &records::UNSUPPORTED } else { &records::BAD_CONTROL };
-            self.trace.describe(now, kind, &[], &format!("a router refuses {what}: {code}"));
+            if !(is_search && code == Notification::BadAdapter) {
+                self.trace.describe(now, kind, &[], &format!("a router refuses {what}: {code}"));
+            }
             Body::Notification { code, adapter }
         })
     }
@@ -172,4 +196,11 @@ impl Fabric {
         self.counters.control_packets += 1;
         self.post(now, Notice::Control { pdf, bytes });
     }
+}
+
+fn sets_route(response: &Body) -> bool {
+    let Body::WriteResponse(Access { space: Space::Router, address, words, .. }) = *response else {
+        return false;
+    };
+    (address..address + u16::from(words)).contains(&router::ROUTE_HIGH)
 }

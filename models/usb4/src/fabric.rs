@@ -194,6 +194,15 @@ impl Fabric {
         self.settle(now);
     }
 
+    /// Resets the host router. Its link goes down with no hot-plug event, and trains again.
+    pub fn reset_host_router(&mut self, now: Time) {
+        let was_asleep = self.cable.asleep;
+        self.routers[Side::Host as usize] = Router::new(Side::Host, &self.config);
+        self.control.clear();
+        self.set_asleep(now, true);
+        self.set_asleep(now, was_asleep);
+    }
+
     /// Takes the signal from one lane. When it returns, routers that were bonded bond again.
     pub fn set_lane_lost(&mut self, now: Time, lost: bool) {
         self.cable.lane_lost = lost;
@@ -228,7 +237,7 @@ impl Fabric {
     /// Makes the lanes, and then the tunnel, follow from the cable and the registers.
     pub(crate) fn settle(&mut self, now: Time) {
         let before = self.cable.width();
-        self.cable.disabled = self.router(Side::Host).lane_is_disabled();
+        self.cable.disabled = self.router(Side::Host).holds_link_down();
         self.cable.bond_requested = self.routers.iter().all(Router::targets_two_lanes)
             && self.routers.iter().any(Router::starts_bonding);
         self.cable.settle(now, &self.config);

@@ -1,8 +1,8 @@
 //! USB4 routers, the cable between them and the PCIe tunnel.
 //!
 //! ```text
-//! control ring -- host router ==lanes== device router
-//!    root port -- PCIe adapter ~tunnel~ PCIe adapter -- the enclosure's switch
+//! host interface -- host router ==lanes== device router
+//!      root port -- PCIe adapter ~tunnel~ PCIe adapter -- the enclosure's switch
 //! ```
 //!
 //! There is one device router and one tunnel. Daisy chains, DisplayPort, USB3, retimers and the
@@ -12,6 +12,7 @@ mod cable;
 mod config;
 mod control;
 mod fabric;
+mod host_interface;
 mod noise;
 mod pipe;
 pub mod records;
@@ -20,4 +21,5 @@ mod router;
 pub use config::Config;
 pub use egpusim_spec::usb4::{Drom, FrameKind, Generation};
 pub use fabric::{Counters, Fabric, Notice, Side};
+pub use host_interface::{Host, HostInterface};
 pub use pipe::Arrival;

@@ -17,7 +17,7 @@ egpusim_sim::records! {
     UNANSWERED = Activity "usb4" "control-unanswered" [];
     /// Software asked for a register, operation or kind of packet that only real routers have.
     UNSUPPORTED = Unmodelled "usb4" "unsupported-control" [];
-    /// Software sent a control packet that no router would take, or more than the ring holds.
+    /// Software sent a control packet that no router would take, or misused the rings.
     BAD_CONTROL = Misuse "usb4" "bad-control" [];
     /// Header and payload, as they arrive.
     TRANSPORT = Wire "usb4" "transport-packet" ["to-host"];

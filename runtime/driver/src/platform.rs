@@ -71,7 +71,8 @@ pub trait Platform {
     /// Hands the device mapped memory that its owner may have written without [`Self::dma_write`].
     fn dma_publish(&self, port: PortId, address: BusAddr, len: usize);
 
-    /// Puts a packet, with its CRC, on the host router's control ring.
+    /// Has the operating system send a control packet, with its CRC. A driver that runs the rings of
+    /// [`PortInfo::host_interface`] itself has no need of this.
     fn control_send(&self, port: PortId, pdf: u8, bytes: &[u8]);
 
     /// Waits for the port's next interrupt, control packet or fault report. They queue.

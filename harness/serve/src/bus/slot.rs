@@ -96,20 +96,26 @@ impl Slot {
     async fn take_events(self: Rc<Self>) {
         loop {
             let event = self.port.platform.next_event(self.port.id).await;
-            let mut news = self.news.get();
-            match self.link.handle(event) {
-                Some(LinkEvent::Plugged) => news.plugged = true,
-                Some(LinkEvent::Unplugged) => (news.unplugged, news.plugged) = (true, false),
-                Some(LinkEvent::PortInterrupt) => news.port_changed = true,
-                Some(LinkEvent::Resumed) => (news.plugged, news.port_changed) = (true, true),
-                Some(LinkEvent::IommuFault { address, .. }) => {
-                    self.port.note(Note::Saw(&format!("the IOMMU stopped the GPU at {address}")));
-                }
-                Some(LinkEvent::GpuInterrupt) | None => continue,
+            for event in self.link.handle(event) {
+                self.hear(event);
             }
-            self.news.set(news);
-            self.news_came.notify();
         }
+    }
+
+    fn hear(&self, event: LinkEvent) {
+        let mut news = self.news.get();
+        match event {
+            LinkEvent::Plugged => news.plugged = true,
+            LinkEvent::Unplugged => (news.unplugged, news.plugged) = (true, false),
+            LinkEvent::PortInterrupt => news.port_changed = true,
+            LinkEvent::Resumed => (news.plugged, news.port_changed) = (true, true),
+            LinkEvent::IommuFault { address, .. } => {
+                self.port.note(Note::Saw(&format!("the IOMMU stopped the GPU at {address}")));
+            }
+            LinkEvent::GpuInterrupt => return,
+        }
+        self.news.set(news);
+        self.news_came.notify();
     }
 
     async fn follow_news(self: Rc<Self>) {

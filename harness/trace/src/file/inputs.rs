@@ -15,6 +15,9 @@ use crate::{Detail, Error};
 pub struct Inputs {
     /// The release that recorded the trace.
     pub release: String,
+    /// Which revision of the simulated hardware it ran on. The first traces do not say, and so 0.
+    #[serde(default)]
+    pub hardware: u32,
     pub detail: Detail,
     /// The scenario's text, with the seed that was used.
     pub scenario: String,
@@ -30,11 +33,15 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    /// Today's hardware. Revision 1 added the USB4 host interface, and what Linux reads of the
+    /// routers and the root port.
+    pub const HARDWARE: u32 = 1;
+
     pub fn new(scenario: &Scenario, detail: Detail) -> Self {
         let stored = |file: &DataFile| (file.path.display().to_string(), file.bytes.clone());
         let (files, contents) = scenario.workload.files().into_iter().map(stored).unzip();
         let (release, scenario) = (env!("CARGO_PKG_VERSION").into(), scenario.to_toml("".as_ref()));
-        Self { release, detail, scenario, process: None, files, contents }
+        Self { release, hardware: Self::HARDWARE, detail, scenario, process: None, files, contents }
     }
 
     /// The scenario, reading nothing from the disk and set to write nothing to it.

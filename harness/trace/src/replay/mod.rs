@@ -2,6 +2,7 @@
 
 mod driver;
 mod models;
+mod older;
 mod tape;
 
 use egpusim_scenario::{Scenario, Workload};
@@ -70,9 +71,9 @@ impl Divergence {
 /// Runs `scenario`, which is normally the trace's own, and compares everything but samples.
 pub fn again(trace: Reader, scenario: &Scenario) -> Result<Comparison, Error> {
     needs_own_workload(scenario)?;
-    let detail = trace.inputs().detail;
+    let (detail, scenario) = (trace.inputs().detail, older::as_recorded(trace.inputs(), scenario));
     let log = Log::new(Tape::new(trace, |entry| entry.kind.class != Class::Sample), detail);
-    let report = run_logged(scenario, &log);
+    let report = run_logged(&scenario, &log);
     let mut log = log.borrow_mut();
     log.end(&report);
     log.sink.finish()

@@ -18,10 +18,10 @@ use egpusim_testbed::records::{CONCLUDED, INJECTED};
 use egpusim_testbed::{Pace, Rig};
 use memmap2::MmapMut;
 
-use super::{Comparison, Side, Tape, needs_accesses};
+use super::{Comparison, Side, Tape, needs_accesses, older};
 use crate::access::{Access, fingerprint};
 use crate::mappings::{Mapping, Mappings};
-use crate::{Class, Entry, Error, Reader};
+use crate::{Class, Entry, Error, Inputs, Reader};
 
 /// Limits on what a trace may ask of this process.
 const LONGEST_READ: usize = 64 << 20;
@@ -35,10 +35,10 @@ pub fn into_models(
     tolerance: Span,
 ) -> Result<Comparison, Error> {
     needs_accesses(&trace)?;
+    let mut player = Player::new(trace.inputs(), scenario, tolerance);
     let mut tape = Tape::until(trace, Some(&CONCLUDED), |entry| {
         entry.kind.class == Class::Access || entry.is(&INJECTED) || entry.is(&CONCLUDED)
     });
-    let mut player = Player::new(scenario, tolerance);
     while let Some(entry) = tape.head() {
         match player.play(&entry) {
             Ok(()) => tape.pass(),
@@ -60,6 +60,7 @@ struct Player {
     rig: Rig,
     platform: Rc<dyn Platform>,
     tolerance: Span,
+    is_older: bool,
     /// How far late answers have put the replay behind the trace.
     lag: Span,
     unanswered: BTreeMap<u64, Pending<Vec<u8>>>,
@@ -68,10 +69,17 @@ struct Player {
 }
 
 impl Player {
-    fn new(scenario: &Scenario, tolerance: Span) -> Self {
-        let rig = Rig::new(scenario);
-        let (platform, mappings) = (rig.platform(), Mappings::default());
-        Self { rig, platform, tolerance, lag: Span::ZERO, unanswered: BTreeMap::new(), mappings }
+    fn new(inputs: &Inputs, scenario: &Scenario, tolerance: Span) -> Self {
+        let rig = Rig::new(&older::as_recorded(inputs, scenario));
+        Self {
+            platform: rig.platform(),
+            rig,
+            tolerance,
+            is_older: older::is_older(inputs),
+            lag: Span::ZERO,
+            unanswered: BTreeMap::new(),
+            mappings: Mappings::default(),
+        }
     }
 
     fn play(&mut self, entry: &Entry) -> Result<(), Stop> {
@@ -242,7 +250,9 @@ impl Player {
             (entry.kind, entry.values, entry.detail) =
                 (Rc::new(kind.into()), values.into(), bytes.into());
         });
-        if recorded.lacks_revision_of(&entry) {
+        if recorded.lacks_revision_of(&entry)
+            || self.is_older && older::differs_by_gains(recorded, &entry)
+        {
             return Ok(());
         }
         Err(Stop::Diverged(Side::Entry(entry)))

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use egpusim_sim::{Kind, Time};
 
-use super::{Comparison, Divergence, Side};
+use super::{Comparison, Divergence, Side, older};
 use crate::record::Sink;
 use crate::{Ending, Entry, Error, Reader};
 
@@ -76,13 +76,20 @@ impl Tape {
             return;
         }
         match &self.head {
-            Some(head) if head.agrees_with(entry) => self.pass(),
+            Some(head) if self.accepts(head, entry) => self.pass(),
             Some(_) => self.diverge(Side::Entry(entry.clone())),
             None if self.trace.ending() == Some(Ending::Whole) => {
                 self.part(Side::Said("nothing more".into()), Side::Entry(entry.clone()));
             }
             None => {}
         }
+    }
+
+    fn accepts(&self, recorded: &Entry, today: &Entry) -> bool {
+        recorded.agrees_with(today)
+            || older::is_older(self.trace.inputs())
+                && (recorded.time, recorded.gpu) == (today.time, today.gpu)
+                && older::differs_by_gains(recorded, today)
     }
 
     pub fn diverge(&mut self, instead: Side) {

@@ -81,7 +81,7 @@ fn a_late_answer_diverges_unless_it_is_tolerated() {
     let (scenario, trace) = unplugged();
     // Later on, the GPU writes timestamps, which any delay changes.
     let trace = write(open(&trace).inputs(), &entries(&trace)[..1000]);
-    let is_answer = |entry: &Entry| entry.kind.name == "control-receive";
+    let is_answer = |entry: &Entry| entry.kind.name == "interrupt";
     let hasty = edited(&trace, is_answer, |entry| entry.time = entry.time - Span::nanos(5));
 
     assert_eq!(

@@ -115,6 +115,7 @@ pub(crate) struct Dma {
     pub flows: [Flow; 2],
     tags: Tags<Read>,
     most_reads: usize,
+    default_timeout: Span,
     /// Transfers whose end the device has yet to hear of.
     pub ended: VecDeque<(TransferId, Result<(), DmaError>)>,
     pub bytes_read: u64,
@@ -122,14 +123,15 @@ pub(crate) struct Dma {
 }
 
 impl Dma {
-    pub fn new(most_reads: usize, timeout: Span) -> Self {
+    pub fn new(most_reads: usize, default_timeout: Span) -> Self {
         Self {
             jobs: Vec::new(),
             free_slots: Vec::new(),
             started: 0,
             flows: Default::default(),
-            tags: Tags::new(timeout),
+            tags: Tags::new(),
             most_reads,
+            default_timeout,
             ended: VecDeque::new(),
             bytes_read: 0,
             last_read: Time::ZERO,
@@ -201,7 +203,10 @@ impl Dma {
                 out.send(&header, function.supply(job.transfer.id, job.issued, len));
             } else {
                 let read = Read { slot, serial: job.serial, end: job.issued + len as u64 };
-                out.send(&header.with_tag(self.tags.open(out.now, tag_space(space), read)), &[]);
+                let timeout = space.completion_timeout(self.default_timeout);
+                let due = timeout.map_or(Time::NEVER, |timeout| out.now + timeout);
+                let tag = self.tags.open(due, tag_space(space), read);
+                out.request(&header.with_tag(tag), &[], due);
             }
             job.issued += len as u64;
             self.flows[way as usize].packets += 1;

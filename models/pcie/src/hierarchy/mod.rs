@@ -17,8 +17,8 @@ use crate::root::RootPort;
 use crate::space::{Role, Space};
 use crate::traps::Traps;
 use crate::{
-    Access, Function, Harm, Hit, Hop, HostMemory, Medium, PacketKind, PageCopies, Reset, Settings,
-    Side, Signal, Trap,
+    Access, Function, Harm, Hit, Hop, HostInterfaceBus, HostMemory, Medium, PacketKind, PageCopies,
+    Reset, Settings, Side, Signal, Trap,
 };
 
 /// A switch with one slot, and the link that leads to it.
@@ -170,6 +170,10 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
     fn settle(&mut self, now: Time) {
         self.send_from_endpoint(now);
         self.hear_links(now);
+        if std::mem::take(&mut self.root.has_contained) {
+            self.split_bursts(now);
+            self.is_unsettled = true;
+        }
         if self.is_unsettled || self.endpoint.function.is_on_bus() != self.was_on_bus {
             self.reconcile(now);
             self.send_from_endpoint(now);
@@ -259,6 +263,10 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
     /// For what cannot stop a device's access: a new mapping, or the CPU's own write.
     pub fn memory_mut(&mut self) -> &mut HostMemory {
         &mut self.root.memory
+    }
+
+    pub fn host_interface(&mut self, now: Time) -> HostInterfaceBus<'_> {
+        HostInterfaceBus { root: &mut self.root, now }
     }
 
     /// For what changes how the tunnel carries frames.

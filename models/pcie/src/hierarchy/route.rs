@@ -5,7 +5,7 @@ use egpusim_spec::pcie::aer::Uncorrectable;
 use egpusim_spec::pcie::dllp::{Class, LCRC_BYTES, SEQUENCE_BYTES};
 use egpusim_spec::pcie::header::Command;
 use egpusim_spec::pcie::tlp::{Attributes, Header, Kind, Message, Tlp};
-use egpusim_spec::port::MSI_ADDRESS;
+use egpusim_spec::port::MSI_WINDOW;
 
 use super::{Enclosure, Hierarchy, outlet};
 use crate::link::{Credits, Layer, Outlet};
@@ -109,7 +109,7 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
             Side::Upper => {
                 let is_payload = header.attributes().contains(Attributes::RELAXED_ORDERING);
                 let address = header.data_address();
-                let counts = header.has_data() && !is_payload && address != MSI_ADDRESS;
+                let counts = header.has_data() && !is_payload && !MSI_WINDOW.contains(&address.0);
                 return counts.then_some(Harm::HostWrite(address));
             }
         };
@@ -136,7 +136,7 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
             return Fate::Consumed;
         };
         match role {
-            Role::Root => self.root.take(&tlp, &mut outlet!(self, now, root)),
+            Role::Root | Role::HostInterface => self.root.take(&tlp, &mut outlet!(self, now, root)),
             Role::Upstream => return self.switch_down(now, &tlp),
             Role::Downstream => return self.switch_up(now, &tlp),
             Role::Device => {
@@ -227,6 +227,9 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         error: Uncorrectable,
         header: Option<&Header>,
     ) {
+        if role == Role::Root {
+            return self.root.report(now, error, header);
+        }
         let message = self.space_mut(role).log_uncorrectable(now, error, header);
         self.send_error(now, role, message);
     }

@@ -2,6 +2,7 @@
 
 use egpusim_sim::Time;
 use egpusim_spec::host::BusAddr;
+use egpusim_spec::pcie::header::Command;
 use egpusim_spec::port::Bdf;
 
 use super::Hierarchy;
@@ -56,6 +57,30 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         [&self.root.space].into_iter().chain(switch)
     }
 
+    /// Whether a function is on the root bus here, or on a bus that software has put below it.
+    pub fn claims_function(&self, function: Bdf) -> bool {
+        self.root_bus().any(|space| space.bdf == function)
+            || self.root.space.leads_to_bus(function.bus())
+    }
+
+    /// Whether software has made the root port pass an address down, or put the host interface there.
+    pub fn claims_address(&self, address: BusAddr) -> bool {
+        self.root.space.leads_to(address) || self.host_interface_offset(address).is_some()
+    }
+
+    /// Where in the host interface's BAR0 an address is.
+    #[inline]
+    pub fn host_interface_offset(&self, address: BusAddr) -> Option<u64> {
+        let space = self.root.host_interface.as_ref()?;
+        let bar = space.bar(0);
+        (bar.contains(&address.0) && space.allows(Command::MEMORY_SPACE))
+            .then(|| address.0 - bar.start)
+    }
+
+    fn root_bus(&self) -> impl Iterator<Item = &Space> {
+        [&self.root.space].into_iter().chain(&self.root.host_interface)
+    }
+
     pub fn links_are_up(&self) -> bool {
         self.layers().all(Layer::is_up)
     }
@@ -99,7 +124,7 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         });
         let reached =
             reached.map(|(bridge, space)| (Bdf::new(bridge.secondary_bus(), 0, 0), space));
-        let functions = [(self.root.space.bdf, &self.root.space)].into_iter().chain(reached);
+        let functions = self.root_bus().map(|space| (space.bdf, space)).chain(reached);
         functions.map(|(bdf, space)| (bdf, space.dump())).collect()
     }
 

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use egpusim_sim::{Span, Time, Trace};
+use egpusim_sim::{Time, Trace};
 use egpusim_spec::pcie::dllp::{CREDIT_BYTES, Class, FlowControl, LCRC_BYTES, Phase};
 use egpusim_spec::pcie::dllp::{SEQUENCE_BYTES, SEQUENCE_MASK};
 use egpusim_spec::pcie::tlp::Header;
@@ -16,7 +16,6 @@ pub(super) struct Checker {
     /// By the side that sends.
     books: [Books; 2],
     hop: Hop,
-    completion_timeout: Span,
     /// One broken rule breaks others, so only the first is reported.
     has_reported: bool,
     pub trace: Trace,
@@ -38,8 +37,8 @@ struct Books {
 }
 
 impl Checker {
-    pub fn new(hop: Hop, completion_timeout: Span, trace: Trace) -> Self {
-        Self { books: Default::default(), hop, completion_timeout, has_reported: false, trace }
+    pub fn new(hop: Hop, trace: Trace) -> Self {
+        Self { books: Default::default(), hop, has_reported: false, trace }
     }
 
     pub fn link_down(&mut self) {
@@ -55,14 +54,14 @@ impl Checker {
         }
     }
 
-    /// The function on this side has made a non-posted request.
-    pub fn requested(&mut self, now: Time, from: Side, request: &Header) {
+    /// The function on this side has made a non-posted request, which it may give up at `due`.
+    pub fn requested(&mut self, now: Time, from: Side, request: &Header, due: Time) {
         let tags = &mut self.books[from].tags_taken_until;
         let tag = request.tag() as usize;
         if tags.len() <= tag {
             tags.resize(tag + 1, Time::ZERO);
         }
-        if std::mem::replace(&mut tags[tag], now + self.completion_timeout) > now {
+        if std::mem::replace(&mut tags[tag], due) > now {
             self.report(now, from, "reuses the tag of a request that is still outstanding");
         }
     }
@@ -150,7 +149,7 @@ mod tests {
     use std::cell::RefCell;
     use std::rc::Rc;
 
-    use egpusim_sim::{Observer, Record};
+    use egpusim_sim::{Observer, Record, Span};
     use egpusim_spec::host::BusAddr;
     use egpusim_spec::pcie::dllp;
     use egpusim_spec::port::Bdf;
@@ -169,10 +168,7 @@ mod tests {
     fn verdict(acts: impl FnOnce(&mut Checker, &Header)) -> String {
         let (trace, reports) = (Trace::default(), Rc::new(RefCell::new(Reports(String::new()))));
         trace.attach(reports.clone());
-        acts(
-            &mut Checker::new(Hop::Slot, Span::millis(20), trace),
-            &Header::memory_read(Bdf(0), BusAddr(0), 4),
-        );
+        acts(&mut Checker::new(Hop::Slot, trace), &Header::memory_read(Bdf(0), BusAddr(0), 4));
         reports.borrow().0.clone()
     }
 
@@ -212,8 +208,9 @@ mod tests {
     fn a_device_may_use_a_tag_again_only_after_its_time_out() {
         let twice = |apart| {
             verdict(|checker, read| {
-                checker.requested(Time::ZERO, Side::Lower, read);
-                checker.requested(Time::ZERO + apart, Side::Lower, read);
+                for now in [Time::ZERO, Time::ZERO + apart] {
+                    checker.requested(now, Side::Lower, read, now + Span::millis(20));
+                }
             })
         };
         assert!(twice(Span::millis(19)).ends_with("still outstanding"));

@@ -113,7 +113,7 @@ impl Layer {
             state: State::Down,
             ends: buffers.map(End::new),
             buffers,
-            checker: Checker::new(hop, settings.completion_timeout, trace),
+            checker: Checker::new(hop, trace),
             ack_latency: settings.ack_latency,
             is_lost: false,
             announced: None,

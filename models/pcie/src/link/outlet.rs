@@ -4,7 +4,7 @@ use egpusim_sim::Time;
 use egpusim_spec::pcie::dllp::Class;
 use egpusim_spec::pcie::header::Command;
 use egpusim_spec::pcie::tlp::{Attributes, Header, Kind, Message, Status, Tlp};
-use egpusim_spec::port::{Bdf, MSI_ADDRESS};
+use egpusim_spec::port::{Bdf, MSI_WINDOW};
 
 use super::{Layer, Side};
 use crate::census::{Census, PacketKind};
@@ -35,10 +35,16 @@ impl Outlet<'_> {
             return;
         }
         self.census.count_tlps(self.kind_of(header), 1);
-        if header.class() == Class::NonPosted {
-            self.layer.checker.requested(self.now, self.side, header);
-        }
         self.layer.enqueue(self.side, header, data, false);
+    }
+
+    /// As [`Self::send`], for a request whose completion is awaited until `due`.
+    #[inline]
+    pub fn request(&mut self, header: &Header, data: &[u8], due: Time) {
+        if self.layer.is_up() {
+            self.layer.checker.requested(self.now, self.side, header, due);
+        }
+        self.send(header, data);
     }
 
     /// Ends a request that cannot be served. A posted one just vanishes.
@@ -85,7 +91,9 @@ impl Outlet<'_> {
             (Some(Kind::MRd32 | Kind::MRd64), Side::Upper) => PacketKind::MmioRead,
             (Some(Kind::MWr32 | Kind::MWr64), Side::Upper) => PacketKind::MmioWrite,
             (Some(Kind::MRd32 | Kind::MRd64), Side::Lower) => PacketKind::DmaRead,
-            (Some(Kind::MWr32), _) if header.address() == MSI_ADDRESS => PacketKind::Interrupt,
+            (Some(Kind::MWr32), _) if MSI_WINDOW.contains(&header.address().0) => {
+                PacketKind::Interrupt
+            }
             (Some(Kind::MWr32 | Kind::MWr64), Side::Lower) => PacketKind::DmaWrite,
             (Some(Kind::CfgRd0 | Kind::CfgRd1), _) => PacketKind::ConfigRead,
             (Some(Kind::CfgWr0 | Kind::CfgWr1), _) => PacketKind::ConfigWrite,

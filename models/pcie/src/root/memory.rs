@@ -8,6 +8,7 @@ use egpusim_sim::{Span, Time, Trace};
 use egpusim_spec::host::{BusAddr, Bytes, HostPages, PAGE_BYTES};
 
 use crate::records;
+use crate::space::Role;
 
 /// Above the MSI window and the 32-bit BARs, and within the 40 bits that every engine can use.
 /// Addresses are given out in turn, so a stale one finds nothing for a long time.
@@ -79,6 +80,8 @@ pub struct HostMemory {
     /// While set, even mapped addresses are refused.
     pub is_faulty: bool,
     pub(crate) refusals: u64,
+    /// Whose accesses these are.
+    requester: Role,
     trace: Trace,
 }
 
@@ -94,6 +97,7 @@ impl HostMemory {
             last_violation: None,
             is_faulty: false,
             refusals: 0,
+            requester: Role::Device,
             trace,
         }
     }
@@ -207,6 +211,20 @@ impl HostMemory {
         })
     }
 
+    /// Where the mapping that holds `address` starts.
+    pub fn mapping_of(&self, address: BusAddr) -> Option<BusAddr> {
+        self.find(address, 1).map(|mapping| BusAddr(mapping.start))
+    }
+
+    /// Makes accesses in the host interface's name. A fault spoils only the GPU's translations.
+    pub(crate) fn as_host_interface<T>(&mut self, access: impl FnOnce(&mut Self) -> T) -> T {
+        let was_faulty = std::mem::take(&mut self.is_faulty);
+        self.requester = Role::HostInterface;
+        let outcome = access(self);
+        (self.is_faulty, self.requester) = (was_faulty, Role::Device);
+        outcome
+    }
+
     /// How many bytes from `address` on a device can reach without a refusal.
     pub(crate) fn reach(&self, address: BusAddr) -> u64 {
         let mapping = self.find(address, 1).filter(|_| !self.is_faulty);
@@ -279,7 +297,8 @@ impl HostMemory {
         // A run of excused refusals must not hide a violation.
         let is_new_violation = *kind == records::DMA_SAFETY && is_first(&mut self.last_violation);
         if starts_a_run || is_new_violation {
-            let text = format!("the IOMMU stops the GPU's {access} at {address}, {reason}");
+            let text =
+                format!("the IOMMU stops {}'s {access} at {address}, {reason}", self.requester);
             self.trace.describe(now, kind, &[address.0], &text);
         }
         Refusal { starts_a_run }

@@ -1,6 +1,7 @@
 //! The root port: it turns the CPU's accesses into TLPs, and the device's TLPs into accesses to
 //! host memory and interrupts.
 
+mod host_interface;
 mod memory;
 mod requester;
 
@@ -9,18 +10,24 @@ use std::collections::VecDeque;
 use egpusim_sim::{EventQueue, Span, Time, Trace};
 use egpusim_spec::host::BusAddr;
 use egpusim_spec::pcie::aer::Uncorrectable;
+use egpusim_spec::pcie::dpc::Reason;
 use egpusim_spec::pcie::header::{Command, SPACE_BYTES};
 use egpusim_spec::pcie::tlp::{Header, Kind, Message, Status, Tlp, field};
 use egpusim_spec::pcie::transaction::pieces;
-use egpusim_spec::port::{Bdf, HostEvent, MSI_ADDRESS};
+use egpusim_spec::port::{Bdf, HostEvent};
+pub use host_interface::HostInterfaceBus;
 use memory::Refusal;
 pub use memory::{HostMemory, PageCopies};
 use requester::{Part, Requester};
 
-use crate::Settings;
 use crate::endpoint::MISLED;
 use crate::link::Outlet;
 use crate::space::Space;
+use crate::{Settings, records};
+
+/// Guessed: how long a CPU waits for a read that the root port never gives up. A real one then
+/// takes a machine check.
+const CPU_WATCHDOG: Span = Span::secs(10);
 
 /// Something that the CPU does. A read that fails gives all ones, and a write that fails is lost.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +66,8 @@ pub enum Signal {
 #[derive(Debug)]
 pub(crate) struct RootPort {
     pub space: Space,
+    /// The function beside it, which shares its way to memory and to the CPU.
+    pub host_interface: Option<Space>,
     pub memory: HostMemory,
     pub signals: EventQueue<Signal>,
     /// While the system sleeps, nothing takes an interrupt.
@@ -66,6 +75,9 @@ pub(crate) struct RootPort {
     pub bytes_written: u64,
     pub last_write: Time,
     pub timeouts: u64,
+    /// Set when containment has been triggered, which the link must follow.
+    pub has_contained: bool,
+    default_timeout: Span,
     requester: Requester,
     /// The device's reads, each with when memory has its data.
     reads: VecDeque<(Time, Header)>,
@@ -73,34 +85,42 @@ pub(crate) struct RootPort {
     memory_latency: Span,
     host_latency: Span,
     interrupt_latency: Span,
+    trace: Trace,
 }
 
 impl RootPort {
     pub fn new(settings: &Settings, is_tunnelled: bool, trace: &Trace) -> Self {
         Self {
             space: Space::root_port(settings, is_tunnelled, trace),
+            host_interface: (settings.host_interface.as_ref())
+                .map(|own| Space::host_interface(own, settings.is_multi_function, trace)),
             memory: HostMemory::new(trace.clone()),
             signals: EventQueue::new(),
             is_asleep: false,
             bytes_written: 0,
             last_write: Time::ZERO,
             timeouts: 0,
+            has_contained: false,
+            default_timeout: settings.completion_timeout,
             requester: Requester::new(settings.completion_timeout),
             reads: VecDeque::new(),
             completion_size: settings.completion_size,
             memory_latency: settings.memory_latency,
             host_latency: settings.host_latency,
             interrupt_latency: settings.interrupt_latency,
+            trace: trace.clone(),
         }
     }
 
     pub fn fork(&self, copies: &mut PageCopies, trace: &Trace) -> Self {
         Self {
             space: self.space.fork(trace),
+            host_interface: self.host_interface.as_ref().map(|space| space.fork(trace)),
             memory: self.memory.fork(copies, trace),
             signals: self.signals.clone(),
             requester: self.requester.clone(),
             reads: self.reads.clone(),
+            trace: trace.clone(),
             ..*self
         }
     }
@@ -176,8 +196,8 @@ impl RootPort {
         data: Option<&[u8]>,
     ) {
         let exists = usize::from(offset) < SPACE_BYTES;
-        if exists && function == self.space.bdf {
-            return self.access_own_space(now, ticket, offset, data);
+        if exists && let Some(answer) = self.access_root_bus(now, function, offset, data) {
+            return self.requester.answered.push((ticket, answer));
         }
         self.requester.expect(ticket, if data.is_some() { 0 } else { 4 });
         let is_next_bus = function.bus() == self.space.secondary_bus();
@@ -197,21 +217,46 @@ impl RootPort {
         self.requester.settle(ticket);
     }
 
-    fn access_own_space(&mut self, now: Time, ticket: u64, offset: u16, data: Option<&[u8]>) {
-        let is_interrupting =
-            |space: &Space| space.slot_is_interrupting() || space.root_is_interrupting();
-        let Some(data) = data else {
-            return self
-                .requester
-                .answered
-                .push((ticket, self.space.read(offset).to_le_bytes().into()));
+    /// The answer to an access that needs no link, if the function is on the root bus.
+    fn access_root_bus(
+        &mut self,
+        now: Time,
+        function: Bdf,
+        offset: u16,
+        data: Option<&[u8]>,
+    ) -> Option<Vec<u8>> {
+        let is_own = function == self.space.bdf;
+        let space = if is_own {
+            &mut self.space
+        } else {
+            self.host_interface.as_mut().filter(|space| space.bdf == function)?
         };
-        let was_interrupting = is_interrupting(&self.space);
+        match data {
+            None => return Some(space.read(offset).to_le_bytes().into()),
+            Some(data) if is_own => self.configure(now, offset, data),
+            Some(data) => space.write(offset, data),
+        }
+        Some(Vec::new())
+    }
+
+    fn configure(&mut self, now: Time, offset: u16, data: &[u8]) {
+        let sources = |space: &Space| {
+            let reports = space.slot_is_interrupting() || space.root_is_interrupting();
+            [reports, space.containment_is_interrupting()]
+        };
+        let (before, was_contained) = (sources(&self.space), self.space.is_contained());
         self.space.write(offset, data);
-        if !was_interrupting && is_interrupting(&self.space) {
+        if before.into_iter().zip(sources(&self.space)).any(|(was, is)| is && !was) {
             self.interrupt(now);
         }
-        self.requester.answered.push((ticket, Vec::new()));
+        if was_contained && !self.space.is_contained() {
+            self.space.record_release(now);
+        }
+        if self.space.take_software_trigger() {
+            self.contain(now, Reason::Software, Bdf::default());
+        }
+        self.requester.timeout =
+            self.space.completion_timeout(self.default_timeout).unwrap_or(CPU_WATCHDOG);
     }
 
     fn pass_answers(&mut self, now: Time) {
@@ -229,6 +274,9 @@ impl RootPort {
     #[inline]
     pub fn take(&mut self, tlp: &Tlp<'_>, out: &mut Outlet<'_>) {
         let (now, header) = (out.now, &tlp.header);
+        if self.space.is_contained() {
+            return;
+        }
         if header.is_poisoned() {
             self.report(now, Uncorrectable::POISONED_TLP, Some(header));
         }
@@ -245,18 +293,23 @@ impl RootPort {
                 self.reads.push_back((now + self.memory_latency, *header))
             }
             Kind::Cpl | Kind::CplD => {
-                if !self.requester.complete(tlp) {
+                if !self.requester.complete(tlp, self.space.shows_retries()) {
                     self.report(now, Uncorrectable::UNEXPECTED_COMPLETION, Some(header));
                 }
                 self.pass_answers(now);
             }
             Kind::Msg => {
                 let message = Message::from_repr(header.get(field::MESSAGE_CODE));
-                self.collect(
-                    now,
-                    header.sender(),
-                    message.filter(|_| self.space.forwards_errors()),
-                );
+                let reason = match message {
+                    Some(Message::Fatal) => Some(Reason::FatalMessage),
+                    Some(Message::NonFatal) => Some(Reason::NonFatalMessage),
+                    _ => None,
+                };
+                // A message that triggers containment goes no further.
+                let is_taken = reason.is_some_and(|it| self.contain(now, it, header.sender()));
+                if !is_taken && self.space.forwards_errors() {
+                    self.collect(now, header.sender(), message);
+                }
             }
             _ => {
                 out.refuse(header, self.space.bdf);
@@ -268,10 +321,10 @@ impl RootPort {
     /// A write from below, in a packet or in a burst.
     #[inline]
     pub fn write(&mut self, now: Time, address: BusAddr, data: &[u8], is_misled: bool) {
-        if address == MSI_ADDRESS
-            && let Some(&word) = data.first_chunk()
+        if let Ok(word) = data.try_into()
+            && let Some(interrupt) = HostEvent::of_write(address, u32::from_le_bytes(word))
         {
-            return self.signal(now, HostEvent::Interrupt(u32::from_le_bytes(word)));
+            return self.signal(now, interrupt);
         }
         match self.memory.write(now, address, data, is_misled) {
             Ok(()) => {
@@ -302,7 +355,7 @@ impl RootPort {
             let expired = self.requester.expire(now);
             if expired > 0 {
                 self.timeouts += expired as u64;
-                self.report(now, Uncorrectable::COMPLETION_TIMEOUT, None);
+                self.report_timeout(now);
             }
             self.pass_answers(now);
         }
@@ -320,9 +373,34 @@ impl RootPort {
         }
     }
 
+    fn report_timeout(&mut self, now: Time) {
+        if self.space.completion_timeout(self.default_timeout).is_some() {
+            return self.report(now, Uncorrectable::COMPLETION_TIMEOUT, None);
+        }
+        let text =
+            "a read hangs the CPU, since the root port's completion time-out is switched off";
+        self.trace.describe(now, &records::CPU_HANG, &[], text);
+    }
+
+    /// Logs an error of its own.
     pub fn report(&mut self, now: Time, error: Uncorrectable, header: Option<&Header>) {
         let message = self.space.log_uncorrectable(now, error, header);
-        self.collect(now, self.space.bdf, message);
+        // A stray completion is only advisory: its requester will time out, and report that.
+        let is_grave = error != Uncorrectable::UNEXPECTED_COMPLETION && !self.space.masks(error);
+        if !(is_grave && self.contain(now, Reason::Uncorrectable, Bdf::default())) {
+            self.collect(now, self.space.bdf, message);
+        }
+    }
+
+    /// True if containment is triggered by this.
+    fn contain(&mut self, now: Time, reason: Reason, source: Bdf) -> bool {
+        let was_interrupting = self.space.containment_is_interrupting();
+        let is_triggered = self.space.contain(now, reason, source);
+        self.has_contained |= is_triggered;
+        if !was_interrupting && self.space.containment_is_interrupting() {
+            self.interrupt(now);
+        }
+        is_triggered
     }
 
     /// Takes a message, from below or of its own. Only those that report errors mean anything.
@@ -335,8 +413,8 @@ impl RootPort {
     }
 
     pub fn interrupt(&mut self, now: Time) {
-        if let Some((MSI_ADDRESS, data)) = self.space.msi() {
-            self.signal(now, HostEvent::Interrupt(data));
+        if let Some(interrupt) = interrupt_of(&self.space) {
+            self.signal(now, interrupt);
         }
     }
 
@@ -345,4 +423,10 @@ impl RootPort {
             self.signals.schedule(now + self.interrupt_latency, Signal::Event(event));
         }
     }
+}
+
+/// What the CPU gets when a function on the root bus sends its MSI.
+fn interrupt_of(space: &Space) -> Option<HostEvent> {
+    let (address, data) = space.msi()?;
+    HostEvent::of_write(address, data)
 }

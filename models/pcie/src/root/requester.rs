@@ -32,7 +32,8 @@ pub(super) struct Requester {
     stuck_at: Time,
     tags: Tags<Part>,
     answers: BTreeMap<u64, Answer>,
-    timeout: Span,
+    /// For the requests that are made from now on.
+    pub timeout: Span,
     /// Tickets with their bytes, for the root port to pass on.
     pub answered: Vec<(u64, Vec<u8>)>,
 }
@@ -42,7 +43,7 @@ impl Requester {
         Self {
             waiting: VecDeque::new(),
             stuck_at: Time::NEVER,
-            tags: Tags::new(timeout),
+            tags: Tags::new(),
             answers: BTreeMap::new(),
             timeout,
             answered: Vec::new(),
@@ -91,8 +92,9 @@ impl Requester {
                 out.send(&part.header, &part.data);
             } else {
                 let Part { header, data, place } = part;
-                let tag = self.tags.open(out.now, TAGS, Part { header, data: Vec::new(), place });
-                out.send(&header.with_tag(tag), &data);
+                let due = out.now + self.timeout;
+                let tag = self.tags.open(due, TAGS, Part { header, data: Vec::new(), place });
+                out.request(&header.with_tag(tag), &data, due);
             }
             self.stuck_at = if self.has_waiting() { out.now + self.timeout } else { Time::NEVER };
         }
@@ -103,7 +105,7 @@ impl Requester {
     }
 
     /// Takes a completion. False if no request awaits it.
-    pub fn complete(&mut self, completion: &Tlp<'_>) -> bool {
+    pub fn complete(&mut self, completion: &Tlp<'_>, shows_retries: bool) -> bool {
         let header = &completion.header;
         let Some(&mut Part { header: request, place: Some((ticket, start)), .. }) =
             self.tags.get_mut(header.tag())
@@ -118,7 +120,7 @@ impl Requester {
             Status::Success => {
                 (request.data_len().saturating_sub(header.byte_count()), completion.data())
             }
-            Status::Retry if is_probe => (0, &not_ready[..]),
+            Status::Retry if is_probe && shows_retries => (0, &not_ready[..]),
             _ => (0, &[][..]),
         };
         let answer = self.answers.get_mut(&ticket).map(|answer| &mut answer.data);

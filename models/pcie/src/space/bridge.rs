@@ -2,7 +2,9 @@
 
 use egpusim_spec::host::BusAddr;
 use egpusim_spec::pcie::bridge::{self, Control, WINDOW_GRANULE};
-use egpusim_spec::pcie::express::{self, LinkControl, LinkStatus, SlotControl, SlotStatus};
+use egpusim_spec::pcie::express::{
+    self, LinkControl, LinkStatus, RootControl, SlotControl, SlotStatus,
+};
 use egpusim_spec::pcie::header::Command;
 use egpusim_spec::pcie::link_counters;
 
@@ -51,14 +53,21 @@ impl Space {
         self.bridge_control().contains(Control::SERR)
     }
 
-    /// The reset that software is holding everything below this bridge in.
+    /// The reset that software or containment is holding everything below this bridge in.
     pub fn hold(&self) -> Option<Reset> {
         let link =
             LinkControl::from_bits_retain(self.read_16(self.at.express + express::LINK_CONTROL));
         if link.contains(LinkControl::DISABLE) {
             return Some(Reset::Fundamental);
         }
-        self.bridge_control().contains(Control::SECONDARY_BUS_RESET).then_some(Reset::Hot)
+        let is_asked = self.bridge_control().contains(Control::SECONDARY_BUS_RESET);
+        (is_asked || self.is_contained()).then_some(Reset::Hot)
+    }
+
+    /// Whether a root port lets software see that a function is not ready.
+    pub fn shows_retries(&self) -> bool {
+        let control = self.read_16(self.at.express + express::ROOT_CONTROL);
+        RootControl::from_bits_retain(control).contains(RootControl::RETRY_VISIBILITY)
     }
 
     pub fn take_retrain(&mut self) -> bool {

@@ -4,16 +4,23 @@
 
 use egpusim_sim::Trace;
 use egpusim_spec::pcie::capability::{extended, id};
-use egpusim_spec::pcie::express::SlotCapabilities;
-use egpusim_spec::pcie::header::{self, BarFlags, CLASS_BRIDGE};
+use egpusim_spec::pcie::express::{DeviceCapabilities2, SlotCapabilities};
+use egpusim_spec::pcie::header::{self, BarFlags, CLASS_BRIDGE, CLASS_USB4};
+use egpusim_spec::usb4::host_interface::{BAR_BYTES, config};
 
 use super::layout::{Layout, Port};
 use super::{Role, Space};
-use crate::{Settings, Speed, SwitchChip};
+use crate::{HostInterfaceSettings, Settings, Speed, SwitchChip};
 
 const INTEL: u16 = 0x8086;
 /// Past every real capability of the bridges.
 const LINK_COUNTERS: u16 = 0xf00;
+/// From 50 µs to 210 ms.
+const SHORT_TIMEOUTS: DeviceCapabilities2 =
+    DeviceCapabilities2::TIMEOUT_RANGE_A.union(DeviceCapabilities2::TIMEOUT_RANGE_B);
+/// INTA, and the line that the firmware wrote. Nothing is wired to it, but drivers refuse line 0.
+const INTERRUPT_PIN: u8 = 1;
+const INTERRUPT_LINE: u8 = 11;
 
 impl Space {
     /// The Thunderbolt 4 root port of a Meteor Lake host. A plain slot's root port is given the
@@ -26,11 +33,28 @@ impl Space {
         };
         let port = Port { speed, max_payload: settings.max_payload, slot: Some(slot) };
         let mut layout = Layout::new(Role::Root, (INTEL, device), CLASS_BRIDGE, 0, trace);
-        layout.bridge().express(0x40, &port).msi(0x80);
+        layout.bridge().siblings(settings.is_multi_function).express(0x40, &port).root();
+        layout.timeouts(SHORT_TIMEOUTS | DeviceCapabilities2::TIMEOUT_RANGE_C).msi(0x80);
         layout.capability(0x90, id::SUBSYSTEM).fixed(0x94, INTEL).power(0xa0);
         layout.aer(0x100, 1).extended(0x220, extended::ACCESS_CONTROL, 1);
         layout.extended(0x150, extended::PRECISION_TIME, 1).link_counters(LINK_COUNTERS);
+        layout.dpc(0xa00);
         Self { bdf: settings.root_port, ..layout.finish() }
+    }
+
+    /// Intel's USB4 host interface, a conventional function, without its MSI-X.
+    pub fn host_interface(own: &HostInterfaceSettings, has_siblings: bool, trace: &Trace) -> Self {
+        let mut layout = Layout::new(Role::HostInterface, own.ids, CLASS_USB4, 0, trace);
+        layout.siblings(has_siblings).bar(0, BarFlags::WIDE, BAR_BYTES);
+        layout.power(0x80).wakes().msi(0x88).fixed(config::FIRMWARE, config::FIRMWARE_READY);
+        for offset in config::SETTINGS {
+            layout.writable(offset, u32::MAX);
+        }
+        let mut space = Self { bdf: own.bdf, ..layout.finish() };
+        for (index, half) in (0..).zip(own.registers.0.to_le_bytes().chunks(4)) {
+            space.write(header::bar(index), half);
+        }
+        space
     }
 
     /// The upstream port of an enclosure's switch, or the port of its slot.
@@ -81,7 +105,9 @@ impl Space {
             .fixed(header::SUBSYSTEM + 2, device.subsystem_id);
         layout.bar(0, BarFlags::empty(), device.bar0_bytes);
         layout.bar(1, window, device.bar1_bytes).bar(3, window, device.bar3_bytes);
-        layout.power(0x60).msi(0x68).express(0x78, &port);
+        layout.fixed(header::INTERRUPT_LINE, INTERRUPT_LINE);
+        layout.fixed(header::INTERRUPT_PIN, INTERRUPT_PIN);
+        layout.power(0x60).msi(0x68).express(0x78, &port).timeouts(SHORT_TIMEOUTS);
         layout.capability(0xb4, id::VENDOR).fixed(0xb6, 0x14_u8);
         layout.virtual_channel(0x100).extended(0x250, extended::LATENCY_TOLERANCE, 1);
         layout.extended(0x258, extended::L1_SUBSTATES, 1).extended(

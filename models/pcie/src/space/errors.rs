@@ -73,7 +73,7 @@ impl Space {
             &[self.bdf.0.into(), error.bits().into()],
             &text,
         );
-        if self.read(at + aer::UNCORRECTABLE_MASK) & error.bits() != 0 {
+        if self.masks(error) {
             return None;
         }
         if before >> (self.read(at + aer::CONTROL) & aer::FIRST_ERROR_MASK) & 1 == 0 {
@@ -85,6 +85,10 @@ impl Space {
             }
         }
         (self.device_control().contains(enable) || self.allows(Command::SERR)).then_some(message)
+    }
+
+    pub fn masks(&self, error: Uncorrectable) -> bool {
+        self.read(self.at.aer + aer::UNCORRECTABLE_MASK) & error.bits() != 0
     }
 
     /// A root port takes an error message. True if it must interrupt.

@@ -4,10 +4,11 @@ use egpusim_sim::{Time, Trace};
 use egpusim_spec::pcie::aer::{self, Correctable, RootCommand, RootStatus, Uncorrectable};
 use egpusim_spec::pcie::capability::{extended, id};
 use egpusim_spec::pcie::express::{self, DeviceCapabilities, DeviceControl, LinkCapabilities};
+use egpusim_spec::pcie::express::{DeviceCapabilities2, DeviceControl2, RootControl};
 use egpusim_spec::pcie::express::{LinkControl, LinkStatus, PortType, SlotCapabilities};
 use egpusim_spec::pcie::express::{SlotControl, SlotStatus};
 use egpusim_spec::pcie::header::{self, BarFlags, Command, SPACE_BYTES, Status};
-use egpusim_spec::pcie::{bridge, link_counters, msi, power, resizable_bar};
+use egpusim_spec::pcie::{bridge, dpc, link_counters, msi, power, resizable_bar};
 use egpusim_spec::port::Bdf;
 
 use super::bars::size_code;
@@ -68,7 +69,7 @@ impl Layout {
         self
     }
 
-    fn writable(&mut self, offset: u16, bits: impl Into<u32>) -> &mut Self {
+    pub fn writable(&mut self, offset: u16, bits: impl Into<u32>) -> &mut Self {
         let (word, bits) = self.word(offset, bits);
         word.writable |= bits;
         self
@@ -92,6 +93,11 @@ impl Layout {
         self.writable(bridge::PREFETCH_BASE_UPPER, u32::MAX)
             .writable(bridge::PREFETCH_LIMIT_UPPER, u32::MAX);
         self.writable(bridge::CONTROL, bridge::Control::all().bits())
+    }
+
+    /// Says whether the device has other functions.
+    pub fn siblings(&mut self, has_any: bool) -> &mut Self {
+        self.fixed(header::HEADER_TYPE, if has_any { header::MULTI_FUNCTION } else { 0 })
     }
 
     pub fn bar(&mut self, index: u8, flags: BarFlags, bytes: u64) -> &mut Self {
@@ -119,6 +125,14 @@ impl Layout {
             .writable(at + power::CONTROL, power::STATE_MASK)
     }
 
+    /// Lets a function with power management ask to be woken from D3hot.
+    pub fn wakes(&mut self) -> &mut Self {
+        let at = self.space.at.power;
+        self.fixed(at + power::CAPABILITIES, power::PME_FROM_D3_HOT);
+        self.writable(at + power::CONTROL, power::PME_ENABLE);
+        self.clearable(at + power::CONTROL, power::PME_STATUS)
+    }
+
     pub fn msi(&mut self, at: u16) -> &mut Self {
         self.space.at.msi = at;
         self.capability(at, id::MSI).fixed(at + msi::CONTROL, msi::Control::WIDE.bits());
@@ -133,7 +147,7 @@ impl Layout {
             Role::Root => PortType::RootPort,
             Role::Upstream => PortType::UpstreamPort,
             Role::Downstream => PortType::DownstreamPort,
-            Role::Device => PortType::LegacyEndpoint,
+            Role::Device | Role::HostInterface => PortType::LegacyEndpoint,
         };
         self.capability(at, id::EXPRESS)
             .fixed(at + express::CAPABILITIES, 2 | (port_type as u16) << 4);
@@ -176,6 +190,21 @@ impl Layout {
         self.clearable(at + express::DEVICE_STATUS, 0xf_u8);
     }
 
+    /// For a function that makes requests of its own.
+    pub fn timeouts(&mut self, ranges: DeviceCapabilities2) -> &mut Self {
+        let (at, has) = (self.space.at.express, ranges | DeviceCapabilities2::TIMEOUT_DISABLE);
+        self.fixed(at + express::DEVICE_CAPABILITIES_2, has.bits());
+        self.writable(at + express::DEVICE_CONTROL_2, DeviceControl2::all().bits())
+    }
+
+    /// The firmware has switched the visibility of retries on.
+    pub fn root(&mut self) -> &mut Self {
+        let at = self.space.at.express;
+        self.fixed(at + express::ROOT_CAPABILITIES, express::HAS_RETRY_VISIBILITY);
+        self.fixed(at + express::ROOT_CONTROL, RootControl::RETRY_VISIBILITY.bits());
+        self.writable(at + express::ROOT_CONTROL, RootControl::all().bits())
+    }
+
     fn express_slot(&mut self, at: u16, slot: SlotCapabilities) {
         let reporting =
             LinkCapabilities::ACTIVE_REPORTING | LinkCapabilities::SURPRISE_DOWN_REPORTING;
@@ -212,6 +241,14 @@ impl Layout {
             self.clearable(at + aer::ROOT_STATUS, RootStatus::all().bits());
         }
         self
+    }
+
+    pub fn dpc(&mut self, at: u16) -> &mut Self {
+        self.space.at.dpc = at;
+        self.extended(at, extended::DPC, 1)
+            .fixed(at + dpc::CAPABILITIES, dpc::HAS_SOFTWARE_TRIGGER);
+        self.writable(at + dpc::CONTROL, dpc::Control::all().bits());
+        self.clearable(at + dpc::STATUS, dpc::Status::all().bits())
     }
 
     /// Virtual channel 0 alone, enabled for every traffic class.

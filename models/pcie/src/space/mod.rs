@@ -3,12 +3,13 @@
 mod bars;
 mod bridge;
 mod chips;
+mod containment;
 mod errors;
 mod layout;
 
-use egpusim_sim::{Time, Trace};
+use egpusim_sim::{Span, Time, Trace};
 use egpusim_spec::host::BusAddr;
-use egpusim_spec::pcie::express::{self, DeviceControl};
+use egpusim_spec::pcie::express::{self, DeviceCapabilities2, DeviceControl, DeviceControl2};
 use egpusim_spec::pcie::header::{self, Command, SPACE_BYTES};
 use egpusim_spec::pcie::{msi, power};
 use egpusim_spec::port::Bdf;
@@ -18,7 +19,7 @@ pub(crate) use bridge::LinkView;
 
 use crate::Reset;
 
-/// The functions of a hierarchy, from the top.
+/// The functions of a hierarchy from the top, and the one beside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub(crate) enum Role {
     #[strum(serialize = "the root port")]
@@ -29,6 +30,8 @@ pub(crate) enum Role {
     Downstream,
     #[strum(serialize = "the GPU")]
     Device,
+    #[strum(serialize = "the host interface")]
+    HostInterface,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,6 +52,7 @@ struct Offsets {
     msi: u16,
     express: u16,
     aer: u16,
+    dpc: u16,
     resizable_bar: u16,
     counters: u16,
 }
@@ -149,6 +153,28 @@ impl Space {
         let capabilities = self.read(self.at.express + express::DEVICE_CAPABILITIES);
         let supported = express::DeviceCapabilities::from_bits_retain(capabilities).max_payload();
         self.device_control().max_payload().min(supported)
+    }
+
+    /// How long the function waits for a completion: the middle of the range that software has
+    /// chosen, or else `default`. `None` if software has switched the time-out off.
+    #[inline]
+    pub fn completion_timeout(&self, default: Span) -> Option<Span> {
+        let control = self.read_16(self.at.express + express::DEVICE_CONTROL_2);
+        let control = DeviceControl2::from_bits_retain(control);
+        if control.contains(DeviceControl2::TIMEOUT_DISABLE) {
+            return None;
+        }
+        let has = self.read(self.at.express + express::DEVICE_CAPABILITIES_2);
+        let range = control.timeout_micros(DeviceCapabilities2::from_bits_retain(has));
+        Some(range.map_or(default, |range| Span::micros(range.start().midpoint(*range.end()))))
+    }
+
+    /// Asks software to wake a function that it has put to sleep. Software polls for that.
+    pub fn request_wake(&mut self) {
+        let control = self.at.power + power::CONTROL;
+        if self.read_16(control) & power::STATE_MASK == power::D3_HOT {
+            self.raise(control, power::PME_STATUS.into());
+        }
     }
 
     pub fn take_function_reset(&mut self) -> bool {

@@ -2,8 +2,10 @@
 
 mod bursts;
 mod checkers;
+mod containment;
 mod errors;
 mod parts;
 mod resets;
 mod rig;
+mod timeouts;
 mod traffic;

@@ -35,6 +35,8 @@ pub const KIB: usize = 1024;
 pub fn settings() -> Settings {
     Settings {
         root_port: ROOT.bdf,
+        host_interface: None,
+        is_multi_function: false,
         switch: SwitchChip::BarlowRidge,
         device: Identity {
             vendor_id: 0x10de,

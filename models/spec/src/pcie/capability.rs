@@ -23,6 +23,7 @@ pub mod extended {
     pub const RESIZABLE_BAR: u16 = 0x15;
     pub const LATENCY_TOLERANCE: u16 = 0x18;
     pub const SECONDARY_PCIE: u16 = 0x19;
+    pub const DPC: u16 = 0x1d;
     pub const L1_SUBSTATES: u16 = 0x1e;
     pub const PRECISION_TIME: u16 = 0x1f;
     pub const DATA_LINK_FEATURE: u16 = 0x25;
@@ -45,6 +46,59 @@ pub mod power {
     pub const D3_HOT: u16 = 3;
     /// In [`CONTROL`]: going back to D0 keeps the function's state.
     pub const NO_SOFT_RESET: u16 = 1 << 3;
+    /// In [`CONTROL`].
+    pub const PME_ENABLE: u16 = 1 << 8;
+    /// In [`CONTROL`]: the function asks to be woken. Writing 1 clears it.
+    pub const PME_STATUS: u16 = 1 << 15;
+    /// In [`CAPABILITIES`].
+    pub const PME_FROM_D3_HOT: u16 = 1 << 14;
+}
+
+/// Downstream port containment: after an error the port takes its link down, until software
+/// clears [`dpc::Status::TRIGGERED`].
+pub mod dpc {
+    pub const CAPABILITIES: u16 = 0x04;
+    pub const CONTROL: u16 = 0x06;
+    pub const STATUS: u16 = 0x08;
+    /// The sender of the message that triggered it.
+    pub const SOURCE: u16 = 0x0a;
+
+    /// In [`CAPABILITIES`].
+    pub const HAS_SOFTWARE_TRIGGER: u16 = 1 << 7;
+    /// In [`STATUS`]: a [`Reason`].
+    pub const REASON_MASK: u16 = 0x66;
+
+    /// The trigger reason with its extension, in place.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[repr(u16)]
+    pub enum Reason {
+        /// The port's own unmasked uncorrectable error, of either severity.
+        Uncorrectable = 0x00,
+        NonFatalMessage = 0x02,
+        FatalMessage = 0x04,
+        Software = 0x26,
+    }
+
+    bitflags::bitflags! {
+        /// With either of the first two, the port's own errors and fatal messages trigger it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct Control: u16 {
+            const ON_FATAL = 1 << 0;
+            const ON_NON_FATAL = 1 << 1;
+            /// Refuses requests as unsupported, and not as aborted. Both read as all ones.
+            const COMPLETION = 1 << 2;
+            const INTERRUPT = 1 << 3;
+            /// Reads as 0.
+            const SOFTWARE_TRIGGER = 1 << 6;
+        }
+
+        /// Writing 1 clears a bit.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct Status: u16 {
+            const TRIGGERED = 1 << 0;
+            const INTERRUPT = 1 << 3;
+        }
+    }
 }
 
 /// Message-signalled interrupts, in the 64-bit layout with one vector.

@@ -1,5 +1,7 @@
 //! The PCI Express capability, version 2: device, link, slot and root registers.
 
+use std::ops::RangeInclusive;
+
 use bitflags::bitflags;
 
 /// The version is bits 3:0, and the [`PortType`] bits 7:4.
@@ -14,6 +16,7 @@ pub const SLOT_CAPABILITIES: u16 = 0x14;
 pub const SLOT_CONTROL: u16 = 0x18;
 pub const SLOT_STATUS: u16 = 0x1a;
 pub const ROOT_CONTROL: u16 = 0x1c;
+pub const ROOT_CAPABILITIES: u16 = 0x1e;
 pub const DEVICE_CAPABILITIES_2: u16 = 0x24;
 pub const DEVICE_CONTROL_2: u16 = 0x28;
 pub const LINK_CAPABILITIES_2: u16 = 0x2c;
@@ -22,6 +25,8 @@ pub const LINK_CONTROL_2: u16 = 0x30;
 
 /// In [`CAPABILITIES`].
 pub const SLOT_IMPLEMENTED: u16 = 1 << 8;
+/// In [`ROOT_CAPABILITIES`].
+pub const HAS_RETRY_VISIBILITY: u16 = 1 << 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 #[repr(u8)]
@@ -135,6 +140,22 @@ bitflags! {
     }
 
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct RootControl: u16 {
+        /// Software sees that a function is not ready, by the vendor id that it reads.
+        const RETRY_VISIBILITY = 1 << 4;
+    }
+
+    /// The completion time-outs that a requester can be set to.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct DeviceCapabilities2: u32 {
+        const TIMEOUT_RANGE_A = 1 << 0;
+        const TIMEOUT_RANGE_B = 1 << 1;
+        const TIMEOUT_RANGE_C = 1 << 2;
+        const TIMEOUT_RANGE_D = 1 << 3;
+        const TIMEOUT_DISABLE = 1 << 4;
+    }
+
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct DeviceControl2: u16 {
         /// Zero is the default range, 50 µs to 50 ms.
         const TIMEOUT_RANGE = 0xf;
@@ -167,6 +188,26 @@ impl DeviceControl {
     pub const fn with_max_read_request(self, bytes: u32) -> Self {
         let others = self.difference(Self::MAX_READ_REQUEST);
         Self::from_bits_retain(others.bits() | size_code(bytes) << 12)
+    }
+}
+
+impl DeviceControl2 {
+    /// The time-out that is asked for, in microseconds. `None` for the default, a reserved code, or
+    /// a range that the function does not have.
+    pub fn timeout_micros(self, has: DeviceCapabilities2) -> Option<RangeInclusive<u64>> {
+        use DeviceCapabilities2 as Has;
+        let (range, micros) = match (self & Self::TIMEOUT_RANGE).bits() {
+            1 => (Has::TIMEOUT_RANGE_A, 50..=100),
+            2 => (Has::TIMEOUT_RANGE_A, 1_000..=10_000),
+            5 => (Has::TIMEOUT_RANGE_B, 16_000..=55_000),
+            6 => (Has::TIMEOUT_RANGE_B, 65_000..=210_000),
+            9 => (Has::TIMEOUT_RANGE_C, 260_000..=900_000),
+            10 => (Has::TIMEOUT_RANGE_C, 1_000_000..=3_500_000),
+            13 => (Has::TIMEOUT_RANGE_D, 4_000_000..=13_000_000),
+            14 => (Has::TIMEOUT_RANGE_D, 17_000_000..=64_000_000),
+            _ => return None,
+        };
+        has.contains(range).then_some(micros)
     }
 }
 

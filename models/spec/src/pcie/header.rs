@@ -28,6 +28,7 @@ pub const CLASS_BRIDGE: u32 = 0x06_04_00;
 pub const CLASS_VGA: u32 = 0x03_00_00;
 pub const CLASS_3D: u32 = 0x03_02_00;
 pub const CLASS_AUDIO: u32 = 0x04_03_00;
+pub const CLASS_USB4: u32 = 0x0c_03_40;
 
 /// What a read of [`VENDOR_ID`] gives while the function is still starting after a reset.
 pub const VENDOR_NOT_READY: u16 = 0x0001;

@@ -11,4 +11,4 @@ pub mod header;
 pub mod tlp;
 pub mod transaction;
 
-pub use capability::{link_counters, msi, power, resizable_bar};
+pub use capability::{dpc, link_counters, msi, power, resizable_bar};

@@ -25,6 +25,7 @@ pub enum Space {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Access {
     pub space: Space,
+    /// In a response from the router space, the adapter that the request came in by.
     pub adapter: u8,
     /// In words, 13 bits.
     pub address: u16,
@@ -36,6 +37,12 @@ pub struct Access {
 impl Access {
     /// The most that fit in a transport packet.
     pub const MAX_WORDS: u8 = 60;
+
+    /// Whether a response that names this access is the one to `request`.
+    pub fn answers(self, request: Self) -> bool {
+        let adapter = if self.space == Space::Router { request.adapter } else { self.adapter };
+        Self { adapter, ..self } == request
+    }
 
     fn encode(self) -> u32 {
         u32::from(self.address & 0x1fff)
@@ -66,10 +73,29 @@ pub enum Notification {
     LinkError = 1,
     BadAddress = 2,
     BadAdapter = 4,
+    NotEnumerated = 8,
+    NotUpstreamAdapter = 9,
     BadLength = 11,
     HecError = 12,
     FlowControlError = 13,
+    PlugError = 14,
     Locked = 15,
+    DisplayBandwidth = 32,
+    RouterOperationDone = 33,
+    PortOperationDone = 34,
+    PcieWake = 35,
+    DisplayConnectorChange = 36,
+    DisplayDiscovery = 37,
+    LinkRecovery = 38,
+    AsymmetricLink = 39,
+}
+
+impl Notification {
+    /// Whether a router sends it by itself, so that it answers no request.
+    pub fn is_unasked(self) -> bool {
+        matches!(self, Self::LinkError | Self::HecError | Self::FlowControlError)
+            || self as u8 >= Self::DisplayBandwidth as u8
+    }
 }
 
 /// What a control packet says.

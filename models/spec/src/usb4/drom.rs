@@ -9,10 +9,22 @@ use super::CRC32C;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Drom {
     pub unique_id: u64,
+    /// The maker's and the product's numbers, which need not be the router's. Zero if not given.
+    pub ids: (u16, u16),
     pub vendor: String,
     pub name: String,
     /// What the enclosure can give a card. Zero means that it does not say.
     pub supply_watts: u16,
+}
+
+/// The two forms of a DROM. The value is its version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum DromLayout {
+    /// The unique id has a CRC-8, and the ids follow the header.
+    Thunderbolt3 = 1,
+    /// The ids are in an entry.
+    Usb4 = 3,
 }
 
 /// Why some bytes are not a DROM.
@@ -27,7 +39,8 @@ pub enum DromError {
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 struct Head {
-    reserved: u8,
+    /// Of the unique id. Reserved in USB4.
+    id_crc: u8,
     unique_id: U64,
     /// Of everything after it.
     crc: U32,
@@ -37,12 +50,19 @@ struct Head {
 }
 
 const CHECKED_FROM: usize = 13;
-const USB4_VERSION: u8 = 3;
+/// Thunderbolt 3's two ids and two revisions.
+const HEAD_IDS_BYTES: usize = 6;
 const VENDOR_ENTRY: u8 = 1;
 const NAME_ENTRY: u8 = 2;
+/// The USB version and the two ids, then revisions and a test id that ours leave zero.
+const PRODUCT_ENTRY: u8 = 9;
+const USB4_BCD: u16 = 0x0400;
 /// Ours, in the range left to vendors.
 const SUPPLY_ENTRY: u8 = 0x30;
 const MAX_TEXT_BYTES: usize = 252;
+
+/// Polynomial 0x07 from 0xff.
+const ID_CRC: crc::Algorithm<u8> = crc::Algorithm { init: 0xff, check: 0xfb, ..crc::CRC_8_SMBUS };
 
 impl Drom {
     /// How much must be read to learn the whole length.
@@ -55,25 +75,38 @@ impl Drom {
     }
 
     /// Names too long for an entry are cut.
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self, layout: DromLayout) -> Vec<u8> {
         let text = |text: &str| {
             [&text.as_bytes()[..text.floor_char_boundary(MAX_TEXT_BYTES)], &[0]].concat()
         };
-        let entries = [
+        let mut entries = vec![
             (VENDOR_ENTRY, text(&self.vendor)),
             (NAME_ENTRY, text(&self.name)),
             (SUPPLY_ENTRY, self.supply_watts.to_le_bytes().into()),
         ];
+        let ids = [self.ids.0, self.ids.1].map(u16::to_le_bytes).concat();
         let mut bytes = vec![0; Self::HEAD_BYTES];
+        let mut id_crc = 0;
+        match layout {
+            DromLayout::Thunderbolt3 => {
+                id_crc = crc::Crc::<u8>::new(&ID_CRC).checksum(&self.unique_id.to_le_bytes());
+                bytes.extend(ids);
+                bytes.resize(Self::HEAD_BYTES + HEAD_IDS_BYTES, 0);
+            }
+            DromLayout::Usb4 => {
+                entries
+                    .push((PRODUCT_ENTRY, [&USB4_BCD.to_le_bytes(), &ids[..], &[0; 7]].concat()));
+            }
+        }
         for (kind, value) in entries {
             bytes.extend([value.len() as u8 + 2, kind]);
             bytes.extend(value);
         }
         let mut head = Head {
-            reserved: 0,
+            id_crc,
             unique_id: self.unique_id.into(),
             crc: 0.into(),
-            version: USB4_VERSION,
+            version: layout as u8,
             length: ((bytes.len() - CHECKED_FROM) as u16).into(),
         };
         bytes[..Self::HEAD_BYTES].copy_from_slice(head.as_bytes());
@@ -91,8 +124,14 @@ impl Drom {
         }
         let text = |value| String::from_utf8_lossy(value).trim_end_matches('\0').to_owned();
         let unique_id = head.unique_id.get();
-        let mut drom =
-            Self { unique_id, vendor: String::new(), name: String::new(), supply_watts: 0 };
+        let ids = |[a, b, c, d]: [u8; 4]| (u16::from_le_bytes([a, b]), u16::from_le_bytes([c, d]));
+        let (vendor, name) = Default::default();
+        let mut drom = Self { unique_id, ids: (0, 0), vendor, name, supply_watts: 0 };
+        if head.version == DromLayout::Thunderbolt3 as u8 {
+            let (&[numbers @ .., _, _], rest) =
+                entries.split_first_chunk::<HEAD_IDS_BYTES>().ok_or(DromError::Truncated)?;
+            (drom.ids, entries) = (ids(numbers), rest);
+        }
         while let Some(&len) = entries.first() {
             let Some(([_, kind, value @ ..], rest)) = entries.split_at_checked(len.into()) else {
                 return Err(DromError::Truncated);
@@ -100,6 +139,7 @@ impl Drom {
             match (*kind, value) {
                 (VENDOR_ENTRY, _) => drom.vendor = text(value),
                 (NAME_ENTRY, _) => drom.name = text(value),
+                (PRODUCT_ENTRY, &[_, _, a, b, c, d, ..]) => drom.ids = ids([a, b, c, d]),
                 (SUPPLY_ENTRY, &[low, high]) => drom.supply_watts = u16::from_le_bytes([low, high]),
                 _ => {}
             }

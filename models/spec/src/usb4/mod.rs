@@ -1,14 +1,15 @@
-//! USB4: transport packets, control packets, configuration spaces and the DROM.
+//! USB4: transport packets, control packets, configuration spaces, the DROM and the host interface.
 //!
 //! Layouts follow Linux's Thunderbolt driver and Intel's tbtools. What neither shows is marked as ours.
 
 mod control;
 mod drom;
+pub mod host_interface;
 pub mod registers;
 mod transport;
 
 pub use control::{Access, Body, ControlError, ControlPacket, Notification, Route, Space};
-pub use drom::{Drom, DromError};
+pub use drom::{Drom, DromError, DromLayout};
 pub use transport::{FrameKind, Header, PreHeader, Received, hec};
 
 /// Guards control packets and the DROM.

@@ -1,5 +1,6 @@
 use egpusim_spec::usb4::{
-    Body, ControlError, ControlPacket, Drom, DromError, Header, Received, Route, Space, hec,
+    Body, ControlError, ControlPacket, Drom, DromError, DromLayout, Header, Received, Route, Space,
+    hec,
 };
 use egpusim_usb4::Config;
 use proptest::prelude::*;
@@ -33,7 +34,7 @@ fn a_control_packet_ends_in_a_big_endian_crc32c() {
 
 #[test]
 fn a_drom_with_a_changed_name_fails_its_crc() {
-    let mut bytes = Config::default().drom.encode();
+    let mut bytes = Config::default().drom.encode(DromLayout::Usb4);
     bytes[20] ^= 1;
     assert_eq!(Drom::decode(&bytes), Err(DromError::Crc));
 }
@@ -72,10 +73,11 @@ proptest! {
     #[test]
     fn a_drom_reads_back_and_no_cut_copy_does(
         unique_id: u64, vendor in "\\PC{0,40}", name in "\\PC{0,40}", supply_watts: u16,
+        ids: (u16, u16), is_usb4: bool,
         cut: prop::sample::Index,
     ) {
-        let drom = Drom { unique_id, vendor, name, supply_watts };
-        let bytes = drom.encode();
+        let drom = Drom { unique_id, ids, vendor, name, supply_watts };
+        let bytes = drom.encode(if is_usb4 { DromLayout::Usb4 } else { DromLayout::Thunderbolt3 });
         prop_assert_eq!(Drom::decode(&bytes), Ok(drom));
         prop_assert_eq!(Drom::decode(&bytes[..cut.index(bytes.len())]), Err(DromError::Truncated));
     }

@@ -3,6 +3,7 @@
 mod control;
 mod formats;
 mod lanes;
+mod manager;
 mod rig;
 mod tunnel;
 

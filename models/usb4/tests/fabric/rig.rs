@@ -69,7 +69,8 @@ impl Rig {
     pub fn write(&mut self, route: Route, space: Space, adapter: u8, address: u16, words: &[u32]) {
         let access = access(space, adapter, address, words.len());
         let answers = self.ask(route, Body::WriteRequest(access, words.into()));
-        assert!(answers.contains(&Body::WriteResponse(access)), "the write gave {answers:?}");
+        let is_done = |body: &Body| matches!(body, Body::WriteResponse(it) if it.answers(access));
+        assert!(answers.iter().any(is_done), "the write gave {answers:?}");
     }
 
     pub fn link_word(&mut self) -> u32 {

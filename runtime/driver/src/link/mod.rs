@@ -47,8 +47,8 @@ pub struct Link {
 
 impl Link {
     pub fn new(port: Port) -> Self {
-        let is_thunderbolt = port.platform.port_info(port.id).thunderbolt.is_some();
-        let manager = is_thunderbolt.then(|| Manager::new(port.clone()));
+        let info = port.platform.port_info(port.id);
+        let manager = info.thunderbolt.map(|_| Manager::new(port.clone(), info.host_interface));
         Self { bus: Bus::new(port.clone()), manager, port, lanes_at_start: Cell::default() }
     }
 
@@ -163,10 +163,15 @@ impl Link {
         self.bus.packets.get()
     }
 
-    /// Takes an event from the host. Replies to this link's own requests end here.
-    pub fn handle(&self, event: HostEvent) -> Option<LinkEvent> {
-        match event {
-            HostEvent::Control { pdf, bytes } => self.manager.as_ref()?.receive(pdf, &bytes),
+    /// Takes an event from the host, and says what it means. Replies to this link's own requests
+    /// end here.
+    pub fn handle(&self, event: HostEvent) -> Vec<LinkEvent> {
+        let manager = self.manager.as_ref();
+        Vec::from_iter(match event {
+            HostEvent::Interrupt(pci::RING_VECTOR) => {
+                return manager.map(Manager::serve_interrupt).unwrap_or_default();
+            }
+            HostEvent::Control { pdf, bytes } => manager.and_then(|it| it.receive(pdf, &bytes)),
             HostEvent::Interrupt(pci::PORT_VECTOR) => Some(LinkEvent::PortInterrupt),
             HostEvent::Interrupt(pci::GPU_VECTOR) => Some(LinkEvent::GpuInterrupt),
             HostEvent::IommuFault { address, write } => {
@@ -174,7 +179,7 @@ impl Link {
             }
             HostEvent::Resumed => Some(LinkEvent::Resumed),
             _ => None,
-        }
+        })
     }
 
     async fn bounded<T>(

@@ -24,7 +24,7 @@ impl Supervisor {
     pub(super) async fn dispatch_events(self: Rc<Self>) {
         loop {
             let event = self.port.platform.next_event(self.port.id).await;
-            if let Some(event) = self.link.handle(event) {
+            for event in self.link.handle(event) {
                 self.raise(event);
                 self.changed.notify();
             }

@@ -72,6 +72,18 @@ impl Registers {
         }
     }
 
+    /// Walks the first chain of capabilities, and gives each one's offset and first word.
+    pub async fn capabilities(&self) -> Result<Vec<(u16, u32)>> {
+        let mut found = Vec::new();
+        let mut offset = self.read_half(header::CAPABILITY_POINTER).await? & 0xfc;
+        while offset != 0 && found.len() < MOST_CAPABILITIES {
+            let word = self.read(offset).await?;
+            found.push((offset, word));
+            offset = (word >> 8) as u16 & 0xfc;
+        }
+        Ok(found)
+    }
+
     /// Waits until the function has started, and gives its vendor and device ids.
     pub async fn wait_until_ready(&self) -> Result<(u16, u16)> {
         let ids = self.port.poll(FIRST_GAP, READY_LIMIT, async || {
@@ -102,18 +114,12 @@ impl Function {
     /// Walks both chains of capabilities.
     pub async fn probe(registers: Registers) -> Result<Self> {
         let (mut express, mut msi) = (None, None);
-        let mut offset = registers.read_half(header::CAPABILITY_POINTER).await? & 0xfc;
-        for _ in 0..MOST_CAPABILITIES {
-            if offset == 0 {
-                break;
-            }
-            let word = registers.read(offset).await?;
+        for (offset, word) in registers.capabilities().await? {
             match word as u8 {
                 id::EXPRESS => express = Some((offset, PortType::of((word >> 16) as u16))),
                 id::MSI => msi = Some(offset),
                 _ => {}
             }
-            offset = (word >> 8) as u16 & 0xfc;
         }
         let (express, port_type) = express.ok_or_else(|| registers.error("is not PCI Express"))?;
         let mut function = Self {
@@ -145,7 +151,8 @@ impl Function {
                 _ => {}
             }
             offset = (word >> 20) as u16 & 0xffc;
-            if offset < extended::FIRST {
+            // Only a port has counters, and nothing else that is wanted.
+            if offset < extended::FIRST || self.aer.is_some() && self.link_counters.is_some() {
                 break;
             }
         }

@@ -13,12 +13,14 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use egpusim_spec::host::BusAddr;
+use egpusim_spec::pcie::capability::id;
 use egpusim_spec::pcie::express::{
     self, LinkCapabilities, LinkControl, LinkStatus, SlotControl, SlotStatus,
 };
 use egpusim_spec::pcie::header::{self, Command};
 use egpusim_spec::pcie::{bridge, msi};
-use egpusim_spec::port::MSI_ADDRESS;
+use egpusim_spec::port::{Bdf, MSI_ADDRESS};
 use errors::Errors;
 use function::{FIRST_GAP, Function, Registers, Setting};
 use health::Traffic;
@@ -30,6 +32,8 @@ use crate::{Cause, Port};
 pub const PORT_VECTOR: u32 = 0x20;
 /// The data word of the GPU's.
 pub const GPU_VECTOR: u32 = 0x21;
+/// The data word of the host interface's.
+pub const RING_VECTOR: u32 = 0x22;
 
 /// Specified: from a link coming up, or a reset ending, to the first configuration request.
 const SETTLING_TIME: Duration = Duration::from_millis(100);
@@ -168,15 +172,32 @@ impl Bus {
     }
 }
 
-/// Aims a function's MSI at the host. A port above a link also reports changes of its slot.
-fn interrupt_settings(function: &Function, vector: u32) -> Vec<Setting> {
-    let Some(base) = function.msi else { return Vec::new() };
-    let mut settings = vec![
+/// Switches on the host interface's function, and gives the address that the firmware left its BAR0.
+pub async fn enable_host_interface(port: &Port, bdf: Bdf) -> Result<BusAddr> {
+    let registers = Registers { port: port.clone(), bdf };
+    let capabilities = registers.capabilities().await?;
+    let msi = capabilities.into_iter().find(|&(_, word)| word as u8 == id::MSI);
+    let (msi, _) = msi.ok_or_else(|| registers.error("has no MSI"))?;
+    let low = registers.read(header::bar(0)).await? & !0xf;
+    let high = registers.read(header::bar(1)).await?;
+    registers.apply(&msi_settings(msi, RING_VECTOR)).await;
+    registers.write_half(header::COMMAND, ENABLED.bits()).await;
+    Ok(BusAddr(u64::from(high) << 32 | u64::from(low)))
+}
+
+fn msi_settings(base: u16, vector: u32) -> [Setting; 4] {
+    [
         Setting::Word(base + msi::ADDRESS_LOW, MSI_ADDRESS.0 as u32),
         Setting::Word(base + msi::ADDRESS_HIGH, (MSI_ADDRESS.0 >> 32) as u32),
         Setting::Half(base + msi::DATA, vector as u16),
         Setting::Half(base + msi::CONTROL, msi::Control::ENABLE.bits()),
-    ];
+    ]
+}
+
+/// Aims a function's MSI at the host. A port above a link also reports changes of its slot.
+fn interrupt_settings(function: &Function, vector: u32) -> Vec<Setting> {
+    let Some(base) = function.msi else { return Vec::new() };
+    let mut settings = Vec::from(msi_settings(base, vector));
     if function.leads_to_link() {
         let control = function.express + express::SLOT_CONTROL;
         settings.push(Setting::Half(control, SlotControl::all().bits()));

@@ -2,6 +2,7 @@
 //!
 //! It manages one device router, straight on the host's first lane adapter.
 
+mod host_interface;
 mod ring;
 mod router;
 mod tunnel;
@@ -9,7 +10,7 @@ mod tunnel;
 use std::cell::Cell;
 use std::time::Duration;
 
-use egpusim_spec::port::SecurityLevel;
+use egpusim_spec::port::{Bdf, SecurityLevel};
 use egpusim_spec::usb4::registers::{self, adapter, lane, operation};
 use egpusim_spec::usb4::{Generation, Route, Space, challenge_response};
 use ring::{Patience, Ring};
@@ -36,9 +37,9 @@ pub struct Manager {
 }
 
 impl Manager {
-    pub fn new(port: Port) -> Self {
+    pub fn new(port: Port, host_interface: Option<Bdf>) -> Self {
         Self {
-            ring: Ring::new(port),
+            ring: Ring::new(port, host_interface),
             host: Cell::default(),
             device: Cell::default(),
             may_have_tunnel: Cell::default(),
@@ -48,6 +49,10 @@ impl Manager {
 
     pub fn receive(&self, pdf: u8, bytes: &[u8]) -> Option<LinkEvent> {
         self.ring.receive(pdf, bytes)
+    }
+
+    pub fn serve_interrupt(&self) -> Vec<LinkEvent> {
+        self.ring.serve_interrupt()
     }
 
     pub async fn detect(&self) -> Result<Enclosure> {

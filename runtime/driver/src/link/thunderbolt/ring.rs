@@ -1,10 +1,15 @@
 //! The host router's control ring: one request at a time, repeated until it is answered.
+//!
+//! Where the firmware offers the host interface, the driver runs its rings. Elsewhere the operating
+//! system passes the packets.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::time::Duration;
 
+use egpusim_spec::port::Bdf;
 use egpusim_spec::usb4::{Access, Body, ControlPacket, Notification, Route, Space};
 
+use super::host_interface::HostInterface;
 use crate::link::{LinkError, LinkEvent, Result};
 use crate::task::{Signal, Turnstile};
 use crate::{Cause, Port};
@@ -34,6 +39,9 @@ pub struct Address {
 
 pub struct Ring {
     pub port: Port,
+    /// The host interface's function, until it has been started.
+    offered: Cell<Option<Bdf>>,
+    interface: OnceCell<HostInterface>,
     turnstile: Turnstile,
     sequence: Cell<u8>,
     latest: RefCell<Option<ControlPacket>>,
@@ -41,9 +49,11 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn new(port: Port) -> Self {
+    pub fn new(port: Port, host_interface: Option<Bdf>) -> Self {
         Self {
             port,
+            offered: Cell::new(host_interface),
+            interface: OnceCell::new(),
             turnstile: Turnstile::default(),
             sequence: Cell::default(),
             latest: RefCell::default(),
@@ -53,7 +63,7 @@ impl Ring {
 
     pub async fn read<const N: usize>(&self, at: Address, patience: Patience) -> Result<[u32; N]> {
         let response = |body, asked| match body {
-            Body::ReadResponse(access, words) if access == asked => words.try_into().ok(),
+            Body::ReadResponse(access, words) if access.answers(asked) => words.try_into().ok(),
             _ => None,
         };
         self.request(at, N, patience, Body::ReadRequest, response).await
@@ -61,7 +71,10 @@ impl Ring {
 
     pub async fn write(&self, at: Address, words: &[u32]) -> Result<()> {
         let request = |access| Body::WriteRequest(access, words.into());
-        let response = |body, asked| (body == Body::WriteResponse(asked)).then_some(());
+        let response = |body, asked| match body {
+            Body::WriteResponse(access) if access.answers(asked) => Some(()),
+            _ => None,
+        };
         self.request(at, words.len(), Patience::USUAL, request, response).await
     }
 
@@ -74,6 +87,13 @@ impl Ring {
         response: impl Fn(Body, Access) -> Option<T>,
     ) -> Result<T> {
         let _turn = self.turnstile.enter().await;
+        if let Some(function) = self.offered.get() {
+            // Boxed, so that every request's future need not hold room for it.
+            if let Some(interface) = Box::pin(HostInterface::start(&self.port, function)).await? {
+                _ = self.interface.set(interface);
+            }
+            self.offered.take();
+        }
         for _ in 0..patience.tries {
             self.sequence.update(|sequence| (sequence + 1) % 4);
             let sequence = self.sequence.get();
@@ -97,7 +117,13 @@ impl Ring {
         Err(LinkError::new(Cause::Timeout, message))
     }
 
-    /// Takes a packet from the ring. A damaged one is dropped, and its request times out.
+    /// Takes all that the host interface has received.
+    pub fn serve_interrupt(&self) -> Vec<LinkEvent> {
+        let packets = self.interface.get().map(HostInterface::take_packets).unwrap_or_default();
+        packets.iter().filter_map(|(pdf, bytes)| self.receive(*pdf, bytes)).collect()
+    }
+
+    /// Takes a packet from a router. A damaged one is dropped, and its request times out.
     pub fn receive(&self, pdf: u8, bytes: &[u8]) -> Option<LinkEvent> {
         let packet = ControlPacket::decode(pdf, bytes).ok()?;
         let Body::HotPlug { adapter, unplugged } = packet.body else {
@@ -112,7 +138,10 @@ impl Ring {
 
     fn send(&self, route: Route, body: Body) {
         let (pdf, bytes) = ControlPacket { route, body }.encode();
-        self.port.platform.control_send(self.port.id, pdf, &bytes);
+        match self.interface.get() {
+            Some(interface) => interface.send(pdf, &bytes),
+            None => self.port.platform.control_send(self.port.id, pdf, &bytes),
+        }
     }
 }
 
@@ -124,6 +153,7 @@ pub fn name(route: Route) -> &'static str {
 /// cannot be about this request is taken to be about an abandoned one.
 fn refusal(route: Route, access: Access, code: Notification, adapter: u8) -> Option<LinkError> {
     match code {
+        _ if code.is_unasked() => None,
         Notification::NotConnected | Notification::Locked => (route != Route::HOST).then(|| {
             LinkError::new(Cause::UnexpectedDisconnect, "the enclosure's router has gone")
         }),

@@ -1,5 +1,7 @@
 //! A machine with no driver: its faults' books, whom it blames for a stray access, and its forks.
 
+mod root_bus;
+
 use std::cell::RefCell;
 use std::rc::Rc;
 
