@@ -105,6 +105,15 @@ impl Program {
 }
 
 impl Child {
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Gives it a moment to end by itself, and then stops it.
+    pub fn hurry(&mut self) {
+        self.deadline = Some(Instant::now() + signals::GRACE);
+    }
+
     /// Whether it has ended, or run out of time.
     pub fn is_over(&mut self) -> bool {
         self.is_late() || !matches!(self.process.try_wait(), Ok(None))

@@ -1,12 +1,14 @@
 //! Runs outside programs on a simulated GPU, and compiles them for it.
 //!
-//! There are two ways to run a [`Program`], and each gives a [`Run`]. Under [`exec`] every process
+//! There are three ways to run a [`Program`], and each gives a [`Run`]. Under [`exec`] every process
 //! loads our library and starts a machine of its own. Under [`tinygrad`] the machine is here, and
-//! the program's driver reaches it over a socket. A [`sweep`] repeats either with one fault.
+//! the program's driver reaches it over a socket. Under [`linux`] a whole guest does so. A [`sweep`]
+//! repeats any of them with one fault.
 
 mod child;
 pub mod exec;
 mod install;
+pub mod linux;
 mod names;
 pub mod nvcc;
 pub mod sdk;
@@ -23,6 +25,7 @@ pub use child::{Ended, Output, Program, shell_status};
 use egpusim_serve::session::Tally;
 use egpusim_testbed::Report;
 pub use install::find_library;
+pub use signals::obey_interruption;
 
 /// What came of a program and its machines.
 pub struct Run {
@@ -65,6 +68,8 @@ pub enum Error {
     Trace(#[from] egpusim_trace::Error),
     #[error(transparent)]
     Server(#[from] egpusim_serve::bus::Error),
+    #[error(transparent)]
+    Linux(#[from] linux::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -28,6 +28,9 @@ pub enum Target {
     Rpc,
     /// The same.
     Doorbell,
+    Upload,
+    Download,
+    Copy,
 }
 
 pub struct Sweep<'a> {
@@ -56,6 +59,9 @@ impl Target {
             Self::Launch => tally.first_gpu.launches,
             Self::Rpc => tally.first_gpu.rpcs,
             Self::Doorbell => tally.first_gpu.doorbells,
+            Self::Upload => tally.first_gpu.uploads,
+            Self::Download => tally.first_gpu.downloads,
+            Self::Copy => tally.first_gpu.uploads + tally.first_gpu.downloads,
         }
     }
 
@@ -65,6 +71,9 @@ impl Target {
             Self::Launch => (Milestone::Launch, Fault::MmuFault(ClearedBy::SoftReset)),
             Self::Rpc => (Milestone::Rpc, Fault::LinkDrop),
             Self::Doorbell => (Milestone::Doorbell, Fault::LinkDrop),
+            Self::Upload => (Milestone::Upload, Fault::LinkDrop),
+            Self::Download => (Milestone::Download, Fault::LinkDrop),
+            Self::Copy => (Milestone::Copy, Fault::LinkDrop),
         }
     }
 }

@@ -31,6 +31,8 @@ pub struct Expect {
     pub exit_status: Option<i32>,
     /// Text that an outside program's standard output contains.
     pub output: Option<String>,
+    /// Texts that a Linux guest's log holds in this order.
+    pub kernel_log: Vec<String>,
 }
 
 impl Expect {

@@ -8,6 +8,12 @@ egpusim_sim::records! {
     KERNEL_CRASH = Misuse "program" "kernel-crash" [];
     /// A kernel needs something that the simulator cannot run.
     KERNEL_REFUSED = Unmodelled "program" "kernel-refused" [];
+
+    /// A guest's kernel has met a bug of its own, and killed a task.
+    OOPS = Misuse "linux" "oops" [];
+    PANIC = Misuse "linux" "panic" [];
+    /// A guest's kernel reports a task or a CPU that is stuck.
+    HUNG_TASK = Misuse "linux" "hung-task" [];
 }
 
 /// Every kind of finding, the hardware's first.

@@ -34,8 +34,8 @@ pub use schedule::{Effect, Misfit, ScheduledFault, Trigger};
 pub use schema::schema;
 pub use settings::{parse_effect, parse_size, parse_time, set_machine, set_policy};
 pub use workload::{
-    Argument, Buffer, Command, Contents, CopyDirection, DataFile, Element, HostMemory, Kernel,
-    Workload,
+    Argument, Buffer, Command, Contents, CopyDirection, DataFile, Element, GpuDriver, HostMemory,
+    Kernel, Linux, Workload,
 };
 
 /// Everything that decides a run.

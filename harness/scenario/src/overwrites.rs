@@ -76,8 +76,15 @@ impl Overwrites {
         for file in workload.files() {
             self.protect(&file.path);
         }
-        if let Workload::Command(command) = workload {
-            self.protect_command(&command.words, &command.folder);
+        match workload {
+            Workload::Command(command) => self.protect_command(&command.words, &command.folder),
+            Workload::Linux(linux) => {
+                self.protect_command(&linux.command.words, &linux.command.folder);
+                for file in linux.kernel.iter().chain(&linux.extra_modules) {
+                    self.protect(file);
+                }
+            }
+            _ => {}
         }
     }
 

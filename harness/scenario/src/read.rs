@@ -51,6 +51,12 @@ impl Reader<'_> {
         let (mut scenario, fault_tables) = read(text, folder, self).map_err(locate)?;
         let options = (self.overrides)(&mut scenario).and_then(|()| recheck(&mut scenario.machine));
         options.map_err(|message| Error::in_file(Path::new(""), message))?;
+        let may_have_guest = matches!(scenario.workload, Workload::Outside | Workload::Linux(_));
+        if !may_have_guest && !scenario.expect.kernel_log.is_empty() {
+            let message =
+                "`kernel_log` applies only to a guest; use `egpusim linux`, or `kind = \"linux\"`";
+            return Err(Error::in_file(path, message));
+        }
         for (fault, table) in scenario.faults.iter().zip(fault_tables) {
             if let Err(misfit) = fault.validate(&scenario.machine) {
                 let key = if matches!(misfit, Misfit::NoSuchGpu(_)) { "gpu" } else { "kind" };
@@ -177,6 +183,7 @@ fn workload(mut table: Table<'_>, folder: Folder<'_>) -> Result<Workload, Mistak
             }
         }
         Workload::Command(command) => command.folder = folder.path.into(),
+        Workload::Linux(linux) => linux.command.folder = folder.path.into(),
         _ => {}
     }
     let mut keys = keys::workload_keys(&mut workload, folder);
@@ -227,7 +234,7 @@ pub(crate) fn not_for_fault(name: &str, effect: Effect) -> Option<String> {
 fn expect(table: &Table<'_>, workload: &Workload) -> Result<Expect, Mistake> {
     let mut expect = Expect::default();
     exactly(table, keys::expect_keys(&mut expect))?;
-    let is_program = matches!(workload, Workload::Outside | Workload::Command(_));
+    let is_program = workload.is_outside();
     let program_key = ["exit_status", "output"].into_iter().find(|name| table.has(name));
     if let Some(name) = program_key.filter(|_| !is_program) {
         return Err(table.mistake(name, format!("`{name}` applies only to a program")));

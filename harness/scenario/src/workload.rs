@@ -42,9 +42,15 @@ pub enum Workload {
     },
     Ptx(Kernel),
     Command(Command),
+    Linux(Box<Linux>),
 }
 
 impl Workload {
+    /// Whether software outside the simulator does the work.
+    pub fn is_outside(&self) -> bool {
+        matches!(self, Self::Outside | Self::Command(_) | Self::Linux(_))
+    }
+
     /// The files that it reads.
     pub fn files(&self) -> Vec<&DataFile> {
         let Self::Ptx(kernel) = self else { return Vec::new() };
@@ -193,10 +199,61 @@ pub enum Contents {
 }
 
 /// A program that runs on the simulated GPU.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Command {
     /// The program, then its arguments.
     pub words: Vec<String>,
     /// Where it starts: the scenario's own folder.
     pub folder: PathBuf,
+}
+
+/// A Linux guest, whose own drivers are the software under test.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Linux {
+    /// Without this, nouveau, unless one of `extra_modules` drives the GPU.
+    pub driver: Option<GpuDriver>,
+    pub kernel: Option<PathBuf>,
+    /// The folder that holds the kernel's modules.
+    pub modules: Option<PathBuf>,
+    pub extra_modules: Vec<PathBuf>,
+    /// More words for the kernel's command line.
+    pub append: String,
+    /// With no words, the guest copies `bytes` through the GPU, `repeat` times.
+    pub command: Command,
+    pub bytes: u64,
+    pub repeat: u32,
+    /// The least time that the guest stays up after it has found its GPU.
+    pub duration: Span,
+    /// How long the guest may get nowhere before it is taken to hang.
+    pub patience: Span,
+}
+
+impl Linux {
+    /// The most that the guest's memory leaves room to copy.
+    pub const MOST_BYTES: u64 = 256 << 20;
+}
+
+impl Default for Linux {
+    fn default() -> Self {
+        Self {
+            driver: None,
+            kernel: None,
+            modules: None,
+            extra_modules: Vec::new(),
+            append: String::new(),
+            command: Command::default(),
+            bytes: 16 << 20,
+            repeat: 1,
+            duration: Span::ZERO,
+            patience: Span::secs(60),
+        }
+    }
+}
+
+/// Which of the kernel's own drivers a guest loads for the GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantArray)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum GpuDriver {
+    Nouveau,
+    None,
 }

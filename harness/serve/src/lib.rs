@@ -1,13 +1,15 @@
 //! Offers a machine to other processes.
 //!
-//! The [`daemon`] shares our driver, and the [`bus`] server gives the bare hardware to a driver of
-//! theirs; [`control`] reaches either. In a [`session`], each process has a machine of its own.
+//! The [`daemon`] shares our driver, the [`bus`] server gives the bare hardware to a driver of
+//! theirs, and the [`vfio`] server gives it to a virtual machine; [`control`] reaches any of them.
+//! In a [`session`], each process has a machine of its own.
 
 pub mod bus;
 pub mod control;
 pub mod daemon;
 pub mod session;
 mod shared;
+pub mod vfio;
 mod wire;
 
 use std::io;

@@ -1,4 +1,5 @@
-//! One end of a socket that never blocks. It carries frames, each after its length, and descriptors.
+//! One end of a socket that never blocks. It carries descriptors, and either frames, each after its
+//! length, or another protocol's bytes.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
@@ -24,7 +25,8 @@ pub struct Wire {
     stream: UnixStream,
     inbox: VecDeque<u8>,
     outbox: VecDeque<u8>,
-    received: VecDeque<OwnedFd>,
+    /// Each with how many bytes of the inbox had come by the time that it did.
+    received: VecDeque<(usize, OwnedFd)>,
     to_send: Option<OwnedFd>,
     buffer: Vec<u8>,
     control: Vec<u8>,
@@ -47,6 +49,10 @@ impl Wire {
     pub fn queue(&mut self, frame: &[u8]) {
         self.outbox.extend(&(frame.len() as u32).to_le_bytes());
         self.outbox.extend(frame);
+    }
+
+    pub fn queue_bytes(&mut self, bytes: &[u8]) {
+        self.outbox.extend(bytes);
     }
 
     /// Sends a descriptor, to arrive no later than the next frame that is queued.
@@ -82,12 +88,12 @@ impl Wire {
                 Err(Errno::EAGAIN | Errno::EINTR) => return Ok(false),
                 message => message?,
             };
+        let (len, place) = (message.bytes, self.inbox.len() + message.bytes);
         for control in message.cmsgs()? {
             if let ControlMessageOwned::ScmRights(numbers) = control {
-                self.received.extend(numbers.into_iter().map(adopt));
+                self.received.extend(numbers.into_iter().map(|number| (place, adopt(number))));
             }
         }
-        let len = message.bytes;
         self.inbox.extend(&self.buffer[..len]);
         match len {
             0 => Err(ErrorKind::UnexpectedEof.into()),
@@ -111,7 +117,25 @@ impl Wire {
     }
 
     pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
-        self.received.pop_front()
+        self.received.pop_front().map(|(_, descriptor)| descriptor)
+    }
+
+    /// What has been read, and not yet taken.
+    pub fn unread(&mut self) -> &[u8] {
+        self.inbox.make_contiguous()
+    }
+
+    /// The next `len` bytes, if they have all been read, and the descriptors that came with them.
+    /// A read stops at the bytes that descriptors were sent with, which tells whose they are.
+    pub fn take_bytes(&mut self, len: usize) -> Option<(Vec<u8>, Vec<OwnedFd>)> {
+        let bytes = self.unread().get(..len)?.to_vec();
+        self.inbox.drain(..len);
+        let own = self.received.partition_point(|&(place, _)| place <= len);
+        let descriptors = self.received.drain(..own).map(|(_, descriptor)| descriptor).collect();
+        for (place, _) in &mut self.received {
+            *place -= len;
+        }
+        Some((bytes, descriptors))
     }
 
     /// What to wait for: room if there is something to send, and input if it is wanted.

@@ -81,6 +81,9 @@ pub fn run(args: &Args) -> Result {
     if base.as_ref().is_some_and(|base| matches!(base.workload, Workload::Command(_))) {
         return Err("a `command` workload cannot be explored; sweep it with `egpusim exec`".into());
     }
+    if base.as_ref().is_some_and(|base| matches!(base.workload, Workload::Linux(_))) {
+        return Err("a `linux` workload cannot be explored; sweep it with `egpusim linux`".into());
+    }
     let (start, interrupted) = (Instant::now(), egpusim_serve::interruption()?);
     let is_late = || args.wall_time.is_some_and(|limit| start.elapsed() >= limit.into());
     let campaign = Campaign {

@@ -7,9 +7,14 @@ use std::path::Path;
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::run::{Case, rerun_command};
+use super::Result;
+use super::run::Case;
 
-pub fn write(file: File, cases: &[Case<'_>]) -> io::Result<()> {
+pub fn write(file: File, cases: &[Case<'_>]) -> Result<()> {
+    Ok(write_suite(file, cases).map_err(|error| format!("cannot write the JUnit file: {error}"))?)
+}
+
+fn write_suite(file: File, cases: &[Case<'_>]) -> io::Result<()> {
     let count = |wanted: fn(&Case<'_>) -> bool| cases.iter().filter(|it| wanted(it)).count();
     let seconds: f64 = cases.iter().map(|case| case.wall_time.as_secs_f64()).sum();
     let totals = [
@@ -45,8 +50,7 @@ fn write_case<W: Write>(xml: &mut Writer<W>, case: &Case<'_>) -> io::Result<()> 
             ("system-out", None, format!("{}\n{report}", case.description))
         }
         Ok(report) => {
-            let text =
-                format!("{}\n{report}\n{}", case.description, rerun_command(case.path, report));
+            let text = format!("{}\n{report}\n{}", case.description, case.rerun_command(report));
             let problems = Vec::from_iter(report.problems.iter().map(|problem| &*problem.text));
             ("failure", Some(problems.join("; ")), text)
         }

@@ -8,6 +8,7 @@ mod explore;
 mod import;
 mod inject;
 mod junit;
+mod linux;
 mod list;
 mod lspci;
 mod nvcc;
@@ -63,7 +64,9 @@ enum Command {
     /// Print a scenario made from a kernel log or a telemetry file
     Import(import::Args),
 
-    /// Offer the GPU to an outside driver, over tinygrad's remote PCI protocol
+    /// Boot Linux in QEMU, so that its own drivers meet the faults
+    Linux(linux::Args),
+    /// Offer the machine to an outside driver, or to your own QEMU
     Serve(serve::Args),
     /// Run Python with tinygrad's own NVIDIA driver on the simulated GPU
     Tinygrad(tinygrad::Args),
@@ -114,6 +117,7 @@ pub fn main() -> ExitCode {
         Command::Merge(args) => explore::merge(&args),
         Command::Import(args) => import::run(&args),
 
+        Command::Linux(args) => linux::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Tinygrad(args) => tinygrad::run(&args),
         Command::Up(args) => up::run(&args),

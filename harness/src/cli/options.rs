@@ -93,6 +93,20 @@ impl MachineOptions {
 
     /// The same, with `policy` for the keys that neither the file nor an option gives.
     pub fn scenario_over(&self, policy: Policy, recovery: &RecoveryOption) -> Result<Scenario> {
+        self.read(policy, recovery, &|_| Workload::Outside)
+    }
+
+    /// The scenario, with what `workload` makes of the one that its file names.
+    pub fn scenario_with(&self, workload: &dyn Fn(&Workload) -> Workload) -> Result<Scenario> {
+        self.read(Policy::default(), &RecoveryOption::default(), workload)
+    }
+
+    fn read(
+        &self,
+        policy: Policy,
+        recovery: &RecoveryOption,
+        workload: &dyn Fn(&Workload) -> Workload,
+    ) -> Result<Scenario> {
         let overrides = |scenario: &mut Scenario| {
             let gpus = self.gpus.iter().map(|count| format!("gpus={count}"));
             for setting in self.presets.settings().chain(self.machine.clone()).chain(gpus) {
@@ -102,7 +116,7 @@ impl MachineOptions {
                 scenario.policy.enable_transparent_recovery = is_transparent;
             }
             scenario.seed = self.seed.unwrap_or(scenario.seed);
-            scenario.workload = Workload::Outside;
+            scenario.workload = workload(&scenario.workload);
             self.policy.iter().try_for_each(|setting| set_policy(&mut scenario.policy, setting))
         };
         let (reader, here) =

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use egpusim_launch::{Output, linux};
 use egpusim_scenario::{Overwrite, Overwrites, Scenario, Workload, remove_output, remove_stale};
 use egpusim_testbed::{Report, parallel};
 use egpusim_trace::Outputs;
@@ -51,6 +52,16 @@ pub struct Case<'a> {
     /// An error is bad input.
     pub result: Result<Report>,
     pub wall_time: Duration,
+    /// The command that runs it again, if that is not `egpusim run`.
+    pub rerun: Option<String>,
+}
+
+impl Case<'_> {
+    pub fn rerun_command(&self, report: &Report) -> String {
+        let path = self.path.to_string_lossy();
+        let quoted = shlex::try_quote(&path).unwrap_or_default();
+        self.rerun.clone().unwrap_or(format!("egpusim run {quoted} --seed {}", report.seed))
+    }
 }
 
 pub fn run(args: &Args) -> Result {
@@ -85,8 +96,7 @@ pub fn run(args: &Args) -> Result {
     )?;
     recording.write_index(&cases)?;
     if let Some(file) = junit {
-        junit::write(file, &cases)
-            .map_err(|error| format!("cannot write the JUnit file: {error}"))?;
+        junit::write(file, &cases)?;
     }
 
     let reports = || cases.iter().flat_map(|case| &case.result);
@@ -169,6 +179,14 @@ fn run_case<'a>(path: &'a Path, args: &Args, outputs: &Outputs, files: &Files<'_
             (Workload::Command(command), None) => {
                 egpusim_launch::exec::run_command(&scenario, command, outputs, &files.overwrites)?
             }
+            (Workload::Linux(guest), log) => {
+                let (outputs, kernel_log, output) = (outputs.clone(), log.clone(), Output::Hidden);
+                let settings =
+                    linux::Settings { outputs, kernel_log, output, ..Default::default() };
+                let run = linux::run(&scenario, guest, settings);
+                egpusim_launch::obey_interruption();
+                run?.report
+            }
             (_, Some(log)) => import::run_with_kernel_log(&scenario, log)?,
             (_, None) => egpusim_trace::run(&scenario, outputs)?,
         })
@@ -177,7 +195,7 @@ fn run_case<'a>(path: &'a Path, args: &Args, outputs: &Outputs, files: &Files<'_
     let result = panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|payload| {
         Err(format!("{}: {}", path.display(), egpusim_testbed::explain_panic(&*payload)).into())
     });
-    Case { path, description, result, wall_time: start.elapsed() }
+    Case { path, description, result, wall_time: start.elapsed(), rerun: None }
 }
 
 fn show(case: &Case<'_>, args: &Args, is_alone: bool) -> Result<()> {
@@ -209,7 +227,7 @@ fn show(case: &Case<'_>, args: &Args, is_alone: bool) -> Result<()> {
     if !is_alone && !args.verbose {
         report.problems.iter().try_for_each(|problem| print(format_args!("     {problem}")))?;
     }
-    print(format_args!("     run it again: {}", rerun_command(case.path, report)))
+    print(format_args!("     run it again: {}", case.rerun_command(report)))
 }
 
 fn heading(case: &Case<'_>) -> String {
@@ -217,12 +235,6 @@ fn heading(case: &Case<'_>) -> String {
         "" => String::new(),
         description => format!("{description}\n\n"),
     }
-}
-
-pub fn rerun_command(path: &Path, report: &Report) -> String {
-    let path = path.to_string_lossy();
-    let quoted = shlex::try_quote(&path).unwrap_or_default();
-    format!("egpusim run {quoted} --seed {}", report.seed)
 }
 
 /// Files as they are named, and the `*.toml` of each folder by name, hidden ones left out.

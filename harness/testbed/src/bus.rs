@@ -9,24 +9,61 @@ use std::time::Duration;
 
 use egpusim_driver::{Note, Pending, Platform};
 use egpusim_sim::Time;
-use egpusim_spec::host::{BusAddr, HostPages};
+use egpusim_spec::host::{BusAddr, HostPages, Placement};
 use egpusim_spec::port::{Approval, Bdf, HostEvent, PinLimit, PortId, PortInfo};
 
 /// What a driver asks of one port. Each is the [`Platform`] method of the same name.
 pub enum Request<'a> {
     PortInfo,
-    Approval { unique_id: u64 },
-    ConfigRead { function: Bdf, offset: u16 },
-    ConfigWrite { function: Bdf, offset: u16, data: &'a [u8] },
-    MmioRead { address: BusAddr, len: usize },
-    MmioWrite { address: BusAddr, data: &'a [u8] },
-    DmaMap { pages: &'a HostPages, range: Range<usize> },
-    DmaUnmap { address: BusAddr },
-    DmaRead { address: BusAddr, data: &'a mut [u8] },
-    DmaWrite { address: BusAddr, data: &'a [u8] },
-    DmaCrc32 { address: BusAddr, len: usize },
-    DmaPublish { address: BusAddr, len: usize },
-    ControlSend { pdf: u8, bytes: &'a [u8] },
+    Approval {
+        unique_id: u64,
+    },
+    ConfigRead {
+        function: Bdf,
+        offset: u16,
+    },
+    ConfigWrite {
+        function: Bdf,
+        offset: u16,
+        data: &'a [u8],
+    },
+    MmioRead {
+        address: BusAddr,
+        len: usize,
+    },
+    MmioWrite {
+        address: BusAddr,
+        data: &'a [u8],
+    },
+    DmaMap {
+        pages: &'a HostPages,
+        range: Range<usize>,
+    },
+    /// Only a guest's operating system asks this, so [`Platform`] has no such method.
+    DmaPlace(&'a Placement),
+    DmaUnmap {
+        address: BusAddr,
+    },
+    DmaRead {
+        address: BusAddr,
+        data: &'a mut [u8],
+    },
+    DmaWrite {
+        address: BusAddr,
+        data: &'a [u8],
+    },
+    DmaCrc32 {
+        address: BusAddr,
+        len: usize,
+    },
+    DmaPublish {
+        address: BusAddr,
+        len: usize,
+    },
+    ControlSend {
+        pdf: u8,
+        bytes: &'a [u8],
+    },
     NextEvent,
     Note(Note<'a>),
 }
@@ -43,6 +80,7 @@ impl Request<'_> {
             MmioRead { address, len } => MmioRead { address, len },
             MmioWrite { address, data } => MmioWrite { address, data },
             DmaMap { pages, ref range } => DmaMap { pages, range: range.clone() },
+            DmaPlace(placement) => DmaPlace(placement),
             DmaUnmap { address } => DmaUnmap { address },
             DmaRead { address, ref mut data } => DmaRead { address, data },
             DmaWrite { address, data } => DmaWrite { address, data },

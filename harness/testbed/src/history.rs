@@ -1,12 +1,14 @@
 //! What the testbed keeps of the trace: a timeline, what went wrong, and the hardware's moments.
 
+use std::collections::VecDeque;
+
 use egpusim_machine::records::gpu;
 use egpusim_scenario::{Invariant, Milestone};
 use egpusim_sim::{Kind, Level, Observer, Record, Time, Trace};
 use egpusim_spec::nvidia::fault::FaultKind;
 use serde::{Deserialize, Serialize};
 
-use crate::records::{self, KERNEL_CRASH, KERNEL_REFUSED};
+use crate::records::{self, KERNEL_CRASH, KERNEL_LINE, KERNEL_REFUSED, ROUTINE_KERNEL_LINE};
 
 /// A run that flaps for an hour must not fill the memory.
 const MOST_ENTRIES: usize = 10_000;
@@ -80,6 +82,8 @@ pub struct History {
     pub timeline: Vec<Entry>,
     pub violations: Vec<Violation>,
     pub findings: Findings,
+    /// The texts that a guest's log has yet to hold, in order.
+    pub unlogged: VecDeque<String>,
     /// Reached since the injector last looked.
     pub milestones: Vec<(u8, Milestone)>,
     /// Set while some fault waits for a doorbell, an RPC or a kernel, to stop the machine at each one.
@@ -97,6 +101,13 @@ impl History {
         };
         self.milestones.push((record.unit, milestone));
         trace.request_pause();
+    }
+
+    fn tick_off(&mut self, mut line: &str) {
+        while let Some((_, rest)) = self.unlogged.front().and_then(|text| line.split_once(text)) {
+            line = rest;
+            self.unlogged.pop_front();
+        }
     }
 
     fn note(&mut self, entry: Entry) {
@@ -117,6 +128,9 @@ impl History {
 
 impl Observer for History {
     fn observe(&mut self, record: &Record<'_>) {
+        if !self.unlogged.is_empty() && matches!(*record.kind, KERNEL_LINE | ROUTINE_KERNEL_LINE) {
+            self.tick_off(&String::from_utf8_lossy(record.detail));
+        }
         match record.kind.level {
             // The timeline has the crash already, as an Xid.
             Level::Wire if *record.kind == gpu::KERNEL_CRASH => {

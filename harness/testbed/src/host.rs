@@ -12,7 +12,7 @@ use egpusim_machine::{Machine, Notice, Ticket};
 use egpusim_scenario::{Milestone, Scenario};
 use egpusim_sim::{Kind, Seed, Span, Time, Trace};
 use egpusim_spec::host::BusAddr;
-use egpusim_spec::port::{HostEvent, PortId};
+use egpusim_spec::port::{HostEvent, PinLimit, PortId};
 
 use crate::bus::{Bus, Reply, Request, Tasks};
 use crate::driver_log::DriverLog;
@@ -48,6 +48,9 @@ pub struct Host {
     polled: Cell<(u64, u64)>,
     /// Set once software that never yields has been cut off. Nothing runs after that.
     pub halted: Cell<bool>,
+    /// Whether an operating system of its own runs here. That keeps its memory mapped, and its
+    /// tunnels up, with no GPU.
+    pub has_guest: Cell<bool>,
     timers: Waits<(Time, u64), ()>,
     timers_set: Cell<u64>,
     steps_at_this_instant: Cell<u32>,
@@ -72,7 +75,8 @@ impl Host {
         let gpus = scenario.machine.gpus;
         let injector = Injector::new(&scenario.faults, gpus, &trace);
         let pauses = injector.awaits_hardware().then(|| trace.clone());
-        let history = Rc::new(RefCell::new(History { pauses, ..History::default() }));
+        let unlogged = scenario.expect.kernel_log.clone().into();
+        let history = Rc::new(RefCell::new(History { pauses, unlogged, ..History::default() }));
         trace.attach(history.clone());
         let host = Self {
             machine: RefCell::new(Machine::new(&scenario.machine, Seed(scenario.seed), &trace)),
@@ -86,6 +90,7 @@ impl Host {
             changed: Signal::default(),
             polled: Cell::default(),
             halted: Cell::default(),
+            has_guest: Cell::default(),
             timers: Waits::default(),
             timers_set: Cell::default(),
             steps_at_this_instant: Cell::default(),
@@ -294,6 +299,11 @@ impl Bus for Host {
             }
             Request::DmaMap { pages, range } => {
                 return Reply::Mapped(machine().dma_map(port, pages, range));
+            }
+            Request::DmaPlace(placement) => {
+                self.has_guest.set(true);
+                let is_placed = machine().dma_place(port, placement.clone());
+                return Reply::Mapped(is_placed.then_some(placement.address).ok_or(PinLimit));
             }
             Request::DmaCrc32 { address, len } => {
                 let crc = machine().dma_slice(port, address, len).map(|it| crc32fast::hash(&it));

@@ -68,9 +68,10 @@ impl Watch {
             let mut job = port.job.borrow_mut();
             job.follow_traffic(now, host.traffic(gpu).iter().sum());
             let quiet_for = now - injector.last_change.max(log.left_rest_at);
+            let leaks = observed.leaks(now, &probe, &log, &self.bounds);
             let checks = [
                 (&THERMAL, observed.overheating(now, &probe, &self.bounds)),
-                (&LEAKS, observed.leaks(now, &probe, &log, &self.bounds)),
+                (&LEAKS, leaks.filter(|_| !host.has_guest.get())),
                 (&LIVENESS, observed.stall(now, job.phase, &log, &self.bounds)),
                 (&CONVERGENCE, unsettled(quiet_for, &log, &self.bounds)),
             ];

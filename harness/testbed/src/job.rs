@@ -1,9 +1,10 @@
 //! One GPU's workload, started again after each loss as a careful application would.
 
+use std::cell::RefMut;
 use std::rc::Rc;
 
 use egpusim_scenario::Workload;
-use egpusim_sim::{Seed, Span, Time};
+use egpusim_sim::{Kind, Seed, Span, Time};
 
 use crate::host::{Host, HostPort};
 use crate::records::{INTEGRITY, WORKLOAD_FAILED, WORKLOAD_FINISHED, WORKLOAD_STARTED};
@@ -85,6 +86,58 @@ pub enum Phase {
     CutOff,
 }
 
+/// Tells the timeline and the verdict of each try at one GPU's work.
+pub struct Attempts {
+    pub(crate) host: Rc<Host>,
+    pub(crate) gpu: u8,
+}
+
+impl Attempts {
+    /// Says that the work is the scenario's own, so that only a fault can excuse a lost GPU.
+    pub fn plan(&self) {
+        self.job().is_planned = true;
+    }
+
+    pub fn begin(&self) {
+        self.job().attempts += 1;
+        let attempts = self.job().attempts;
+        let text = if attempts == 1 { "starts" } else { "starts again" };
+        self.describe(&WORKLOAD_STARTED, &[attempts], text);
+    }
+
+    /// A success comes with its words for the timeline.
+    pub fn end(&self, result: Result<&str, &AttemptError>, has_result: bool) {
+        let mut job = self.job();
+        job.failure = None;
+        if has_result {
+            job.ended_at = Some(self.host.time());
+        }
+        match result {
+            Ok(ending) => self.describe(&WORKLOAD_FINISHED, &[], ending),
+            Err(AttemptError::WrongData(detail)) => self.host.violate(self.gpu, &INTEGRITY, detail),
+            Err(AttemptError::Lost(error) | AttemptError::Refused(error)) => {
+                self.describe(&WORKLOAD_FAILED, &[], &format!("fails: {error}"));
+                job.failure = Some(error.clone());
+            }
+        }
+    }
+
+    /// The run must end, with the software neither working nor having given up.
+    pub fn break_down(&self, why: &str) {
+        let mut job = self.job();
+        job.breakdown.get_or_insert(why.into());
+        job.ended_at = Some(self.host.time());
+    }
+
+    fn job(&self) -> RefMut<'_, Job> {
+        self.host.ports[usize::from(self.gpu)].job.borrow_mut()
+    }
+
+    fn describe(&self, kind: &'static Kind, values: &[u64], text: &str) {
+        self.host.trace.for_unit(self.gpu).describe(self.host.time(), kind, values, text);
+    }
+}
+
 /// Runs calls of the software under test on one GPU.
 #[derive(Clone)]
 pub struct Caller {
@@ -137,33 +190,17 @@ impl Caller {
     }
 
     async fn attempt(&self, workload: &Workload, seed: Seed) -> Result<(), AttemptError> {
-        let (trace, job) = (self.host.trace.for_unit(self.gpu), &self.port().job);
-        job.borrow_mut().attempts += 1;
-        let attempts = job.borrow().attempts;
-        let text = if attempts == 1 { "starts" } else { "starts again" };
-        trace.describe(self.host.time(), &WORKLOAD_STARTED, &[attempts], text);
-
+        let attempts = Attempts { host: self.host.clone(), gpu: self.gpu };
+        attempts.begin();
         let rest = if let Workload::Idle { duration } = workload { *duration } else { Span::ZERO };
         let (gpu, size) = (self.gpu, workload.bytes());
         let witness = Witness { host: Some(self.host.clone()), gpu, size };
         witness.begin_round(&self.host);
         let attempt = Attempt { gpu, workload: workload.clone(), seed, witness };
         let result = self.call(rest, self.subject.attempt(attempt)).await;
-
-        let (now, mut job) = (self.host.time(), job.borrow_mut());
-        job.failure = None;
         // An idle workload has no result for the outcome to wait for.
-        if !matches!(workload, Workload::Idle { .. }) {
-            job.ended_at = Some(now);
-        }
-        match &result {
-            Ok(()) => trace.describe(now, &WORKLOAD_FINISHED, &[], workload::ending(workload)),
-            Err(AttemptError::WrongData(detail)) => self.host.violate(gpu, &INTEGRITY, detail),
-            Err(AttemptError::Lost(error) | AttemptError::Refused(error)) => {
-                trace.describe(now, &WORKLOAD_FAILED, &[], &format!("fails: {error}"));
-                job.failure = Some(error.clone());
-            }
-        }
+        let has_result = !matches!(workload, Workload::Idle { .. });
+        attempts.end(result.as_ref().map(|()| workload::ending(workload)), has_result);
         result
     }
 

@@ -37,7 +37,7 @@ use egpusim_spec::host::OutOfHostMemory;
 pub use executor::Executor;
 pub use history::{Entry, Finding, Findings, Violation};
 pub use injector::{Circumstance, Hardware};
-pub use job::Witness;
+pub use job::{Attempts, Witness};
 pub use pace::{Pace, WallClock};
 pub use report::Report;
 pub use rig::{Builder, Rig, Stalled};

@@ -2,6 +2,7 @@
 
 use egpusim_machine::records::{self as hardware, pcie};
 use egpusim_scenario::Invariant;
+use egpusim_scenario::findings;
 pub use egpusim_scenario::findings::{KERNEL_CRASH, KERNEL_REFUSED};
 use egpusim_sim::Kind;
 
@@ -32,6 +33,11 @@ egpusim_sim::records! {
     WORKLOAD_FAILED = Notable "workload" "failed" [];
     PROGRAM_EXITED = Notable "program" "exited" [];
 
+    /// A line of a guest's kernel log, with its syslog priority.
+    KERNEL_LINE = Notable "linux" "log" ["priority"];
+    /// The same, from early in the boot or about an address that has been assigned.
+    ROUTINE_KERNEL_LINE = Activity "linux" "routine-log" ["priority"];
+
     INTEGRITY = Violation "invariant" "integrity" [];
     LIVENESS = Violation "invariant" "liveness" [];
     CONVERGENCE = Violation "invariant" "convergence" [];
@@ -41,7 +47,7 @@ egpusim_sim::records! {
 
 /// Every kind that a run can make.
 pub fn kinds() -> impl Iterator<Item = &'static Kind> {
-    ALL.iter().chain([&KERNEL_CRASH, &KERNEL_REFUSED]).chain(hardware::kinds())
+    ALL.iter().chain(findings::ALL).chain(hardware::kinds())
 }
 
 /// The kind that a stored record names.

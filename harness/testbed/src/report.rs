@@ -38,6 +38,8 @@ pub struct Report {
     pub exited_at: Option<Time>,
     pub violations: Vec<Violation>,
     pub findings: Vec<Finding>,
+    /// The first text that a guest's log was expected to hold, and did not.
+    pub unlogged: Option<String>,
     /// Why the run fails.
     pub problems: Vec<Problem>,
     /// What the verdict does not cover.
@@ -129,6 +131,7 @@ impl Report {
             faults,
             violations: history.violations.clone(),
             findings: history.findings.0.clone(),
+            unlogged: history.unlogged.front().cloned(),
             timeline: history.timeline.clone(),
             ..Self::default()
         }

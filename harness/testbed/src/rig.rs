@@ -13,7 +13,7 @@ use egpusim_sim::{Observer, Seed, Span, Time, Trace};
 
 use crate::bus::{self, Bus, Tasks};
 use crate::host::{Host, HostPort};
-use crate::job::{Caller, Phase};
+use crate::job::{Attempts, Caller, Phase};
 use crate::records::{CONCLUDED, CONVERGENCE, INJECTED, KERNEL_REFUSED, LEAKS, LIVENESS};
 use crate::verdict::{self, ReportedCrashes};
 use crate::{Bounds, Pace, Report, Shipped, Subject, workload};
@@ -77,7 +77,8 @@ impl Builder {
             bus = filter(bus, &tasks);
         }
         Rig {
-            platform: bus::platform(tasks, bus, scenario.machine.gpus),
+            platform: bus::platform(tasks, bus.clone(), scenario.machine.gpus),
+            bus,
             bounds: Bounds::new(&scenario.policy),
             host,
             scenario,
@@ -94,6 +95,7 @@ pub struct Rig {
     host: Rc<Host>,
     scenario: Scenario,
     bounds: Bounds,
+    bus: Rc<dyn Bus>,
     platform: Rc<dyn Platform>,
     options: Cell<Options>,
     software: OnceCell<Shipped>,
@@ -130,6 +132,16 @@ impl Rig {
     /// What a driver runs on. Timed faults count from its first note that a GPU is connected.
     pub fn platform(&self) -> Rc<dyn Platform> {
         self.platform.clone()
+    }
+
+    /// The hardware under [`Self::platform`], behind any filters.
+    pub fn bus(&self) -> Rc<dyn Bus> {
+        self.bus.clone()
+    }
+
+    /// For work on a GPU that something outside the rig does.
+    pub fn attempts(&self, gpu: u8) -> Attempts {
+        Attempts { host: self.host.clone(), gpu }
     }
 
     /// The clock and the executor under [`Self::platform`].
@@ -214,6 +226,12 @@ impl Rig {
     /// When the schedule next applies or lifts a fault.
     pub fn next_fault_time(&self) -> Option<Time> {
         self.host.injector.borrow().next_time()
+    }
+
+    /// When a fault was last applied, first felt or lifted.
+    pub fn last_fault_time(&self) -> Option<Time> {
+        let injector = self.host.injector.borrow();
+        injector.has_applied_any().then_some(injector.last_change)
     }
 
     /// When the hardware, a timer, a fault or a checker next has something to do.

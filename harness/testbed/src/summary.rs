@@ -32,21 +32,36 @@ impl Report {
         has_xid || !self.faults.is_empty() || !self.findings.is_empty() || self.error.is_some()
     }
 
+    /// What follows the timeline: the outcome, and any notes and problems.
+    pub fn conclusion(&self) -> String {
+        let Self { simulated, seed, digest, .. } = self;
+        let after = self.time_to_outcome.map(|span| format!(", {span} after the first fault"));
+        let mut lines = vec![
+            format!("Outcome: {}{}", self.verdict(), after.unwrap_or_default()),
+            format!("Simulated {simulated} with seed {seed}; digest {digest}"),
+        ];
+        lines.extend(self.notes.iter().map(|note| format!("Note: {note}")));
+        lines.extend(self.problems.iter().map(|problem| format!("Problem: {problem}")));
+        lines.join("\n")
+    }
+
     fn timeline_lines(&self) -> Vec<String> {
         let several_gpus = self.timeline.iter().any(|entry| entry.gpu > 0);
         let same = |a: &Entry, b: &Entry| (a.gpu, a.kind, &a.text) == (b.gpu, b.kind, &b.text);
-        let line = |repeats: &[Entry]| {
-            let Entry { time, gpu, kind, text } = &repeats[0];
-            let gpu = if several_gpus { format!("gpu {gpu}  ") } else { String::new() };
-            let (source, verb) = (kind.source, if *kind == STATE { "is now " } else { "" });
-            let times = match repeats.len() {
-                1 => String::new(),
-                count => format!(" ({count} times)"),
-            };
-            let seconds = time.elapsed().as_secs_f64();
-            format!("{seconds:12.6} s  {gpu}{source:<9} {verb}{text}{times}")
-        };
+        let line = |repeats: &[Entry]| repeats[0].line(several_gpus, repeats.len());
         self.timeline.chunk_by(same).map(line).collect()
+    }
+}
+
+impl Entry {
+    /// As a timeline has it, where it came this many times in a row.
+    pub fn line(&self, names_gpu: bool, times: usize) -> String {
+        let Self { time, gpu, kind, text } = self;
+        let gpu = if names_gpu { format!("gpu {gpu}  ") } else { String::new() };
+        let (source, verb) = (kind.source, if *kind == STATE { "is now " } else { "" });
+        let times = if times > 1 { format!(" ({times} times)") } else { String::new() };
+        let seconds = time.elapsed().as_secs_f64();
+        format!("{seconds:12.6} s  {gpu}{source:<9} {verb}{text}{times}")
     }
 }
 
@@ -62,21 +77,6 @@ impl fmt::Display for Report {
         for line in lines {
             writeln!(f, "{line}")?;
         }
-        write!(f, "\nOutcome: {}", self.verdict())?;
-        if let Some(span) = self.time_to_outcome {
-            write!(f, ", {span} after the first fault")?;
-        }
-        write!(
-            f,
-            "\nSimulated {} with seed {}; digest {}",
-            self.simulated, self.seed, self.digest
-        )?;
-        for note in &self.notes {
-            write!(f, "\nNote: {note}")?;
-        }
-        for problem in &self.problems {
-            write!(f, "\nProblem: {problem}")?;
-        }
-        Ok(())
+        write!(f, "\n{}", self.conclusion())
     }
 }

@@ -5,6 +5,7 @@
 
 use std::fmt::{self, Display};
 
+use egpusim_scenario::findings::{HUNG_TASK, OOPS, PANIC};
 use egpusim_scenario::{Expect, Outcome};
 use egpusim_sim::{Level, Time};
 use serde::{Deserialize, Serialize};
@@ -122,6 +123,7 @@ fn judge_finding(
     let blame = match *kind {
         KERNEL_CRASH => "a kernel crashed",
         KERNEL_REFUSED => "the simulator refused a kernel",
+        OOPS | PANIC | HUNG_TASK => "Linux broke down",
         _ if kind.level == Level::Misuse => "the software broke a rule",
         _ => "the model lacks something that the software used",
     };
@@ -131,7 +133,9 @@ fn judge_finding(
     if crashes == ReportedCrashes::AreNoted && finding.reported == finding.count {
         return report.notes.push(text);
     }
-    if matches!(*kind, KERNEL_CRASH | KERNEL_REFUSED) {
+    if matches!(*kind, OOPS | PANIC | HUNG_TASK) {
+        report.outcome = Outcome::Failed;
+    } else if matches!(*kind, KERNEL_CRASH | KERNEL_REFUSED) {
         report.outcome = Outcome::Failed;
         if expect.outcome == Some(Outcome::Failed) {
             return;
@@ -194,6 +198,10 @@ pub fn unmet_expectations(report: &Report, expect: &Expect) -> Vec<Problem> {
         if report.violations.iter().all(|violation| violation.invariant != *invariant) {
             unmet.push(format!("expected the {invariant} invariant to trip, but it held"));
         }
+    }
+    if let Some(text) = &report.unlogged {
+        let place = if expect.kernel_log.first() == Some(text) { "" } else { " in its turn" };
+        unmet.push(format!("expected a Linux guest's log to hold {text:?}{place}, but it did not"));
     }
     for name in &expect.findings {
         if report.findings.iter().all(|finding| finding.first.kind.name != *name) {

@@ -53,6 +53,12 @@ pub enum Access<'a> {
         len: usize,
         address: Option<BusAddr>,
     },
+    /// A guest's mapping. What it holds is recorded as the GPU reads it.
+    Place {
+        address: BusAddr,
+        len: usize,
+        is_writable: bool,
+    },
     Unmap {
         address: BusAddr,
     },
@@ -144,6 +150,9 @@ impl<'a> Access<'a> {
             Self::Map { len, address } => {
                 put!("map", "bytes" = len, "address" = address.map_or(REFUSED, |address| address.0))
             }
+            Self::Place { address, len, is_writable } => {
+                put!("place", "address" = address.0, "bytes" = len, "writable" = is_writable)
+            }
             Self::Unmap { address } => put!("unmap", "address" = address.0),
             Self::Contents { address, data } => put!("contents", "address" = address.0; data),
             Self::CpuWrite { address, data } => put!("cpu-write", "address" = address.0; data),
@@ -216,6 +225,9 @@ impl<'a> Access<'a> {
         Some(match (name, values) {
             ("map", &[len, at]) => {
                 Self::Map { len: narrow(len)?, address: (at != REFUSED).then_some(BusAddr(at)) }
+            }
+            ("place", &[_, len, writable]) => {
+                Self::Place { address, len: narrow(len)?, is_writable: writable != 0 }
             }
             ("unmap", [_]) => Self::Unmap { address },
             ("contents", [_]) => Self::Contents { address, data },

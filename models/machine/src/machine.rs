@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use egpusim_pcie::{Access, PageCopies};
 use egpusim_sim::{Seed, Span, Time, Trace};
-use egpusim_spec::host::{BusAddr, Bytes, HostPages, PAGE_BYTES};
+use egpusim_spec::host::{BusAddr, Bytes, HostPages, PAGE_BYTES, Placement};
 use egpusim_spec::port::{Approval, Bdf, PinLimit, PortId, PortInfo};
 use egpusim_usb4::{FrameKind, Host, Side};
 
@@ -141,6 +141,11 @@ impl Machine {
         (enrolled == unique_id && !chain.condition.is_approval_withdrawn).then_some(approval)
     }
 
+    /// Whether the owner still approves of the enclosure.
+    pub fn is_approved(&self, port: PortId) -> bool {
+        !self.chain(port).condition.is_approval_withdrawn
+    }
+
     /// Every ticket is answered, whatever the hardware does.
     pub fn config_read(&mut self, port: PortId, function: Bdf, offset: u16) -> Ticket {
         self.ask(port, |ticket| Access::ConfigRead { ticket, function, offset })
@@ -192,6 +197,11 @@ impl Machine {
             return Err(PinLimit);
         }
         self.chains[usize::from(port.0)].pcie.memory_mut().map(pages, range).ok_or(PinLimit)
+    }
+
+    /// False if the addresses are taken, or are not whole pages.
+    pub fn dma_place(&mut self, port: PortId, placement: Placement) -> bool {
+        self.chains[usize::from(port.0)].pcie.memory_mut().place(placement)
     }
 
     fn pinned_bytes(&self) -> u64 {

@@ -14,7 +14,7 @@ egpusim_sim::records! {
     REFUSED = Notable "iommu" "refused" ["address"];
     NOT_MAPPED = Misuse "iommu" "not-mapped" ["address"];
     DMA_WRITE = Wire "host" "dma-write" ["address"];
-    DMA_READ = Wire "host" "dma-read" ["address", "bytes"];
+    DMA_READ = Wire "host" "dma-read" ["address"];
     CORRECTED = Notable "pcie" "corrected-error" ["function", "status"];
     CORRECTED_AGAIN = Activity "pcie" "corrected-error-again" ["function", "status"];
     UNCORRECTED = Notable "pcie" "uncorrected-error" ["function", "status"];

@@ -57,6 +57,16 @@ enum Store {
     Shared(Rc<dyn SharedMemory>),
 }
 
+/// Pages at a bus address that an operating system has chosen for itself, as a guest's kernel does.
+#[derive(Clone, Debug)]
+pub struct Placement {
+    pub address: BusAddr,
+    pub pages: HostPages,
+    pub range: Range<usize>,
+    /// Whether a device may write to them.
+    pub is_writable: bool,
+}
+
 /// Memory that another process may write at any time. No reference to it can be sound, so bytes
 /// are copied in and out. A caller stays within [`Self::size`].
 pub trait SharedMemory {

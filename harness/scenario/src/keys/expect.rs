@@ -21,6 +21,7 @@ pub fn expect_keys(expect: &mut Expect) -> Vec<Key<'_>> {
         findings,
         exit_status,
         output,
+        kernel_log,
     } = expect;
     vec![
         key("outcome", outcome, Optional(choice("outcome")), "How the run ends"),
@@ -33,6 +34,7 @@ pub fn expect_keys(expect: &mut Expect) -> Vec<Key<'_>> {
         key("findings", findings, List(finding()), "Findings that the run is meant to show"),
         key("exit_status", exit_status, Optional(Whole(0..=255)), "A program's exit status"),
         key("output", output, Optional(Text), "Text that a program's standard output contains"),
+        key("kernel_log", kernel_log, List(Text), "Texts that a Linux guest's log holds, in order"),
     ]
 }
 

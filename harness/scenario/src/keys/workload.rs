@@ -6,8 +6,11 @@ use egpusim_sim::Span;
 use serde_json::{Value, json};
 
 use super::{Key, Kind, key};
-use crate::codec::{Codec, List, Optional, PERCENT, Real, SOME_TIME, Size, Text, Whole, choice};
-use crate::{Command, CopyDirection, DataFile, Folder, HostMemory, Kernel, Workload};
+use crate::codec::{
+    ANY_TIME, Codec, Duration, LONGEST, List, Optional, PERCENT, Real, SOME_TIME, Size, Text,
+    Whole, choice,
+};
+use crate::{Command, CopyDirection, DataFile, Folder, HostMemory, Kernel, Linux, Workload};
 
 /// The most that one buffer of a workload may hold.
 pub const LARGEST_BUFFER: u64 = 8 << 30;
@@ -65,7 +68,12 @@ pub const WORKLOADS: &[Kind<Workload>] = &[
     Kind {
         name: "command",
         about: "Runs a program on the simulated GPU",
-        blank: || Workload::Command(Command { words: Vec::new(), folder: Default::default() }),
+        blank: || Workload::Command(Command::default()),
+    },
+    Kind {
+        name: "linux",
+        about: "Boots Linux, whose own drivers copy to the GPU and back, or run a command",
+        blank: || Workload::Linux(Box::default()),
     },
 ];
 
@@ -115,7 +123,24 @@ pub fn workload_keys<'a>(workload: &'a mut Workload, folder: Folder<'a>) -> Vec<
             let about = "A program and its arguments as a list, or one line for the shell";
             vec![key("command", &mut command.words, Words, about).required()]
         }
+        Workload::Linux(linux) => linux_keys(linux, folder),
     }
+}
+
+fn linux_keys<'a>(linux: &'a mut Linux, folder: Folder<'a>) -> Vec<Key<'a>> {
+    let (driver, patience) = (Optional(choice("driver")), Duration(Span::secs(1)..=LONGEST));
+    vec![
+        key("driver", &mut linux.driver, driver, "The kernel's own driver for the GPU"),
+        key("kernel", &mut linux.kernel, Optional(folder), "A kernel of your own"),
+        key("modules", &mut linux.modules, Optional(folder), "The folder of its modules"),
+        key("module", &mut linux.extra_modules, List(folder), "Module files to load"),
+        key("append", &mut linux.append, Text, "More words for the kernel's command line"),
+        key("command", &mut linux.command.words, Words, "What to run in place of the copies"),
+        key("size", &mut linux.bytes, Size(1..=Linux::MOST_BYTES), "The size of one copy"),
+        key("repeat", &mut linux.repeat, Whole(1..=1_000_000), "How many times"),
+        key("duration", &mut linux.duration, ANY_TIME, "The least time to stay up"),
+        key("patience", &mut linux.patience, patience, "How long without progress is a hang"),
+    ]
 }
 
 /// One to three numbers, each with its limit.

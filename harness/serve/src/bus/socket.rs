@@ -1,19 +1,18 @@
 //! Where the server listens: a TCP port on loopback, or a Unix socket, which can also pass descriptors.
 
 use std::fmt;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::{AddrParseError, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
-use crate::daemon::{Home, Socket};
+use crate::daemon::Socket;
 
 /// Where a driver finds a server.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +69,7 @@ impl Listener {
                 let address = Address::Tcp(listener.local_addr()?);
                 Ok((Self::Tcp(listener), address))
             }
-            Address::Unix(path) => Ok((Self::Unix(listen_privately(path)?), address.clone())),
+            Address::Unix(path) => Ok((Self::Unix(Socket::listen(path)?), address.clone())),
         }
     }
 
@@ -94,23 +93,6 @@ impl Listener {
             }
         }
     }
-}
-
-/// Takes the place of nothing but a socket whose server has gone.
-fn listen_privately(path: &Path) -> io::Result<Socket> {
-    let path = std::path::absolute(path)?;
-    let name = path.file_name().and_then(|name| name.to_str());
-    let (folder, name) = path.parent().zip(name).ok_or(ErrorKind::InvalidFilename)?;
-    let folder = Home::at(folder).map_err(io::Error::other)?;
-    if let Ok(file) = fs::symlink_metadata(&path) {
-        if !file.file_type().is_socket() {
-            return Err(io::Error::other("a file that is no socket is there"));
-        }
-        if !folder.dial(name).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
-            return Err(ErrorKind::AddrInUse.into());
-        }
-    }
-    folder.listen(name)
 }
 
 pub enum Stream {

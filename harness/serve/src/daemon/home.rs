@@ -4,7 +4,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{self, Path, PathBuf};
 
@@ -30,6 +30,23 @@ pub struct Socket {
 }
 
 impl Socket {
+    /// Listens at a path of the user's. Takes the place of nothing but a socket whose server has gone.
+    pub fn listen(path: &Path) -> io::Result<Self> {
+        let path = path::absolute(path)?;
+        let name = path.file_name().and_then(|name| name.to_str());
+        let (folder, name) = path.parent().zip(name).ok_or(ErrorKind::InvalidFilename)?;
+        let folder = Home(folder.into());
+        if let Ok(file) = fs::symlink_metadata(&path) {
+            if !file.file_type().is_socket() {
+                return Err(io::Error::other("a file that is no socket is there"));
+            }
+            if !folder.dial(name).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
+                return Err(ErrorKind::AddrInUse.into());
+            }
+        }
+        folder.listen(name)
+    }
+
     /// False once its file has been removed or replaced, so that nobody can reach it.
     pub fn is_in_place(&self) -> bool {
         fs::metadata(&self.path).is_ok_and(|file| file.ino() == self.inode)

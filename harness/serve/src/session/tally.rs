@@ -3,10 +3,10 @@
 use std::iter::Sum;
 
 use egpusim_cuda::Totals;
-use egpusim_driver::Work;
+use egpusim_driver::{State, Work};
 use egpusim_machine::records::gpu;
 use egpusim_sim::{Observer, Record, Time};
-use egpusim_testbed::records::WORK;
+use egpusim_testbed::records::{STATE, WORK};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// A process's totals. Times are picoseconds.
@@ -37,6 +37,8 @@ pub struct Tally {
 pub struct Moments {
     pub allocations: u64,
     pub launches: u64,
+    pub uploads: u64,
+    pub downloads: u64,
     pub rpcs: u64,
     pub doorbells: u64,
 }
@@ -48,6 +50,7 @@ pub struct Tallier {
     tally: Tally,
     working_since: Option<Time>,
     working_time: u64,
+    has_connected: bool,
     engines: Union,
     copies: Union,
 }
@@ -117,6 +120,16 @@ impl Observer for Tallier {
             (WORK, &[work]) if work == Work::Launch as u64 => {
                 tally.launches += 1;
                 tally.first_gpu.launches += is_first;
+            }
+            (WORK, &[work]) if work == Work::Upload as u64 => tally.first_gpu.uploads += is_first,
+            (WORK, &[work]) if work == Work::Download as u64 => {
+                tally.first_gpu.downloads += is_first
+            }
+            // These two moments count from the first connection.
+            (STATE, &[state, _]) if state == State::Connected as u64 && is_first == 1 => {
+                if !std::mem::replace(&mut self.has_connected, true) {
+                    (tally.first_gpu.rpcs, tally.first_gpu.doorbells) = (0, 0);
+                }
             }
             (gpu::RPC, _) => tally.first_gpu.rpcs += is_first,
             (gpu::DOORBELL, _) => tally.first_gpu.doorbells += is_first,

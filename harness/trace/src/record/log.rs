@@ -109,7 +109,6 @@ impl<S: Sink> Log<S> {
     /// Follows a new mapping, which a replay will take to hold zeros.
     pub fn follow(
         &mut self,
-        time: Time,
         port: PortId,
         address: BusAddr,
         pages: HostPages,
@@ -123,19 +122,23 @@ impl<S: Sink> Log<S> {
         };
         let kept = Recorded { hashes, copy: self.watches_cpu.then(zeros) };
         self.mappings.0.insert((port, address), Mapping { pages, range, kept });
-        self.publish(time, port, address, len);
     }
 
     /// Records what the program has written to a range since the trace last had it.
     fn catch_up(&mut self, time: Time, port: PortId, address: BusAddr, len: usize) {
         let Some((mapping, part)) = self.mappings.find(port, address, len) else { return };
-        let Some(copy) = &mapping.kept.copy else { return };
-        let pages = mapping.pages.clone();
-        let bytes = &pages.bytes()[mapping.in_pages(&part)];
-        if *bytes != copy[part] {
+        if mapping.kept.copy.is_some() {
             // The program may be writing still, and the trace and the copy must agree.
-            let bytes = bytes.to_vec();
-            self.written(time, port, address, &bytes, |address, data| Access::Contents {
+            let bytes = mapping.pages.part(mapping.in_pages(&part)).to_vec();
+            self.seen(time, port, address, &bytes);
+        }
+    }
+
+    /// Records bytes that have been read, unless the trace has them already.
+    fn seen(&mut self, time: Time, port: PortId, address: BusAddr, bytes: &[u8]) {
+        let Some((mapping, part)) = self.mappings.find(port, address, bytes.len()) else { return };
+        if mapping.kept.copy.as_ref().is_some_and(|copy| *bytes != copy[part]) {
+            self.written(time, port, address, bytes, |address, data| Access::Contents {
                 address,
                 data,
             });
@@ -246,11 +249,11 @@ impl<S: Sink> Observer for Log<S> {
     fn observe(&mut self, record: &Record<'_>) {
         let &Record { time, unit, kind, values, detail } = record;
         match (*kind, values) {
-            (pcie::DMA_READ, &[address, bytes]) => {
-                self.count_dma(record, false, bytes);
+            (pcie::DMA_READ, &[address]) => {
+                self.count_dma(record, false, detail.len() as u64);
                 // A replay must have the bytes in place before the instant of the read.
                 let before = Time::from_picos(time.as_picos().saturating_sub(1));
-                self.catch_up(before, PortId(unit), BusAddr(address), bytes as usize);
+                self.seen(before, PortId(unit), BusAddr(address), detail);
             }
             (pcie::DMA_WRITE, &[address]) => {
                 self.count_dma(record, true, detail.len() as u64);

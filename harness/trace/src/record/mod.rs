@@ -127,7 +127,8 @@ impl Recorder {
             (Some(_), _) => outputs.trace_detail,
         };
         let log = Log::new(Files::create(scenario, outputs, detail)?, detail);
-        log.borrow_mut().watches_cpu = scenario.workload == Workload::Outside;
+        log.borrow_mut().watches_cpu =
+            matches!(scenario.workload, Workload::Outside | Workload::Linux(_));
         Ok(Self { log: Some(log) })
     }
 

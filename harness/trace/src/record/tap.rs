@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use egpusim_driver::Pending;
+use egpusim_spec::host::Placement;
 use egpusim_spec::port::PortId;
 use egpusim_testbed::bus::{Bus, Reply, Request, Tasks};
 use egpusim_testbed::{Attempt, AttemptError, Subject};
@@ -108,8 +109,15 @@ impl<S: Sink + 'static> Bus for Tapped<dyn Bus, S> {
                     (Request::DmaMap { pages, range }, &Reply::Mapped(mapped)) => {
                         tap.put(port, Access::Map { len: range.len(), address: mapped.ok() });
                         if let Ok(address) = mapped {
-                            tap.log.borrow_mut().follow(now, port, address, pages.clone(), range);
+                            let mut log = tap.log.borrow_mut();
+                            log.follow(port, address, pages.clone(), range.clone());
+                            log.publish(now, port, address, range.len());
                         }
+                    }
+                    (Request::DmaPlace(placement), Reply::Mapped(Ok(_))) => {
+                        let Placement { address, pages, range, is_writable } = placement.clone();
+                        tap.put(port, Access::Place { address, len: range.len(), is_writable });
+                        tap.log.borrow_mut().follow(port, address, pages, range);
                     }
                     (Request::DmaRead { address, data }, _) => {
                         let (len, value) = (data.len(), fingerprint(data));

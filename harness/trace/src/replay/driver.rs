@@ -237,6 +237,8 @@ impl Bus for RecordedHost {
                 self.mappings.borrow_mut().0.extend(address.map(|at| ((port, at), mapping)));
                 Reply::Mapped(address.ok_or(PinLimit))
             }
+            // Only a guest asks this, and no guest can be replayed.
+            Request::DmaPlace(_) => Reply::Mapped(Err(PinLimit)),
             Request::DmaUnmap { address } => {
                 self.mappings.borrow_mut().0.remove(&(port, address));
                 Reply::Done

@@ -5,7 +5,7 @@ mod models;
 mod older;
 mod tape;
 
-use egpusim_scenario::{Scenario, Workload};
+use egpusim_scenario::Scenario;
 use egpusim_sim::Time;
 use egpusim_testbed::workload;
 
@@ -98,7 +98,7 @@ pub fn diff(
 
 /// Whether the scenario itself says what work was done, so that it can be done again.
 pub fn has_own_workload(scenario: &Scenario) -> bool {
-    !matches!(scenario.workload, Workload::Outside | Workload::Command(_))
+    !scenario.workload.is_outside()
 }
 
 fn needs_own_workload(scenario: &Scenario) -> Result<(), Error> {

@@ -12,8 +12,9 @@ use std::time::Duration;
 use egpusim_driver::{Pending, Platform};
 use egpusim_scenario::{Folder, Scenario};
 use egpusim_sim::{Span, Time};
-use egpusim_spec::host::{BusAddr, HostPages};
+use egpusim_spec::host::{BusAddr, HostPages, Placement};
 use egpusim_spec::port::PortId;
+use egpusim_testbed::bus::{Reply, Request};
 use egpusim_testbed::records::{CONCLUDED, INJECTED};
 use egpusim_testbed::{Pace, Rig};
 use memmap2::MmapMut;
@@ -165,6 +166,16 @@ impl Player {
                 let address = self.map(port, len)?;
                 self.check(entry, &Access::Map { len, address })?;
             }
+            Access::Place { address, len, is_writable } => {
+                let mapping = blank_mapping(len)?;
+                let (pages, range) = (mapping.pages.clone(), 0..len);
+                let placement = Placement { address, pages, range, is_writable };
+                let placed = self.rig.bus().request(port, Request::DmaPlace(&placement));
+                if !matches!(placed, Reply::Mapped(Ok(_))) {
+                    return Err(Stop::Refused("it maps memory where none can be"));
+                }
+                self.mappings.0.insert((port, address), mapping);
+            }
             Access::Unmap { address } => {
                 if let Some(mapping) = self.mappings.0.remove(&(port, address)) {
                     check_memory((&(port, address), &mapping))?;
@@ -216,12 +227,9 @@ impl Player {
     }
 
     fn map(&mut self, port: PortId, len: usize) -> Result<Option<BusAddr>, Stop> {
-        let zeros = || MmapMut::map_anon(len).or(Err(Stop::Refused("it maps too much memory")));
-        let (pages, kept) = (HostPages::new(zeros()?), zeros()?);
-        let address = self.platform.dma_map(port, &pages, 0..len).ok();
-        self.mappings
-            .0
-            .extend(address.map(|at| ((port, at), Mapping { pages, range: 0..len, kept })));
+        let mapping = blank_mapping(len)?;
+        let address = self.platform.dma_map(port, &mapping.pages, 0..len).ok();
+        self.mappings.0.extend(address.map(|at| ((port, at), mapping)));
         Ok(address)
     }
 
@@ -257,6 +265,11 @@ impl Player {
         }
         Err(Stop::Diverged(Side::Entry(entry)))
     }
+}
+
+fn blank_mapping(len: usize) -> Result<Mapping<MmapMut>, Stop> {
+    let zeros = || MmapMut::map_anon(len).or(Err(Stop::Refused("it maps too much memory")));
+    Ok(Mapping { pages: HostPages::new(zeros()?), range: 0..len, kept: zeros()? })
 }
 
 /// Catches wrong data that the driver never read for itself.

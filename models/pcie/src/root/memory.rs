@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use egpusim_sim::{Span, Time, Trace};
-use egpusim_spec::host::{BusAddr, Bytes, HostPages, PAGE_BYTES};
+use egpusim_spec::host::{BusAddr, Bytes, HostPages, PAGE_BYTES, Placement};
 
 use crate::records;
 use crate::space::Role;
@@ -17,11 +17,14 @@ const HUGE_PAGE_BYTES: u64 = 2 << 20;
 /// Refusals closer together than this are one run, and are reported once.
 const FAULT_RUN: Span = Span::millis(1);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Mapping {
     start: u64,
     pages: HostPages,
     range: Range<usize>,
+    is_writable: bool,
+    /// What it takes of the host's allowance. A guest's memory takes none.
+    pinned_bytes: u64,
 }
 
 impl Mapping {
@@ -103,11 +106,7 @@ impl HostMemory {
     }
 
     pub(crate) fn fork(&self, copies: &mut PageCopies, trace: &Trace) -> Self {
-        let copy = |Mapping { start, pages, range }: &Mapping| Mapping {
-            start: *start,
-            pages: copies.of(pages),
-            range: range.clone(),
-        };
+        let copy = |old: &Mapping| Mapping { pages: copies.of(&old.pages), ..old.clone() };
         Self {
             mappings: self.mappings.iter().map(copy).collect(),
             by_start: self.by_start.clone(),
@@ -131,16 +130,34 @@ impl HostMemory {
         if range.start > range.end || range.end > pages.len() {
             return None;
         }
-        let mut mapping = Mapping { start: 0, pages: pages.clone(), range };
-        let size = mapping.size();
+        let size = (range.len() as u64).max(1).next_multiple_of(PAGE_BYTES);
         let start = self.free_stretch(self.next_address, size);
         let start = start.or_else(|| self.free_stretch(ADDRESSES.start, size))?;
-        mapping.start = start;
         self.next_address = start + size + PAGE_BYTES;
-        self.pinned_bytes += size;
-        self.by_start.insert(start, self.mappings.len());
-        self.mappings.push(mapping);
+        let pages = pages.clone();
+        self.insert(Mapping { start, pages, range, is_writable: true, pinned_bytes: size });
         Some(BusAddr(start))
+    }
+
+    /// Maps whole pages where an operating system of its own has put them. False if the range is
+    /// not within the pages, or the addresses are taken.
+    pub fn place(&mut self, placement: Placement) -> bool {
+        let Placement { address: BusAddr(start), pages, range, is_writable } = placement;
+        let Some(end) = start.checked_add(range.len() as u64) else { return false };
+        let before = self.by_start.range(..end).next_back().map(|(_, &at)| &self.mappings[at]);
+        let is_free = before.is_none_or(|mapping| mapping.start + mapping.size() <= start);
+        let is_whole = (start | end).is_multiple_of(PAGE_BYTES) && start < end;
+        if !(is_free && is_whole && range.end <= pages.len()) {
+            return false;
+        }
+        self.insert(Mapping { start, pages, range, is_writable, pinned_bytes: 0 });
+        true
+    }
+
+    fn insert(&mut self, mapping: Mapping) {
+        self.pinned_bytes += mapping.pinned_bytes;
+        self.by_start.insert(mapping.start, self.mappings.len());
+        self.mappings.push(mapping);
     }
 
     fn free_stretch(&self, mut from: u64, size: u64) -> Option<u64> {
@@ -161,7 +178,7 @@ impl HostMemory {
         let Some(index) = self.by_start.remove(&address.0) else {
             return self.report_stray(now, address, "unmaps");
         };
-        self.pinned_bytes -= self.mappings.swap_remove(index).size();
+        self.pinned_bytes -= self.mappings.swap_remove(index).pinned_bytes;
         if let Some(moved) = self.mappings.get(index) {
             self.by_start.insert(moved.start, index);
         }
@@ -242,7 +259,8 @@ impl HostMemory {
         data: &[u8],
         is_misled: bool,
     ) -> Result<(), Refusal> {
-        let Some(mapping) = self.find(address, data.len()).filter(|_| !self.is_faulty) else {
+        let mapping = self.find(address, data.len());
+        let Some(mapping) = mapping.filter(|it| it.is_writable && !self.is_faulty) else {
             return Err(self.refuse(now, address, data.len(), "write", is_misled));
         };
         let range = mapping.locate(address, data.len());
@@ -266,8 +284,8 @@ impl HostMemory {
             return Err(self.refuse(now, address, len, "read", is_misled));
         };
         let range = mapping.locate(address, len);
-        self.trace.wire(now, &records::DMA_READ, &[address.0, range.len() as u64], &[]);
         let bytes = &*mapping.pages.part(range);
+        self.trace.wire(now, &records::DMA_READ, &[address.0], bytes);
         if bytes.len() == len {
             take(bytes);
         } else {
@@ -287,8 +305,9 @@ impl HostMemory {
     ) -> Refusal {
         self.refusals += 1;
         let (kind, reason) = match self.find(address, len) {
-            Some(_) => (&records::REFUSED, "although it is mapped"),
-            None if is_misled => (&records::REFUSED, "which damaged data may have led it to"),
+            Some(_) if self.is_faulty => (&records::REFUSED, "although it is mapped"),
+            _ if is_misled => (&records::REFUSED, "which damaged data may have led it to"),
+            Some(_) => (&records::DMA_SAFETY, "which the driver has mapped only for reading"),
             None => (&records::DMA_SAFETY, "which the driver has unmapped or never mapped"),
         };
         let is_first =

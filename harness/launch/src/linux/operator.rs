@@ -1,0 +1,372 @@
+//! Leads a guest from its boot to the end of the run, and tells a hang from a wait.
+//!
+//! A run is over when the faults have all come, the work has ended, and the kernel has been idle
+//! for a while. Time here is the [`Stopwatch`]'s.
+
+use std::collections::BTreeMap;
+
+use egpusim_driver::Note;
+use egpusim_scenario::Linux;
+use egpusim_serve::vfio::Server;
+use egpusim_sim::{Span, Time};
+use egpusim_testbed::Rig;
+use egpusim_testbed::records::{LIVENESS, PROGRAM_EXITED};
+
+use super::Error;
+use super::agent::{Job, News, Orders};
+use super::channel::Channel;
+use super::console::Console;
+use super::modules::Modules;
+use super::slot::Slot;
+use super::stopwatch::Stopwatch;
+
+/// With no uevent and no fault for this long, nothing more is on its way.
+const QUIET: Span = Span::secs(2);
+/// How often the kernel is asked what it is doing, while the end of the run waits for that.
+const SURVEY_PERIOD: Span = Span::secs(1);
+/// How long a kernel that has crashed or hung gets to finish what it is saying.
+const LAST_WORDS: Span = Span::secs(2);
+/// So much more traffic is progress. A driver that polls takes minutes to make it.
+const PROGRESS_BYTES: u64 = 16 << 20;
+/// What `insmod` says of a module that no hardware could have helped.
+const MODULE_FAULTS: [&str; 4] = ["invalid module", "unknown symbol", "Invalid argument", "ey "];
+
+pub struct Operator {
+    slots: Vec<Slot>,
+    linux: Linux,
+    required_drivers: [Vec<&'static str>; 2],
+    drives_gpu: bool,
+    is_interactive: bool,
+    phase: Phase,
+    /// The jobs that are running, each with its last line.
+    jobs: BTreeMap<Job, String>,
+    gpu_modules: Loading,
+    command: Command,
+    kernel: Activity,
+    /// When a fault or a device last came or went.
+    changed_at: Time,
+    last_fault: Option<Time>,
+    /// When a job last said something or moved data, and the traffic by then.
+    progress: (Time, u64),
+    /// When the first GPU was connected, by the machine's clock.
+    started_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Booting,
+    Running,
+    Ending { at: Time },
+    Done,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Loading {
+    Wanted,
+    /// It is tried again when another device has come.
+    Failed,
+    Done,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Command {
+    Waiting,
+    Running,
+    Ended(Option<u8>),
+}
+
+/// What the surveys have found the kernel doing about devices.
+#[derive(Default)]
+struct Activity {
+    asked_at: Time,
+    /// When the first of the surveys in a row that found it busy was asked for, and what it does.
+    busy: Option<(Time, String)>,
+    /// When the last survey that found it idle was asked for.
+    idle_at: Option<Time>,
+}
+
+impl Operator {
+    pub fn new(server: &Server, linux: &Linux, modules: &Modules, is_interactive: bool) -> Self {
+        Self {
+            slots: server.ports().map(|port| Slot::new(port, &server.rig, linux)).collect(),
+            linux: linux.clone(),
+            required_drivers: modules.required.clone(),
+            drives_gpu: modules.drives_gpu,
+            is_interactive,
+            phase: Phase::Booting,
+            jobs: BTreeMap::new(),
+            gpu_modules: if modules.drives_gpu { Loading::Wanted } else { Loading::Done },
+            command: if linux.command.words.is_empty() {
+                Command::Ended(None)
+            } else {
+                Command::Waiting
+            },
+            kernel: Activity::default(),
+            changed_at: Time::ZERO,
+            last_fault: None,
+            progress: (Time::ZERO, 0),
+            started_at: None,
+        }
+    }
+
+    pub fn has_booted(&self) -> bool {
+        self.phase != Phase::Booting
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.phase == Phase::Done
+    }
+
+    pub fn command_status(&self) -> Option<u8> {
+        if let Command::Ended(status) = self.command { status } else { None }
+    }
+
+    /// Settles each GPU's state, and says what the run has not tested.
+    pub fn finish(mut self) -> Vec<String> {
+        for slot in &mut self.slots {
+            slot.finish();
+        }
+        let is_bare = !self.drives_gpu && self.linux.command.words.is_empty();
+        Vec::from_iter(is_bare.then(|| "no GPU driver was loaded, so no GPU work ran".into()))
+    }
+
+    /// Takes the guest's news, and gives it its next orders.
+    pub fn follow(
+        &mut self,
+        rig: &Rig,
+        agent: &mut Channel,
+        console: &mut Console,
+        stopwatch: &Stopwatch,
+    ) -> Result<(), Error> {
+        let (now, mut orders) = (stopwatch.now(), Orders::default());
+        if console.has_crashed() && matches!(self.phase, Phase::Booting | Phase::Running) {
+            self.phase = Phase::Ending { at: now + LAST_WORDS };
+        }
+        for line in agent.lines()? {
+            match News::parse(&line) {
+                Some(News::Ready) if self.phase == Phase::Booting => {
+                    (self.phase, console.has_booted) = (Phase::Running, true);
+                    (self.changed_at, self.progress.0) = (now, now);
+                    self.load(Job::EarlyModules, &mut orders);
+                }
+                Some(news) if self.phase == Phase::Running => {
+                    self.hear(news, rig, now, &mut orders)?
+                }
+                _ => {}
+            }
+        }
+        match self.phase {
+            Phase::Booting
+                if now.elapsed() > self.linux.patience.max(Linux::default().patience) =>
+            {
+                return Err(Error::Silent(console.last_lines()));
+            }
+            Phase::Running => self.act(rig, now, &mut orders)?,
+            Phase::Ending { at } if now >= at => self.phase = Phase::Done,
+            _ => {}
+        }
+        Ok(orders.0.iter().try_for_each(|order| agent.send(order))?)
+    }
+
+    fn hear(
+        &mut self,
+        news: News<'_>,
+        rig: &Rig,
+        now: Time,
+        orders: &mut Orders,
+    ) -> Result<(), Error> {
+        if matches!(news, News::Said(Job::Work(_), _) | News::Done(Job::Work(_), _)) {
+            self.progress.0 = now;
+        }
+        match news {
+            News::Uevent(event) => {
+                if self.slots.iter_mut().any(|slot| slot.hear(event, rig)) {
+                    (self.changed_at, self.kernel.busy) = (now, None);
+                    if self.gpu_modules == Loading::Failed
+                        && !event.get("PCI_CLASS").is_empty()
+                        && event.get("ACTION") == "add"
+                    {
+                        self.gpu_modules = Loading::Wanted;
+                    }
+                }
+            }
+            News::Said(Job::Work(gpu), text) if usize::from(gpu) < self.slots.len() => {
+                self.slots[usize::from(gpu)].hear_work(text, rig, orders);
+            }
+            News::Said(job, text) => {
+                // Of a survey's tasks, one with a stack says most.
+                let said = self.jobs.entry(job).or_default();
+                if job != Job::Survey || text.len() > said.len() {
+                    *said = text.into();
+                }
+            }
+            News::Done(job, status) => {
+                let said = self.jobs.remove(&job).unwrap_or_default();
+                self.end_job(job, status, said, rig, now, orders)?;
+            }
+            News::Ready => {}
+        }
+        Ok(())
+    }
+
+    fn end_job(
+        &mut self,
+        job: Job,
+        status: u8,
+        said: String,
+        rig: &Rig,
+        now: Time,
+        orders: &mut Orders,
+    ) -> Result<(), Error> {
+        if let Some(driver) = said.strip_prefix("lacks ") {
+            return Err(Error::NoDriver(driver.into()));
+        }
+        let is_modules_fault = MODULE_FAULTS.iter().any(|words| said.contains(words));
+        match job {
+            Job::EarlyModules if status != 0 => return Err(Error::Refused(said)),
+            Job::GpuModules if status != 0 && is_modules_fault => return Err(Error::Refused(said)),
+            Job::GpuModules if status != 0 => {
+                rig.platform().note(Default::default(), Note::Saw(&said));
+                self.gpu_modules = Loading::Failed;
+            }
+            Job::GpuModules => self.gpu_modules = Loading::Done,
+            Job::Command => {
+                self.command = Command::Ended(Some(status));
+                let text = format!("exits with {status}");
+                rig.trace().describe(rig.now(), &PROGRAM_EXITED, &[], &text);
+            }
+            Job::Survey => {
+                self.kernel.take(said);
+                return Ok(());
+            }
+            Job::Authorize(gpu) | Job::Work(gpu) => match self.slots.get_mut(usize::from(gpu)) {
+                Some(slot) if job == Job::Work(gpu) => slot.end_round(status, orders),
+                Some(slot) => slot.authorized(status == 0),
+                None => {}
+            },
+            Job::EarlyModules | Job::Stacks => {}
+        }
+        self.changed_at = now;
+        Ok(())
+    }
+
+    fn act(&mut self, rig: &Rig, now: Time, orders: &mut Orders) -> Result<(), Error> {
+        if std::mem::replace(&mut self.last_fault, rig.last_fault_time()) != self.last_fault {
+            self.changed_at = now;
+        }
+        let is_loading = |job| self.jobs.contains_key(&job);
+        if !is_loading(Job::GpuModules) {
+            for slot in &mut self.slots {
+                slot.act(rig, self.drives_gpu, orders)?;
+            }
+            let has_gpu = self.slots.iter().any(Slot::has_function);
+            if has_gpu && self.gpu_modules == Loading::Wanted && !is_loading(Job::EarlyModules) {
+                self.load(Job::GpuModules, orders);
+                self.progress.0 = now;
+            }
+        }
+        if self.slots.iter().any(|slot| slot.has_started) {
+            self.started_at.get_or_insert(rig.now());
+        }
+        if self.slots.iter().all(|slot| slot.has_started) {
+            self.start_command(orders);
+        }
+        if let Some(why) = self.hang(rig, now) {
+            rig.trace().describe(rig.now(), &LIVENESS, &[], &why);
+            self.slots[0].attempts.break_down("the guest hung");
+            orders.start(Job::Stacks, &["dump_stacks"]);
+            self.phase = Phase::Ending { at: now + LAST_WORDS };
+        } else if self.is_settled(rig, now, orders) {
+            self.wind_up(rig, orders)?;
+        }
+        Ok(())
+    }
+
+    /// Whether nothing is left to wait for. Asks the kernel when only its word is lacking.
+    fn is_settled(&mut self, rig: &Rig, now: Time, orders: &mut Orders) -> bool {
+        let is_busy = self.slots.iter().any(Slot::is_working)
+            || self.jobs.keys().any(|&job| job != Job::Survey);
+        let is_early = self.started_at.is_some_and(|start| rig.now() - start < self.linux.duration);
+        let may_end = !is_busy && !is_early && rig.next_fault_time().is_none();
+        // With no fault and every GPU there, nothing can be on its way.
+        if may_end && self.last_fault.is_none() && self.slots.iter().all(Slot::is_connected) {
+            return true;
+        }
+        let quiet_from = self.changed_at + QUIET;
+        let is_known_idle = self.kernel.idle_at.is_some_and(|at| at >= quiet_from);
+        let is_due = now >= quiet_from && now - self.kernel.asked_at >= SURVEY_PERIOD;
+        if is_due && !is_known_idle && !self.jobs.contains_key(&Job::Survey) {
+            self.kernel.asked_at = now;
+            self.start(Job::Survey, &["survey"], orders);
+        }
+        may_end && is_known_idle
+    }
+
+    fn wind_up(&mut self, rig: &Rig, orders: &mut Orders) -> Result<(), Error> {
+        // A command may want to see a machine whose GPU never came.
+        self.start_command(orders);
+        for slot in &mut self.slots {
+            slot.check_again(rig, orders)?;
+        }
+        if self.command != Command::Running && !self.slots.iter().any(Slot::is_working) {
+            self.phase = Phase::Done;
+        }
+        Ok(())
+    }
+
+    /// What has gone on for longer than the scenario's patience, if anything has.
+    fn hang(&mut self, rig: &Rig, now: Time) -> Option<String> {
+        let traffic = (0..self.slots.len() as u8).flat_map(|gpu| rig.traffic(gpu)).sum();
+        let is_loading =
+            [Job::EarlyModules, Job::GpuModules].iter().any(|job| self.jobs.contains_key(job));
+        let is_calling = is_loading || self.slots.iter().any(Slot::is_calling);
+        if !is_calling || traffic >= self.progress.1 + PROGRESS_BYTES {
+            self.progress = (now, traffic);
+        }
+        let patience = self.linux.patience;
+        if let Some((since, task)) = &self.kernel.busy
+            && now - *since > patience
+        {
+            Some(format!(
+                "after {patience}, the kernel is still adding or removing a device: {task}"
+            ))
+        } else if self.jobs.contains_key(&Job::Survey) && now - self.kernel.asked_at > patience {
+            Some(format!("the guest has not answered for {patience}"))
+        } else if now - self.progress.0 > patience + QUIET + SURVEY_PERIOD {
+            let call = if is_loading { "loading a module" } else { "a call of the workload" };
+            Some(format!("{call} has got nowhere for {patience}"))
+        } else {
+            None
+        }
+    }
+
+    fn start_command(&mut self, orders: &mut Orders) {
+        if self.command == Command::Waiting {
+            self.command = Command::Running;
+            let how = if self.is_interactive { "run_interactive" } else { "run_command" };
+            self.start(Job::Command, &[how], orders);
+        }
+    }
+
+    fn load(&mut self, job: Job, orders: &mut Orders) {
+        let (list, drivers) =
+            (job.to_string(), self.required_drivers[usize::from(job == Job::GpuModules)].clone());
+        self.start(job, &[&["load", &list][..], &drivers].concat(), orders);
+    }
+
+    fn start(&mut self, job: Job, command: &[&str], orders: &mut Orders) {
+        self.jobs.insert(job, String::new());
+        orders.start(job, command);
+    }
+}
+
+impl Activity {
+    fn take(&mut self, task: String) {
+        match &mut self.busy {
+            _ if task.is_empty() => (self.busy, self.idle_at) = (None, Some(self.asked_at)),
+            Some((_, known)) if task.contains('<') => *known = task,
+            Some(_) => {}
+            None => self.busy = Some((self.asked_at, task)),
+        }
+    }
+}
