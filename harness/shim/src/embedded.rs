@@ -59,7 +59,8 @@ pub fn start(
     let sweeps_allocations = settings.sweeps_allocations && wanted.is_none();
     let mut scenario = wanted.unwrap_or(settings.scenario);
     scenario.policy = saved.policy(scenario.policy);
-    options.always_needs_free_vram = sweeps_allocations;
+    // An allocation that fits in another's block would never meet a shortage.
+    options.shares_blocks = !sweeps_allocations;
 
     let outputs = ledger.as_ref().map_or_else(Outputs::default, |it| it.outputs(&settings.outputs));
     let recorder = Recorder::create(&scenario, &outputs)?;

@@ -2,22 +2,31 @@
 
 use std::ops::Range;
 
+use egpusim_pcie::Request;
 use egpusim_sim::{Kind, Span, Time};
+use egpusim_spec::nvidia::engine::GSP_VECTOR;
 use egpusim_spec::nvidia::falcon;
 use egpusim_spec::nvidia::regs::*;
 use egpusim_spec::nvidia::sensors::{Alarms, Sensors, Throttle};
 use zerocopy::IntoBytes;
 
+use crate::aperture::{self, Gap};
 use crate::board::Board;
 use crate::power::IDLE_CLOCKS;
+use crate::registers::SETTINGS;
 use crate::taint::Spread;
 use crate::task::TaskId;
+use crate::tenant::Claim;
 use crate::{Fault, records, vbios};
 
 /// Guessed: how long the clocks stay up after the last work.
 const IDLE_DELAY: Span = Span::secs(1);
 /// What NVIDIA's GPUs answer for a register that does not exist.
 const NO_REGISTER: u32 = 0xbadf_5040;
+/// A privilege mask that lets anyone read and write.
+const EVERY_LEVEL: u32 = 0xff;
+/// How far below the top of VRAM drivers ask FWSEC for its region, on a card with no display.
+const FWSEC_REGION_DEPTH: u64 = 2 << 20;
 const SENSOR_BLOCK: Range<u64> = SENSORS..SENSORS + size_of::<Sensors>() as u64;
 
 /// Why an access did nothing.
@@ -28,22 +37,35 @@ struct Finding {
     text: String,
 }
 
-pub fn read(board: &mut Board, bar: u8, offset: u64, data: &mut [u8]) {
-    if bar == VRAM_BAR {
-        board.land_writes(Time::NEVER);
+impl Finding {
+    fn report(self, board: &Board) {
+        board.report(self.kind, self.excuse, &self.text);
     }
-    if let Some(address) = in_vram(board, bar, offset, data.len()) {
-        data.copy_from_slice(board.vram.read(address, data.len()));
-    } else if bar == REGISTER_BAR && ROM.contains(&offset) {
+}
+
+pub fn read(board: &mut Board, bar: u8, offset: u64, data: &mut [u8]) {
+    if aperture::is_window(bar, offset) {
+        if bar != REGISTER_BAR {
+            board.land_writes(Time::NEVER);
+        }
+        let done = visit_vram(board, bar, offset, data.len(), |board, address, part| {
+            data[part.clone()].copy_from_slice(board.vram.read(address, part.len()));
+        });
+        if let Err((at, gap)) = done {
+            for word in data[at..].chunks_mut(4) {
+                copy_from(&NO_REGISTER.to_le_bytes(), 0, word);
+            }
+            gap_finding(board, "a read of", bar, offset + at as u64, gap).report(board);
+        }
+    } else if ROM.contains(&offset) {
         copy_from(&vbios::ROM, offset - ROM.start, data);
-    } else if bar == REGISTER_BAR && SENSOR_BLOCK.contains(&offset) {
+    } else if SENSOR_BLOCK.contains(&offset) {
         copy_from(sensors(board).as_bytes(), offset - SENSORS, data);
     } else {
         for (word, offset) in data.chunks_mut(4).zip((offset..).step_by(4)) {
-            let value = if bar == REGISTER_BAR { read_register(board, offset) } else { None };
+            let value = read_register(board, offset);
             if value.is_none() {
-                let Finding { kind, excuse, text } = miss(board, "a read of", bar, offset, 4);
-                board.report(kind, excuse, &text);
+                miss("a read of", offset, 4).report(board);
             }
             copy_from(&value.unwrap_or(NO_REGISTER).to_le_bytes(), 0, word);
         }
@@ -52,46 +74,75 @@ pub fn read(board: &mut Board, bar: u8, offset: u64, data: &mut [u8]) {
 
 pub fn write(board: &mut Board, bar: u8, offset: u64, data: &[u8]) {
     let is_spoilt = board.taint.spoils_write(data);
-    if let Some(address) = in_vram(board, bar, offset, data.len()) {
-        board.taint.write(address..address + data.len() as u64, is_spoilt);
-        if bar == VRAM_BAR && board.config.bar1_write_delay > 0.0 {
-            let arrival = board.now + Span::from_secs_f64(board.config.bar1_write_delay);
-            return board.registers.posted.push_back((arrival, address, data.to_vec()));
+    if aperture::is_window(bar, offset) {
+        let done = visit_vram(board, bar, offset, data.len(), |board, address, part| {
+            board.taint.write(address..address + part.len() as u64, is_spoilt);
+            if bar == VRAM_BAR && board.config.bar1_write_delay > 0.0 {
+                let arrival = board.now + Span::from_secs_f64(board.config.bar1_write_delay);
+                board.registers.posted.push_back((arrival, address, data[part].to_vec()));
+            } else {
+                board.vram.write(address, part.len()).copy_from_slice(&data[part]);
+                board.vram_changed();
+            }
+        });
+        if !is_spoilt && let Err((at, gap)) = done {
+            gap_finding(board, "a write to", bar, offset + at as u64, gap).report(board);
         }
-        board.vram.write(address, data.len()).copy_from_slice(data);
-        return board.vram_changed();
+        return;
     }
     for (word, offset) in data.chunks(4).zip((offset..).step_by(4)) {
         let outcome = match word.try_into() {
-            Ok(word) if bar == REGISTER_BAR => {
-                write_register(board, offset, u32::from_le_bytes(word))
-            }
-            _ => Err(miss(board, "a write to", bar, offset, word.len())),
+            Ok(word) => write_register(board, offset, u32::from_le_bytes(word)),
+            Err(_) => Err(miss("a write to", offset, word.len())),
         };
         if is_spoilt {
             spoil_register(board, offset);
-        } else if let Err(Finding { kind, excuse, text }) = outcome {
-            board.report(kind, excuse, &text);
+        } else if let Err(finding) = outcome {
+            finding.report(board);
         }
     }
 }
 
 /// Notes what is left other than software believes, because a write of its never arrived.
 pub fn lose_write(board: &mut Board, bar: u8, offset: u64, len: usize) {
-    if let Some(address) = in_vram(board, bar, offset, len) {
-        board.taint.write(address..address + len as u64, true);
-    } else if bar == REGISTER_BAR {
+    if aperture::is_window(bar, offset) {
+        // What would have reached no VRAM has spoilt none.
+        let _ = visit_vram(board, bar, offset, len, |board, address, part| {
+            board.taint.write(address..address + part.len() as u64, true);
+        });
+    } else {
         for offset in (offset..offset + len as u64).step_by(4) {
             spoil_register(board, offset);
         }
     }
 }
 
+/// Gives `visit` each contiguous part of an access to a window: its VRAM address, and its place in
+/// the access. An error says how far it got.
+fn visit_vram(
+    board: &mut Board,
+    bar: u8,
+    offset: u64,
+    len: usize,
+    mut visit: impl FnMut(&mut Board, u64, Range<usize>),
+) -> Result<(), (usize, Gap)> {
+    let mut at = 0;
+    while at < len {
+        let part = aperture::resolve(board, bar, offset + at as u64, len - at);
+        let (address, part_len) = part.map_err(|gap| (at, gap))?;
+        visit(board, address, at..at + part_len);
+        at += part_len;
+    }
+    Ok(())
+}
+
 fn spoil_register(board: &mut Board, offset: u64) {
     match offset {
         MMU_INVALIDATE => board.mmu.miss_invalidation(&board.vram),
         // Writes through it now land anywhere in VRAM.
-        BAR0_WINDOW => board.taint.spread_to(Spread::Bars),
+        BAR0_WINDOW | BAR1_BLOCK | BAR2_BLOCK | FUNCTION_BAR1_BLOCK | FUNCTION_BAR2_BLOCK => {
+            board.taint.spread_to(Spread::Bars);
+        }
         DOORBELL | RPC_DOORBELL => {}
         _ if board.registers.falcon(offset).is_some() => {
             let mailboxes = [falcon::MAILBOX0, falcon::MAILBOX1].map(|it| falcon::GSP + it);
@@ -102,65 +153,76 @@ fn spoil_register(board: &mut Board, offset: u64) {
     }
 }
 
-fn in_vram(board: &Board, bar: u8, offset: u64, len: usize) -> Option<u64> {
-    let address = board.registers.vram_address(bar, offset)?;
-    board.vram.holds(address, len as u64).then_some(address)
-}
-
-/// Says whether an access that reached nothing would have reached something on a real card.
-fn miss(board: &Board, access: &str, bar: u8, offset: u64, len: usize) -> Finding {
-    let (kind, excuse, what) = if board.registers.vram_address(bar, offset).is_some() {
-        // An address may have been made of all ones.
-        let excuse = if board.taint.has_read_failed { Spread::Nowhere } else { Spread::Driver };
-        (&records::BAD_ACCESS, excuse, "what lies past the end of VRAM")
-    } else if bar != REGISTER_BAR {
-        (&records::UNSUPPORTED, Spread::Bars, "nothing")
-    } else if len < 4 || !offset.is_multiple_of(4) {
-        (&records::BAD_ACCESS, Spread::Bars, "part of a register")
-    } else if is_read_only(offset) {
-        (&records::BAD_ACCESS, Spread::Bars, "what is read-only")
-    } else {
-        (&records::UNSUPPORTED, Spread::Bars, "nothing")
+fn gap_finding(board: &Board, access: &str, bar: u8, offset: u64, gap: Gap) -> Finding {
+    // An address may have been made of all ones.
+    let excuse = if board.taint.has_read_failed { Spread::Nowhere } else { Spread::Driver };
+    let (kind, what) = match gap {
+        Gap::PastTheEnd => (&records::BAD_ACCESS, "what lies past the end of VRAM".into()),
+        Gap::Unmapped(cause) => (&records::BAD_ACCESS, format!("what is not mapped ({cause})")),
+        Gap::HostMemory => (&records::UNSUPPORTED, "a page of host memory".into()),
     };
     Finding { kind, excuse, text: format!("{access} {what}, at {offset:#x} in BAR{bar}") }
 }
 
+/// Says whether an access that reached no register would have reached one on a real card.
+fn miss(access: &str, offset: u64, len: usize) -> Finding {
+    let (kind, what) = if len < 4 || !offset.is_multiple_of(4) {
+        (&records::BAD_ACCESS, "part of a register")
+    } else if is_read_only(offset) {
+        (&records::BAD_ACCESS, "what is read-only")
+    } else {
+        (&records::UNSUPPORTED, "nothing")
+    };
+    Finding { kind, excuse: Spread::Bars, text: format!("{access} {what}, at {offset:#x} in BAR0") }
+}
+
 fn is_read_only(offset: u64) -> bool {
-    matches!(offset, BOOT_0 | BOOT_42 | BOOT_PROGRESS | VRAM_MIB | WPR2_HIGH | VRAM_UTILIZATION)
+    matches!(offset, BOOT_0 | BOOT_42 | BOOT_PROGRESS | VRAM_MIB | VRAM_UTILIZATION)
+        || matches!(offset, WPR2_LOW | WPR2_HIGH | INTERRUPT_TOP | USER_TIME_LOW | USER_TIME_HIGH)
         || ROM.contains(&offset)
         || SENSOR_BLOCK.contains(&offset)
 }
 
 fn read_register(board: &mut Board, offset: u64) -> Option<u32> {
+    let clock = board.clock();
     let Board { registers, config, vram, now, .. } = board;
     let (architecture, implementation) = config.silicon();
     let chip = (architecture as u32) << 24 | implementation << 20;
     let has_started = *now >= registers.started_at;
     Some(match offset {
+        _ if !offset.is_multiple_of(4) => return None,
         BOOT_0 => chip | u32::from(config.identity().revision),
         BOOT_42 => chip | u32::from(config.identity().revision) << 12,
+        STRAPS => CRYSTAL_27_MHZ,
+        FUSE_DEBUG_DISABLED | FUSE_DISPLAY_DISABLED => 1,
         BAR0_WINDOW => registers.window,
-        TIME_LOW => now.elapsed().as_nanos() as u32,
-        TIME_HIGH => (now.elapsed().as_nanos() >> 32) as u32,
+        BAR1_BLOCK | FUNCTION_BAR1_BLOCK => registers.apertures[0].block.unwrap_or(0),
+        BAR2_BLOCK | FUNCTION_BAR2_BLOCK => registers.apertures[1].block.unwrap_or(0),
+        TIME_LOW | USER_TIME_LOW => clock as u32,
+        TIME_HIGH | USER_TIME_HIGH => (clock >> 32) as u32,
+        TIME_PRIV_LEVEL_MASK => EVERY_LEVEL,
         BOOT_PROGRESS_MASK => has_started.into(),
         BOOT_PROGRESS if has_started => BOOT_COMPLETE,
+        SCRUBBER_HANDOFF => SCRUBBED,
         VRAM_MIB => (vram.size() >> 20) as u32,
-        WPR2_HIGH if registers.wpr2_is_up => (vram.size() >> 12 << 4) as u32,
-        INTERRUPT_STATUS => registers.interrupt_status.bits(),
-        INTERRUPT_ENABLE | INTERRUPT_DISABLE => registers.interrupts_enabled.bits(),
-        VRAM_CLAIMED_PAGES => registers.claimed_pages,
+        WPR2_LOW if registers.wpr2_is_up => ((vram.size() - FWSEC_REGION_DEPTH) >> 8) as u32,
+        WPR2_HIGH if registers.wpr2_is_up => (vram.size() >> 8) as u32,
+        VRAM_CLAIMED_PAGES => (registers.claim.bytes >> 12) as u32,
         VRAM_UTILIZATION => board.engines.vram_use.percent(*now).into(),
-        BOOT_PROGRESS | WPR2_HIGH | BAR1_BLOCK | MMU_INVALIDATE | RPC_DOORBELL => 0,
-        _ => {
-            let (falcon, register) = registers.falcon(offset)?;
-            falcon.read(*now, register)?
-        }
+        BOOT_1 | BOOT_PROGRESS | WPR2_LOW | WPR2_HIGH | RPC_DOORBELL => 0,
+        // These have always finished.
+        MMU_INVALIDATE | FB_FLUSH | BIND_STATUS => 0,
+        _ if VBIOS_SCRATCH.contains(&offset) || FUSE_UCODE_VERSIONS.contains(&offset) => 0,
+        _ if SETTINGS.contains(&offset) => registers.settings.get(&offset).copied().unwrap_or(0),
+        _ => match registers.falcon(offset) {
+            Some((falcon, register)) => falcon.read(*now, register)?,
+            None => registers.interrupts.read(offset)?,
+        },
     })
 }
 
 fn write_register(board: &mut Board, offset: u64, value: u32) -> Result<(), Finding> {
     let registers = &mut board.registers;
-    let interrupts = Interrupts::from_bits_truncate(value);
     match offset {
         DOORBELL => return ring(board, value),
         RPC_DOORBELL => {
@@ -168,18 +230,36 @@ fn write_register(board: &mut Board, offset: u64, value: u32) -> Result<(), Find
             board.wake_gsp();
         }
         BAR0_WINDOW => registers.window = value,
-        BAR1_BLOCK if value >> 31 == 0 => {}
-        INTERRUPT_STATUS => registers.interrupt_status -= interrupts,
-        INTERRUPT_ENABLE => registers.interrupts_enabled |= interrupts,
-        INTERRUPT_DISABLE => registers.interrupts_enabled -= interrupts,
+        BAR1_BLOCK | FUNCTION_BAR1_BLOCK => return bind(board, 0, value),
+        BAR2_BLOCK | FUNCTION_BAR2_BLOCK => return bind(board, 1, value),
+        TIME_HIGH => registers.new_time_high = value,
+        TIME_LOW => {
+            let time = u64::from(registers.new_time_high) << 32 | u64::from(value);
+            registers.clock_offset = time.wrapping_sub(board.now.elapsed().as_nanos());
+        }
+        FB_FLUSH => board.land_writes(Time::NEVER),
         MMU_INVALIDATE => board.mmu.invalidate(),
         VRAM_CLAIMED_PAGES => {
-            registers.claimed_pages = value;
-            board.vram.anticipate(registers.claimed_bytes());
+            let bytes = u64::from(value) << 12;
+            registers.claim = Claim { bytes, peak: bytes.max(registers.claim.peak) };
+            board.vram.anticipate(bytes);
         }
-        _ => return write_falcon(board, offset, value),
+        _ if SETTINGS.contains(&offset) => drop(registers.settings.insert(offset, value)),
+        _ => match registers.interrupts.write(offset, value) {
+            Some(sends_msi) => board.dma.requests.extend(sends_msi.then_some(Request::Interrupt)),
+            None => return write_falcon(board, offset, value),
+        },
     }
     Ok(())
+}
+
+fn bind(board: &mut Board, aperture: usize, block: u32) -> Result<(), Finding> {
+    if board.registers.apertures[aperture].set_block(block, &board.vram) {
+        board.mmu.invalidate();
+        return Ok(());
+    }
+    let text = format!("a BAR whose instance block is not in VRAM ({block:#x})");
+    Err(Finding { kind: &records::UNSUPPORTED, excuse: Spread::Driver, text })
 }
 
 fn ring(board: &mut Board, token: u32) -> Result<(), Finding> {
@@ -194,14 +274,17 @@ fn ring(board: &mut Board, token: u32) -> Result<(), Finding> {
 fn write_falcon(board: &mut Board, offset: u64, value: u32) -> Result<(), Finding> {
     let (now, was_active) = (board.now, board.registers.gsp.riscv_is_active);
     let Some((target, register)) = board.registers.falcon(offset) else {
-        return Err(miss(board, "a write to", REGISTER_BAR, offset, 4));
+        return Err(miss("a write to", offset, 4));
     };
     if register == falcon::CPUCTL && value & falcon::START != 0 && !target.can_start(now) {
         let text = "a falcon is started before its reset has ended".into();
         return Err(Finding { kind: &records::BAD_BOOT, excuse: Spread::Driver, text });
     }
     if !target.write(now, register, value) {
-        return Err(miss(board, "a write to", REGISTER_BAR, offset, 4));
+        return Err(miss("a write to", offset, 4));
+    }
+    if offset == falcon::GSP + falcon::INTR_RETRIGGER && board.registers.gsp.interrupts != 0 {
+        board.raise_vector(GSP_VECTOR);
     }
     if was_active && !board.registers.gsp.riscv_is_active {
         board.stop_gsp();
@@ -243,7 +326,7 @@ fn sensors(board: &mut Board) -> Sensors {
         utilization_percent: engines.compute_use.percent(now).into(),
         copy_utilization_percent: engines.copy_use.percent(now).into(),
         ecc_errors: u32::from(board.faults.fires(Fault::EccError)).into(),
-        tenant_bytes: board.faults.tenant_bytes.into(),
+        tenant_bytes: board.faults.tenant.bytes.into(),
         oldest_kernel_micros: (now - kernel_start).as_nanos().div_ceil(1000).into(),
         oldest_kernel_channel: kernel_channel.into(),
         reserved: 0.into(),

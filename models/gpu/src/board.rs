@@ -1,12 +1,15 @@
 //! The parts of the GPU, and what involves several of them at once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use egpusim_pcie::Request;
 use egpusim_ptx::Program;
 use egpusim_sim::{Kind, Seed, Span, Time, Trace};
 use egpusim_sm::{Chip, L2Contents};
+use egpusim_spec::nvidia::engine::{GSP_VECTOR, HostEngine};
+use egpusim_spec::nvidia::falcon::SWGEN0;
 use egpusim_spec::nvidia::fault::FaultKind;
 use egpusim_spec::nvidia::regs::Interrupts;
 use egpusim_spec::nvidia::sensors::Engine;
@@ -48,6 +51,8 @@ pub struct Board {
     /// Whether it lost its last boot in a way that the driver may not have asked for.
     pub has_lost_boot: bool,
 
+    /// The bus addresses of each BAR that has been placed.
+    pub bars: BTreeMap<u8, Range<u64>>,
     pub registers: Registers,
     pub vram: Vram,
     pub mmu: Mmu,
@@ -78,7 +83,8 @@ impl Board {
             taint: Taint::default(),
             has_tripped: false,
             has_lost_boot: false,
-            registers: Registers::after_reset(Time::ZERO, 0..0),
+            bars: BTreeMap::new(),
+            registers: Registers::after_reset(Time::ZERO),
             vram: Vram::new(config.vram_bytes()),
             mmu: Mmu::default(),
             dma: Dma::default(),
@@ -97,7 +103,7 @@ impl Board {
     pub fn wipe(&mut self) {
         self.has_lost_boot |= self.registers.wpr2_is_up;
         self.stop_gsp();
-        self.registers = Registers::after_reset(self.now, self.registers.bar1.clone());
+        self.registers = Registers::after_reset(self.now);
         self.vram = Vram::new(self.vram.size());
         self.mmu.invalidate();
         self.programs.clear();
@@ -124,6 +130,7 @@ impl Board {
         self.land_writes(now);
         match self.registers.finish_falcons(self.now) {
             Some(Boot::Starts { arguments }) => self.start_gsp(arguments),
+            Some(Boot::Unloads) => self.stop_gsp(),
             Some(Boot::Fails(why)) => {
                 self.report(
                     &records::BAD_BOOT,
@@ -238,10 +245,38 @@ impl Board {
     }
 
     pub fn interrupt(&mut self, cause: Interrupts) {
-        self.registers.interrupt_status |= cause;
-        if self.registers.interrupts_enabled.intersects(cause) {
+        if self.registers.interrupts.raise_direct(cause) {
             self.dma.requests.push(Request::Interrupt);
         }
+    }
+
+    pub fn raise_vector(&mut self, vector: u32) {
+        if self.registers.interrupts.raise(vector) {
+            self.dma.requests.push(Request::Interrupt);
+        }
+    }
+
+    /// Interrupts for a channel of `engine`.
+    pub fn interrupt_non_stall(&mut self, engine: HostEngine) {
+        self.interrupt(Interrupts::NON_STALL);
+        self.raise_vector(engine.non_stall_vector());
+    }
+
+    /// Interrupts for an event in the status queue, unless the last one is still unanswered.
+    pub fn interrupt_for_event(&mut self) {
+        if std::mem::replace(&mut self.registers.gsp.interrupts, SWGEN0) == 0 {
+            self.raise_vector(GSP_VECTOR);
+        }
+    }
+
+    /// The clock that timestamps come from, in nanoseconds.
+    pub fn clock(&self) -> u64 {
+        self.now.elapsed().as_nanos().wrapping_add(self.registers.clock_offset)
+    }
+
+    /// The VRAM that another tenant holds.
+    pub fn foreign_vram(&self) -> Range<u64> {
+        self.faults.tenant.stretch(self.registers.claim)
     }
 
     /// Notes that the host has just computed for `task`. Whoever paces the machine must hear of it
@@ -274,9 +309,10 @@ impl Board {
         space: u32,
     ) -> Result<(AddressSpace<'_>, &mut Vram), Exception> {
         self.check_ecc()?;
+        let foreign = self.foreign_vram();
         let Self { mmu, faults, taint, vram, gsp, .. } = self;
         let (root, vram_bytes) = (gsp.objects.roots.get(&space).copied(), vram.size());
-        Ok((AddressSpace { task, root, vram_bytes, mmu, faults, taint }, vram))
+        Ok((AddressSpace { task, root, vram_bytes, foreign, mmu, faults, taint }, vram))
     }
 
     pub fn check_ecc(&mut self) -> Result<(), Exception> {
@@ -330,7 +366,7 @@ impl Board {
         }
     }
 
-    /// Tells the driver why a channel has stopped, and stops the others in its address space.
+    /// Tells the driver why a channel has stopped, and stops the others in its group.
     pub fn fail_channel(&mut self, token: u32, exception: Exception) {
         if exception.is_misuse {
             self.report(&records::BAD_COMMAND, Spread::Commands, &exception.text);
@@ -338,8 +374,9 @@ impl Board {
         let xid = exception.kind.xid() as u32;
         let text = format!("Xid {xid}: {}", exception.text);
         self.trace.describe(self.now, &records::XID, &[xid.into(), token.into()], &text);
-        let engine = self.engines.engine_of(TaskId::Channel(token)).unwrap_or(Engine::Front);
-        self.gsp.queue_exception(token, engine, &exception, &text);
+        if let Some(setup) = self.channels.setup(token) {
+            self.gsp.queue_exception(token, setup.engine, &exception, &text);
+        }
         self.wake_gsp();
         for token in self.channels.fail(token, exception) {
             self.stop(TaskId::Channel(token));

@@ -124,6 +124,8 @@ figures! {
         Guessed, "From a copy method to its first byte; fitted to an H100";
     bar1_write_delay: Seconds in 0.0..=1.0, [0.0; 4],
         Guessed, "How long a write through BAR1 takes to reach VRAM, unless a read flushes it";
+    egpu_bridge: Count in 0.0..=1.0, [0.0; 4],
+        Guessed, "1 if the firmware tells a driver that the bridge it asks about is an eGPU's";
 }
 
 impl Config {
@@ -150,6 +152,11 @@ impl Config {
     /// A whole number of MiB, since that is how a driver learns it.
     pub fn vram_bytes(&self) -> u64 {
         self.vram as u64 >> 20 << 20
+    }
+
+    /// Where the VRAM starts that the GSP keeps for itself. Guessed: drivers lay out about 200 MiB.
+    pub(crate) fn firmware_start(&self) -> u64 {
+        (self.vram_bytes() - (self.vram_bytes() / 4).min(256 << 20)) >> 21 << 21
     }
 
     pub(crate) fn name(&self) -> &'static str {

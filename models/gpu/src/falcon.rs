@@ -18,15 +18,25 @@ pub struct Falcon {
     pub halts_at: Option<Time>,
     has_halted: bool,
     pub riscv_is_active: bool,
+    /// IRQSTAT.
+    pub interrupts: u32,
 }
 
 impl Falcon {
+    /// As the card's own start-up leaves the GSP's.
+    pub fn halted() -> Self {
+        Self { has_halted: true, ..Self::default() }
+    }
+
     pub fn read(&self, now: Time, register: u64) -> Option<u32> {
         let flag = |set: bool, bit: u32| if set { bit } else { 0 };
         Some(match register {
             HWCFG2 => HAS_RISCV | flag(!self.can_start(now), SCRUBBING),
             CPUCTL => flag(self.has_halted, HALTED),
             DMATRFCMD => DMA_IDLE,
+            IRQSTAT => self.interrupts,
+            IRQSCLR => 0,
+            RISCV_IRQMASK | RISCV_IRQDEST => flag(self.riscv_is_active, SWGEN0),
             RISCV_CPUCTL => flag(self.riscv_is_active, RISCV_ACTIVE),
             RISCV_BCR_CTRL => self.stored(register) | CORE_VALID,
             _ if is_storage(register) => self.stored(register),
@@ -44,7 +54,8 @@ impl Falcon {
             CPUCTL if value & START != 0 && self.can_start(now) => {
                 (self.halts_at, self.has_halted) = (Some(now + RUN_TIME), false);
             }
-            CPUCTL | DMATRFCMD => {}
+            IRQSCLR => self.interrupts &= !value,
+            CPUCTL | DMATRFCMD | INTR_RETRIGGER => {}
             _ if is_storage(register) => drop(self.stored.insert(register, value)),
             _ => return false,
         }

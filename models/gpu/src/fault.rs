@@ -2,6 +2,8 @@
 
 use std::mem::{Discriminant, discriminant};
 
+use crate::tenant::Tenant;
+
 /// Something wrong with the card or its surroundings.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -9,7 +11,7 @@ pub enum Fault {
     Hang,
     /// The GSP says nothing.
     GspTimeout,
-    /// The MMU fails every translation.
+    /// The MMU fails every translation for an engine.
     MmuFault,
     /// VRAM has an uncorrectable error, which any work runs into.
     EccError,
@@ -30,8 +32,7 @@ pub enum Fault {
 pub struct Faults {
     present: Vec<Fault>,
     fired: Vec<Discriminant<Fault>>,
-    /// The VRAM that another tenant holds.
-    pub tenant_bytes: u64,
+    pub tenant: Tenant,
 }
 
 impl Faults {

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use egpusim_pcie::{DmaError, Function, Harm, Request, Reset, TransferId};
 use egpusim_sim::{Seed, Span, Time, Trace};
-use egpusim_spec::nvidia::regs::{REGISTER_BAR, SENSORS, VRAM_BAR};
+use egpusim_spec::nvidia::regs::{CONFIG_MIRROR, REGISTER_BAR, SENSORS};
 
 use crate::board::Board;
 use crate::pacing::Pacing;
 use crate::power::Meter;
 use crate::taint::{Spread, Taint};
 use crate::task::Executor;
+use crate::tenant::Tenant;
 use crate::{Config, Fault, bars, records};
 
 /// The truth about the card, for checkers.
@@ -48,10 +49,11 @@ impl Gpu {
             Fault::FanFailure => surroundings.fan_is_dead = on,
             Fault::HeldAt(celsius) => surroundings.held_celsius = on.then_some(celsius),
             Fault::Supply(watts) => surroundings.supply_watts = on.then_some(watts),
-            Fault::Tenant { leave_bytes } => {
-                let free = board.vram.size().saturating_sub(board.registers.claimed_bytes());
-                board.faults.tenant_bytes = if on { free.saturating_sub(leave_bytes) } else { 0 };
+            Fault::Tenant { leave_bytes } if on => {
+                let (limit, claim) = (board.config.firmware_start(), board.registers.claim);
+                board.faults.tenant = Tenant::arrive(&board.vram, limit, claim, leave_bytes);
             }
+            Fault::Tenant { .. } => board.faults.tenant = Tenant::default(),
         }
         // These change the card at once; the others wait for work to spoil.
         board.faults.fires(fault);
@@ -122,11 +124,13 @@ impl Function for Gpu {
         self.run(out);
     }
 
-    /// Boot data in VRAM may be named by its bus address.
     fn bar_moved(&mut self, bar: u8, addresses: Range<u64>) {
-        if bar == VRAM_BAR {
-            self.executor.board_mut().registers.bar1 = addresses;
-        }
+        self.executor.board_mut().bars.insert(bar, addresses);
+    }
+
+    fn mirrored(&self, bar: u8, offset: u64) -> Option<u16> {
+        let is_mirror = bar == REGISTER_BAR && CONFIG_MIRROR.contains(&offset);
+        is_mirror.then(|| (offset - CONFIG_MIRROR.start) as u16)
     }
 
     fn harmed(&mut self, harm: Harm) {

@@ -5,6 +5,7 @@
 //! keeps its state on the board, so an idle GPU can be copied. No firmware runs,
 //! and there is no graphics engine. docs/gpu.md lists what we had to invent.
 
+mod aperture;
 mod bars;
 mod board;
 mod channel;
@@ -17,6 +18,7 @@ mod fault;
 mod gpu;
 mod gsp;
 mod host_order;
+mod interrupts;
 mod mmu;
 mod pacing;
 mod power;
@@ -24,6 +26,7 @@ pub mod records;
 mod registers;
 mod taint;
 mod task;
+mod tenant;
 mod thermal;
 mod vbios;
 mod vram;

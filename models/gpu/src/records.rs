@@ -30,7 +30,7 @@ egpusim_sim::records! {
     // Findings. None is made for what an injected fault may have caused.
     /// A register, RPC, class, control command or method that only real cards have.
     UNSUPPORTED = Unmodelled "gpu" "unsupported" [];
-    /// A BAR access past the end of VRAM, to part of a register, or a write to what is read-only.
+    /// A BAR access past the end of VRAM or its mappings, to part of a register, or a write to what is read-only.
     BAD_ACCESS = Misuse "gpu" "bad-access" [];
     /// A falcon was started too soon, or the booter out of its order.
     BAD_BOOT = Misuse "gpu" "bad-boot" [];

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 const BLOCK_BYTES: usize = 512;
 const IMAGE_BYTES: usize = 0x1000;
+const LAST_IMAGE: u8 = 0x80;
 const BIT_HEADER: usize = 0x1b0;
 const FALCON_DATA: usize = 0x200;
 const UCODE_TABLE: usize = 0x210;
@@ -29,11 +30,13 @@ pub static ROM: LazyLock<Vec<u8>> = LazyLock::new(|| {
         put(start + 0x18, &half(0x20));
         put(start + 0x20, b"PCIR");
         put(start + 0x30, &half(IMAGE_BYTES / BLOCK_BYTES));
-        put(start + 0x34, &[code_type]);
+        put(start + 0x34, &[code_type, if start == 0 { 0 } else { LAST_IMAGE }]);
     }
 
     // The BIOS information table: a 12-byte header and one 6-byte token, for falcon data.
-    put(BIT_HEADER, b"\xff\xb8BIT\0\0\x01\x0c\x06\x01\0");
+    let header = b"\xff\xb8BIT\0\0\x01\x0c\x06\x01";
+    put(BIT_HEADER, header);
+    put(BIT_HEADER + header.len(), &[checksum(header)]);
     put(BIT_HEADER + 12, &[0x70, 2, 4, 0]);
     put(BIT_HEADER + 16, &half(FALCON_DATA));
     put(FALCON_DATA, &word(UCODE_TABLE));
@@ -46,11 +49,21 @@ pub static ROM: LazyLock<Vec<u8>> = LazyLock::new(|| {
     put(DESCRIPTOR + 8, &word(SIGNATURE_SLOT));
     put(DESCRIPTOR + 20, &word(CODE_BYTES));
     put(DESCRIPTOR + 32, &word(DATA_BYTES));
+    // The GSP's engine mask, the microcode's id, and one signature, for fuses that are not blown.
+    put(DESCRIPTOR + 36, &[0, 4, 9, 1, 1, 0]);
 
-    // FWSEC's interface: a header, and one entry that leads to its command buffer.
+    // FWSEC's interface: a header, an entry that leads to its command buffer, and a blank one,
+    // since NVIDIA's driver wants two.
     let data = DESCRIPTOR + DESCRIPTOR_BYTES + CODE_BYTES;
-    put(data, &[1, 4, 8, 1, 4, 0, 0, 0]);
+    put(data, &[1, 4, 8, 2, 4, 0, 0, 0]);
     put(data + 8, &word(MAPPER));
     put(data + MAPPER + 8, &word(COMMAND_BUFFER));
+    put(data + MAPPER + 12, &word(SIGNATURE_SLOT - COMMAND_BUFFER));
+    rom[IMAGE_BYTES - 1] = checksum(&rom[..IMAGE_BYTES]);
     rom
 });
+
+/// The byte that makes these sum to zero.
+fn checksum(bytes: &[u8]) -> u8 {
+    bytes.iter().fold(0, |sum, &byte| sum.wrapping_sub(byte))
+}

@@ -11,7 +11,7 @@ use memmap2::{MmapMut, MmapOptions, UncheckedAdvice};
 /// A whole number of pages on any host.
 const HOST_PAGES_BYTES: usize = 64 << 10;
 /// Writes are remembered in pieces of this size.
-const PIECE_BYTES: usize = 2 << 20;
+pub const PIECE_BYTES: usize = 2 << 20;
 /// Address space that is not needed yet is taken only if this much is left for the heap.
 const HEADROOM_BYTES: usize = 256 << 20;
 /// Only Linux promises that pages which are given back then read as zeros.
@@ -134,6 +134,21 @@ impl Vram {
 
     pub fn holds(&self, address: u64, len: u64) -> bool {
         address.checked_add(len).is_some_and(|end| end <= self.size)
+    }
+
+    /// The longest run of whole pieces within `range` that nothing has written to.
+    pub fn longest_unwritten(&self, range: Range<u64>) -> Range<u64> {
+        let piece = PIECE_BYTES as u64;
+        let mut start = range.start.div_ceil(piece);
+        let mut longest = 0..0;
+        for index in start..range.end / piece {
+            if self.written.0.get(index as usize) == Some(&true) {
+                start = index + 1;
+            } else if index + 1 - start > longest.end - longest.start {
+                longest = start..index + 1;
+            }
+        }
+        longest.start * piece..longest.end * piece
     }
 
     /// Zeroes a range, and gives the host back the whole pages in it.

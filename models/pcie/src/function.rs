@@ -101,6 +101,11 @@ pub trait Function {
     /// Learns the bus addresses of a BAR that software has moved or resized.
     fn bar_moved(&mut self, _bar: u8, _addresses: Range<u64>) {}
 
+    /// The offset in configuration space that an offset in a BAR shows, if it shows one.
+    fn mirrored(&self, _bar: u8, _offset: u64) -> Option<u16> {
+        None
+    }
+
     /// Learns of damage to a packet, before the packet arrives.
     fn harmed(&mut self, _harm: Harm) {}
 

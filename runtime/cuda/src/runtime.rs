@@ -28,9 +28,8 @@ pub struct Options {
     pub host_allocator: HostAllocator,
     /// Addresses are given out in multiples of this, so that the host can map memory at them.
     pub host_page_bytes: u64,
-    /// Whether an allocation that fits in a block that is already there still needs free VRAM, so
-    /// that a shortage fails the very next one.
-    pub always_needs_free_vram: bool,
+    /// Whether a program's small allocations share 2 MiB blocks, or each takes its own.
+    pub shares_blocks: bool,
 }
 
 impl Default for Options {
@@ -38,7 +37,7 @@ impl Default for Options {
         Self {
             host_allocator: Rc::new(allocate_on_heap),
             host_page_bytes: PAGE_BYTES,
-            always_needs_free_vram: false,
+            shares_blocks: true,
         }
     }
 }

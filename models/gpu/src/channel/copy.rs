@@ -1,16 +1,17 @@
-//! The copy engines. Block-linear layouts, physical addresses and remapped sources are left out.
+//! The copy engines. Block-linear layouts and remapped sources are left out.
 
 use std::collections::VecDeque;
 
 use crc32fast::Hasher;
 use egpusim_pcie::TransferId;
 use egpusim_sim::Span;
+use egpusim_spec::host::BusAddr;
 use egpusim_spec::nvidia::method::copy::*;
 use egpusim_spec::nvidia::mmu::Location;
-use egpusim_spec::nvidia::regs::Interrupts;
 use egpusim_spec::nvidia::sensors::Engine;
 
 use super::Channel;
+use super::memory::Extent;
 use crate::dma::{Order, Store};
 use crate::exception::Exception;
 use crate::records;
@@ -22,23 +23,35 @@ const WINDOW_TRANSFERS: usize = 32;
 const BUFFER_BYTES: u64 = 1 << 20;
 /// Zeroing this much gives the pages back to the host. Less is likely to be written again soon.
 const SPARSE_BYTES: u64 = 4 << 20;
+/// The offset methods hold 49 bits.
+const PHYSICAL_MASK: u64 = (1 << 49) - 1;
 /// The flags that only order or flush, which a channel that does one thing at a time may ignore.
 const HINTS: u32 = 1 << 5 | 1 << 11 | 1 << 25 | 1 << 26;
 
+#[derive(Clone, Copy)]
+enum Start {
+    Virtual(u64),
+    Physical(Location),
+}
+
+/// One end of a copy.
+#[derive(Clone, Copy)]
+struct Surface {
+    start: Start,
+    pitch: u64,
+    is_written: bool,
+}
+
 /// Where a copy's bytes come from.
 enum Source {
-    Memory {
-        address: u64,
-        pitch: u64,
-    },
+    Memory(Surface),
     /// One element, repeated.
     Pattern(Vec<u8>),
 }
 
 struct Plan {
     source: Source,
-    destination: u64,
-    destination_pitch: u64,
+    destination: Surface,
     line_bytes: u64,
     lines: u64,
     wants_checksum: bool,
@@ -64,6 +77,7 @@ impl Channel<'_> {
     pub(super) async fn copy_method(&mut self, method: u32, value: u32) -> Result<(), Exception> {
         match method {
             SET_SEMAPHORE_A..=SET_SEMAPHORE_PAYLOAD
+            | SET_SRC_PHYS_MODE..=SET_DST_PHYS_MODE
             | OFFSET_IN_UPPER..=LINE_COUNT
             | SET_REMAP_CONST_A..=SET_REMAP_COMPONENTS => Ok(()),
             LAUNCH_DMA => match Launch::from_bits(value & !HINTS) {
@@ -88,7 +102,7 @@ impl Channel<'_> {
             self.release(address, payload, 4).await?;
         }
         if flags.contains(Launch::INTERRUPT) {
-            self.task.with(|board| board.interrupt(Interrupts::NON_STALL));
+            self.interrupt();
         }
         Ok(())
     }
@@ -100,21 +114,54 @@ impl Channel<'_> {
             let element_bytes = element.len() as u64;
             (Source::Pattern(element), element_bytes, Launch::DESTINATION_PITCH)
         } else {
-            let address = self.wide_value(SUBCHANNEL, OFFSET_IN_UPPER, OFFSET_IN_LOWER);
             let layouts = Launch::SOURCE_PITCH | Launch::DESTINATION_PITCH;
-            (Source::Memory { address, pitch: value(PITCH_IN) }, 1, layouts)
+            (Source::Memory(self.surface(flags, false)?), 1, layouts)
         };
         if !flags.contains(layouts) {
             return Err(self.unsupported("a block-linear copy".into()));
         }
         Ok(Plan {
             source,
-            destination: self.wide_value(SUBCHANNEL, OFFSET_OUT_UPPER, OFFSET_OUT_LOWER),
-            destination_pitch: value(PITCH_OUT),
+            destination: self.surface(flags, true)?,
             line_bytes: value(LINE_LENGTH_IN) * element_bytes,
             lines: if flags.contains(Launch::MULTI_LINE) { value(LINE_COUNT) } else { 1 },
             wants_checksum: flags.contains(Launch::CHECKSUM),
         })
+    }
+
+    fn surface(&self, flags: Launch, is_written: bool) -> Result<Surface, Exception> {
+        let (upper, pitch, physical, mode) = if is_written {
+            (OFFSET_OUT_UPPER, PITCH_OUT, Launch::DESTINATION_PHYSICAL, SET_DST_PHYS_MODE)
+        } else {
+            (OFFSET_IN_UPPER, PITCH_IN, Launch::SOURCE_PHYSICAL, SET_SRC_PHYS_MODE)
+        };
+        let address = self.wide_value(SUBCHANNEL, upper, upper + 4);
+        let start = match self.value(SUBCHANNEL, mode) & 3 {
+            _ if !flags.contains(physical) => Start::Virtual(address),
+            0 => Start::Physical(Location::Vram(address & PHYSICAL_MASK)),
+            1 | 2 => Start::Physical(Location::Host(BusAddr(address & PHYSICAL_MASK))),
+            _ => return Err(self.unsupported("a copy to or from a peer GPU".into())),
+        };
+        Ok(Surface { start, pitch: self.value(SUBCHANNEL, pitch).into(), is_written })
+    }
+
+    /// As many of `len` bytes at a place in a surface as are contiguous.
+    fn reach(
+        &self,
+        surface: Surface,
+        line: u64,
+        offset: u64,
+        len: u64,
+    ) -> Result<Extent, Exception> {
+        let distance = (line * surface.pitch).saturating_add(offset);
+        match surface.start {
+            Start::Virtual(start) => {
+                self.extent(start.saturating_add(distance), len, surface.is_written)
+            }
+            Start::Physical(start) => {
+                self.physical_extent(start + (distance & PHYSICAL_MASK), len, surface.is_written)
+            }
+        }
     }
 
     fn fill_element(&self) -> Result<Vec<u8>, Exception> {
@@ -161,13 +208,12 @@ impl Channel<'_> {
     }
 
     fn engine_for(&self, plan: &Plan) -> Result<Engine, Exception> {
-        let is_host = |address, write| {
-            self.extent(address, 1, write)
-                .map(|extent| matches!(extent.location, Location::Host(_)))
+        let is_host = |surface| {
+            self.reach(surface, 0, 0, 1).map(|extent| matches!(extent.location, Location::Host(_)))
         };
         Ok(match plan.source {
-            Source::Memory { address, .. } if is_host(address, false)? => Engine::Upload,
-            _ if is_host(plan.destination, true)? => Engine::Download,
+            Source::Memory(source) if is_host(source)? => Engine::Upload,
+            _ if is_host(plan.destination)? => Engine::Download,
             _ => Engine::LocalCopy,
         })
     }
@@ -180,14 +226,10 @@ impl Channel<'_> {
         line: u64,
         offset: u64,
     ) -> Result<u64, Exception> {
-        let place =
-            |base: u64, pitch: u64| base.saturating_add(line * pitch).saturating_add(offset);
         let wanted = (plan.line_bytes - offset).min(WINDOW_BYTES);
-        let to = self.extent(place(plan.destination, plan.destination_pitch), wanted, true)?;
+        let to = self.reach(plan.destination, line, offset, wanted)?;
         let from = match &plan.source {
-            Source::Memory { address, pitch } => {
-                self.extent(place(*address, *pitch), to.len, false)?
-            }
+            Source::Memory(source) => self.reach(*source, line, offset, to.len)?,
             Source::Pattern(element) => {
                 let (len, phase) = (to.len.min(BUFFER_BYTES), offset as usize % element.len());
                 match to.location {

@@ -44,6 +44,22 @@ impl Channel<'_> {
         })
     }
 
+    /// `len` bytes that a copy names by their physical address.
+    pub(super) fn physical_extent(
+        &self,
+        location: Location,
+        len: u64,
+        write: bool,
+    ) -> Result<Extent, Exception> {
+        self.task.with(|board| {
+            let (mut space, _) = board.address_space(self.task.id, self.setup.space)?;
+            if let Location::Vram(address) = location {
+                space.admit(address, len).map_err(|cause| Refusal { address, write, cause })?;
+            }
+            Ok(Extent { location, len })
+        })
+    }
+
     pub(super) async fn read(&self, address: u64, len: usize) -> Result<Vec<u8>, Exception> {
         let mut bytes = Vec::new();
         while bytes.len() < len {
@@ -104,7 +120,7 @@ impl Channel<'_> {
         payload: u64,
         len: usize,
     ) -> Result<(), Exception> {
-        let words = [payload, self.task.now().elapsed().as_nanos()].map(u64::to_le_bytes);
+        let words = [payload, self.task.with(|board| board.clock())].map(u64::to_le_bytes);
         self.write(address, &words.as_flattened()[..len]).await?;
         self.advance(Engine::Front, 1);
         Ok(())

@@ -10,6 +10,7 @@ mod memory;
 #[cfg(feature = "math")]
 mod routine;
 mod table;
+mod two_d;
 
 use std::collections::BTreeMap;
 
@@ -42,7 +43,9 @@ struct Context {
     get: u32,
     /// What is left of a run of methods, which may go on in the next pushbuffer.
     run: Option<MethodHeader>,
-    /// The last value sent to each method, by subchannel and offset.
+    /// For each subchannel that has been bound to a class, that class's usual subchannel.
+    bindings: [Option<u32>; 8],
+    /// The last value sent to each method, by its class's usual subchannel and its offset.
     values: BTreeMap<(u32, u32), u32>,
     /// The bytes of an inline write that has begun.
     inline: Option<Vec<u8>>,
@@ -130,14 +133,20 @@ impl Channel<'_> {
 
     async fn execute(&mut self, header: MethodHeader, value: u32) -> Result<(), Exception> {
         let MethodHeader { subchannel, method, .. } = header;
-        let is_host = method < method::host::FIRST_ENGINE_METHOD;
-        self.context
-            .values
-            .insert((if is_host { method::host::SUBCHANNEL } else { subchannel }, method), value);
-        match subchannel {
-            _ if is_host => self.host_method(method, value).await,
+        if method < method::host::FIRST_ENGINE_METHOD {
+            self.context.values.insert((method::host::SUBCHANNEL, method), value);
+            return self.host_method(subchannel, method, value).await;
+        }
+        let class = if self.setup.engine.only_copies() {
+            method::copy::SUBCHANNEL
+        } else {
+            self.context.bindings[subchannel as usize].unwrap_or(subchannel)
+        };
+        self.context.values.insert((class, method), value);
+        match class {
             method::compute::SUBCHANNEL => self.compute_method(method, value).await,
             method::copy::SUBCHANNEL => self.copy_method(method, value).await,
+            method::two_d::SUBCHANNEL => self.two_d_method(method, value).await,
             _ => Err(self.unsupported(format!("method {method:#x} on subchannel {subchannel}"))),
         }
     }
@@ -170,6 +179,10 @@ impl Channel<'_> {
             }
         });
         Exception { is_misuse: false, ..exception }
+    }
+
+    fn interrupt(&self) {
+        self.task.with(|board| board.interrupt_non_stall(self.setup.engine));
     }
 
     fn use_engine(&self, engine: Option<Engine>) {

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use egpusim_spec::nvidia::engine::HostEngine;
+use egpusim_spec::nvidia::fifo::{self, CHANNEL_IDS};
 use egpusim_spec::nvidia::mmu::Location;
-use egpusim_spec::nvidia::rpc::MAX_CHANNELS;
+use egpusim_spec::nvidia::rpc::{MAX_CHANNELS, Status};
 
 use super::Context;
 use crate::exception::Exception;
@@ -12,6 +14,9 @@ use crate::exception::Exception;
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
     pub space: u32,
+    pub engine: HostEngine,
+    /// A fault stops all the channels that have the same.
+    pub group: u32,
     /// A virtual address.
     pub ring: u64,
     pub entries: u32,
@@ -43,12 +48,19 @@ impl Channels {
         self.by_token.len()
     }
 
-    /// The new channel's token, if there is room for it.
-    pub fn open(&mut self, setup: Setup) -> Option<u32> {
-        let token = (1..=MAX_CHANNELS).find(|token| !self.by_token.contains_key(token))?;
+    /// Gives the new channel's token. With no `id`, it gets the lowest that is free but for 0,
+    /// which firmware keeps.
+    pub fn open(&mut self, setup: Setup, id: Option<u32>) -> Result<u32, Status> {
+        if self.len() == MAX_CHANNELS as usize {
+            return Err(Status::InsufficientResources);
+        }
+        let ids = id.map_or(1..CHANNEL_IDS, |id| id..CHANNEL_IDS.min(id + 1));
+        let mut tokens = ids.map(|id| fifo::token(setup.engine.runlist, id));
+        let token = tokens.find(|token| !self.by_token.contains_key(token));
+        let token = token.ok_or(Status::InvalidArgument)?;
         let context = Some(Context::default());
         self.by_token.insert(token, Slot { setup, is_rung: false, has_faulted: false, context });
-        Some(token)
+        Ok(token)
     }
 
     pub fn setup(&self, token: u32) -> Option<Setup> {
@@ -93,13 +105,13 @@ impl Channels {
         tokens
     }
 
-    /// Marks every channel in the address space of one that has faulted, and gives their tokens.
+    /// Marks every channel in the group of one that has faulted, and gives their tokens.
     pub fn fail(&mut self, culprit: u32, exception: Exception) -> Vec<u32> {
-        let space = self.setup(culprit).map(|setup| setup.space);
+        let group = self.setup(culprit).map(|setup| setup.group);
         self.last_exception = Some(exception);
         let mut victims = Vec::new();
         for (&token, slot) in &mut self.by_token {
-            if Some(slot.setup.space) == space {
+            if Some(slot.setup.group) == group {
                 slot.has_faulted = true;
                 victims.push(token);
             }

@@ -1,44 +1,84 @@
 //! Control commands.
 
+use egpusim_sim::Time;
 use egpusim_spec::nvidia::control::*;
 use egpusim_spec::nvidia::fault::FaultKind;
+use egpusim_spec::nvidia::fifo::CHANNEL_IDS;
 use egpusim_spec::nvidia::rpc::{Control, Status};
 use egpusim_spec::nvidia::text_field;
 use zerocopy::little_endian::U32;
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zerocopy::{FromZeros, Immutable, IntoBytes};
 
-use super::Refusal;
+use super::acknowledged::ACKNOWLEDGED;
 use super::objects::parse;
+use super::{Refusal, info, set_root};
 use crate::board::Board;
 use crate::exception::Exception;
 use crate::power::IDLE_CLOCKS;
 
 /// The size and alignment given for every graphics context buffer. None is ever used.
 const CONTEXT_BUFFER_BYTES: u32 = 0x1000;
-const SMS_PER_TPC: u32 = 2;
-const TPCS_PER_GPC: u32 = 6;
+/// Guessed, as are the next two. No fault is ever put in any of these buffers.
+const METHOD_BUFFER_BYTES: u32 = 0x5000;
+const REPLAYABLE_FAULT_BUFFER_BYTES: u32 = 0x2_0000;
+const NON_REPLAYABLE_FAULT_BUFFER_BYTES: u32 = 0x2_0000;
 
 pub(super) fn execute(board: &mut Board, body: &mut [u8]) -> Result<(), Refusal> {
-    let (request, _) = parse::<Control>(body)?;
+    let (Control { client, object: handle, command, .. }, _) = parse(body)?;
     let parameters = &mut body[size_of::<Control>()..];
-    let object = board.gsp.objects.get(request.client, request.object)?;
-    let Some(command) = Command::from_repr(request.command.get()) else {
-        let what = format!("control command {:#010x}", request.command.get());
+    let object = board.gsp.objects.get(client, handle)?;
+    let Some(command) = Command::from_repr(command.get()) else {
+        if ACKNOWLEDGED.iter().any(|&(number, _)| command == number) {
+            return Ok(());
+        }
+        let what = format!("control command {:#010x}", command.get());
         return Err(Refusal::Unsupported(Status::NotSupported, what));
     };
+    let or_device = |va_space: U32| if va_space == 0 { handle } else { va_space };
     match command {
-        // These prepare state that only real firmware keeps.
-        Command::PromoteContext
-        | Command::FlushBus
-        | Command::DeviceInfoTable
-        | Command::PerformanceBoost
-        | Command::CopyReservedPdes
-        | Command::ScheduleGroup => Ok(()),
+        Command::SetPageDirectory => {
+            let (PageDirectory { root, va_space, .. }, _) = parse(parameters)?;
+            set_root(board, client, or_device(va_space), Some(root.get()))
+        }
+        Command::UnsetPageDirectory => {
+            set_root(board, client, or_device(parse(parameters)?.0), None)
+        }
+        Command::CopyReservedPdes => {
+            let (ReservedPdes { root, .. }, _) = parse(parameters)?;
+            set_root(board, client, handle, Some(root.get()))
+        }
+        Command::FlushBus => {
+            board.land_writes(Time::NEVER);
+            Ok(())
+        }
+        Command::NvlinkInfo => Err(Refusal::Declined(Status::NotSupported)),
         Command::ContextBufferInfo => {
             parameters.as_chunks_mut().0.fill(CONTEXT_BUFFER_BYTES.to_le_bytes());
             Ok(())
         }
-        Command::GraphicsInfo => answer(parameters, &graphics_info(board)),
+        Command::MethodBufferSize => answer(parameters, &U32::new(METHOD_BUFFER_BYTES)),
+        Command::FaultBufferSizes => {
+            let sizes = [REPLAYABLE_FAULT_BUFFER_BYTES, 0, NON_REPLAYABLE_FAULT_BUFFER_BYTES, 0];
+            answer(parameters, &sizes.map(U32::new))
+        }
+        Command::ChannelCount => answer(parameters, &[parse(parameters)?.0, U32::new(CHANNEL_IDS)]),
+        Command::GpcMask => answer(parameters, &info::floorsweeping(board).gpc_mask),
+        Command::TpcMask => {
+            let (gpc, masks) = (parse::<U32>(parameters)?.0, info::floorsweeping(board).tpc_masks);
+            let mask = *masks.get(gpc.get() as usize).ok_or(Status::InvalidArgument)?;
+            answer(parameters, &[gpc, mask])
+        }
+        Command::Floorsweeping => answer(parameters, &info::floorsweeping(board)),
+        Command::GraphicsInfo => answer(parameters, &info::graphics(board)),
+        Command::MemorySystem => answer(parameters, &info::memory_system(&board.config)),
+        Command::ChipInfo => answer(parameters, &info::chip(&board.config)),
+        Command::Devices => answer(parameters, &info::devices()[..]),
+        Command::FifoEngines => answer(parameters, &info::fifo_engines()[..]),
+        Command::InterruptTable => answer(parameters, &info::interrupt_table()),
+        Command::BarInfo => answer(parameters, &info::bars(board)[..]),
+        Command::EgpuBridgeInfo => {
+            answer(parameters, &info::bridge(&board.config, parse(parameters)?.0))
+        }
         Command::GetProperties => answer(parameters, &properties(board)),
         Command::SetLimits => set_limits(board, parse(parameters)?.0),
         Command::WorkSubmitToken => {
@@ -52,21 +92,6 @@ pub(super) fn execute(board: &mut Board, body: &mut [u8]) -> Result<(), Refusal>
             answer(parameters, &mmu_faults(board.channels.last_exception.as_ref()))
         }
     }
-}
-
-fn graphics_info(board: &Board) -> [[U32; 2]; graphics_info::SMS_PER_TPC + 1] {
-    let (major, minor) = board.config.silicon().0.capability();
-    std::array::from_fn(|index| {
-        let value = match index {
-            graphics_info::SM_VERSION => major << 8 | minor,
-            graphics_info::WARPS_PER_SM => board.chip.threads_per_sm / 32,
-            graphics_info::GPCS => board.chip.sm_count.div_ceil(SMS_PER_TPC * TPCS_PER_GPC),
-            graphics_info::TPCS_PER_GPC => TPCS_PER_GPC,
-            graphics_info::SMS_PER_TPC => SMS_PER_TPC,
-            _ => 0,
-        };
-        [index as u32, value].map(U32::new)
-    })
 }
 
 fn properties(board: &Board) -> Properties {
@@ -115,7 +140,7 @@ fn set_limits(board: &mut Board, limits: Limits) -> Result<(), Refusal> {
 
 fn answer<T>(parameters: &mut [u8], value: &T) -> Result<(), Refusal>
 where
-    T: FromBytes + IntoBytes + Immutable,
+    T: IntoBytes + Immutable + ?Sized,
 {
     value.write_to_prefix(parameters).map_err(|_| Status::InvalidParameters.into())
 }

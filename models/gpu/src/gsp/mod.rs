@@ -3,22 +3,28 @@
 //! It stands in for NVIDIA's firmware and keeps only the objects that channels need. Like that
 //! firmware, it stops for good if it cannot read its queue.
 
+mod acknowledged;
 mod control;
+mod info;
 mod objects;
 mod rings;
 
 use std::collections::VecDeque;
+use std::mem::offset_of;
 
 use egpusim_sim::Span;
 use egpusim_spec::host::{BusAddr, PAGE_BYTES};
+use egpusim_spec::nvidia::engine::HostEngine;
 use egpusim_spec::nvidia::fault::{ChannelFault, ErrorLog};
+use egpusim_spec::nvidia::info::StaticInfo;
+use egpusim_spec::nvidia::mmu::TABLE_BYTES;
 use egpusim_spec::nvidia::queue::Message;
-use egpusim_spec::nvidia::rpc::{Function, Status};
-use egpusim_spec::nvidia::sensors::Engine;
-use egpusim_spec::nvidia::text_field;
+use egpusim_spec::nvidia::rpc::{Alloc, Control, Function, SetPageDirectory, Status, UpdateBarPde};
+use egpusim_spec::nvidia::{falcon, fifo, text_field};
+use zerocopy::little_endian::U32;
 use zerocopy::{FromZeros, IntoBytes};
 
-use self::objects::Objects;
+use self::objects::{Objects, parse};
 use self::rings::Rings;
 use crate::board::Board;
 use crate::exception::Exception;
@@ -39,6 +45,8 @@ pub struct Gsp {
     /// Its places in the queues, while it has nothing in hand.
     rings: Option<Rings>,
     events: VecDeque<(Function, Vec<u8>)>,
+    /// Whether continuation records may follow, of a command that is read to no effect.
+    skips_records: bool,
     pub objects: Objects,
 }
 
@@ -66,13 +74,21 @@ impl Gsp {
     }
 
     /// Queues the events that say why a channel has stopped. `text` is for the driver's log.
-    pub fn queue_exception(&mut self, token: u32, engine: Engine, fault: &Exception, text: &str) {
-        let (xid, channel) = ((fault.kind.xid() as u32).into(), token.into());
-        let log = ErrorLog { xid, channel, text: text_field(text), ..FromZeros::new_zeroed() };
+    pub fn queue_exception(
+        &mut self,
+        token: u32,
+        engine: HostEngine,
+        fault: &Exception,
+        text: &str,
+    ) {
+        let (xid, channel) = ((fault.kind.xid() as u32).into(), fifo::id_of(token).into());
+        let runlist = engine.runlist.into();
+        let log =
+            ErrorLog { xid, runlist, channel, text: text_field(text), ..FromZeros::new_zeroed() };
         let sentence = &fault.text[..fault.text.floor_char_boundary(MAX_SENTENCE_BYTES)];
         let (address, cause) = fault.refusal.map_or((0, 0), |it| (it.address, it.cause as u32));
         let event = ChannelFault {
-            engine: engine.engine_type().into(),
+            engine: engine.engine_type.into(),
             channel,
             xid,
             address: [address as u32, (address >> 32) as u32].map(Into::into),
@@ -112,15 +128,31 @@ impl From<Status> for Refusal {
 fn execute(board: &mut Board, command: &mut Message) -> Option<Status> {
     let (number, body) = (command.function, &mut command.body);
     let Board { gsp, channels, config, vram, .. } = board;
-    let result = match Function::from_repr(number) {
-        Some(Function::SetSystemInfo | Function::SetRegistry) => return None,
+    let function = Function::from_repr(number);
+    gsp.skips_records = match function {
+        Some(Function::SetSystemInfo | Function::SetRegistry) => true,
+        Some(Function::ContinuationRecord) => gsp.skips_records,
+        _ => false,
+    };
+    let result = match function {
+        _ if gsp.skips_records => return None,
+        Some(Function::ContinuationRecord) => Err(Status::InvalidArgument.into()),
+        Some(Function::SetGuestSystemInfo) => Ok(()),
+        Some(Function::GetStaticInfo) => {
+            *body = introduce(board).as_bytes().to_vec();
+            Ok(())
+        }
+        Some(Function::UpdateBarPde) => update_bar_pde(board, body),
         Some(Function::Alloc) => gsp.objects.allocate(body, config, vram, channels),
         Some(Function::Free) => gsp.objects.free(body).map(|tokens| {
             board.close_channels(|token| tokens.contains(&token));
             board.programs.retain(|(space, _), _| board.gsp.objects.roots.contains_key(space));
         }),
         Some(Function::SetPageDirectory) => {
-            gsp.objects.set_page_directory(body, vram).map(|()| board.mmu.invalidate())
+            parse(body).map_err(Refusal::from).and_then(|(it, _)| {
+                let SetPageDirectory { client, va_space, root, .. } = it;
+                set_root(board, client, va_space, Some(root.get()))
+            })
         }
         Some(Function::Control) => control::execute(board, body),
         Some(Function::Unload) => {
@@ -129,7 +161,7 @@ fn execute(board: &mut Board, command: &mut Message) -> Option<Status> {
         }
         _ => Err(Refusal::Unsupported(Status::NotSupported, format!("RPC function {number:#x}"))),
     };
-    Some(match result {
+    let status = match result {
         Ok(()) => Status::Ok,
         Err(Refusal::Declined(status)) => status,
         Err(Refusal::Misuse(status)) => {
@@ -141,7 +173,52 @@ fn execute(board: &mut Board, command: &mut Message) -> Option<Status> {
             board.report(&records::UNSUPPORTED, Spread::Driver, &what);
             status
         }
-    })
+    };
+    // These two repeat the status in their bodies, where NVIDIA's driver looks for it.
+    let field = match function {
+        Some(Function::Alloc) => body.get_mut(offset_of!(Alloc, status)..),
+        Some(Function::Control) => body.get_mut(offset_of!(Control, status)..),
+        _ => None,
+    };
+    if let Some(field) = field.and_then(<[u8]>::first_chunk_mut) {
+        *field = (status as u32).to_le_bytes();
+    }
+    Some(status)
+}
+
+/// Makes the objects and the BARs' tables that the static information names, and gives it.
+fn introduce(board: &mut Board) -> StaticInfo {
+    let info = info::static_info(board);
+    if board.gsp.objects.provide(info.handles.map(U32::get)) {
+        for (aperture, root) in board.registers.apertures.iter_mut().zip(info.bar_roots) {
+            board.vram.write(root.get(), TABLE_BYTES as usize).fill(0);
+            aperture.offer(root.get());
+        }
+        board.mmu.invalidate();
+    }
+    info
+}
+
+fn update_bar_pde(board: &mut Board, body: &[u8]) -> Result<(), Refusal> {
+    let (UpdateBarPde { bar, entry, .. }, _) = parse(body)?;
+    let roots = info::bar_roots(&board.config);
+    let root = *roots.get(bar.get() as usize).ok_or(Status::InvalidArgument)?;
+    board.vram.write(root, 8).copy_from_slice(entry.as_bytes());
+    board.mmu.invalidate();
+    Ok(())
+}
+
+/// Gives the address space of an object its top table, or none.
+fn set_root(board: &mut Board, client: U32, object: U32, root: Option<u64>) -> Result<(), Refusal> {
+    let objects = &mut board.gsp.objects;
+    let space = objects.space(client, object)?;
+    match root {
+        Some(root) if !board.vram.holds(root, 32) => return Err(Status::InvalidArgument.into()),
+        Some(root) => objects.roots.insert(space, root),
+        None => objects.roots.remove(&space),
+    };
+    board.mmu.invalidate();
+    Ok(())
 }
 
 /// The GSP's life, from its boot or from any moment at which it is idle.
@@ -165,7 +242,7 @@ async fn boot(task: &Task) -> Result<(), Exception> {
     task.sleep(Span::from_secs_f64(boot_time)).await;
     let mut rings = Rings::open(task, arguments).await?;
     task.with(|board| board.gsp.status_pages = rings.status_pages());
-    rings.send(task, Function::InitDone as u32, Status::Ok, vec![0; 4]).await?;
+    rings.announce(task, Function::InitDone, &[0; 4]).await?;
     task.with(|board| board.gsp.rings = Some(rings));
     Ok(())
 }
@@ -192,9 +269,12 @@ async fn serve(task: &Task) -> Result<(), Exception> {
             // Events go first, so that none names a channel after the reply that freed it.
             send_events(task, &mut rings).await?;
             if let Some(status) = status {
-                rings.send(task, function, status, command.body).await?;
+                rings.send(task, function, status, &command.body).await?;
             }
             if function == Function::Unload as u32 {
+                task.with(|board| {
+                    board.registers.gsp.write(board.now, falcon::MAILBOX0, falcon::SUSPENDED)
+                });
                 return Ok(());
             }
         }
@@ -204,7 +284,7 @@ async fn serve(task: &Task) -> Result<(), Exception> {
 
 async fn send_events(task: &Task, rings: &mut Rings) -> Result<(), Exception> {
     while let Some((function, body)) = task.with(|board| board.gsp.events.pop_front()) {
-        rings.send(task, function as u32, Status::Ok, body).await?;
+        rings.announce(task, function, &body).await?;
     }
     Ok(())
 }

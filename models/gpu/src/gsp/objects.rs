@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use egpusim_spec::host::BusAddr;
+use egpusim_spec::nvidia::engine::{ENGINES, HostEngine};
 use egpusim_spec::nvidia::fifo::{ADDRESS_LIMIT, USERD_GP_PUT};
 use egpusim_spec::nvidia::mmu::Location;
 use egpusim_spec::nvidia::regs::Architecture;
 use egpusim_spec::nvidia::rpc::*;
-use zerocopy::FromBytes;
 use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, FromZeros};
 
 use super::Refusal;
 use crate::Config;
@@ -24,8 +25,12 @@ pub type Handle = (u32, u32);
 pub struct Object {
     pub class: Class,
     parent: Option<Handle>,
+    /// No other object has had it. An address space and a group go by that of their object.
+    serial: u32,
     /// The address space that it is, or that it belongs to.
     pub space: Option<u32>,
+    /// The engine that a group is for.
+    engine: Option<HostEngine>,
     /// A channel's token.
     pub token: Option<u32>,
 }
@@ -33,7 +38,7 @@ pub struct Object {
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
     by_handle: BTreeMap<Handle, Object>,
-    spaces_made: u32,
+    made: u32,
     /// The VRAM address of each address space's top table.
     pub roots: BTreeMap<u32, u64>,
 }
@@ -43,7 +48,7 @@ impl Objects {
         self.by_handle.get(&(client.get(), object.get())).copied().ok_or(Status::InvalidHandle)
     }
 
-    fn space(&self, client: U32, object: U32) -> Result<u32, Status> {
+    pub fn space(&self, client: U32, object: U32) -> Result<u32, Status> {
         self.get(client, object)?.space.ok_or(Status::InvalidHandle)
     }
 
@@ -51,16 +56,35 @@ impl Objects {
     fn remove(&mut self, handle: Handle, removed: &mut Vec<Object>) {
         let Some(object) = self.by_handle.remove(&handle) else { return };
         removed.push(object);
-        let space = object.space.filter(|_| object.class == Class::VaSpace);
-        let depends = |other: &Object| {
-            other.parent == Some(handle) || space.is_some() && other.space == space
-        };
+        let depends =
+            |other: &Object| other.parent == Some(handle) || other.space == Some(object.serial);
         let dependents: Vec<_> =
             self.by_handle.iter().filter(|(_, other)| depends(other)).map(|(&it, _)| it).collect();
         for dependent in dependents {
             self.remove(dependent, removed);
         }
-        self.roots.retain(|&other, _| Some(other) != space);
+        self.roots.remove(&object.serial);
+    }
+
+    fn make(&mut self, class: Class, parent: Option<Handle>) -> Object {
+        self.made += 1;
+        let space = matches!(class, Class::Device | Class::VaSpace).then_some(self.made);
+        Object { class, parent, serial: self.made, space, engine: None, token: None }
+    }
+
+    /// Makes a client with a device and a subdevice. False if that client exists already.
+    pub(super) fn provide(&mut self, handles: [u32; 3]) -> bool {
+        let (client, mut parent) = (handles[0], None);
+        if self.by_handle.contains_key(&(client, client)) {
+            return false;
+        }
+        for (handle, class) in
+            handles.into_iter().zip([Class::Root, Class::Device, Class::Subdevice])
+        {
+            let object = self.make(class, parent.replace((client, handle)));
+            self.by_handle.insert((client, handle), object);
+        }
+        true
     }
 
     pub(super) fn allocate(
@@ -71,33 +95,48 @@ impl Objects {
         channels: &mut Channels,
     ) -> Result<(), Refusal> {
         let (request, parameters) = parse::<Alloc>(body)?;
-        let class = class(request.class.get(), config)?;
-        let client = request.client;
-        let mut object = Object { class, parent: None, space: None, token: None };
-        let mut handle = (client.get(), client.get());
-        if class != Class::Root {
-            if !parents(class).contains(&self.get(client, request.parent)?.class) {
-                return Err(Status::InvalidParent.into());
-            }
-            object.parent = Some((client.get(), request.parent.get()));
-            handle.1 = request.object.get();
+        let (class, client) = (class(request.class.get(), config)?, request.client);
+        let is_root = class == Class::Root;
+        let mut object =
+            self.make(class, (!is_root).then_some((client.get(), request.parent.get())));
+        let parent = if is_root { object } else { self.get(client, request.parent)? };
+        if !may_have_parent(class, parent.class) {
+            return Err(Status::InvalidParent.into());
         }
+        let handle = (client.get(), if is_root { client } else { request.object }.get());
         if self.by_handle.contains_key(&handle) {
             return Err(Status::DuplicateHandle.into());
         }
-        if self.by_handle.len() == MAX_OBJECTS {
+        if self.by_handle.len() >= MAX_OBJECTS {
             return Err(Status::InsufficientResources.into());
         }
+        // An address space that is not named is the parent's.
+        let space =
+            |named: U32| self.space(client, if named == 0 { request.parent } else { named });
         match class {
-            Class::VaSpace => {
-                self.spaces_made += 1;
-                object.space = Some(self.spaces_made);
+            Class::VaSpace if parse::<U32>(parameters).is_ok_and(|it| it.0 == DEVICE_VA_SPACE) => {
+                object.space = parent.space;
             }
-            Class::ContextShare => object.space = Some(self.space(client, parse(parameters)?.0)?),
-            Class::Channel => {
-                let setup = self.channel_setup(client, &parse(parameters)?.0, vram)?;
-                object.space = Some(setup.space);
-                object.token = Some(channels.open(setup).ok_or(Status::InsufficientResources)?);
+            Class::ChannelGroup => {
+                let group = parse(parameters).map_or(GroupParameters::new_zeroed(), |it| it.0);
+                object.space = Some(space(group.va_space)?);
+                object.engine = engine(group.engine_type)?;
+            }
+            Class::ContextShare => object.space = Some(space(parse(parameters)?.0)?),
+            Class::Channel | Class::VoltaChannel => {
+                let (parameters, _) = parse::<ChannelParameters>(parameters)?;
+                let ChannelParameters { va_space, context_share, engine_type, .. } = parameters;
+                let space = space(if va_space != 0 { va_space } else { context_share })?;
+                let engine = engine(engine_type)?.or(parent.engine);
+                let group = match engine {
+                    _ if parent.class == Class::ChannelGroup => parent.serial,
+                    Some(_) => object.serial,
+                    None => space,
+                };
+                let setup =
+                    channel_setup(&parameters, space, engine.unwrap_or(ENGINES[0]), group, vram)?;
+                object.space = Some(space);
+                object.token = Some(channels.open(setup, parameters.id())?);
             }
             _ => {}
         }
@@ -113,42 +152,41 @@ impl Objects {
         self.remove((client.get(), object.get()), &mut removed);
         Ok(removed.iter().filter_map(|object| object.token).collect())
     }
+}
 
-    pub(super) fn set_page_directory(&mut self, body: &[u8], vram: &Vram) -> Result<(), Refusal> {
-        let (SetPageDirectory { client, va_space, root, .. }, _) = parse(body)?;
-        let space = self.space(client, va_space)?;
-        if !vram.holds(root.get(), 32) {
-            return Err(Status::InvalidArgument.into());
-        }
-        self.roots.insert(space, root.get());
-        Ok(())
+fn channel_setup(
+    parameters: &ChannelParameters,
+    space: u32,
+    engine: HostEngine,
+    group: u32,
+    vram: &Vram,
+) -> Result<Setup, Status> {
+    let base = parameters.userd.base.get();
+    let userd = match parameters.userd.address_space.get() {
+        MemoryDescriptor::HOST => Location::Host(BusAddr(base)),
+        MemoryDescriptor::VRAM if vram.holds(base, USERD_GP_PUT + 4) => Location::Vram(base),
+        _ => return Err(Status::InvalidArgument),
+    };
+    let (ring, entries) = (parameters.ring_address.get(), parameters.ring_entries.get());
+    if !entries.is_power_of_two() || ring >= ADDRESS_LIMIT {
+        return Err(Status::InvalidArgument);
     }
+    Ok(Setup { space, engine, group, ring, entries, userd })
+}
 
-    fn channel_setup(
-        &self,
-        client: U32,
-        parameters: &ChannelParameters,
-        vram: &Vram,
-    ) -> Result<Setup, Status> {
-        let ChannelParameters { va_space, context_share, userd, .. } = *parameters;
-        let space = self.space(client, if va_space != 0 { va_space } else { context_share })?;
-        let base = userd.base.get();
-        let userd = match userd.address_space.get() {
-            MemoryDescriptor::HOST => Location::Host(BusAddr(base)),
-            MemoryDescriptor::VRAM if vram.holds(base, USERD_GP_PUT + 4) => Location::Vram(base),
-            _ => return Err(Status::InvalidArgument),
-        };
-        let (ring, entries) = (parameters.ring_address.get(), parameters.ring_entries.get());
-        if !entries.is_power_of_two() || ring >= ADDRESS_LIMIT {
-            return Err(Status::InvalidArgument);
-        }
-        Ok(Setup { space, ring, entries, userd })
+/// The engine that an allocation names, if it names one.
+fn engine(engine_type: U32) -> Result<Option<HostEngine>, Refusal> {
+    let engine = HostEngine::of_type(engine_type.get());
+    if engine.is_none() && engine_type != 0 {
+        let what = format!("an engine of type {:#x}", engine_type.get());
+        return Err(Refusal::Unsupported(Status::InvalidArgument, what));
     }
+    Ok(engine)
 }
 
 fn class(number: u32, config: &Config) -> Result<Class, Refusal> {
     match Class::from_repr(number) {
-        Some(Class::AdaCompute) if config.silicon().0 == Architecture::Ampere => {
+        Some(Class::AdaCompute | Class::Ada3d) if config.silicon().0 == Architecture::Ampere => {
             Err(Status::InvalidClass.into())
         }
         Some(class) => Ok(class),
@@ -164,14 +202,17 @@ pub fn parse<T: FromBytes>(body: &[u8]) -> Result<(T, &[u8]), Status> {
     T::read_from_prefix(body).map_err(|_| Status::InvalidParameters)
 }
 
-/// The classes that may be the parent of `class`.
-fn parents(class: Class) -> &'static [Class] {
+fn may_have_parent(class: Class, parent: Class) -> bool {
+    use Class::*;
     match class {
-        Class::Root => &[],
-        Class::Device => &[Class::Root],
-        Class::ContextShare => &[Class::ChannelGroup],
-        Class::Channel => &[Class::Device, Class::ChannelGroup],
-        Class::Copy | Class::AmpereCompute | Class::AdaCompute => &[Class::Channel],
-        _ => &[Class::Device],
+        Root | Event => true,
+        Device => parent == Root,
+        I2c => parent == Subdevice,
+        ContextShare => parent == ChannelGroup,
+        Channel | VoltaChannel => matches!(parent, Device | ChannelGroup),
+        Copy | TwoD | Ampere3d | Ada3d | AmpereCompute | AdaCompute => {
+            matches!(parent, Channel | VoltaChannel)
+        }
+        VirtualMemory | Subdevice | Debugger | VaSpace | ChannelGroup => parent == Device,
     }
 }

@@ -3,17 +3,20 @@
 use egpusim_sim::Span;
 use egpusim_spec::host::{BusAddr, PAGE_BYTES};
 use egpusim_spec::nvidia::queue::*;
-use egpusim_spec::nvidia::regs::Interrupts;
-use egpusim_spec::nvidia::rpc::Status;
+use egpusim_spec::nvidia::regs::{Interrupts, VRAM_BAR};
+use egpusim_spec::nvidia::rpc::{Alloc, Control, Function, Status};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::objects::parse;
 use crate::exception::Exception;
 use crate::task::Task;
 
 /// Enough for most commands, so that one read fetches them.
 const FIRST_READ_BYTES: usize = 512;
 const MAX_PAGES: u32 = 4096;
+/// More than any command of NVIDIA's has.
+const MAX_COMMAND_BYTES: usize = 4 << 20;
 /// tinygrad reads this far past a message's end, and prints it as part of a log line.
 const TRAILING_ZEROS: usize = 32;
 /// How often the GSP looks for room in a full status queue, unless it is rung.
@@ -67,6 +70,8 @@ pub struct Rings {
     commands: Ring,
     statuses: Ring,
     sent: u32,
+    /// A command whose continuation records have not all come.
+    unfinished: Option<Message>,
 }
 
 impl Rings {
@@ -93,7 +98,7 @@ impl Rings {
         let commands = Ring::new(&pages, command_offset, elements)?;
         let statuses = Ring::new(&pages, arguments.status_queue_offset.get(), elements)?;
         task.write_host(statuses.header(), [expected.as_bytes(), &[0; 4]].concat()).await?;
-        Ok(Self { commands, statuses, sent: 0 })
+        Ok(Self { commands, statuses, sent: 0, unfinished: None })
     }
 
     pub fn status_pages(&self) -> Vec<BusAddr> {
@@ -112,13 +117,56 @@ impl Rings {
         Ok(())
     }
 
-    /// The next of the commands that have been seen.
+    /// The next of the commands that have been seen, joined with its continuation records.
     pub async fn receive(&mut self, task: &Task) -> Result<Option<Message>, Exception> {
-        if self.commands.index == self.commands.driver_index {
-            return Ok(None);
+        while self.commands.index != self.commands.driver_index {
+            let record = self.receive_record(task).await?;
+            let is_full = record.body.len() == MAX_BODY_BYTES;
+            let continues = record.function == Function::ContinuationRecord as u32;
+            let command = match self.unfinished.take() {
+                Some(mut command) if continues => {
+                    command.body.extend(record.body);
+                    command
+                }
+                Some(_) => return Err(Exception::bad_command("a long command is cut short")),
+                None => record,
+            };
+            if !is_full || command.body.len() >= declared_bytes(&command).min(MAX_COMMAND_BYTES) {
+                return Ok(Some(command));
+            }
+            self.unfinished = Some(command);
         }
+        Ok(None)
+    }
+
+    async fn receive_record(&mut self, task: &Task) -> Result<Message, Exception> {
         let mut bytes = task.read_host(self.commands.element(), FIRST_READ_BYTES).await?;
         let total = Message::measure(&bytes).map_err(Exception::bad_command)?;
+        self.read_on(task, &mut bytes, total).await?;
+        let mut record = Message::decode(&bytes);
+        // NVIDIA's driver leaves an allocation's parameters out of the length and the checksum.
+        if let Ok(record) = &mut record
+            && record.function == Function::Alloc as u32
+            && record.body.len() == size_of::<Alloc>()
+        {
+            let end =
+                (size_of::<MessageHeader>() + declared_bytes(record)).min(ELEMENT_BYTES as usize);
+            self.read_on(task, &mut bytes, end).await?;
+            record.body.extend(&bytes[total..end]);
+        }
+        self.commands.step();
+        let read_index = self.commands.index.to_le_bytes().to_vec();
+        task.write_host(self.statuses.header() + READ_INDEX_OFFSET, read_index).await?;
+        record.map_err(Exception::bad_command)
+    }
+
+    /// Reads more of the record that starts with `bytes`, until it has `total`.
+    async fn read_on(
+        &mut self,
+        task: &Task,
+        bytes: &mut Vec<u8>,
+        total: usize,
+    ) -> Result<(), Exception> {
         while bytes.len() < total {
             let offset = bytes.len() % ELEMENT_BYTES as usize;
             if offset == 0 {
@@ -127,13 +175,38 @@ impl Rings {
             let len = (total - bytes.len()).min(ELEMENT_BYTES as usize - offset);
             bytes.extend(task.read_host(self.commands.element() + offset as u64, len).await?);
         }
-        self.commands.step();
-        let read_index = self.commands.index.to_le_bytes().to_vec();
-        task.write_host(self.statuses.header() + READ_INDEX_OFFSET, read_index).await?;
-        Message::decode(&bytes).map(Some).map_err(Exception::bad_command)
+        Ok(())
+    }
+
+    /// Sends an event, which interrupts through the GSP's falcon too.
+    pub async fn announce(
+        &mut self,
+        task: &Task,
+        event: Function,
+        body: &[u8],
+    ) -> Result<(), Exception> {
+        self.send(task, event as u32, Status::Ok, body).await?;
+        task.with(|board| board.interrupt_for_event());
+        Ok(())
     }
 
     pub async fn send(
+        &mut self,
+        task: &Task,
+        function: u32,
+        status: Status,
+        body: &[u8],
+    ) -> Result<(), Exception> {
+        let (first, rest) = body.split_at(body.len().min(MAX_BODY_BYTES));
+        self.send_record(task, function, status, first.to_vec()).await?;
+        for part in rest.chunks(MAX_BODY_BYTES) {
+            self.send_record(task, Function::ContinuationRecord as u32, status, part.to_vec())
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn send_record(
         &mut self,
         task: &Task,
         function: u32,
@@ -162,10 +235,22 @@ impl Rings {
     }
 }
 
+/// How long a command says that its body is. Only allocations and controls say.
+fn declared_bytes(command: &Message) -> usize {
+    let declared = match Function::from_repr(command.function) {
+        Some(Function::Alloc) => parse::<Alloc>(&command.body)
+            .map(|(head, _)| size_of::<Alloc>() + head.parameter_bytes.get() as usize),
+        Some(Function::Control) => parse::<Control>(&command.body)
+            .map(|(head, _)| size_of::<Control>() + head.parameter_bytes.get() as usize),
+        _ => Ok(0),
+    };
+    declared.unwrap_or(0)
+}
+
 /// Reads a bus address, which for boot data may be the GPU's own BAR1.
 async fn read<T: FromBytes>(task: &Task, address: BusAddr) -> Result<T, Exception> {
     let own = task.with(|board| {
-        let (bar1, len) = (&board.registers.bar1, size_of::<T>() as u64);
+        let (bar1, len) = (board.bars.get(&VRAM_BAR)?, size_of::<T>() as u64);
         let offset = bar1.contains(&address.0).then(|| address.0 - bar1.start)?;
         if board.taint.covers(offset..offset.saturating_add(len)) {
             board.taint.mislead(task.id);

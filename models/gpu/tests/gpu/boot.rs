@@ -53,7 +53,7 @@ fn messages_of_several_elements_wrap_round_both_rings() {
     let mut rig = Rig::booted();
     let parameters: Vec<u8> = (0..9000).map(|index| index as u8).collect();
     for _ in 0..50 {
-        assert_eq!(rig.control(DEVICE, Command::PromoteContext, &parameters).unwrap(), parameters);
+        assert_eq!(rig.control(DEVICE, Command::FlushBus, &parameters).unwrap(), parameters);
     }
 }
 

@@ -43,7 +43,7 @@ fn a_read_that_the_host_refuses_is_a_bus_fault() {
     rig.map(HOST + (6 << 20), Location::Host(BusAddr(1 << 40)));
     rig.submit(&mut channel, &[copy(VRAM + DATA, HOST + (6 << 20), 64)]);
     let (kind, fault, _) = rig.fault();
-    assert_eq!((kind, fault.engine.get()), (FaultKind::Bus, 9), "COPY0");
+    assert_eq!((kind, fault.engine.get()), (FaultKind::Bus, 1), "GRAPHICS");
 }
 
 #[test]

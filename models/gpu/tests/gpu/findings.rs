@@ -29,8 +29,8 @@ fn findings_of(story: Story) -> Vec<&'static str> {
 fn each_broken_rule_and_each_gap_in_the_model_has_its_name() {
     let stories: [(&str, Story); 12] = [
         ("unsupported", |rig, _| rig.set_register(0x4444, 1)),
-        ("unsupported", |rig, _| drop(rig.call(0x41, vec![]))),
-        ("unsupported", |rig, channel| rig.submit(channel, &[methods(0, 0x28, &[0])])),
+        ("unsupported", |rig, _| drop(rig.call(0x42, vec![]))),
+        ("unsupported", |rig, channel| rig.submit(channel, &[methods(0, 0x84, &[0])])),
         ("bad-access", |rig, _| rig.set_register(BOOT_0, 1)),
         ("bad-access", |rig, _| rig.write(REGISTER_BAR, DOORBELL, &[1])),
         ("bad-access", |rig, _| drop(rig.read(VRAM_BAR, 30 << 30, 4))),

@@ -10,6 +10,7 @@ use egpusim_spec::host::BusAddr;
 use egpusim_spec::nvidia::control::Command;
 use egpusim_spec::nvidia::fault::{ChannelFault, FaultKind};
 use egpusim_spec::nvidia::fifo::{Addressing, GpEntry, MethodHeader, USERD_GP_PUT};
+use egpusim_spec::nvidia::info::StaticInfo;
 use egpusim_spec::nvidia::method::{compute, copy, host};
 use egpusim_spec::nvidia::mmu::{Entry, LEVELS, Location};
 use egpusim_spec::nvidia::queue::*;
@@ -33,7 +34,7 @@ const SHARED: u64 = 0x2000;
 const COMMANDS: u64 = SHARED + 0x1000;
 const STATUSES: u64 = COMMANDS + QUEUE_BYTES as u64;
 const ELEMENTS: u32 = QUEUE_BYTES / ELEMENT_BYTES - 1;
-const TABLES: u64 = 0x1000;
+pub const TABLES: u64 = 0x1000;
 const RING_ENTRIES: u32 = 4;
 
 pub struct Rig {
@@ -126,7 +127,7 @@ impl Rig {
         self.await_number(function as u32)
     }
 
-    fn await_number(&mut self, function: u32) -> Option<Message> {
+    pub fn await_number(&mut self, function: u32) -> Option<Message> {
         loop {
             let received = self.received;
             let has_news =
@@ -158,7 +159,7 @@ impl Rig {
         Status::from_repr(reply.unwrap().result).unwrap()
     }
 
-    fn alloc(&mut self, class: Class, parameters: &[u8]) -> u32 {
+    pub fn alloc(&mut self, class: Class, parameters: &[u8]) -> u32 {
         self.handles += 1;
         assert_eq!(self.alloc_as(DEVICE, self.handles, class as u32, parameters), Status::Ok);
         self.handles
@@ -175,6 +176,11 @@ impl Rig {
         let mut reply =
             self.call(Function::Control as u32, [head.as_bytes(), parameters].concat())?;
         (reply.result == 0).then(|| reply.body.split_off(size_of::<Control>()))
+    }
+
+    pub fn static_info(&mut self) -> StaticInfo {
+        let reply = self.call(Function::GetStaticInfo as u32, vec![0; size_of::<StaticInfo>()]);
+        StaticInfo::read_from_bytes(&reply.unwrap().body).unwrap()
     }
 
     fn map_memory(&mut self) {
@@ -208,6 +214,10 @@ impl Rig {
     }
 
     pub fn channel_in(&mut self, space: u32) -> Channel {
+        self.channel_with(space, |_| {})
+    }
+
+    pub fn channel_with(&mut self, space: u32, edit: impl Fn(&mut ChannelParameters)) -> Channel {
         let memory = u64::from(self.handles) << 16;
         let mut parameters = ChannelParameters::new_zeroed();
         parameters.ring_address.set(VRAM + memory + fifo::USERD_BYTES);
@@ -215,6 +225,7 @@ impl Rig {
         parameters.va_space.set(space);
         parameters.userd.base.set(memory);
         parameters.userd.address_space.set(MemoryDescriptor::VRAM);
+        edit(&mut parameters);
         let handle = self.alloc(Class::Channel, parameters.as_bytes());
         let token = self.control(handle, Command::WorkSubmitToken, &[0; 4]).unwrap();
         Channel { handle, token: u32::read_from_bytes(&token).unwrap(), memory, put: 0 }

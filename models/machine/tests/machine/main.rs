@@ -135,6 +135,15 @@ const DAMAGE: [Fault; 3] = [
 ];
 
 #[test]
+fn bar0_mirrors_configuration_space() {
+    let mut host = Host::new();
+    let command = regs::CONFIG_MIRROR.start + u64::from(header::COMMAND);
+    assert_eq!(host.read(regs::CONFIG_MIRROR.start), 0x2684_10de);
+    host.write(command, 0);
+    assert_eq!(host.read(command), u32::MAX);
+}
+
+#[test]
 fn an_access_at_a_damaged_address_is_excused_until_the_gpu_has_forgotten_it() {
     for fault in DAMAGE {
         let mut host = Host::new();

@@ -148,9 +148,14 @@ impl<F: Function> Endpoint<F> {
         if out.now < self.ready_at {
             return out.send(&header.reply(self.space.bdf, Status::Retry), &[]);
         }
+        self.with_space(|space| out.configure(request, space));
+    }
+
+    /// Lets software at configuration space, and acts on what it has changed.
+    fn with_space(&mut self, access: impl FnOnce(&mut Space)) {
         let before = BARS.map(|index| self.space.bar(index));
         self.space.show_pending(self.dma.outstanding_reads() > 0);
-        out.configure(request, &mut self.space);
+        access(&mut self.space);
         for (index, before) in BARS.into_iter().zip(before) {
             if self.space.bar(index) != before {
                 self.function.bar_moved(index, self.space.bar(index));
@@ -167,6 +172,14 @@ impl<F: Function> Endpoint<F> {
         let Some((bar, offset)) = self.space.decode(address) else {
             return self.refuse(header, out);
         };
+        let is_one_word = offset % 4 + header.data_len() as u64 <= 4;
+        if is_one_word && let Some(register) = self.function.mirrored(bar, offset) {
+            if header.has_data() {
+                return self.with_space(|space| space.write(register, request.data()));
+            }
+            let (word, len) = (self.space.read(register).to_le_bytes(), header.data_len());
+            return out.send(&header.reply_with_data(self.space.bdf, 0, len), &word[..len]);
+        }
         if header.has_data() {
             return self.function.write(out.now, bar, offset, request.data(), &mut self.requests);
         }

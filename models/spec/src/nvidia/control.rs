@@ -10,14 +10,44 @@ use super::wire;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::FromRepr)]
 #[repr(u32)]
 pub enum Command {
-    PromoteContext = 0x2080_012b,
+    /// Takes a [`PageDirectory`].
+    SetPageDirectory = 0x0080_1813,
+    /// Takes the handle of an address space, which is left with no tables.
+    UnsetPageDirectory = 0x0080_1814,
+    /// Returns a u32 with a bit for each GPC.
+    GpcMask = 0x2080_0137,
+    /// Takes a GPC's number, and returns after it a u32 with a bit for each of its TPCs.
+    TpcMask = 0x2080_0138,
+    /// Returns [`MemorySystem`](super::info::MemorySystem).
+    MemorySystem = 0x2080_0a1c,
+    /// Returns [`Floorsweeping`](super::info::Floorsweeping).
+    Floorsweeping = 0x2080_0a26,
     /// (index, value) pairs of u32: see [`graphics_info`].
     GraphicsInfo = 0x2080_0a2a,
     /// (size, alignment) pairs of u32.
     ContextBufferInfo = 0x2080_0a32,
+    /// Returns [`ChipInfo`](super::info::ChipInfo).
+    ChipInfo = 0x2080_0a36,
+    /// Returns a u32 count, then a [`Device`](super::info::Device) for each engine.
+    Devices = 0x2080_0a40,
+    /// [`BridgeInfo`](super::info::BridgeInfo).
+    EgpuBridgeInfo = 0x2080_0a55,
+    /// Returns the sizes of the two fault buffers and of their shadows, as four u32.
+    FaultBufferSizes = 0x2080_0a59,
+    /// Returns [`InterruptTable`](super::info::InterruptTable).
+    InterruptTable = 0x2080_0a5c,
+    /// Takes a runlist's number, and returns after it how many channel ids that has.
+    ChannelCount = 0x2080_0a61,
+    /// Lands the writes that are on their way to VRAM.
     FlushBus = 0x2080_0a70,
-    DeviceInfoTable = 0x2080_1112,
-    PerformanceBoost = 0x2080_200a,
+    /// Refused, for there is no NVLink.
+    NvlinkInfo = 0x2080_0a87,
+    /// Returns three u32, the second a count, then a [`FifoEngine`](super::info::FifoEngine) each.
+    FifoEngines = 0x2080_1112,
+    /// Returns a u64 count, then a [`BarInfo`](super::info::BarInfo) for each BAR.
+    BarInfo = 0x2080_1803,
+    /// Returns the u32 size of the buffer that each channel needs for a copy engine's faults.
+    MethodBufferSize = 0x2080_2a08,
     /// Invented: returns [`Properties`].
     GetProperties = 0x2080_ff00,
     /// Invented: takes [`Limits`], which hold until a reset.
@@ -26,9 +56,9 @@ pub enum Command {
     ReadSmErrors = 0x83de_030c,
     /// Returns [`MmuFaults`].
     ReadMmuFaults = 0x83de_0328,
+    /// Takes [`ReservedPdes`].
     CopyReservedPdes = 0x90f1_0106,
-    ScheduleGroup = 0xa06c_0101,
-    /// Returns the u32 to write to the doorbell, by which events also name the channel.
+    /// Returns the u32 to write to the doorbell: see [`fifo::token`](super::fifo::token).
     WorkSubmitToken = 0xc36f_0108,
 }
 
@@ -39,9 +69,31 @@ pub mod graphics_info {
     pub const GPCS: usize = 20;
     pub const TPCS_PER_GPC: usize = 23;
     pub const SMS_PER_TPC: usize = 32;
+    pub const SUBCONTEXTS: usize = 44;
+    /// How many there are.
+    pub const COUNT: usize = 58;
 }
 
 wire! {
+    /// The start of NV0080_CTRL_DMA_SET_PAGE_DIRECTORY_PARAMS.
+    pub struct PageDirectory {
+        /// The VRAM address of the top table.
+        pub root: U64,
+        pub entry_count: U32,
+        pub flags: U32,
+        /// 0 for the device's own.
+        pub va_space: U32,
+    }
+
+    /// The start of NV90F1_CTRL_VASPACE_COPY_SERVER_RESERVED_PDES_PARAMS: the tables on the way to
+    /// a range that the driver leaves to the GSP, from the top one down.
+    pub struct ReservedPdes {
+        pub unused: [U64; 4],
+        pub level_count: U32,
+        pub padding: U32,
+        pub root: U64,
+    }
+
     /// Invented: what does not change about a card.
     pub struct Properties {
         /// Padded with NULs.

@@ -11,6 +11,10 @@ pub const SEC2: u64 = 0x84_0000;
 /// The size of a falcon's register block.
 pub const BLOCK_BYTES: u64 = 0x2000;
 
+/// Writing 1 clears a bit of [`IRQSTAT`].
+pub const IRQSCLR: u64 = 0x4;
+/// The falcon's pending interrupts. Its vector is raised when the first is set.
+pub const IRQSTAT: u64 = 0x8;
 /// The low half of an argument, and the result.
 pub const MAILBOX0: u64 = 0x40;
 /// The high half of an argument.
@@ -23,18 +27,30 @@ pub const CPUCTL: u64 = 0x100;
 pub const DMATRFCMD: u64 = 0x118;
 /// Bit 0 holds the falcon in reset.
 pub const ENGINE: u64 = 0x3c0;
+/// A write raises the falcon's vector again, if an interrupt is still pending.
+pub const INTR_RETRIGGER: u64 = 0x3e8;
 /// The RISC-V core's state.
 pub const RISCV_CPUCTL: u64 = 0x1388;
+/// The bits of [`IRQSTAT`] that firmware has enabled.
+pub const RISCV_IRQMASK: u64 = 0x1528;
+/// Those that it has routed to the host.
+pub const RISCV_IRQDEST: u64 = 0x152c;
 /// Chooses between the falcon core and the RISC-V core.
 pub const RISCV_BCR_CTRL: u64 = 0x1668;
 
-/// Registers that only firmware gives a meaning to: OS, RM, BOOTVEC, DMACTL, the DMA addresses,
+/// Registers that only firmware gives a meaning to: IRQMCLR, ITFEN, OS, RM, BOOTVEC, DMACTL, the DMA addresses,
 /// the FBIF's TRANSCFG and CTL, MOD_SEL and the boot ROM's parameters.
-pub const FIRMWARE_REGISTERS: [u64; 14] = [
-    0x80, 0x84, 0x104, 0x10c, 0x110, 0x114, 0x11c, 0x128, 0x600, 0x624, 0x1180, 0x1198, 0x119c,
-    0x1210,
+pub const FIRMWARE_REGISTERS: [u64; 16] = [
+    0x14, 0x48, 0x80, 0x84, 0x104, 0x10c, 0x110, 0x114, 0x11c, 0x128, 0x600, 0x624, 0x1180, 0x1198,
+    0x119c, 0x1210,
 ];
 
+/// In [`IRQSTAT`]: the GSP has sent an event. Replies are polled for.
+pub const SWGEN0: u32 = 1 << 6;
+/// In SEC2's [`MAILBOX0`], in place of an address: the booter is the one that unloads.
+pub const UNLOAD: u32 = 0xff;
+/// In the GSP's [`MAILBOX0`]: it has stopped, as it was asked to.
+pub const SUSPENDED: u32 = 1 << 31;
 /// In [`HWCFG2`]: there is a RISC-V core.
 pub const HAS_RISCV: u32 = 1 << 10;
 /// In [`HWCFG2`]: the falcon is still clearing its memories.

@@ -1,6 +1,6 @@
 //! How the GSP reports faults.
 //!
-//! A fault stops every channel of one address space for good, and no other. The GSP sends one
+//! A fault stops every channel of one group for good, and no other. The GSP sends one
 //! [`ErrorLog`], and then one [`ChannelFault`], which says all that the log does. The driver frees
 //! the channels and may make new ones.
 
@@ -72,7 +72,7 @@ wire! {
     pub struct ErrorLog {
         pub xid: U32,
         pub runlist: U32,
-        /// The channel's token.
+        /// The channel's id.
         pub channel: U32,
         /// Padded with NULs.
         pub text: [u8; 256],
@@ -83,9 +83,9 @@ wire! {
     /// rpc_rc_triggered_v. The journal's content, from `kind` on, is invented. A sentence in
     /// UTF-8 follows, to the end of the body.
     pub struct ChannelFault {
-        /// nv2080EngineType: see [`Engine::engine_type`](super::sensors::Engine::engine_type).
+        /// The [`engine_type`](super::engine::HostEngine::engine_type) of the channel's engine.
         pub engine: U32,
-        /// The channel's token.
+        /// The channel's id.
         pub channel: U32,
         pub function_id: U32,
         pub level: U32,

@@ -6,10 +6,25 @@
 pub const ADDRESS_LIMIT: u64 = 1 << 40;
 /// The size of a USERD. It must start as zeros.
 pub const USERD_BYTES: u64 = 512;
+/// The last value of the `SET_REFERENCE` method.
+pub const USERD_REFERENCE: u64 = 0x48;
 /// The index of the next ring entry that the GPU will fetch. The GPU writes it.
 pub const USERD_GP_GET: u64 = 0x88;
 /// The index of the next ring entry that the driver will fill.
 pub const USERD_GP_PUT: u64 = 0x8c;
+
+/// How many channel ids each runlist has.
+pub const CHANNEL_IDS: u32 = 2048;
+
+/// What a channel's doorbell takes.
+pub const fn token(runlist: u32, id: u32) -> u32 {
+    runlist << 16 | id
+}
+
+/// The channel's id, by which events name it.
+pub const fn id_of(token: u32) -> u32 {
+    token & 0xffff
+}
 
 /// A stretch of pushbuffer, as one u64 of the ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,11 +9,25 @@ pub mod host {
     /// Methods from here on belong to the subchannel's engine.
     pub const FIRST_ENGINE_METHOD: u32 = 0x100;
 
-    /// Names the subchannel's class. Subchannels are fixed, so it may be left out.
+    /// Binds the subchannel to the class in the low half. Invented: until then, compute and copy
+    /// have their usual subchannels.
     pub const SET_OBJECT: u32 = 0x00;
     pub const NOP: u32 = 0x08;
-    /// Raises `Interrupts::NON_STALL`.
+    /// The older semaphore: the upper and lower address, the payload, and [`OldSemaphore`] flags.
+    pub const SEMAPHORE_A: u32 = 0x10;
+    pub const SEMAPHORE_B: u32 = 0x14;
+    pub const SEMAPHORE_C: u32 = 0x18;
+    pub const SEMAPHORE_D: u32 = 0x1c;
+    /// Raises the non-stall vector of the channel's engine.
     pub const NON_STALL_INTERRUPT: u32 = 0x20;
+    pub const FB_FLUSH: u32 = 0x24;
+    /// The first of three operands of [`MEM_OP_D`].
+    pub const MEM_OP_A: u32 = 0x28;
+    pub const MEM_OP_C: u32 = 0x30;
+    /// Has a [`MemoryOperation`] in 31:27.
+    pub const MEM_OP_D: u32 = 0x34;
+    /// Stores its value in the channel's USERD.
+    pub const SET_REFERENCE: u32 = 0x50;
     pub const SEM_ADDR_LO: u32 = 0x5c;
     pub const SEM_ADDR_HI: u32 = 0x60;
     pub const SEM_PAYLOAD_LO: u32 = 0x64;
@@ -21,6 +35,20 @@ pub mod host {
     /// An [`Operation`] with [`Semaphore`] flags.
     pub const SEM_EXECUTE: u32 = 0x6c;
     pub const WFI: u32 = 0x78;
+    pub const YIELD: u32 = 0x80;
+
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+    #[repr(u32)]
+    pub enum MemoryOperation {
+        Membar = 5,
+        TlbInvalidate = 9,
+        TlbInvalidateTargeted = 0xa,
+        L2PeermemInvalidate = 0xd,
+        L2SysmemInvalidate = 0xe,
+        L2CleanComptags = 0xf,
+        L2FlushDirty = 0x10,
+        L2WaitForSysPendingReads = 0x15,
+    }
 
     /// An unmet acquire parks its own channel only. One in host memory is polled over the link,
     /// ever more slowly, and at once after any release or doorbell.
@@ -46,6 +74,19 @@ pub mod host {
             /// A release writes 16 bytes: the payload, then the time in nanoseconds.
             const TIMESTAMP = 1 << 25;
         }
+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct OldSemaphore: u32 {
+            const ACQUIRE = 1;
+            const RELEASE = 2;
+            const ACQUIRE_CIRCULAR = 4;
+            const ACQUIRE_AND = 8;
+            const REDUCTION = 0x10;
+            /// The bits of which one is set.
+            const OPERATION = 0x1f;
+            /// A release writes only the payload, and no time.
+            const FOUR_BYTES = 1 << 24;
+        }
     }
 }
 
@@ -58,6 +99,9 @@ pub mod copy {
     pub const SET_SEMAPHORE_A: u32 = 0x240;
     pub const SET_SEMAPHORE_B: u32 = 0x244;
     pub const SET_SEMAPHORE_PAYLOAD: u32 = 0x248;
+    /// Where a physical source lies: 0 in VRAM, 1 or 2 in host memory.
+    pub const SET_SRC_PHYS_MODE: u32 = 0x260;
+    pub const SET_DST_PHYS_MODE: u32 = 0x264;
     /// [`Launch`] flags.
     pub const LAUNCH_DMA: u32 = 0x300;
     pub const OFFSET_IN_UPPER: u32 = 0x400;
@@ -101,6 +145,9 @@ pub mod copy {
             const MULTI_LINE = 1 << 9;
             /// Fills, and reads no source.
             const REMAP = 1 << 10;
+            /// The address does not go through the MMU.
+            const SOURCE_PHYSICAL = 1 << 12;
+            const DESTINATION_PHYSICAL = 1 << 13;
             /// Invented: the second of four words is the CRC-32 (zlib's) of the bytes that this
             /// launch moved, as the GPU's end saw them, line after line.
             const CHECKSUM = 1 << 21;
@@ -111,6 +158,19 @@ pub mod copy {
                 | Self::DESTINATION_PITCH.bits();
         }
     }
+}
+
+/// Class 902d, as far as a watchdog uses it. Nothing is drawn.
+pub mod two_d {
+    pub const SUBCHANNEL: u32 = 3;
+
+    pub const NO_OPERATION: u32 = 0x100;
+    /// The upper and lower address of a notifier: the time in nanoseconds, then a status of 0.
+    pub const SET_NOTIFY_A: u32 = 0x104;
+    pub const SET_NOTIFY_B: u32 = 0x108;
+    /// Writes the notifier. With 1, it also interrupts.
+    pub const NOTIFY: u32 = 0x10c;
+    pub const WAIT_FOR_IDLE: u32 = 0x110;
 }
 
 /// Classes c7c0 and c9c0.

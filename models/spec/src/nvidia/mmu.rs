@@ -1,4 +1,4 @@
-//! Page tables of MMU version 2. They lie in VRAM. 64 KiB pages and compression are left out.
+//! Page tables of MMU version 2. They lie in VRAM. Compression is left out.
 
 use crate::host::BusAddr;
 
@@ -13,7 +13,8 @@ pub struct Level {
     /// The lowest address bit of the index.
     pub shift: u32,
     pub index_bits: u32,
-    /// Where it is 16, a page is named by the first half and a table by the second.
+    /// Where it is 16, the first half names a page or a table of [`BIG_PAGES`], and the second a
+    /// table of 4 KiB pages.
     pub entry_bytes: u64,
     /// Whether an entry may be a page.
     pub has_pages: bool,
@@ -27,6 +28,19 @@ pub const LEVELS: [Level; 5] = [
     Level { shift: 21, index_bits: 8, entry_bytes: 16, has_pages: true },
     Level { shift: 12, index_bits: 9, entry_bytes: 8, has_pages: true },
 ];
+
+/// The tables of 64 KiB pages, which are looked at before those of 4 KiB pages.
+pub const BIG_PAGES: Level = Level { shift: 16, index_bits: 5, entry_bytes: 8, has_pages: true };
+/// In an invalid entry of [`BIG_PAGES`]: the 4 KiB pages under it are invalid too.
+pub const HIDES_SMALL_PAGES: u64 = 1 << 5;
+
+/// The table of [`BIG_PAGES`] that an entry's first half names. It is aligned to only 256 bytes.
+pub const fn big_page_table(word: u64) -> Option<u64> {
+    match Entry::decode(word) {
+        Entry::Table(page) => Some(page | (word >> 4 & 0xf) << 8),
+        _ => None,
+    }
+}
 
 impl Level {
     /// How much of the address space one entry covers.

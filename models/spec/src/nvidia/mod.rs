@@ -1,4 +1,4 @@
-//! NVIDIA's programming interface for Ampere and Ada, as far as a compute driver needs it.
+//! NVIDIA's programming interface for Ampere and Ada, as far as copies and compute need it.
 //!
 //! Whatever real GPUs lack is marked "Invented", and listed in docs/gpu.md. Graphics, video and
 //! the firmware itself are left out.
@@ -17,6 +17,9 @@
 //!    success. The GSP's [`falcon::RISCV_CPUCTL`] now shows it active.
 //! 6. Wait for [`rpc::Function::InitDone`] in the status queue.
 //!
+//! To end, send [`rpc::Function::Unload`], and run SEC2 with [`falcon::UNLOAD`] in mailbox 0. That
+//! lowers WPR2, and the GPU can boot again.
+//!
 //! # A channel
 //!
 //! Allocate [`rpc::Class::Root`], a `Device` under it and a `Subdevice` under that. For each
@@ -33,9 +36,11 @@
 //! the reply comes, the channel touches no memory any more.
 
 pub mod control;
+pub mod engine;
 pub mod falcon;
 pub mod fault;
 pub mod fifo;
+pub mod info;
 pub mod method;
 pub mod mmu;
 pub mod qmd;

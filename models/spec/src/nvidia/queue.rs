@@ -17,6 +17,9 @@ pub const QUEUE_BYTES: u32 = 0x4_0000;
 pub const ELEMENT_BYTES: u32 = 0x1000;
 /// The most elements that one message takes.
 pub const MAX_ELEMENTS: u32 = 16;
+/// The longest body of one message. The rest of a longer one follows in continuation records.
+pub const MAX_BODY_BYTES: usize =
+    (MAX_ELEMENTS * ELEMENT_BYTES) as usize - size_of::<MessageHeader>();
 /// Where [`QueueHeader::write_index`] lies.
 pub const WRITE_INDEX_OFFSET: u64 = 16;
 /// Where a queue's writer keeps its read index for the other queue.

@@ -35,18 +35,6 @@ pub enum Engine {
     LocalCopy,
 }
 
-impl Engine {
-    /// NV2080_ENGINE_TYPE: GRAPHICS, on whose runlist every channel is, or COPY0 to COPY2.
-    pub const fn engine_type(self) -> u32 {
-        match self {
-            Self::Front | Self::Compute => 1,
-            Self::Upload => 9,
-            Self::Download => 10,
-            Self::LocalCopy => 11,
-        }
-    }
-}
-
 /// How many kinds of [`Engine`] there are.
 pub const ENGINES: usize = 5;
 

@@ -34,11 +34,6 @@ impl Context {
             return Ok(DevicePtr(0));
         }
         self.0.gpu.port().note(Note::Work(Work::Allocation));
-        if self.runtime().0.options.always_needs_free_vram
-            && self.vram_use().await?.free_bytes < bytes
-        {
-            return Err(gpu::Error::OutOfVram.into());
-        }
         self.allocate_as(RegionKind::Device, bytes).await
     }
 
@@ -101,7 +96,8 @@ impl Context {
         kind: RegionKind,
         bytes: u64,
     ) -> std::result::Result<DevicePtr, gpu::Error> {
-        let in_a_block = self.0.heap.borrow_mut().take(bytes);
+        let may_share = kind != RegionKind::Device || self.runtime().0.options.shares_blocks;
+        let in_a_block = if may_share { self.0.heap.borrow_mut().take(bytes) } else { None };
         let address = match in_a_block {
             Some(address) => address,
             None => {
