@@ -13,6 +13,8 @@ mod hosting;
 mod importing;
 mod libraries;
 mod library;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod linux;
 mod listings;
 mod networks;
 mod own_kernel;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::mem;
 use std::path::{self, Component, Path, PathBuf};
 use std::process::Command;
 
@@ -35,10 +36,11 @@ struct Tree {
     library_folders: BTreeSet<PathBuf>,
 }
 
+/// Takes the modules' files, which can be large, out of their lists.
 pub fn write(
     path: &Path,
     busybox: &Busybox,
-    modules: &Modules,
+    modules: &mut Modules,
     linux: &Linux,
 ) -> Result<(), Error> {
     let mut tree = Tree::default();
@@ -56,8 +58,8 @@ pub fn write(
     }
     tree.put(BUSYBOX, PROGRAM, tools::read(&busybox.program)?);
     tree.bring_libraries(&busybox.program)?;
-    tree.put_modules("early", &modules.early, &linux.append);
-    tree.put_modules("for-gpu", &modules.for_gpu, &linux.append);
+    tree.put_modules("early", mem::take(&mut modules.early), &linux.append);
+    tree.put_modules("for-gpu", mem::take(&mut modules.for_gpu), &linux.append);
     tree.put_command(&linux.command, busybox)?;
     let size: usize = tree.entries.values().map(|(_, bytes)| bytes.len()).sum();
     if size as u64 > tools::LARGEST_FILE {
@@ -82,12 +84,12 @@ impl Tree {
     }
 
     /// Each line of the list is a module, with the parameters that `append` gives it.
-    fn put_modules(&mut self, list: &str, modules: &[Module], append: &str) {
+    fn put_modules(&mut self, list: &str, modules: Vec<Module>, append: &str) {
         let mut lines = String::new();
         for Module { name, bytes, .. } in modules {
-            self.put(format!("/egpusim/{name}.ko"), PROGRAM, &bytes[..]);
+            self.put(format!("/egpusim/{name}.ko"), PROGRAM, bytes);
             let settings = append.split_whitespace().filter_map(|word| word.split_once('.'));
-            let own = settings.filter(|(module, _)| module.replace('-', "_") == *name);
+            let own = settings.filter(|(module, _)| module.replace('-', "_") == name);
             lines += &format!("{name} {}\n", Vec::from_iter(own.map(|(_, it)| it)).join(" "));
         }
         self.put(format!("/egpusim/{list}"), PROGRAM, lines);

@@ -25,7 +25,10 @@ mod qemu;
 mod setup;
 mod slot;
 mod stopwatch;
+#[cfg(test)]
+mod tests;
 mod tools;
+mod watchdog;
 
 use std::cell::RefCell;
 use std::io::{self, IsTerminal};
@@ -79,14 +82,14 @@ pub fn run(scenario: &Scenario, linux: &Linux, settings: Settings) -> Result<Run
     let has_command = !linux.command.words.is_empty();
     let qemu = tools::qemu()?;
     let kernel = Kernel::choose(linux)?;
-    let modules = Modules::choose(linux, &kernel, scenario.machine.link.is_tunnelled())?;
+    let mut modules = Modules::choose(linux, &kernel, scenario.machine.link.is_tunnelled())?;
     let folder = tempfile::tempdir().map_err(crate::Error::Folder)?;
     let is_interactive = has_command
         && output == Output::Shown
         && io::stdin().is_terminal()
         && io::stdout().is_terminal();
     let launch = Launch { folder: folder.path(), kernel: &kernel, linux, is_interactive };
-    initramfs::write(&launch.initramfs(), &tools::busybox()?, &modules, linux)?;
+    initramfs::write(&launch.initramfs(), &tools::busybox()?, &mut modules, linux)?;
     let log = kernel_log.as_deref().map(egpusim_trace::create_output).transpose()?;
 
     let mut server =

@@ -1,4 +1,4 @@
-//! Leads a guest from its boot to the end of the run, and tells a hang from a wait.
+//! Leads a guest from its boot to the end of the run.
 //!
 //! A run is over when the faults have all come, the work has ended, and the kernel has been idle
 //! for a while. Time here is the [`Stopwatch`]'s.
@@ -19,17 +19,13 @@ use super::console::Console;
 use super::modules::Modules;
 use super::slot::Slot;
 use super::stopwatch::Stopwatch;
+use super::watchdog::Watchdog;
 
-/// With no uevent and no fault for this long, nothing more is on its way.
-const QUIET: Span = Span::secs(2);
-/// How often the kernel is asked what it is doing, while the end of the run waits for that.
-const SURVEY_PERIOD: Span = Span::secs(1);
 /// How long a kernel that has crashed or hung gets to finish what it is saying.
 const LAST_WORDS: Span = Span::secs(2);
-/// So much more traffic is progress. A driver that polls takes minutes to make it.
-const PROGRESS_BYTES: u64 = 16 << 20;
 /// What `insmod` says of a module that no hardware could have helped.
-const MODULE_FAULTS: [&str; 4] = ["invalid module", "unknown symbol", "Invalid argument", "ey "];
+const MODULE_FAULTS: [&str; 4] =
+    ["invalid module", "unknown symbol", "Invalid argument", "rejected"];
 
 pub struct Operator {
     slots: Vec<Slot>,
@@ -42,12 +38,8 @@ pub struct Operator {
     jobs: BTreeMap<Job, String>,
     gpu_modules: Loading,
     command: Command,
-    kernel: Activity,
-    /// When a fault or a device last came or went.
-    changed_at: Time,
+    watchdog: Watchdog,
     last_fault: Option<Time>,
-    /// When a job last said something or moved data, and the traffic by then.
-    progress: (Time, u64),
     /// When the first GPU was connected, by the machine's clock.
     started_at: Option<Time>,
 }
@@ -75,16 +67,6 @@ enum Command {
     Ended(Option<u8>),
 }
 
-/// What the surveys have found the kernel doing about devices.
-#[derive(Default)]
-struct Activity {
-    asked_at: Time,
-    /// When the first of the surveys in a row that found it busy was asked for, and what it does.
-    busy: Option<(Time, String)>,
-    /// When the last survey that found it idle was asked for.
-    idle_at: Option<Time>,
-}
-
 impl Operator {
     pub fn new(server: &Server, linux: &Linux, modules: &Modules, is_interactive: bool) -> Self {
         Self {
@@ -101,10 +83,8 @@ impl Operator {
             } else {
                 Command::Waiting
             },
-            kernel: Activity::default(),
-            changed_at: Time::ZERO,
+            watchdog: Watchdog::new(linux.patience),
             last_fault: None,
-            progress: (Time::ZERO, 0),
             started_at: None,
         }
     }
@@ -146,7 +126,7 @@ impl Operator {
             match News::parse(&line) {
                 Some(News::Ready) if self.phase == Phase::Booting => {
                     (self.phase, console.has_booted) = (Phase::Running, true);
-                    (self.changed_at, self.progress.0) = (now, now);
+                    self.watchdog.note_progress(now);
                     self.load(Job::EarlyModules, &mut orders);
                 }
                 Some(news) if self.phase == Phase::Running => {
@@ -176,12 +156,12 @@ impl Operator {
         orders: &mut Orders,
     ) -> Result<(), Error> {
         if matches!(news, News::Said(Job::Work(_), _) | News::Done(Job::Work(_), _)) {
-            self.progress.0 = now;
+            self.watchdog.note_progress(now);
         }
         match news {
             News::Uevent(event) => {
                 if self.slots.iter_mut().any(|slot| slot.hear(event, rig)) {
-                    (self.changed_at, self.kernel.busy) = (now, None);
+                    self.watchdog.note_uevent(now);
                     if self.gpu_modules == Loading::Failed
                         && !event.get("PCI_CLASS").is_empty()
                         && event.get("ACTION") == "add"
@@ -236,7 +216,7 @@ impl Operator {
                 rig.trace().describe(rig.now(), &PROGRAM_EXITED, &[], &text);
             }
             Job::Survey => {
-                self.kernel.take(said);
+                self.watchdog.take_survey(said);
                 return Ok(());
             }
             Job::Authorize(gpu) | Job::Work(gpu) => match self.slots.get_mut(usize::from(gpu)) {
@@ -246,13 +226,13 @@ impl Operator {
             },
             Job::EarlyModules | Job::Stacks => {}
         }
-        self.changed_at = now;
+        self.watchdog.note_change(now);
         Ok(())
     }
 
     fn act(&mut self, rig: &Rig, now: Time, orders: &mut Orders) -> Result<(), Error> {
         if std::mem::replace(&mut self.last_fault, rig.last_fault_time()) != self.last_fault {
-            self.changed_at = now;
+            self.watchdog.note_change(now);
         }
         let is_loading = |job| self.jobs.contains_key(&job);
         if !is_loading(Job::GpuModules) {
@@ -262,7 +242,7 @@ impl Operator {
             let has_gpu = self.slots.iter().any(Slot::has_function);
             if has_gpu && self.gpu_modules == Loading::Wanted && !is_loading(Job::EarlyModules) {
                 self.load(Job::GpuModules, orders);
-                self.progress.0 = now;
+                self.watchdog.note_progress(now);
             }
         }
         if self.slots.iter().any(|slot| slot.has_started) {
@@ -288,18 +268,10 @@ impl Operator {
             || self.jobs.keys().any(|&job| job != Job::Survey);
         let is_early = self.started_at.is_some_and(|start| rig.now() - start < self.linux.duration);
         let may_end = !is_busy && !is_early && rig.next_fault_time().is_none();
-        // With no fault and every GPU there, nothing can be on its way.
-        if may_end && self.last_fault.is_none() && self.slots.iter().all(Slot::is_connected) {
-            return true;
-        }
-        let quiet_from = self.changed_at + QUIET;
-        let is_known_idle = self.kernel.idle_at.is_some_and(|at| at >= quiet_from);
-        let is_due = now >= quiet_from && now - self.kernel.asked_at >= SURVEY_PERIOD;
-        if is_due && !is_known_idle && !self.jobs.contains_key(&Job::Survey) {
-            self.kernel.asked_at = now;
-            self.start(Job::Survey, &["survey"], orders);
-        }
-        may_end && is_known_idle
+        let is_idle = self.watchdog.is_idle(now, orders);
+        // With no fault, and every GPU there, built-in work leaves nothing on its way.
+        let is_plain = self.last_fault.is_none() && self.linux.command.words.is_empty();
+        may_end && (is_idle || (is_plain && self.slots.iter().all(Slot::is_connected)))
     }
 
     fn wind_up(&mut self, rig: &Rig, orders: &mut Orders) -> Result<(), Error> {
@@ -314,30 +286,15 @@ impl Operator {
         Ok(())
     }
 
-    /// What has gone on for longer than the scenario's patience, if anything has.
     fn hang(&mut self, rig: &Rig, now: Time) -> Option<String> {
-        let traffic = (0..self.slots.len() as u8).flat_map(|gpu| rig.traffic(gpu)).sum();
         let is_loading =
             [Job::EarlyModules, Job::GpuModules].iter().any(|job| self.jobs.contains_key(job));
-        let is_calling = is_loading || self.slots.iter().any(Slot::is_calling);
-        if !is_calling || traffic >= self.progress.1 + PROGRESS_BYTES {
-            self.progress = (now, traffic);
-        }
-        let patience = self.linux.patience;
-        if let Some((since, task)) = &self.kernel.busy
-            && now - *since > patience
-        {
-            Some(format!(
-                "after {patience}, the kernel is still adding or removing a device: {task}"
-            ))
-        } else if self.jobs.contains_key(&Job::Survey) && now - self.kernel.asked_at > patience {
-            Some(format!("the guest has not answered for {patience}"))
-        } else if now - self.progress.0 > patience + QUIET + SURVEY_PERIOD {
-            let call = if is_loading { "loading a module" } else { "a call of the workload" };
-            Some(format!("{call} has got nowhere for {patience}"))
-        } else {
-            None
-        }
+        let is_calling = self.slots.iter().any(Slot::is_calling);
+        let call = is_loading
+            .then_some("loading a module")
+            .or(is_calling.then_some("a call of the workload"));
+        let traffic = (0..self.slots.len() as u8).flat_map(|gpu| rig.traffic(gpu)).sum();
+        self.watchdog.hang(now, call, traffic)
     }
 
     fn start_command(&mut self, orders: &mut Orders) {
@@ -357,16 +314,5 @@ impl Operator {
     fn start(&mut self, job: Job, command: &[&str], orders: &mut Orders) {
         self.jobs.insert(job, String::new());
         orders.start(job, command);
-    }
-}
-
-impl Activity {
-    fn take(&mut self, task: String) {
-        match &mut self.busy {
-            _ if task.is_empty() => (self.busy, self.idle_at) = (None, Some(self.asked_at)),
-            Some((_, known)) if task.contains('<') => *known = task,
-            Some(_) => {}
-            None => self.busy = Some((self.asked_at, task)),
-        }
     }
 }

@@ -17,7 +17,7 @@ use crate::{Ended, Output, Program};
 
 /// Every message reaches the console, with its priority. A panic ends QEMU.
 const KERNEL_OPTIONS: &str = "console=ttyS0 console_msg_format=syslog ignore_loglevel printk.time=1 \
-    8250.nr_uarts=4 panic=-1 no_timer_check intel_iommu=on iommu.strict=1";
+    8250.nr_uarts=4 panic=-1 no_timer_check mitigations=off intel_iommu=on iommu.strict=1";
 const MOST_ERROR_BYTES: usize = 64 << 10;
 
 pub struct Launch<'a> {

@@ -1,6 +1,7 @@
 //! The three ways to replay a trace. Each ends at the first divergence.
 
 mod driver;
+mod memory;
 mod models;
 mod older;
 mod tape;

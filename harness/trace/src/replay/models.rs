@@ -12,13 +12,13 @@ use std::time::Duration;
 use egpusim_driver::{Pending, Platform};
 use egpusim_scenario::{Folder, Scenario};
 use egpusim_sim::{Span, Time};
-use egpusim_spec::host::{BusAddr, HostPages, Placement};
+use egpusim_spec::host::{BusAddr, Placement};
 use egpusim_spec::port::PortId;
 use egpusim_testbed::bus::{Reply, Request};
 use egpusim_testbed::records::{CONCLUDED, INJECTED};
 use egpusim_testbed::{Pace, Rig};
-use memmap2::MmapMut;
 
+use super::memory::{self, Recorded};
 use super::{Comparison, Side, Tape, needs_accesses, older};
 use crate::access::{Access, fingerprint};
 use crate::mappings::{Mapping, Mappings};
@@ -66,7 +66,7 @@ struct Player {
     lag: Span,
     unanswered: BTreeMap<u64, Pending<Vec<u8>>>,
     /// Beside each is what it held in the recorded run.
-    mappings: Mappings<MmapMut>,
+    mappings: Mappings<Recorded>,
 }
 
 impl Player {
@@ -167,7 +167,8 @@ impl Player {
                 self.check(entry, &Access::Map { len, address })?;
             }
             Access::Place { address, len, is_writable } => {
-                let mapping = blank_mapping(len)?;
+                let mapping =
+                    memory::blank(len).or(Err(Stop::Refused("it maps too much memory")))?;
                 let (pages, range) = (mapping.pages.clone(), 0..len);
                 let placement = Placement { address, pages, range, is_writable };
                 let placed = self.rig.bus().request(port, Request::DmaPlace(&placement));
@@ -227,7 +228,7 @@ impl Player {
     }
 
     fn map(&mut self, port: PortId, len: usize) -> Result<Option<BusAddr>, Stop> {
-        let mapping = blank_mapping(len)?;
+        let mapping = memory::blank(len).or(Err(Stop::Refused("it maps too much memory")))?;
         let address = self.platform.dma_map(port, &mapping.pages, 0..len).ok();
         self.mappings.0.extend(address.map(|at| ((port, at), mapping)));
         Ok(address)
@@ -235,7 +236,7 @@ impl Player {
 
     fn expect_in_memory(&mut self, port: PortId, address: BusAddr, data: &[u8]) {
         if let Some((mapping, part)) = self.mappings.find(port, address, data.len()) {
-            mapping.kept[part.clone()].copy_from_slice(&data[..part.len()]);
+            mapping.kept.write(part.start, &data[..part.len()]);
         }
     }
 
@@ -267,24 +268,13 @@ impl Player {
     }
 }
 
-fn blank_mapping(len: usize) -> Result<Mapping<MmapMut>, Stop> {
-    let zeros = || MmapMut::map_anon(len).or(Err(Stop::Refused("it maps too much memory")));
-    Ok(Mapping { pages: HostPages::new(zeros()?), range: 0..len, kept: zeros()? })
-}
-
 /// Catches wrong data that the driver never read for itself.
 fn check_memory(
-    (&(_, address), mapping): (&(PortId, BusAddr), &Mapping<MmapMut>),
+    (&(_, address), mapping): (&(PortId, BusAddr), &Mapping<Recorded>),
 ) -> Result<(), Stop> {
-    let (today, recorded) = (&*mapping.pages.bytes(), &mapping.kept[..]);
-    if today == recorded {
-        return Ok(());
-    }
-    let at = today.iter().zip(recorded).take_while(|(a, b)| a == b).count();
-    Err(Stop::Diverged(Side::Said(format!(
-        "host memory at {} holds {:#04x}, where it held {:#04x}",
-        address + at as u64,
-        today[at],
-        recorded[at]
-    ))))
+    let Some((at, today, recorded)) = mapping.kept.first_difference() else { return Ok(()) };
+    let address = address + at as u64;
+    let text =
+        format!("host memory at {address} holds {today:#04x}, where it held {recorded:#04x}");
+    Err(Stop::Diverged(Side::Said(text)))
 }

@@ -1,0 +1,92 @@
+//! Tells a guest that is idle from one that is busy, and a busy one from one that hangs.
+//!
+//! No uevent says that a removal has begun. So once all has gone quiet, the kernel is surveyed for
+//! tasks that are still at work on a device. Time here is the stopwatch's.
+
+use egpusim_sim::{Span, Time};
+
+use super::agent::{Job, Orders};
+
+/// With no uevent and no fault for this long, nothing more is on its way.
+const QUIET: Span = Span::secs(2);
+const SURVEY_PERIOD: Span = Span::secs(1);
+/// So much more traffic is progress. A driver that polls takes minutes to make it.
+const PROGRESS_BYTES: u64 = 16 << 20;
+
+#[derive(Default)]
+pub struct Watchdog {
+    patience: Span,
+    /// When a fault, a device or a job last came or went.
+    changed_at: Time,
+    /// When a call last began or moved data, and the traffic by then.
+    progress: (Time, u64),
+    asked_at: Time,
+    is_asking: bool,
+    /// When the first of the surveys in a row that found a task was asked for, and that task.
+    busy: Option<(Time, String)>,
+    /// When the last survey that found none was asked for.
+    idle_at: Option<Time>,
+}
+
+impl Watchdog {
+    pub fn new(patience: Span) -> Self {
+        Self { patience, ..Self::default() }
+    }
+
+    pub fn note_change(&mut self, now: Time) {
+        self.changed_at = now;
+    }
+
+    /// The kernel has finished with some device, so whatever it does next is new work.
+    pub fn note_uevent(&mut self, now: Time) {
+        (self.changed_at, self.busy) = (now, None);
+    }
+
+    pub fn note_progress(&mut self, now: Time) {
+        self.progress.0 = now;
+    }
+
+    /// Whether the kernel has been found idle since the last change. Asks it, when that is due.
+    pub fn is_idle(&mut self, now: Time, orders: &mut Orders) -> bool {
+        let quiet_from = self.changed_at + QUIET;
+        let is_idle = self.idle_at.is_some_and(|at| at >= quiet_from);
+        if !is_idle && !self.is_asking && now >= quiet_from.max(self.asked_at + SURVEY_PERIOD) {
+            (self.asked_at, self.is_asking) = (now, true);
+            orders.start(Job::Survey, &["survey"]);
+        }
+        is_idle
+    }
+
+    /// Takes what a survey has found: nothing, or a task and perhaps its stack.
+    pub fn take_survey(&mut self, task: String) {
+        self.is_asking = false;
+        match &mut self.busy {
+            _ if task.is_empty() => (self.busy, self.idle_at) = (None, Some(self.asked_at)),
+            Some((_, known)) if task.contains('<') => *known = task,
+            Some(_) => {}
+            None => self.busy = Some((self.asked_at, task)),
+        }
+    }
+
+    /// What has gone on too long, if anything has. `call` names one that should return.
+    pub fn hang(&mut self, now: Time, call: Option<&str>, traffic: u64) -> Option<String> {
+        if call.is_none() || traffic >= self.progress.1 + PROGRESS_BYTES {
+            self.progress = (now, traffic);
+        }
+        let patience = self.patience;
+        if let Some((since, task)) = &self.busy
+            && now - *since > patience
+        {
+            return Some(format!(
+                "after {patience}, the kernel is still adding or removing a device: {task}"
+            ));
+        }
+        if self.is_asking && now - self.asked_at > patience {
+            return Some(format!("the guest has not answered for {patience}"));
+        }
+        // A call that waits for a stuck removal is better explained by that.
+        let call =
+            call.filter(|_| now - self.progress.0 > patience + (QUIET + SURVEY_PERIOD) * 2)?;
+        Some(format!("{call} has got nowhere for {patience}"))
+    }
+}
