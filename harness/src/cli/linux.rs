@@ -126,15 +126,16 @@ pub fn run(args: &Args) -> Result {
     }
 
     let junit = args.junit.as_deref().map(egpusim_trace::create_output).transpose()?;
+    let is_quiet = args.json || args.quiet;
     let settings = Settings {
         outputs: args.outputs.clone(),
         kernel_log: args.kernel_log.clone(),
-        narration: match (args.json || args.quiet, args.verbose) {
+        narration: match (is_quiet, args.verbose) {
             (true, _) => Narration::Nothing,
             (_, true) => Narration::WholeLog,
             _ => Narration::Timeline,
         },
-        control: serve::control(),
+        control: if is_quiet { serve::listen().ok() } else { serve::control() },
         output: if args.json { Output::Hidden } else { Output::Shown },
         time_limit: args.timeout.map(Duration::from),
         is_trial: false,

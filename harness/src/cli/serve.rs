@@ -72,13 +72,17 @@ fn qemu_advice(socket: &Path, windows: &Windows) -> String {
 
 /// Lets `egpusim inject` reach a server. Of several that share a folder, only the first can be.
 pub fn control() -> Option<Control> {
-    let control = Home::find().map_err(io::Error::other).and_then(|home| Control::listen(&home));
+    let control = listen();
     if let Err(error) = &control {
         tell(format_args!(
             "egpusim: `inject` cannot reach this machine: {error}; set EGPUSIM_HOME to another folder"
         ));
     }
     control.ok()
+}
+
+pub fn listen() -> io::Result<Control> {
+    Control::listen(&Home::find().map_err(io::Error::other)?)
 }
 
 /// The verdict, after the timeline if anything happened.

@@ -62,7 +62,7 @@ impl Watchdog {
         self.is_asking = false;
         match &mut self.busy {
             _ if task.is_empty() => (self.busy, self.idle_at) = (None, Some(self.asked_at)),
-            Some((_, known)) if task.contains('<') => *known = task,
+            Some((_, known)) if task.len() > known.len() => *known = task,
             Some(_) => {}
             None => self.busy = Some((self.asked_at, task)),
         }
