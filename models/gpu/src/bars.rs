@@ -57,6 +57,8 @@ pub fn read(board: &mut Board, bar: u8, offset: u64, data: &mut [u8]) {
             }
             gap_finding(board, "a read of", bar, offset + at as u64, gap).report(board);
         }
+    } else if is_vga(offset, data.len()) {
+        data.fill(0);
     } else if ROM.contains(&offset) {
         copy_from(&vbios::ROM, offset - ROM.start, data);
     } else if SENSOR_BLOCK.contains(&offset) {
@@ -88,6 +90,9 @@ pub fn write(board: &mut Board, bar: u8, offset: u64, data: &[u8]) {
         if !is_spoilt && let Err((at, gap)) = done {
             gap_finding(board, "a write to", bar, offset + at as u64, gap).report(board);
         }
+        return;
+    }
+    if is_vga(offset, data.len()) {
         return;
     }
     for (word, offset) in data.chunks(4).zip((offset..).step_by(4)) {
@@ -176,6 +181,11 @@ fn miss(access: &str, offset: u64, len: usize) -> Finding {
     Finding { kind, excuse: Spread::Bars, text: format!("{access} {what}, at {offset:#x} in BAR0") }
 }
 
+/// Drivers unlock VGA's registers even with no display engine, where they read as zeros.
+fn is_vga(offset: u64, len: usize) -> bool {
+    VGA_CRTC.contains(&offset) && offset + len as u64 <= VGA_CRTC.end
+}
+
 fn is_read_only(offset: u64) -> bool {
     matches!(offset, BOOT_0 | BOOT_42 | BOOT_PROGRESS | VRAM_MIB | VRAM_UTILIZATION)
         || matches!(offset, WPR2_LOW | WPR2_HIGH | INTERRUPT_TOP | USER_TIME_LOW | USER_TIME_HIGH)
@@ -198,7 +208,7 @@ fn read_register(board: &mut Board, offset: u64) -> Option<u32> {
         BAR0_WINDOW => registers.window,
         BAR1_BLOCK | FUNCTION_BAR1_BLOCK => registers.apertures[0].block.unwrap_or(0),
         BAR2_BLOCK | FUNCTION_BAR2_BLOCK => registers.apertures[1].block.unwrap_or(0),
-        TIME_LOW | USER_TIME_LOW => clock as u32,
+        TIME_LOW | USER_TIME_LOW => clock as u32 / TIME_STEP * TIME_STEP,
         TIME_HIGH | USER_TIME_HIGH => (clock >> 32) as u32,
         TIME_PRIV_LEVEL_MASK => EVERY_LEVEL,
         BOOT_PROGRESS_MASK => has_started.into(),
@@ -209,7 +219,7 @@ fn read_register(board: &mut Board, offset: u64) -> Option<u32> {
         WPR2_HIGH if registers.wpr2_is_up => (vram.size() >> 8) as u32,
         VRAM_CLAIMED_PAGES => (registers.claim.bytes >> 12) as u32,
         VRAM_UTILIZATION => board.engines.vram_use.percent(*now).into(),
-        BOOT_1 | BOOT_PROGRESS | WPR2_LOW | WPR2_HIGH | RPC_DOORBELL => 0,
+        BOOT_1 | BUS_INTERRUPTS | BOOT_PROGRESS | WPR2_LOW | WPR2_HIGH | RPC_DOORBELL => 0,
         // These have always finished.
         MMU_INVALIDATE | FB_FLUSH | BIND_STATUS => 0,
         _ if VBIOS_SCRATCH.contains(&offset) || FUSE_UCODE_VERSIONS.contains(&offset) => 0,

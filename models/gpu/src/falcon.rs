@@ -9,6 +9,10 @@ use egpusim_spec::nvidia::falcon::*;
 const SCRUB_TIME: Span = Span::micros(100);
 /// Guessed: how long FWSEC or the booter runs.
 const RUN_TIME: Span = Span::millis(1);
+/// Guessed: 64 KiB each for code and data.
+const MEMORY_SIZES: u32 = 0x100 << 9 | 0x100;
+/// Guessed: revision 6, with the highest security model and one port to each memory.
+const CORE: u32 = 0x1136;
 
 #[derive(Clone, Debug, Default)]
 pub struct Falcon {
@@ -31,6 +35,8 @@ impl Falcon {
     pub fn read(&self, now: Time, register: u64) -> Option<u32> {
         let flag = |set: bool, bit: u32| if set { bit } else { 0 };
         Some(match register {
+            HWCFG => MEMORY_SIZES,
+            HWCFG1 => CORE,
             HWCFG2 => HAS_RISCV | flag(!self.can_start(now), SCRUBBING),
             CPUCTL => flag(self.has_halted, HALTED),
             DMATRFCMD => DMA_IDLE,

@@ -47,6 +47,15 @@ fn each_broken_rule_and_each_gap_in_the_model_has_its_name() {
 }
 
 #[test]
+fn only_the_vga_registers_take_single_bytes() {
+    assert_eq!(findings_of(|rig, _| rig.write(REGISTER_BAR, VGA_CRTC.start + 1, &[0x57])), NONE);
+    assert_eq!(
+        findings_of(|rig, _| rig.write(REGISTER_BAR, VGA_CRTC.end, &[0x57])),
+        ["bad-access"]
+    );
+}
+
+#[test]
 fn a_falcon_that_is_started_during_its_reset_is_a_finding() {
     let mut rig = Rig::cold(&Config::preset(Model::Rtx3090));
     rig.set_register(falcon::GSP + falcon::ENGINE, 1);

@@ -130,5 +130,5 @@ fn a_watchdog_gets_its_notifier_with_the_time_that_was_set() {
     rig.wait(DATA).unwrap();
     assert_eq!((rig.vram_word(DATA) >> 32, rig.vram_word(DATA + 8)), (77, 0));
     assert_eq!(rig.vram_word(channel.memory + USERD_REFERENCE), 42);
-    assert_eq!(rig.register(USER_TIME_HIGH), 77);
+    assert_eq!((rig.register(USER_TIME_HIGH), rig.register(USER_TIME_LOW) % TIME_STEP), (77, 0));
 }

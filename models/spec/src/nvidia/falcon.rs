@@ -23,8 +23,12 @@ pub const MAILBOX1: u64 = 0x44;
 pub const HWCFG2: u64 = 0xf4;
 /// Starts the core and shows whether it has halted.
 pub const CPUCTL: u64 = 0x100;
+/// The sizes of the falcon's memories for code and for data, in 256 bytes, in 8:0 and 17:9.
+pub const HWCFG: u64 = 0x108;
 /// The command register of the engine that loads firmware.
 pub const DMATRFCMD: u64 = 0x118;
+/// The core's revision in 3:0, its security model in 5:4, and its ports in 11:8 and 15:12.
+pub const HWCFG1: u64 = 0x12c;
 /// Bit 0 holds the falcon in reset.
 pub const ENGINE: u64 = 0x3c0;
 /// A write raises the falcon's vector again, if an interrupt is still pending.
@@ -38,11 +42,11 @@ pub const RISCV_IRQDEST: u64 = 0x152c;
 /// Chooses between the falcon core and the RISC-V core.
 pub const RISCV_BCR_CTRL: u64 = 0x1668;
 
-/// Registers that only firmware gives a meaning to: IRQMCLR, ITFEN, OS, RM, BOOTVEC, DMACTL, the DMA addresses,
-/// the FBIF's TRANSCFG and CTL, MOD_SEL and the boot ROM's parameters.
-pub const FIRMWARE_REGISTERS: [u64; 16] = [
-    0x14, 0x48, 0x80, 0x84, 0x104, 0x10c, 0x110, 0x114, 0x11c, 0x128, 0x600, 0x624, 0x1180, 0x1198,
-    0x119c, 0x1210,
+/// Registers that only firmware gives a meaning to: IRQMCLR, ITFEN, OS, RM, DEBUGINFO, BOOTVEC,
+/// DMACTL, the DMA addresses, the FBIF's TRANSCFG and CTL, MOD_SEL and the boot ROM's parameters.
+pub const FIRMWARE_REGISTERS: [u64; 17] = [
+    0x14, 0x48, 0x80, 0x84, 0x94, 0x104, 0x10c, 0x110, 0x114, 0x11c, 0x128, 0x600, 0x624, 0x1180,
+    0x1198, 0x119c, 0x1210,
 ];
 
 /// In [`IRQSTAT`]: the GSP has sent an event. Replies are polled for.

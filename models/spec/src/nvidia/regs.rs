@@ -21,6 +21,8 @@ pub const BOOT_0: u64 = 0x0;
 pub const BOOT_1: u64 = 0x4;
 /// NV_PMC_BOOT_42: the [`Architecture`] in 29:24, the implementation in 23:20 and the revision in 19:12.
 pub const BOOT_42: u64 = 0xa00;
+/// NV_PBUS_INTR_0: errors on the card's own register bus.
+pub const BUS_INTERRUPTS: u64 = 0x1100;
 /// NV_PBUS_VBIOS_SCRATCH: where FWSEC leaves its error codes.
 pub const VBIOS_SCRATCH: Range<u64> = 0x1400..0x1500;
 /// NV_PBUS_BAR0_WINDOW: the VRAM address that [`PRAMIN`] shows, shifted right by 16.
@@ -35,6 +37,8 @@ pub const BLOCK_IS_VIRTUAL: u32 = 1 << 31;
 pub const INSTANCE_PAGE_DIRECTORY: u64 = 0x200;
 /// NV_PTIMER_TIME_0: the low half of the nanosecond clock that timestamps come from.
 pub const TIME_LOW: u64 = 0x9400;
+/// The register's step in nanoseconds. Its lower bits are zero.
+pub const TIME_STEP: u32 = 32;
 /// NV_PTIMER_TIME_1: its high half.
 pub const TIME_HIGH: u64 = 0x9410;
 /// NV_PTIMER_TIME_PRIV_LEVEL_MASK: who may read and set the clock.
@@ -67,6 +71,8 @@ pub const WPR2_LOW: u64 = 0x1f_a824;
 pub const WPR2_HIGH: u64 = 0x1f_a828;
 /// NV_PROM: the VBIOS.
 pub const ROM: Range<u64> = 0x30_0000..0x40_0000;
+/// NV_PRMCIO_CRX__COLOR: a byte that picks one of VGA's CRT registers, then that register's byte.
+pub const VGA_CRTC: Range<u64> = 0x60_13d4..0x60_13d6;
 /// NV_PRAMIN: a window onto VRAM, placed by [`BAR0_WINDOW`].
 pub const PRAMIN: Range<u64> = 0x70_0000..0x80_0000;
 /// NV_FUSE_OPT_SECURE_GSP_DEBUG_DIS: bit 0 is set on a production chip.
