@@ -92,9 +92,12 @@ impl Sweep<'_> {
         if count == 0 {
             return Err(Error::NothingToSweep.into());
         }
-        let second = self.run_unswept(&program, &slowed(self.scenario))?;
-        let allows_more = self.scenario.expect.output.is_some();
-        let usual = UsualOutput::new(&first.ended.output, &second.ended.output, allows_more);
+        // A guest's built-in work is no program, and prints nothing.
+        let second =
+            (!program.words.is_empty()).then(|| self.run_unswept(&program, &slowed(self.scenario)));
+        let (second, allows_more) = (second.transpose()?, self.scenario.expect.output.is_some());
+        let usual =
+            second.map(|it| UsualOutput::new(&first.ended.output, &it.ended.output, allows_more));
 
         let (milestone, fault) = self.target.milestone_and_fault();
         let moment = |nth| Moment { milestone: milestone.clone(), nth };
@@ -105,7 +108,8 @@ impl Sweep<'_> {
             let effect = Effect::Apply { fault, duration: None };
             scenario.faults.push(ScheduledFault { gpu: 0, trigger, effect });
             signals::obey_interruption();
-            (self.run)(&program, &scenario).map(|run| Trial::new(moment.clone(), &run, &usual))
+            (self.run)(&program, &scenario)
+                .map(|run| Trial::new(moment.clone(), &run, usual.as_ref()))
         };
         parallel::in_order(&moments, self.jobs, trial, |trial| {
             signals::obey_interruption();
@@ -141,9 +145,13 @@ fn slowed(scenario: &Scenario) -> Scenario {
 }
 
 impl Trial {
-    fn new(moment: Moment, run: &Run, usual: &UsualOutput<'_>) -> Self {
+    fn new(moment: Moment, run: &Run, usual: Option<&UsualOutput<'_>>) -> Self {
         let ending = format!("the program {}", run.ended.in_words());
         let problem = run.report.problems.first();
+        let Some(usual) = usual else {
+            let ending = problem.map_or(run.report.verdict(), ToString::to_string);
+            return Self { moment, ending, passed: problem.is_none() };
+        };
         let (passed, remark) = match problem {
             Some(problem) if problem.kind == ProblemKind::Work && problem.text == ending => {
                 (false, String::new())

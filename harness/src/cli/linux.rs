@@ -1,5 +1,6 @@
 //! `egpusim linux`: Linux's own drivers on the simulated machine.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -8,9 +9,7 @@ use std::time::{Duration, Instant};
 use egpusim_launch::linux::{self, Mirror, Narration, Settings};
 use egpusim_launch::sweep::{Sweep, Target};
 use egpusim_launch::{Output, Program};
-use egpusim_scenario::{
-    Command, GpuDriver, Linux, Overwrites, Scenario, Workload, parse_time, remove_stale,
-};
+use egpusim_scenario::{Command, GpuDriver, Linux, Scenario, Workload, parse_time, remove_stale};
 use egpusim_sim::Span;
 use egpusim_trace::Outputs;
 
@@ -109,7 +108,9 @@ pub fn run(args: &Args) -> Result {
         linux::setup(&mirror, &|line| _ = print(line))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut overwrites = args.machine.claim_outputs(&args.outputs, &[])?;
+    let mut inputs = Vec::from_iter(args.command.iter().map(OsString::from));
+    inputs.extend(args.kernel.iter().chain(&args.module).map(OsString::from));
+    let mut overwrites = args.machine.claim_outputs(&args.outputs, &inputs)?;
     let scenario =
         args.machine.scenario_with(&|own| Workload::Linux(Box::new(guest(args, own))))?;
     let Workload::Linux(linux) = scenario.workload.clone() else {
@@ -120,7 +121,12 @@ pub fn run(args: &Args) -> Result {
             format!("a guest can copy at most {} MiB at once", Linux::MOST_BYTES >> 20).into()
         );
     }
-    claim_files(args, &scenario, &mut overwrites)?;
+    for (option, path) in [("--kernel-log", &args.kernel_log), ("--junit", &args.junit)] {
+        if let Some(path) = path {
+            overwrites.claim(option, path)?;
+            remove_stale(path);
+        }
+    }
     if let Some(moment) = args.sweep {
         return sweep(args, moment, &scenario, &linux);
     }
@@ -182,24 +188,14 @@ fn guest(args: &Args, workload: &Workload) -> Linux {
     linux
 }
 
-/// Sees that no output would destroy the kernel, a module or a file of the command.
-fn claim_files(args: &Args, scenario: &Scenario, overwrites: &mut Overwrites) -> Result<()> {
-    let mut inputs = Overwrites::default();
-    inputs.protect_inputs(&scenario.workload);
-    args.outputs.claim(&mut inputs)?;
-    overwrites.protect_inputs(&scenario.workload);
-    for (option, path) in [("--kernel-log", &args.kernel_log), ("--junit", &args.junit)] {
-        if let Some(path) = path {
-            overwrites.claim(option, path)?;
-            remove_stale(path);
-        }
-    }
-    Ok(())
-}
-
 fn sweep(args: &Args, moment: Moment, scenario: &Scenario, linux: &Linux) -> Result {
+    let words = linux.command.words.iter().map(OsString::from).collect();
     exec::show_trials(&Sweep {
-        program: &Program { time_limit: args.timeout.map(Duration::from), ..Program::default() },
+        program: &Program {
+            words,
+            time_limit: args.timeout.map(Duration::from),
+            ..Program::default()
+        },
         scenario,
         target: match moment {
             Moment::Rpc => Target::Rpc,

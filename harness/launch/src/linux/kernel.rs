@@ -32,7 +32,7 @@ impl Kernel {
         };
         if let Some(folder) = &linux.modules {
             fs::read_dir(folder).map_err(|error| Error::Read(folder.clone(), error))?;
-            kernel.modules = modules_under(folder);
+            kernel.modules.extend(modules_under(folder));
         }
         Ok(kernel)
     }

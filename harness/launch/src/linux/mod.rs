@@ -104,18 +104,23 @@ pub fn run(scenario: &Scenario, linux: &Linux, settings: Settings) -> Result<Run
     let mut operator = Operator::new(&server, linux, &modules, is_interactive);
 
     let mut has_stopped = false;
-    while !has_stopped && !operator.is_done() && server.complaints.is_empty() {
-        server.serve_for(TICK);
-        has_stopped = guest.child.is_over();
-        guest.monitor.keep_level(&mut server)?;
-        stopwatch.follow(server.rig.now());
-        for line in guest.console.lines()? {
-            console.take(&line, &server.rig, &stopwatch)?;
+    let mut attend = || {
+        while !has_stopped && !operator.is_done() && server.complaints.is_empty() {
+            server.serve_for(TICK);
+            has_stopped = guest.child.is_over();
+            guest.monitor.keep_level(&mut server)?;
+            stopwatch.follow(server.rig.now());
+            for line in guest.console.lines()? {
+                console.take(&line, &server.rig, &stopwatch)?;
+            }
+            guest.pass_errors_on()?;
+            operator.follow(&server.rig, &mut guest.agent, &mut console, &stopwatch)?;
         }
-        guest.pass_errors_on()?;
-        operator.follow(&server.rig, &mut guest.agent, &mut console, &stopwatch)?;
-    }
+        Ok::<_, Error>(())
+    };
+    let attended = attend();
     let mut ended = guest.stop(&mut server)?;
+    attended?;
     if !operator.has_booted() && !console.has_crashed() && has_stopped {
         signals::obey_interruption();
         let said = [ended.errors.as_str(), &console.last_lines()].join("\n");

@@ -1,11 +1,9 @@
 //! Finds QEMU and busybox, in the user's cache or on the system, and runs helper programs.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, io};
+use std::{env, fs, io};
 
 use super::Error;
 
@@ -71,7 +69,9 @@ impl Qemu {
 pub fn qemu() -> Result<Qemu, Error> {
     let root = cached("qemu")?;
     if let Some(program) = env::var_os(QEMU_OVERRIDE).filter(|path| !path.is_empty()) {
-        return Qemu { program: program.into(), root: None }.check();
+        // QEMU starts in a folder of its own.
+        let whole = fs::canonicalize(&program).ok().filter(|path| path.is_file());
+        return Qemu { program: whole.unwrap_or(program.into()), root: None }.check();
     }
     if root.is_dir() {
         return Qemu { program: root.join("usr/bin").join(QEMU), root: Some(root) }.check();
@@ -122,7 +122,5 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Error> {
     if metadata.len() > LARGEST_FILE {
         return Err(Error::TooLarge(path.into(), LARGEST_FILE));
     }
-    let mut bytes = Vec::new();
-    File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)).map_err(unreadable)?;
-    Ok(bytes)
+    fs::read(path).map_err(unreadable)
 }
