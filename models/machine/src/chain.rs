@@ -137,6 +137,7 @@ impl Chain {
             match notice {
                 usb4::Notice::TunnelUp => self.pcie.set_attached(now, true),
                 usb4::Notice::TunnelDown => self.pcie.set_attached(now, false),
+                usb4::Notice::Wake => self.pcie.host_interface(now).request_wake(),
                 usb4::Notice::Control { pdf, bytes } => self.take_control(now, pdf, bytes, notices),
             }
         }
@@ -144,7 +145,6 @@ impl Chain {
 
     /// A router's packet goes to the driver that runs the rings, or else to the operating system.
     fn take_control(&mut self, now: Time, pdf: u8, bytes: Vec<u8>, notices: &mut Notices) {
-        self.pcie.host_interface(now).request_wake();
         match &mut self.host_interface {
             Some(interface) if interface.is_listening() => interface.receive(now, pdf, bytes),
             _ => notices.push_back((self.port, Notice::Event(HostEvent::Control { pdf, bytes }))),

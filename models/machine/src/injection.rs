@@ -171,7 +171,7 @@ impl Chain {
         if new.is_asleep != old.is_asleep {
             self.trace.record(now, &records::SLEEP, &[new.is_asleep.into()]);
         }
-        self.pcie.set_asleep(new.is_asleep);
+        self.pcie.set_asleep(now, new.is_asleep);
         if is_tunnelled {
             self.apply_to_cable(now, &old, &new);
         } else {

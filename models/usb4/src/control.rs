@@ -12,7 +12,7 @@ use crate::{Fabric, Notice, Side, records};
 /// Requests past this many are lost, as on a full ring.
 const RING_ENTRIES: usize = 64;
 /// Ours: a real router repeats an event for ever, which would keep an idle machine busy. Ours
-/// start again when software next gives the host router its route, as it does on starting or waking.
+/// start again when software next gives the host router its route.
 const EVENT_TRIES: u8 = 4;
 const DEVICE_ROUTE: Route = Route(LANE_ADAPTER as u64);
 
@@ -83,7 +83,24 @@ impl Fabric {
 
     fn send_event(&mut self, now: Time, Event { unplugged, tries_left, .. }: Event) {
         self.repeat_event(now, unplugged, tries_left - 1);
-        self.respond(now, Side::Host, Body::HotPlug { adapter: LANE_ADAPTER, unplugged });
+        if self.router(Side::Host).is_asleep() {
+            self.post(now, Notice::Wake);
+        } else {
+            self.respond(now, Side::Host, Body::HotPlug { adapter: LANE_ADAPTER, unplugged });
+        }
+    }
+
+    /// Software has given the host router its route, as it does on starting or waking.
+    fn resume_events(&mut self, now: Time) {
+        let host = &mut self.routers[Side::Host as usize];
+        if host.is_asleep() {
+            host.wake();
+            // Software looks for itself at what it had before the sleep.
+            self.control.event.take_if(|event| event.unplugged);
+        }
+        if let Some(event) = self.control.event {
+            self.repeat_event(now, event.unplugged, EVENT_TRIES);
+        }
     }
 
     fn repeat_event(&mut self, now: Time, unplugged: bool, tries_left: u8) {
@@ -135,11 +152,8 @@ impl Fabric {
         let values = [packet.route.0, access.space as u64, access.address.into()];
         self.trace.record(now, &records::REQUEST, &values);
         let response = self.execute(now, side, access, data);
-        if side == Side::Host
-            && sets_route(&response)
-            && let Some(event) = self.control.event
-        {
-            self.repeat_event(now, event.unplugged, EVENT_TRIES);
+        if side == Side::Host && sets_route(&response) {
+            self.resume_events(now);
         }
         self.respond(now, side, response);
         self.settle(now);

@@ -39,6 +39,8 @@ pub enum Notice {
     TunnelDown,
     /// A packet for the host's control ring.
     Control { pdf: u8, bytes: Vec<u8> },
+    /// The cable has changed while software has the host router asleep.
+    Wake,
 }
 
 /// Totals since power-on, over both directions.
@@ -188,9 +190,13 @@ impl Fabric {
         self.settle(now);
     }
 
-    /// Powers the link and the device router down with no hot-plug event, or up again.
+    /// Powers the link and the device router down with no hot-plug event, or up again. A host router
+    /// that software had enumerated reports the loss when the power returns.
     pub fn set_asleep(&mut self, now: Time, asleep: bool) {
-        self.cable.asleep = asleep;
+        let has_woken = std::mem::replace(&mut self.cable.asleep, asleep) && !asleep;
+        if has_woken && self.router(Side::Host).is_enumerated() {
+            self.announce(now, true);
+        }
         self.settle(now);
     }
 

@@ -8,11 +8,12 @@ use egpusim_machine::records::{pcie, usb4};
 use egpusim_machine::{Fault, LinkPreset, Machine, MachineConfig, Notice};
 use egpusim_sim::{Kind, Level, Observer, Record, Seed, Span, Trace};
 use egpusim_spec::host::{BusAddr, HostPages};
-use egpusim_spec::pcie::express::{self, SlotControl};
+use egpusim_spec::pcie::express::{self, RootControl, SlotControl};
 use egpusim_spec::pcie::header::{self, Command};
 use egpusim_spec::pcie::{bridge, msi, power};
 use egpusim_spec::port::{Bdf, HostEvent, PortId};
 use egpusim_spec::usb4::host_interface::{self as regs, Descriptor, RECEIVE, TRANSMIT};
+use egpusim_spec::usb4::registers::router;
 use egpusim_spec::usb4::{Access, Body, ControlPacket, Route, Space};
 
 const PORT: PortId = PortId(0);
@@ -164,6 +165,8 @@ fn accesses_find_their_port_by_the_numbers_and_windows_that_software_has_set() {
     system.configure(second, bridge::SUBORDINATE_BUS, &[0x48]);
     assert_eq!(system.machine.port_of_function(gpu), Some(PortId(1)));
 
+    assert_eq!(system.config(Bdf::new(0x41, 0, 0), header::VENDOR_ID), u32::MAX);
+    assert_eq!(system.config(gpu, 0x78 + express::DEVICE_STATUS), 0, "a scan is no error");
     assert_eq!(system.config(gpu, header::INTERRUPT_LINE), 0x010b);
     system.configure(gpu, header::INTERRUPT_LINE, &[0xff, 0xff]);
     assert_eq!(system.config(gpu, header::INTERRUPT_LINE), 0x01ff);
@@ -186,6 +189,20 @@ fn the_root_ports_interrupt_goes_to_the_cpu_that_software_names() {
     system.machine.inject(PORT, Fault::LinkDrop);
     system.run_for(Span::millis(1));
     assert_eq!(system.events, [INTERRUPT]);
+}
+
+#[test]
+fn the_root_port_interrupts_on_waking_if_software_listens_for_power_events() {
+    for (control, expected) in [(RootControl::empty(), 0), (RootControl::PME_INTERRUPT, 1)] {
+        let mut system = System::new(LinkPreset::Tb4, 1);
+        let root = system.machine.port_info(PORT).root_port;
+        system.enable(root, 0x80);
+        system.configure(root, 0x40 + express::ROOT_CONTROL, &control.bits().to_le_bytes());
+        let sleep = system.machine.inject(PORT, Fault::Sleep);
+        system.machine.heal(sleep);
+        system.run_for(Span::millis(1));
+        assert_eq!(system.events.iter().filter(|&event| *event == INTERRUPT).count(), expected);
+    }
 }
 
 #[test]
@@ -253,7 +270,13 @@ fn misuse_of_the_registers_is_a_finding() {
 #[test]
 fn a_pulled_cable_asks_to_wake_an_interface_that_sleeps() {
     let mut system = System::with_rings(LinkPreset::Tb4);
-    let control = 0x80 + power::CONTROL;
+    let (control, valid) = (0x80 + power::CONTROL, router::ROUTE_VALID);
+    for (address, word) in [(router::ROUTE_HIGH, valid), (router::CONTROL, router::ENTER_SLEEP)] {
+        let access = Access { space: Space::Router, adapter: 0, address, words: 1, sequence: 0 };
+        let body = Body::WriteRequest(access, vec![word]);
+        let (pdf, bytes) = ControlPacket { route: Route::HOST, body }.encode();
+        system.machine.control_send(PORT, pdf, &bytes);
+    }
     system.configure(INTERFACE, control, &(power::D3_HOT | power::PME_ENABLE).to_le_bytes());
     assert_eq!(system.config(INTERFACE, control) as u16 & power::PME_STATUS, 0);
     system.machine.inject(PORT, Fault::LinkDrop);

@@ -134,6 +134,8 @@ impl<F: Function> Endpoint<F> {
             }
             _ if header.is_poisoned() => out.refuse(header, self.space.bdf),
             Kind::CfgRd0 | Kind::CfgWr0 => self.configure(tlp, out),
+            // Scanning the buses kept for hot-plug is no more an error than scanning functions.
+            Kind::CfgRd1 | Kind::CfgWr1 => out.refuse(header, self.space.bdf),
             Kind::MRd32 | Kind::MRd64 | Kind::MWr32 | Kind::MWr64 => self.access(tlp, out),
             _ => self.refuse(header, out),
         }

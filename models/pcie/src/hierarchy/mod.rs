@@ -286,8 +286,8 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
     }
 
     /// While the system sleeps, interrupts are lost.
-    pub fn set_asleep(&mut self, is_asleep: bool) {
-        self.root.is_asleep = is_asleep;
+    pub fn set_asleep(&mut self, now: Time, is_asleep: bool) {
+        self.root.set_asleep(now, is_asleep);
     }
 
     /// Takes half of the slot's lanes away, or gives them back.

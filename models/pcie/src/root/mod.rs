@@ -11,6 +11,7 @@ use egpusim_sim::{EventQueue, Span, Time, Trace};
 use egpusim_spec::host::BusAddr;
 use egpusim_spec::pcie::aer::Uncorrectable;
 use egpusim_spec::pcie::dpc::Reason;
+use egpusim_spec::pcie::express::RootControl;
 use egpusim_spec::pcie::header::{Command, SPACE_BYTES};
 use egpusim_spec::pcie::tlp::{Header, Kind, Message, Status, Tlp, field};
 use egpusim_spec::pcie::transaction::pieces;
@@ -71,7 +72,7 @@ pub(crate) struct RootPort {
     pub memory: HostMemory,
     pub signals: EventQueue<Signal>,
     /// While the system sleeps, nothing takes an interrupt.
-    pub is_asleep: bool,
+    is_asleep: bool,
     pub bytes_written: u64,
     pub last_write: Time,
     pub timeouts: u64,
@@ -293,7 +294,9 @@ impl RootPort {
                 self.reads.push_back((now + self.memory_latency, *header))
             }
             Kind::Cpl | Kind::CplD => {
-                if !self.requester.complete(tlp, self.space.shows_retries()) {
+                let shows_retries =
+                    self.space.root_control().contains(RootControl::RETRY_VISIBILITY);
+                if !self.requester.complete(tlp, shows_retries) {
                     self.report(now, Uncorrectable::UNEXPECTED_COMPLETION, Some(header));
                 }
                 self.pass_answers(now);
@@ -358,6 +361,15 @@ impl RootPort {
                 self.report_timeout(now);
             }
             self.pass_answers(now);
+        }
+    }
+
+    /// Waking is a power management event. Where software has asked to hear of those, the port's one
+    /// interrupt also leads it to whatever else it has missed.
+    pub fn set_asleep(&mut self, now: Time, is_asleep: bool) {
+        let has_woken = std::mem::replace(&mut self.is_asleep, is_asleep) && !is_asleep;
+        if has_woken && self.space.root_control().contains(RootControl::PME_INTERRUPT) {
+            self.interrupt(now);
         }
     }
 

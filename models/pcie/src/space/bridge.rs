@@ -64,10 +64,8 @@ impl Space {
         (is_asked || self.is_contained()).then_some(Reset::Hot)
     }
 
-    /// Whether a root port lets software see that a function is not ready.
-    pub fn shows_retries(&self) -> bool {
-        let control = self.read_16(self.at.express + express::ROOT_CONTROL);
-        RootControl::from_bits_retain(control).contains(RootControl::RETRY_VISIBILITY)
+    pub fn root_control(&self) -> RootControl {
+        RootControl::from_bits_retain(self.read_16(self.at.express + express::ROOT_CONTROL))
     }
 
     pub fn take_retrain(&mut self) -> bool {

@@ -141,6 +141,7 @@ bitflags! {
 
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct RootControl: u16 {
+        const PME_INTERRUPT = 1 << 3;
         /// Software sees that a function is not ready, by the vendor id that it reads.
         const RETRY_VISIBILITY = 1 << 4;
     }

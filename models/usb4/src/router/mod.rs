@@ -252,6 +252,15 @@ impl Router {
         self.words[router::ROUTE_HIGH] & router::ROUTE_VALID != 0
     }
 
+    pub fn is_asleep(&self) -> bool {
+        self.words[router::STATUS] & router::SLEEP_READY != 0
+    }
+
+    pub fn wake(&mut self) {
+        self.words[router::CONTROL] &= !router::ENTER_SLEEP;
+        self.show_readiness();
+    }
+
     /// Whether software has disabled the host's first lane, or is resetting its port.
     pub fn holds_link_down(&self) -> bool {
         self.lane_word(LANE_LINK) & lane::DISABLE != 0

@@ -135,6 +135,32 @@ fn an_event_that_nobody_took_comes_again_once_a_manager_has_started() {
 }
 
 #[test]
+fn a_sleeping_host_router_asks_to_be_woken_and_then_reports_only_a_plug() {
+    for is_plugged_again in [false, true] {
+        let mut rig = Rig::new(Config::default());
+        enumerate(&mut rig, HOST);
+        rig.write(HOST, Space::Router, 0, router::CONTROL, &[router::ENTER_SLEEP]);
+        rig.fabric.set_plugged(rig.now, false);
+        rig.fabric.set_plugged(rig.now, is_plugged_again);
+        assert_eq!((rig.run_for(Span::secs(5)), &rig.notices[0]), (vec![], &Notice::Wake));
+        enumerate(&mut rig, HOST);
+        let plug = is_plugged_again.then_some(Body::HotPlug { adapter: LANE, unplugged: false });
+        assert_eq!(rig.run_for(Span::millis(300)), Vec::from_iter(plug));
+    }
+}
+
+#[test]
+fn an_enumerated_host_router_reports_a_loss_of_power_once_it_is_over() {
+    let mut rig = Rig::new(Config::default());
+    enumerate(&mut rig, HOST);
+    rig.fabric.set_asleep(rig.now, true);
+    assert_eq!(rig.run_for(Span::secs(1)), []);
+    rig.fabric.set_asleep(rig.now, false);
+    let events = [true, false].map(|unplugged| Body::HotPlug { adapter: LANE, unplugged });
+    assert_eq!(rig.run_for(Span::millis(60)), events);
+}
+
+#[test]
 fn a_thunderbolt_3_router_has_its_drom_behind_the_pins_of_its_flash() {
     use plug_events::{BIT_BANG, CLOCK, FROM_FLASH, READ_COMMAND, TO_FLASH};
     let mut rig = unlocked(thunderbolt_3());
