@@ -180,8 +180,8 @@ impl Band {
 
     fn sweep_tridiagonal(&mut self, Block { first, last, .. }: Block, q: &mut Option<Matrix>) {
         let (d, e) = (&mut self.diagonal, &mut self.beside);
-        let (mut x, mut bulge) =
-            (d[first] - wilkinson(d[last - 1], e[last - 1], d[last]), e[first]);
+        let mut x = d[first] - wilkinson(d[last - 1], e[last - 1], d[last]);
+        let mut bulge = e[first];
         for k in first..last {
             let (c, s, length) = givens(x, bulge);
             if k > first {

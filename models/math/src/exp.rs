@@ -8,7 +8,7 @@ use crate::Real;
 
 /// `e^x` for `x <= 0`, within two units in the last place. Subnormal results are zero.
 #[inline(always)]
-pub(crate) fn exp(x: f32) -> f32 {
+pub fn exp(x: f32) -> f32 {
     /// Adding this rounds to a whole number, which is then in the low bits.
     const ROUNDER: f32 = (3 << 22) as f32;
     /// The first part is short enough for its multiples to be exact.

@@ -13,7 +13,7 @@ const LINES_AT_ONCE: usize = 16;
 /// Results may overlap, to no use. Only up to this size, as their span then does not limit them.
 const MOST_OVERLAPPING: usize = 1 << 20;
 
-pub(crate) fn run(fft: &Fft, memory: &Memory<'_>) -> Result<Work> {
+pub(crate) fn run(fft: &Fft, memory: &Memory) -> Result<Work> {
     let sizes = fft.sizes.map(|size| size as usize);
     let count = product(&sizes)?;
     if count == 0 || fft.part.is_complex() {
@@ -124,14 +124,14 @@ impl Array {
         self.dimensions.iter().fold(self.run, |len, &(size, _)| len.saturating_mul(size))
     }
 
-    fn check_room(&self, memory: &Memory<'_>) -> Result<()> {
+    fn check_room(&self, memory: &Memory) -> Result {
         if self.len() > self.span.max(MOST_OVERLAPPING) {
             return Err(Error::Malformed("a transform's results overlap"));
         }
         memory.check_room::<u8>(self.at, product(&[self.span, self.part.bytes()])?)
     }
 
-    fn read(&self, memory: &Memory<'_>) -> Result<Vec<Complex64>> {
+    fn read(&self, memory: &Memory) -> Result<Vec<Complex64>> {
         let reals = memory.reals::<f64>(self.part, self.at, self.span)?;
         let element = |parts: &[f64]| Complex64::new(parts[0], *parts.get(1).unwrap_or(&0.0));
         let mut data = Vec::with_capacity(self.len() / self.parts);
@@ -141,7 +141,7 @@ impl Array {
         Ok(data)
     }
 
-    fn write(&self, memory: &Memory<'_>, data: &[Complex64]) -> Result<()> {
+    fn write(&self, memory: &Memory, data: &[Complex64]) -> Result {
         let (&(count, pitch), outer) =
             self.dimensions.split_first().unwrap_or((&(1, self.run), &[]));
         for (start, plane) in starts(outer).zip(data.chunks(count * self.run / self.parts)) {

@@ -17,6 +17,7 @@ mod solver;
 mod sparse;
 
 use egpusim_spec::routines::{Routine, Type};
+pub use exp::exp;
 pub use memory::{Memory, Space, Write};
 pub use real::Real;
 
@@ -35,7 +36,7 @@ pub enum Error {
 }
 
 /// A routine's result.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T = ()> = std::result::Result<T, Error>;
 
 /// Which of an SM's units does the arithmetic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +63,7 @@ impl Work {
 }
 
 /// Computes a routine, and leaves its writes in `memory`.
-pub fn run(routine: &Routine, memory: &Memory<'_>) -> Result<Work> {
+pub fn run(routine: &Routine, memory: &Memory) -> Result<Work> {
     match routine {
         Routine::Blas(routine) => blas::run(routine, memory),
         Routine::Dnn(routine) => dnn::run(routine, memory),

@@ -119,18 +119,18 @@ impl<'a> Memory<'a> {
 
     /// Fails unless `len` elements can be written. Ask before making room for a result whose size
     /// no operand that has been read vouches for.
-    pub(crate) fn check_room<T: Plain>(&self, at: Pointer, len: usize) -> Result<()> {
+    pub(crate) fn check_room<T: Plain>(&self, at: Pointer, len: usize) -> Result {
         let is_there = len == 0 || self.space.is_writable(at.0, aligned::<T>(at, len)?);
         if is_there { Ok(()) } else { Err(Error::Unreachable) }
     }
 
     /// Writes adjacent elements.
-    pub(crate) fn write<T: Plain>(&self, at: Pointer, values: Vec<T>) -> Result<()> {
+    pub(crate) fn write<T: Plain>(&self, at: Pointer, values: Vec<T>) -> Result {
         self.write_rows(Rows::adjacent(at, values.len()), values)
     }
 
     /// Writes `values`, which have no gaps, as rows that may have.
-    pub(crate) fn write_rows<T: Plain>(&self, rows: Rows, values: Vec<T>) -> Result<()> {
+    pub(crate) fn write_rows<T: Plain>(&self, rows: Rows, values: Vec<T>) -> Result {
         if values.is_empty() {
             return Ok(());
         }

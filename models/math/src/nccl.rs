@@ -8,7 +8,7 @@ use egpusim_spec::routines::{Pointer, Type};
 use crate::memory::Rows;
 use crate::{Error, Memory, Real, Result, Work};
 
-pub(crate) fn run(routine: &Combine, memory: &Memory<'_>) -> Result<Work> {
+pub(crate) fn run(routine: &Combine, memory: &Memory) -> Result<Work> {
     macro_rules! integers {
         ($integer:ty) => {{
             let read = |at| memory.read::<$integer>(at, routine.len as usize);
@@ -43,7 +43,7 @@ pub(crate) fn run(routine: &Combine, memory: &Memory<'_>) -> Result<Work> {
     Ok(Work::plain(kind, f64::from(routine.len) * routine.from.len() as f64))
 }
 
-fn floats<R: Real>(routine: &Combine, kind: Type, memory: &Memory<'_>) -> Result<()> {
+fn floats<R: Real>(routine: &Combine, kind: Type, memory: &Memory) -> Result {
     let len = routine.len as usize;
     let read = |at| memory.reals::<R>(kind, at, len);
     let mut totals = fold(routine, read, |a, b| match routine.operator {
@@ -74,48 +74,4 @@ fn fold<'a, T: Copy + 'a>(
         }
     }
     Ok(totals)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(9),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
-        #[test]
-        fn integers_are_reduced_as_unbounded_ones_would_be_and_then_cut_short(
-            words in prop::collection::vec(any::<u64>(), 1..5),
-            number in 0..6_usize,
-            operator in 0..5_usize,
-        ) {
-            let (is_signed, number) = (number % 2 == 0, Number::from_repr(number).unwrap());
-            let spare = 128 - 8 * number.bytes();
-            let cut = |wide: i128| if is_signed { wide << spare >> spare } else { ((wide as u128) << spare >> spare) as i128 };
-            let values = words.iter().map(|&word| cut(word.into()));
-            let sum = cut(values.clone().sum());
-            let right = [
-                sum,
-                cut(values.clone().fold(1, i128::wrapping_mul)),
-                values.clone().max().unwrap(),
-                values.min().unwrap(),
-                sum / words.len() as i128,
-            ][operator];
-
-            let from = (0..words.len() as u64).map(|rank| Pointer(8 * rank)).collect();
-            let operator = Operator::from_repr(operator).unwrap();
-            let memory = Memory::new(&words);
-            run(&Combine { number, operator, len: 1, from, to: Pointer(0) }, &memory).unwrap();
-            let mut got = [0; 16];
-            memory.finish().0[0].apply(&mut got);
-            prop_assert_eq!(cut(i128::from_le_bytes(got)), right);
-        }
-    }
 }

@@ -29,7 +29,7 @@ impl Memory<'_> {
     }
 
     /// Fails unless `count` rows can be written.
-    pub(crate) fn check_rows(&self, kind: Type, rows: Rows, count: usize) -> Result<()> {
+    pub(crate) fn check_rows(&self, kind: Type, rows: Rows, count: usize) -> Result {
         self.check_room::<u8>(rows.at, product(&[rows.separate_span(count)?, kind.bytes()])?)
     }
 
@@ -60,7 +60,7 @@ impl Memory<'_> {
         (at, is_wide): (Pointer, bool),
         base: i64,
         indices: &[usize],
-    ) -> Result<()> {
+    ) -> Result {
         let values = indices.iter().map(|&index| index as i64 + base);
         if is_wide {
             self.write(at, values.collect())

@@ -97,12 +97,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Rounds `values` to `kind`, and writes them as `rows`, whose sizes are in elements of `kind`.
-    pub(crate) fn write_reals<R: Real>(
-        &self,
-        kind: Type,
-        rows: Rows,
-        values: Vec<R>,
-    ) -> Result<()> {
+    pub(crate) fn write_reals<R: Real>(&self, kind: Type, rows: Rows, values: Vec<R>) -> Result {
         let [len, pitch] = [rows.len, rows.pitch].map(|size| size.saturating_mul(parts(kind)));
         let rows = Rows { at: rows.at, len, pitch };
         match kind.part() {

@@ -4,13 +4,14 @@ use std::iter::repeat_n;
 
 use egpusim_spec::routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
 use egpusim_spec::routines::{Pointer, Type};
-use num_complex::{Complex64, ComplexFloat};
+use num_complex::Complex64;
 
+use crate::blas::Element;
 use crate::memory::Rows;
 use crate::real::parts;
 use crate::{Error, Memory, Result, Work, product};
 
-pub(crate) fn run(routine: &Sparse, memory: &Memory<'_>) -> Result<Work> {
+pub(crate) fn run(routine: &Sparse, memory: &Memory) -> Result<Work> {
     match routine {
         Sparse::Spmv(product) | Sparse::Spmm(product) => multiply_batch(product, memory),
         &Sparse::Convert { from, to, entries, size, is_one_based } => {
@@ -27,7 +28,7 @@ pub(crate) fn run(routine: &Sparse, memory: &Memory<'_>) -> Result<Work> {
     }
 }
 
-fn multiply_batch(all: &Product, memory: &Memory<'_>) -> Result<Work> {
+fn multiply_batch(all: &Product, memory: &Memory) -> Result<Work> {
     let [rows, _, columns] = all.sizes.map(|size| size as usize);
     let (c, batch) = (all.c.values, if rows.min(columns) == 0 { 0 } else { all.batch });
     if batch > 1 && (c.batch_stride as usize) < product(&[rows, columns])? {
@@ -46,16 +47,17 @@ fn multiply_batch(all: &Product, memory: &Memory<'_>) -> Result<Work> {
     Ok(Work::plain(c.kind, 2.0 * terms * parts(c.kind).pow(2) as f64))
 }
 
-fn multiply<T: Number>(product: &Product, member: u64, memory: &Memory<'_>) -> Result<()> {
+fn multiply<T: Element + PartialEq>(product: &Product, member: u64, memory: &Memory) -> Result {
     let Product { a, b, c, .. } = *product;
     let [height, inner, width] = product.sizes.map(|size| size as usize);
     let (out, lines) = lines_of(c, member, height, width);
     memory.check_rows(c.values.kind, out, lines)?;
-    let (alpha, beta) = (T::of(memory.scalar(product.alpha)?), T::of(memory.scalar(product.beta)?));
+    let alpha = T::from_complex(memory.scalar(product.alpha)?);
+    let beta = T::from_complex(memory.scalar(product.beta)?);
     let values = Rows::adjacent(start(a.values, member), a.count as usize);
     let values: Vec<T> = numbers(memory, a.values, values, 1)?;
-    let (rows, columns) =
-        (axis(memory, &a, 0, member, height)?, axis(memory, &a, 1, member, inner)?);
+    let rows = axis(memory, &a, 0, member, height)?;
+    let columns = axis(memory, &a, 1, member, inner)?;
     let factors: Vec<T> = by_row(memory, b, member, inner, width)?;
     let mut sums = if beta == T::zero() {
         vec![T::zero(); height * width]
@@ -66,20 +68,14 @@ fn multiply<T: Number>(product: &Product, member: u64, memory: &Memory<'_>) -> R
         let (sums, value) = (&mut sums[row * width..][..width], alpha * value);
         let terms = sums.iter_mut().zip(&factors[column * width..]);
         for (sum, &factor) in terms {
-            *sum = *sum + value * factor;
+            *sum += value * factor;
         }
     }
     let sums = if c.is_by_row { sums } else { transposed(sums, width) };
     memory.write_reals(c.values.kind, out, T::into_parts(sums))
 }
 
-fn axis(
-    memory: &Memory<'_>,
-    a: &Entries,
-    axis: usize,
-    member: u64,
-    size: usize,
-) -> Result<Vec<usize>> {
+fn axis(memory: &Memory, a: &Entries, axis: usize, member: u64, size: usize) -> Result<Vec<usize>> {
     let mut axis = a.axes[axis];
     let skipped = member.wrapping_mul(axis.batch_stride) << if a.is_wide { 3 } else { 2 };
     axis.at.0 = axis.at.0.wrapping_add(skipped);
@@ -88,7 +84,7 @@ fn axis(
 
 /// The index of each entry along a dimension of `size`.
 fn places(
-    memory: &Memory<'_>,
+    memory: &Memory,
     axis: Axis,
     is_wide: bool,
     base: i64,
@@ -116,8 +112,8 @@ fn lines_of(matrix: Dense, member: u64, rows: usize, columns: usize) -> (Rows, u
     (Rows { at: start(matrix.values, member), len, pitch: matrix.pitch as usize }, count)
 }
 
-fn by_row<T: Number>(
-    memory: &Memory<'_>,
+fn by_row<T: Element>(
+    memory: &Memory,
     matrix: Dense,
     member: u64,
     rows: usize,
@@ -128,15 +124,16 @@ fn by_row<T: Number>(
     Ok(if matrix.is_by_row { elements } else { transposed(elements, rows) })
 }
 
-fn numbers<T: Number>(
-    memory: &Memory<'_>,
+fn numbers<T: Element>(
+    memory: &Memory,
     values: Values,
     lines: Rows,
     count: usize,
 ) -> Result<Vec<T>> {
     let sign = if values.conjugate { -1.0 } else { 1.0 };
-    let number =
-        |parts: &[f64]| T::of(Complex64::new(parts[0], sign * parts.get(1).unwrap_or(&0.0)));
+    let number = |parts: &[f64]| {
+        T::from_complex(Complex64::new(parts[0], sign * parts.get(1).unwrap_or(&0.0)))
+    };
     Ok(memory.packed(values.kind, lines, count)?.chunks(parts(values.kind)).map(number).collect())
 }
 
@@ -146,31 +143,4 @@ fn transposed<T: Copy>(elements: Vec<T>, len: usize) -> Vec<T> {
         return elements;
     }
     (0..len).flat_map(|first| elements[first..].iter().step_by(len)).copied().collect()
-}
-
-/// What products are summed in.
-trait Number: ComplexFloat {
-    fn of(value: Complex64) -> Self;
-
-    fn into_parts(numbers: Vec<Self>) -> Vec<f64>;
-}
-
-impl Number for f64 {
-    fn of(value: Complex64) -> Self {
-        value.re
-    }
-
-    fn into_parts(numbers: Vec<Self>) -> Vec<f64> {
-        numbers
-    }
-}
-
-impl Number for Complex64 {
-    fn of(value: Complex64) -> Self {
-        value
-    }
-
-    fn into_parts(numbers: Vec<Self>) -> Vec<f64> {
-        numbers.into_iter().flat_map(|number| [number.re, number.im]).collect()
-    }
 }

@@ -206,9 +206,9 @@ impl Linked {
                 let id = ItemId { module, index };
                 let in_data = matches!(variable.storage, Storage::Global | Storage::Const);
                 let in_use = self.resolve(module, &variable.name) == Some(Symbol::Variable(id));
-                ids.extend(
-                    (in_data && in_use && variable.linkage != Linkage::Extern).then_some(id),
-                );
+                if in_data && in_use && variable.linkage != Linkage::Extern {
+                    ids.push(id);
+                }
             }
         }
         // Initialised variables go first, so that large arrays of zeros need not be sent.
@@ -223,9 +223,8 @@ impl Linked {
         }
         let mut pointed_at = Vec::new();
         for id in ids {
-            self.initialise(id, &mut data, &mut pointed_at).map_err(|message| {
-                LineError::new(self.variable(id).line, message).in_source(id.module)
-            })?;
+            self.initialise(id, &mut data, &mut pointed_at)
+                .map_err(|it| it.in_source(id.module))?;
         }
         (self.data, self.pointed_at) = (data, pointed_at);
         Ok(())
@@ -236,18 +235,20 @@ impl Linked {
         id: ItemId,
         data: &mut DataSegment,
         pointed_at: &mut Vec<ItemId>,
-    ) -> Result<(), String> {
+    ) -> Result<(), LineError> {
         let variable = self.variable(id);
+        let refusal = |message: String| LineError::new(variable.line, message);
         let size = variable.ty.bytes() as usize;
         for (index, element) in &variable.initial {
             let at = self.offsets[&id] + index * size as u64;
             if at > MAX_INITIAL_BYTES {
-                return Err(format!("more than {MAX_INITIAL_BYTES} bytes of initialised data"));
+                let message = format!("more than {MAX_INITIAL_BYTES} bytes of initialised data");
+                return Err(refusal(message));
             }
             let bits = match element {
                 Element::Literal(literal) => literal_bits(*literal, variable.ty),
                 Element::Address { symbol, generic, addend, shift } => {
-                    let undefined = || format!("`{symbol}` is not defined in any module");
+                    let undefined = || refusal(format!("`{symbol}` is not defined in any module"));
                     let address = match self.resolve(id.module, symbol).ok_or_else(undefined)? {
                         Symbol::Function(function) => {
                             pointed_at.push(function);

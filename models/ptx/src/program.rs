@@ -55,10 +55,8 @@ impl Program {
             Some(program) => program,
             None => {
                 let linked = Linked::new(text)?;
-                Arc::new(Self {
-                    kernels: linked.kernels.iter().map(|_| OnceLock::new()).collect(),
-                    linked,
-                })
+                let kernels = linked.kernels.iter().map(|_| OnceLock::new()).collect();
+                Arc::new(Self { kernels, linked })
             }
         };
         let mut cache = cache();

@@ -16,7 +16,7 @@ const PANEL_COLUMNS: usize = 512;
 /// Fewer multiply-adds than this are over before a thread has woken.
 const LEAST_FOR_THREADS: usize = 1 << 24;
 
-pub(super) fn multiply<E: Element>(gemm: &Gemm, memory: &Memory<'_>) -> Result<Work> {
+pub fn multiply<E: Element>(gemm: &Gemm, memory: &Memory) -> Result<Work> {
     let [m, n, k] = gemm.mnk.map(|size| size as usize);
     check_batch(gemm.batches, [m, n])?;
     let factors = [memory.scalar(gemm.alpha)?, memory.scalar(gemm.beta)?];
@@ -36,8 +36,8 @@ fn multiply_one<E: Element>(
     gemm: &Gemm,
     batch: u32,
     [alpha, beta]: [Complex64; 2],
-    memory: &Memory<'_>,
-) -> Result<()> {
+    memory: &Memory,
+) -> Result {
     let [m, n, k] = gemm.mnk.map(|size| size as usize);
     let lines = |matrix: Matrix, shape: Shape| Lines::columns(matrix, batch, shape, memory);
     let d = lines(gemm.d, [m, n])?;

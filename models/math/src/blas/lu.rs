@@ -7,12 +7,12 @@ use egpusim_spec::routines::{Pointer, Type};
 use super::operand::{Lines, check_batch};
 use crate::{Memory, Result, Work};
 
-pub(super) fn factor_each(
+pub fn factor_each(
     order: usize,
     batches: u32,
     a: Matrix,
     [pivots, infos]: [Option<Pointer>; 2],
-    memory: &Memory<'_>,
+    memory: &Memory,
 ) -> Result<Work> {
     check_batch(batches, [order; 2])?;
     for batch in 0..batches {

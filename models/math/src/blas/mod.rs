@@ -4,14 +4,14 @@ mod gemm;
 mod lu;
 mod operand;
 mod rotation;
-#[cfg(test)]
-mod tests;
+
 mod vector;
 
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::blas::Blas;
 use num_complex::Complex64;
 
+pub(crate) use self::operand::Element;
 use crate::{Memory, Result, Work};
 
 /// Calls a generic function in the precision that serves elements of `$kind`.
@@ -25,7 +25,7 @@ macro_rules! in_precision {
     };
 }
 
-pub(crate) fn run(routine: &Blas, memory: &Memory<'_>) -> Result<Work> {
+pub(crate) fn run(routine: &Blas, memory: &Memory) -> Result<Work> {
     match *routine {
         Blas::Gemm(ref it) => in_precision!(it.d.kind, gemm::multiply(it, memory)),
         Blas::Geam { shape, ref terms, to } => {

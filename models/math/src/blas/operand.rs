@@ -16,10 +16,10 @@ const MOST_REPEATED: usize = 1 << 28;
 const MOST_IN_A_BATCH: usize = 1 << 34;
 
 /// Rows and columns.
-pub(super) type Shape = [usize; 2];
+pub type Shape = [usize; 2];
 
 /// What arithmetic is done in.
-pub(super) trait Element: egpusim_dense::Scalar {
+pub trait Element: egpusim_dense::Scalar {
     /// The real type that it is made of.
     type Part: Real;
 
@@ -94,7 +94,7 @@ impl Element for Complex64 {
 
 /// One matrix of a batch, as lines of elements: its columns, or its rows if those are adjacent.
 #[derive(Clone, Copy)]
-pub(super) struct Lines {
+pub struct Lines {
     kind: Type,
     conjugated: bool,
     first: Pointer,
@@ -105,7 +105,7 @@ pub(super) struct Lines {
 }
 
 /// A matrix whose lines are adjacent elements.
-pub(super) struct Dense<'a, E: Clone> {
+pub struct Dense<'a, E: Clone> {
     pub values: Cow<'a, [E]>,
     lines: Lines,
     pitch: usize,
@@ -121,14 +121,14 @@ impl<E: Element> Dense<'_, E> {
 }
 
 /// Refuses a batch of results that no memory could hold.
-pub(super) fn check_batch(batches: u32, [rows, columns]: Shape) -> Result<()> {
+pub fn check_batch(batches: u32, [rows, columns]: Shape) -> Result {
     let fits = product(&[batches as usize, rows.max(1), columns.max(1)])? <= MOST_IN_A_BATCH;
     if fits { Ok(()) } else { Err(Error::Malformed("a batch is larger than any memory")) }
 }
 
 impl Lines {
     /// By columns, however it lies.
-    pub fn columns(matrix: Matrix, batch: u32, counts: Shape, memory: &Memory<'_>) -> Result<Self> {
+    pub fn columns(matrix: Matrix, batch: u32, counts: Shape, memory: &Memory) -> Result<Self> {
         let Matrix { kind, place, steps, conjugated } = matrix;
         let first = match place {
             Place::Strided(first, stride) => first.element(kind, stride.wrapping_mul(batch.into())),
@@ -230,7 +230,7 @@ impl Lines {
     }
 
     /// Fails unless all of it can be written.
-    pub fn check_room(&self, memory: &Memory<'_>) -> Result<()> {
+    pub fn check_room(&self, memory: &Memory) -> Result {
         let (lowest, _, span) = self.span()?;
         memory.check_room::<u8>(lowest, product(&[span, self.kind.bytes()])?)
     }
@@ -240,8 +240,8 @@ impl Lines {
         &self,
         mut values: Vec<S>,
         parts: usize,
-        write: impl Fn(Rows, Vec<S>) -> Result<()>,
-    ) -> Result<()> {
+        write: impl Fn(Rows, Vec<S>) -> Result,
+    ) -> Result {
         let ([len, count], [step, line_step]) = (self.counts, self.steps);
         if let Some(pitch) = self.pitch() {
             return write(Rows { at: self.first, len, pitch }, values);
@@ -259,7 +259,7 @@ impl Lines {
     }
 
     /// Rounds elements that have no gaps to its type, and writes them.
-    pub fn store<E: Element>(&self, values: Vec<E>, memory: &Memory<'_>) -> Result<()> {
+    pub fn store<E: Element>(&self, values: Vec<E>, memory: &Memory) -> Result {
         let (len, parts) = (values.len(), E::into_parts(values));
         let each = crate::real::parts(self.kind);
         if parts.len() != len * each {

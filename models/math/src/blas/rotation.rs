@@ -12,11 +12,11 @@ use crate::{Memory, Result, Work};
 /// A modified rotation keeps its scale factors within the square of this, either way.
 const GAMMA: f64 = 4096.0;
 
-pub(super) fn apply(
+pub fn apply(
     len: usize,
     vectors: [Matrix; 2],
     rotation: &Rotation,
-    memory: &Memory<'_>,
+    memory: &Memory,
 ) -> Result<Work> {
     let by_columns = match *rotation {
         Rotation::Givens { cosine, sine } => {
@@ -51,8 +51,8 @@ fn transform<E: Element>(
     len: usize,
     [x, y]: [Matrix; 2],
     by_columns: [Complex64; 4],
-    memory: &Memory<'_>,
-) -> Result<()> {
+    memory: &Memory,
+) -> Result {
     let [h11, h21, h12, h22] = by_columns.map(E::from_complex);
     let [x, y] = [Lines::columns(x, 0, [len, 1], memory)?, Lines::columns(y, 0, [len, 1], memory)?];
     let (old_x, old_y) = (x.packed::<E>(memory)?, y.packed::<E>(memory)?);
@@ -63,15 +63,11 @@ fn transform<E: Element>(
     y.store::<E>(mix(h21, h22), memory)
 }
 
-fn write(kind: Type, at: Pointer, value: Complex64, memory: &Memory<'_>) -> Result<()> {
+fn write(kind: Type, at: Pointer, value: Complex64, memory: &Memory) -> Result {
     memory.write_reals(kind, Rows::adjacent(at, 1), [value.re, value.im][..parts(kind)].to_vec())
 }
 
-pub(super) fn givens(
-    kind: Type,
-    [at_a, at_b, at_c, at_s]: [Pointer; 4],
-    memory: &Memory<'_>,
-) -> Result<Work> {
+pub fn givens(kind: Type, [at_a, at_b, at_c, at_s]: [Pointer; 4], memory: &Memory) -> Result<Work> {
     let (a, b) = (memory.scalar(Scalar::At(at_a, kind))?, memory.scalar(Scalar::At(at_b, kind))?);
     let (length, a_leads) = (a.norm().hypot(b.norm()), a.norm() > b.norm());
     let sign = |value: Complex64| value / value.norm();
@@ -96,11 +92,7 @@ pub(super) fn givens(
     Ok(Work::plain(kind, 16.0))
 }
 
-pub(super) fn modified_givens(
-    kind: Type,
-    operands: [Pointer; 5],
-    memory: &Memory<'_>,
-) -> Result<Work> {
+pub fn modified_givens(kind: Type, operands: [Pointer; 5], memory: &Memory) -> Result<Work> {
     let [at_d1, at_d2, at_x1, at_y1, parameters] = operands;
     let read = |at| memory.scalar(Scalar::At(at, kind)).map(|value| value.re);
     let (flag, state, matrix) =

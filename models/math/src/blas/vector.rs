@@ -9,11 +9,11 @@ use crate::memory::Rows;
 use crate::real::parts;
 use crate::{Error, Memory, Result, Work};
 
-pub(super) fn add<E: Element>(
+pub fn add<E: Element>(
     shape: Shape,
     terms: &[(Scalar, Matrix)],
     to: Matrix,
-    memory: &Memory<'_>,
+    memory: &Memory,
 ) -> Result<Work> {
     let lines = Lines::columns(to, 0, shape, memory)?;
     lines.check_room(memory)?;
@@ -21,10 +21,8 @@ pub(super) fn add<E: Element>(
     for &(factor, term) in terms {
         let factor = memory.scalar(factor)?;
         if factor != Complex64::ZERO {
-            let (factor, term) = (
-                E::from_complex(factor),
-                Lines::columns(term, 0, shape, memory)?.packed::<E>(memory)?,
-            );
+            let factor = E::from_complex(factor);
+            let term = Lines::columns(term, 0, shape, memory)?.packed::<E>(memory)?;
             for (sum, &value) in sum.iter_mut().zip(term.iter()) {
                 *sum += factor * value;
             }
@@ -35,12 +33,7 @@ pub(super) fn add<E: Element>(
     Ok(Work::plain(to.kind, flops))
 }
 
-pub(super) fn copy(
-    len: usize,
-    [x, y]: [Matrix; 2],
-    swap: bool,
-    memory: &Memory<'_>,
-) -> Result<Work> {
+pub fn copy(len: usize, [x, y]: [Matrix; 2], swap: bool, memory: &Memory) -> Result<Work> {
     if x.kind != y.kind {
         return Err(Error::Malformed("a copy cannot convert"));
     }
@@ -55,13 +48,13 @@ pub(super) fn copy(
     Ok(Work::plain(kind, 0.0))
 }
 
-pub(super) fn reduce(
+pub fn reduce(
     len: usize,
     x: Matrix,
     reduction: Reduction,
     wide: bool,
     result: Pointer,
-    memory: &Memory<'_>,
+    memory: &Memory,
 ) -> Result<Work> {
     let values = Lines::columns(x, 0, [len, 1], memory)?.parts::<f64>(memory)?;
     let magnitudes =

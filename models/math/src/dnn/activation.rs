@@ -38,12 +38,7 @@ fn gradient(Activation { curve, coefficient, .. }: Activation, x: f64, y: f64, d
     }
 }
 
-pub(super) fn forward(
-    memory: &Memory<'_>,
-    how: Activation,
-    x: &Tensor,
-    y: &Output,
-) -> Result<Work> {
+pub fn forward(memory: &Memory, how: Activation, x: &Tensor, y: &Output) -> Result<Work> {
     let mut values = memory.load::<f64>(x)?.into_owned();
     for x in values.iter_mut() {
         *x = value(how, *x);
@@ -51,8 +46,8 @@ pub(super) fn forward(
     memory.blend(y, values).map(|()| work(x, 8.0))
 }
 
-pub(super) fn backward(
-    memory: &Memory<'_>,
+pub fn backward(
+    memory: &Memory,
     how: Activation,
     x_y_and_dy: [&Tensor; 3],
     dx: &Output,

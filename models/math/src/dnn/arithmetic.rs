@@ -7,7 +7,7 @@ use super::{divide, work};
 use crate::{Memory, Result, Work};
 
 /// Where the greatest value first occurs.
-pub(super) fn place_of_greatest(values: impl Iterator<Item = f64>, nans: Nans) -> usize {
+pub fn place_of_greatest(values: impl Iterator<Item = f64>, nans: Nans) -> usize {
     let mut best = (0, f64::NAN);
     for (place, value) in values.enumerate() {
         if value.is_nan() && nans == Nans::Propagate {
@@ -20,17 +20,17 @@ pub(super) fn place_of_greatest(values: impl Iterator<Item = f64>, nans: Nans) -
     best.0
 }
 
-pub(super) fn copy(memory: &Memory<'_>, from: &Tensor, to: &Output) -> Result<Work> {
+pub fn copy(memory: &Memory, from: &Tensor, to: &Output) -> Result<Work> {
     let values = memory.load_like::<f64>(from, &to.tensor)?;
     memory.blend(to, values.into_owned()).map(|()| work(&to.tensor, 2.0))
 }
 
-pub(super) fn set(memory: &Memory<'_>, value: f64, to: &Tensor) -> Result<Work> {
+pub fn set(memory: &Memory, value: f64, to: &Tensor) -> Result<Work> {
     memory.store(to, vec![value; memory.room_for(to)?]).map(|()| work(to, 0.0))
 }
 
-pub(super) fn operate(
-    memory: &Memory<'_>,
+pub fn operate(
+    memory: &Memory,
     operation: Operation,
     nans: Nans,
     [(a_factor, a), (b_factor, b)]: &[(f64, Tensor); 2],
@@ -50,8 +50,8 @@ pub(super) fn operate(
     memory.blend(to, values.collect()).map(|()| work(&to.tensor, 4.0))
 }
 
-pub(super) fn reduce(
-    memory: &Memory<'_>,
+pub fn reduce(
+    memory: &Memory,
     how: Reduction,
     nans: Nans,
     from: &Tensor,

@@ -9,7 +9,7 @@ use super::{agree, divide, work};
 use crate::{Memory, Result, Work};
 
 /// The input, and each row's statistics.
-pub(super) struct Rows<'a> {
+pub struct Rows<'a> {
     memory: &'a Memory<'a>,
     batch: &'a Batch,
     x: Cow<'a, [f64]>,
@@ -27,8 +27,8 @@ fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     values.sum::<f64>() / len
 }
 
-pub(super) fn infer(
-    memory: &Memory<'_>,
+pub fn infer(
+    memory: &Memory,
     batch: &Batch,
     [bias, mean, variance]: [Pointer; 3],
     y: &Output,
@@ -98,7 +98,7 @@ impl<'a> Rows<'a> {
         running: [Option<Pointer>; 2],
         weight: f64,
         saved: Option<[Pointer; 2]>,
-    ) -> Result<()> {
+    ) -> Result {
         let unbias = self.len as f64 / (self.len as f64 - 1.0);
         let news = [(&self.mean, weight), (&self.variance, weight * unbias)];
         for (at, (values, alpha)) in running.into_iter().zip(news) {

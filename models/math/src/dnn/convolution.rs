@@ -75,7 +75,7 @@ impl Geometry {
     }
 
     /// Visits every tile, with room for it to be unrolled in.
-    fn for_each_tile<R: Real>(&self, mut visit: impl FnMut(&Tile<'_>, &mut [R])) {
+    fn for_each_tile<R: Real>(&self, mut visit: impl FnMut(&Tile, &mut [R])) {
         let width = (TILE_ELEMENTS / self.depth).clamp(1, self.stops);
         let mut room = vec![R::of(0.0); self.depth * width];
         let part = |index: usize, len: usize| index * len..(index + 1) * len;
@@ -141,8 +141,8 @@ impl Tile<'_> {
     }
 }
 
-pub(super) fn forward<R: Real>(
-    memory: &Memory<'_>,
+pub fn forward<R: Real>(
+    memory: &Memory,
     how: &Convolution,
     epilogue: Option<&Epilogue>,
 ) -> Result<Work> {
@@ -163,7 +163,7 @@ pub(super) fn forward<R: Real>(
     memory.store(&how.y, y).map(|()| geometry.work(how))
 }
 
-pub(super) fn backward_data<R: Real>(memory: &Memory<'_>, how: &Convolution) -> Result<Work> {
+pub fn backward_data<R: Real>(memory: &Memory, how: &Convolution) -> Result<Work> {
     let (w, dy) = (memory.load::<R>(&how.w)?, memory.load::<R>(&how.y)?);
     gradient(memory, how, &how.x, |tile, room, dx| {
         room.fill(R::of(0.0));
@@ -173,7 +173,7 @@ pub(super) fn backward_data<R: Real>(memory: &Memory<'_>, how: &Convolution) -> 
     })
 }
 
-pub(super) fn backward_filter<R: Real>(memory: &Memory<'_>, how: &Convolution) -> Result<Work> {
+pub fn backward_filter<R: Real>(memory: &Memory, how: &Convolution) -> Result<Work> {
     let (x, dy) = (memory.load::<R>(&how.x)?, memory.load::<R>(&how.y)?);
     gradient(memory, how, &how.w, |tile, room, dw| {
         let dw = view_mut(&mut dw[tile.w.clone()], tile.geometry.outputs);
@@ -183,10 +183,10 @@ pub(super) fn backward_filter<R: Real>(memory: &Memory<'_>, how: &Convolution) -
 
 /// Sums what each tile adds to `result`.
 fn gradient<R: Real>(
-    memory: &Memory<'_>,
+    memory: &Memory,
     how: &Convolution,
     result: &Tensor,
-    add: impl Fn(&Tile<'_>, &mut [R], &mut [R]),
+    add: impl Fn(&Tile, &mut [R], &mut [R]),
 ) -> Result<Work> {
     let mut sums = vec![R::of(0.0); memory.room_for(result)?];
     let geometry = Geometry::of(how)?;

@@ -7,8 +7,8 @@ use rand_mt::Mt64;
 use super::work;
 use crate::{Memory, Result, Work};
 
-pub(super) fn forward(
-    memory: &Memory<'_>,
+pub fn forward(
+    memory: &Memory,
     rate: f32,
     state: Pointer,
     mask: Pointer,
@@ -25,12 +25,7 @@ pub(super) fn forward(
     memory.write(state, vec![random.next_u64()]).map(|()| work(x, 16.0))
 }
 
-pub(super) fn backward(
-    memory: &Memory<'_>,
-    rate: f32,
-    mask: Pointer,
-    [dy, dx]: [&Tensor; 2],
-) -> Result<Work> {
+pub fn backward(memory: &Memory, rate: f32, mask: Pointer, [dy, dx]: [&Tensor; 2]) -> Result<Work> {
     let values = memory.load::<f64>(dy)?;
     let kept = memory.read(mask, values.len().div_ceil(8))?;
     memory.store(dx, thinned(&values, &kept, rate)).map(|()| work(dy, 1.0))

@@ -12,8 +12,7 @@ mod pooling;
 mod response;
 mod softmax;
 mod tensor;
-#[cfg(test)]
-mod tests;
+
 mod window;
 
 use egpusim_spec::routines::Type;
@@ -31,7 +30,7 @@ macro_rules! in_precision_of {
     };
 }
 
-pub(crate) fn run(routine: &Dnn, memory: &Memory<'_>) -> Result<Work> {
+pub(crate) fn run(routine: &Dnn, memory: &Memory) -> Result<Work> {
     match routine {
         Dnn::Convolution(how, epilogue) => {
             in_precision_of!(how.x, convolution::forward(memory, how, epilogue.as_ref()))
@@ -91,7 +90,7 @@ fn work(tensor: &Tensor, flops: f64) -> Work {
     Work::plain(tensor.kind, tensor.count() as f64 * flops)
 }
 
-fn agree(condition: bool) -> Result<()> {
+fn agree(condition: bool) -> Result {
     if condition { Ok(()) } else { Err(Error::Malformed("the tensors' shapes do not agree")) }
 }
 

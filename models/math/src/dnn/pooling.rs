@@ -26,12 +26,7 @@ impl Window<'_> {
 }
 
 /// The tensors' counts must have been checked.
-fn slide(
-    how: &Pooling,
-    x: &Tensor,
-    y: &Tensor,
-    mut visit: impl FnMut(&Window<'_>),
-) -> Result<Work> {
+fn slide(how: &Pooling, x: &Tensor, y: &Tensor, mut visit: impl FnMut(&Window)) -> Result<Work> {
     let tracks = tracks(&how.slides, x, y)?;
     agree(x.shape()[..2] == y.shape()[..2])?;
     let ([depth, height, width], stops) = (tracks.map(|it| it.input), tracks.map(|it| it.stops));
@@ -57,7 +52,7 @@ fn slide(
     Ok(Work { flops: visited, ..work(x, 0.0) })
 }
 
-pub(super) fn forward(memory: &Memory<'_>, how: &Pooling, x: &Tensor, y: &Output) -> Result<Work> {
+pub fn forward(memory: &Memory, how: &Pooling, x: &Tensor, y: &Output) -> Result<Work> {
     let values = memory.load::<f64>(x)?;
     let mut pooled = Vec::with_capacity(memory.room_for(&y.tensor)?);
     let work = slide(how, x, &y.tensor, |window| {
@@ -71,8 +66,8 @@ pub(super) fn forward(memory: &Memory<'_>, how: &Pooling, x: &Tensor, y: &Output
     memory.blend(y, pooled).map(|()| work)
 }
 
-pub(super) fn backward(
-    memory: &Memory<'_>,
+pub fn backward(
+    memory: &Memory,
     how: &Pooling,
     x: Option<&Tensor>,
     dy: &Tensor,

@@ -19,15 +19,15 @@ fn windows(how: Response, tensor: &Tensor, x: &[f64]) -> impl Iterator<Item = (R
     })
 }
 
-pub(super) fn forward(memory: &Memory<'_>, how: Response, x: &Tensor, y: &Output) -> Result<Work> {
+pub fn forward(memory: &Memory, how: Response, x: &Tensor, y: &Output) -> Result<Work> {
     let values = memory.load::<f64>(x)?;
     let damped = windows(how, x, &values).zip(&*values);
     memory.blend(y, damped.map(|((_, base), x)| x * libm::pow(base, -how.beta)).collect())?;
     Ok(work(x, 2.0 * f64::from(how.window) + 8.0))
 }
 
-pub(super) fn backward(
-    memory: &Memory<'_>,
+pub fn backward(
+    memory: &Memory,
     how: Response,
     x: &Tensor,
     dy: &Tensor,

@@ -46,8 +46,8 @@ fn softmax<R: Real>(x: &[R], y: &mut [R], is_log: bool) {
     }
 }
 
-pub(super) fn forward<R: Real>(
-    memory: &Memory<'_>,
+pub fn forward<R: Real>(
+    memory: &Memory,
     Softmax { row, is_log }: Softmax,
     x: &Tensor,
     y: &Output,
@@ -68,8 +68,8 @@ pub(super) fn forward<R: Real>(
     memory.blend(y, outputs).map(|()| work(x, 8.0))
 }
 
-pub(super) fn backward(
-    memory: &Memory<'_>,
+pub fn backward(
+    memory: &Memory,
     Softmax { row, is_log }: Softmax,
     y: &Tensor,
     dy: &Tensor,

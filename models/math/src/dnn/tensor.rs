@@ -113,7 +113,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Writes a tensor, and leaves its gaps alone.
-    pub(super) fn store<R: Real>(&self, tensor: &Tensor, values: Vec<R>) -> Result<()> {
+    pub(super) fn store<R: Real>(&self, tensor: &Tensor, values: Vec<R>) -> Result {
         agree(self.room_for(tensor)? == values.len())?;
         let mut axes: Vec<_> = tensor.axes.iter().map(run_of).zip(packed(tensor)).collect();
         axes.sort_by_key(|&((_, stride), _)| Reverse(stride));
@@ -133,7 +133,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Blends a result with what is there.
-    pub(super) fn blend<R: Real>(&self, output: &Output, mut values: Vec<R>) -> Result<()> {
+    pub(super) fn blend<R: Real>(&self, output: &Output, mut values: Vec<R>) -> Result {
         self.mix(&mut values, output.alpha, output.beta, &output.tensor)?;
         self.store(&output.tensor, values)
     }
@@ -145,7 +145,7 @@ impl<'a> Memory<'a> {
         alpha: f64,
         beta: f64,
         other: &Tensor,
-    ) -> Result<()> {
+    ) -> Result {
         let [a, b] = [alpha, beta].map(R::of);
         if beta != 0.0 {
             let other = self.load::<R>(other)?;

@@ -9,7 +9,7 @@ use crate::Result;
 
 /// One axis of a window's journey.
 #[derive(Clone, Copy)]
-pub(super) struct Track {
+pub struct Track {
     pub slide: Slide,
     /// The length of the input.
     pub input: usize,
@@ -18,7 +18,7 @@ pub(super) struct Track {
 }
 
 /// Depth, height and width. A plane with fewer axes has a length of one in the first.
-pub(super) fn tracks(slides: &[Slide], x: &Tensor, y: &Tensor) -> Result<[Track; 3]> {
+pub fn tracks(slides: &[Slide], x: &Tensor, y: &Tensor) -> Result<[Track; 3]> {
     let rank = slides.len() + 2;
     agree(rank <= 5 && x.axes.len() == rank && y.axes.len() == rank)?;
     let slide = Slide { size: 1, pad: 0, stride: 1, dilation: 1 };
@@ -31,7 +31,7 @@ pub(super) fn tracks(slides: &[Slide], x: &Tensor, y: &Tensor) -> Result<[Track;
 }
 
 /// The coordinates of the element at `index` in a box.
-pub(super) fn coordinates(index: usize, [_, height, width]: [usize; 3]) -> [usize; 3] {
+pub fn coordinates(index: usize, [_, height, width]: [usize; 3]) -> [usize; 3] {
     [index / width / height, index / width % height, index % width]
 }
 

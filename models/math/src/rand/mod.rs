@@ -1,9 +1,9 @@
-//! Random numbers, in cuRAND's order except for MT19937. The order and the conversions to each
+//! Random numbers, in cuRAND's order. The order and the conversions to each
 //! distribution were worked out from NVIDIA's documentation and from what its library gives.
 
 mod philox;
 mod shape;
-mod twister;
+
 mod xorwow;
 
 use std::ops::Range;
@@ -18,7 +18,7 @@ use crate::{Memory, Result, Work, product};
 const UNIFORM_FLOPS: f64 = 20.0;
 const NORMAL_FLOPS: f64 = 60.0;
 
-pub(crate) fn run(routine: &Rand, memory: &Memory<'_>) -> Result<Work> {
+pub(crate) fn run(routine: &Rand, memory: &Memory) -> Result<Work> {
     match *routine {
         Rand::Seed { engine, state, seed, offset } => {
             memory.write(state, seeded(engine, seed, offset))?;
@@ -60,7 +60,6 @@ fn seeded(engine: Engine, seed: u64, offset: u64) -> Vec<u32> {
     match engine {
         Engine::Xorwow => xorwow::seeded(seed, rounds, ahead),
         Engine::Philox => philox::seeded(seed, rounds, ahead),
-        Engine::Twister => twister::seeded(seed),
     }
 }
 
@@ -100,7 +99,6 @@ fn generate(draw: &Draw, state: &mut [u32]) -> Vec<u32> {
         match draw.engine {
             Engine::Xorwow => xorwow::take(&turn, state, &mut numbers),
             Engine::Philox => philox::take(&turn, state, &mut numbers),
-            Engine::Twister => twister::take(&turn, state, &mut numbers),
         }
         (number, start, left) = (number.wrapping_add(1), 0, left - (end - start));
     }

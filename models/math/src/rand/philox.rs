@@ -12,13 +12,13 @@ const MULTIPLIERS: [u64; 2] = [0xd251_1f53, 0xcd9e_8d57];
 const KEY_STEPS: [u32; 2] = [0x9e37_79b9, 0xbb67_ae85];
 
 /// Every lane after `rounds` blocks, and the first `ahead` of them after one more.
-pub(super) fn seeded(seed: u64, rounds: u64, ahead: usize) -> Vec<u32> {
+pub fn seeded(seed: u64, rounds: u64, ahead: usize) -> Vec<u32> {
     let lane = |lane| -> [u32; 4] { transmute!([seed, rounds + u64::from(lane < ahead)]) };
     (0..LANES).flat_map(lane).collect()
 }
 
 /// A turn is four numbers. The lane moves on only when the last of them has been taken.
-pub(super) fn take(turn: &Turn, state: &mut [u32], numbers: &mut Numbers) {
+pub fn take(turn: &Turn, state: &mut [u32], numbers: &mut Numbers) {
     let lane: &mut [u32; 4] = &mut state.as_chunks_mut().0[turn.lane];
     let [key, mut blocks]: [u64; 2] = transmute!(*lane);
     let (mut words, mut used) = ([0; 4], 4);

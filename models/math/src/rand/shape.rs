@@ -1,6 +1,6 @@
 //! From random bits to a distribution.
 
-use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+use std::f64::consts::TAU;
 
 use egpusim_spec::routines::rand::{Distribution, Draw};
 use zerocopy::transmute;
@@ -9,7 +9,7 @@ const TWO_TO_32: f64 = (1u64 << 32) as f64;
 const TWO_TO_53: f64 = (1u64 << 53) as f64;
 
 /// A draw's numbers so far.
-pub(super) struct Numbers {
+pub struct Numbers {
     pub words: Vec<u32>,
     distribution: Distribution,
     is_double: bool,
@@ -45,17 +45,6 @@ impl Numbers {
         2
     }
 
-    /// Adds a number that is made from just one word, in either precision.
-    pub fn push_word(&mut self, word: u32) {
-        let share = (f64::from(word) + 0.5) / TWO_TO_32;
-        self.push(match self.distribution {
-            Distribution::Bits => word.into(),
-            Distribution::Uniform if self.is_double => share,
-            Distribution::Uniform => single(word),
-            Distribution::Normal { .. } => normal_quantile(share),
-        });
-    }
-
     /// Adds a sample.
     pub fn push(&mut self, sample: f64) {
         let value = match self.distribution {
@@ -77,18 +66,4 @@ impl Numbers {
 /// The word is rounded before the half is added, so the largest words give exactly one.
 fn single(word: u32) -> f64 {
     f64::from(word as f32 + 0.5) / TWO_TO_32
-}
-
-/// The standard normal value that has `share` of the distribution below it.
-fn normal_quantile(share: f64) -> f64 {
-    let tail = share.min(1.0 - share);
-    // Abramowitz and Stegun's 26.2.22 is within 0.003, and each of Halley's steps cubes the error.
-    let t = (-2.0 * libm::log(tail)).sqrt();
-    let guess = t - (2.30753 + 0.27061 * t) / (1.0 + t * (0.99229 + 0.04481 * t));
-    let improve = |x: f64| {
-        let density = libm::exp(-x * x / 2.0) / TAU.sqrt();
-        let step = (libm::erfc(x * FRAC_1_SQRT_2) / 2.0 - tail) / density;
-        x + step / (1.0 - x * step / 2.0)
-    };
-    improve(improve(guess)).copysign(share - 0.5)
 }

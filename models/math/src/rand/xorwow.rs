@@ -24,7 +24,7 @@ static JUMPS: LazyLock<Vec<Jump>> = LazyLock::new(|| {
 });
 
 /// Every lane after `rounds` words, and the first `ahead` of them after one more.
-pub(super) fn seeded(seed: u64, rounds: u64, ahead: usize) -> Vec<u32> {
+pub fn seeded(seed: u64, rounds: u64, ahead: usize) -> Vec<u32> {
     // cuRAND's own scrambling of the seed into Marsaglia's starting values.
     let low = (seed as u32 ^ 0xaad2_6b49).wrapping_mul(1_099_087_573);
     let high = ((seed >> 32) as u32 ^ 0xf7dc_efdd).wrapping_mul(2_591_861_531);
@@ -47,7 +47,7 @@ pub(super) fn seeded(seed: u64, rounds: u64, ahead: usize) -> Vec<u32> {
     lanes.into_flattened()
 }
 
-pub(super) fn take(turn: &Turn, state: &mut [u32], numbers: &mut Numbers) {
+pub fn take(turn: &Turn, state: &mut [u32], numbers: &mut Numbers) {
     let (lane, mut samples) = (&mut state.as_chunks_mut().0[turn.lane], [0.0; 2]);
     let made = numbers.sample(|| next(lane), &mut samples);
     for &sample in &samples[..made] {

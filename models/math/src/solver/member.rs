@@ -10,7 +10,7 @@ use crate::{Error, Memory, Result};
 /// Where a factorisation broke down, if it did.
 type Outcome = Result<Option<usize>>;
 
-pub(super) struct Member<'a> {
+pub struct Member<'a> {
     pub solver: &'a Solver,
     pub memory: &'a Memory<'a>,
     pub index: usize,
@@ -158,7 +158,7 @@ impl Member<'_> {
         Ok(flipped(Dense { rows, columns, is_complex: kind.is_complex(), parts }, adjoint))
     }
 
-    fn write(&self, matrix: Matrix, value: Dense, adjoint: bool) -> Result<()> {
+    fn write(&self, matrix: Matrix, value: Dense, adjoint: bool) -> Result {
         let value = flipped(value, adjoint);
         let lines = self.lines(matrix, value.rows, value.columns)?;
         self.memory.write_reals(self.solver.kind, lines, value.parts)
@@ -171,14 +171,14 @@ impl Member<'_> {
         columns: u32,
         adjoint: bool,
         change: impl FnOnce(&mut Dense),
-    ) -> Result<()> {
+    ) -> Result {
         let mut value = self.read(matrix, rows, columns as usize, adjoint)?;
         change(&mut value);
         self.write(matrix, value, adjoint)
     }
 
     /// Writes this member's list, after the equal lists of those before it.
-    fn write_list(&self, kind: Type, at: Pointer, parts: Vec<f64>) -> Result<()> {
+    fn write_list(&self, kind: Type, at: Pointer, parts: Vec<f64>) -> Result {
         let at = at.element(kind.part(), (self.index * parts.len()) as i64);
         self.memory.write_reals(kind.part(), Rows::adjacent(at, parts.len()), parts)
     }

@@ -12,7 +12,7 @@ use crate::{Error, Memory, Result, Work, product};
 /// Listed matrices may overlap, so their being in memory does not limit their total size.
 const MOST_LISTED_ELEMENTS: usize = 1 << 31;
 
-pub(crate) fn run(solver: &Solver, memory: &Memory<'_>) -> Result<Work> {
+pub(crate) fn run(solver: &Solver, memory: &Memory) -> Result<Work> {
     let (Batch::Adjacent(count) | Batch::Listed(count)) = solver.batch;
     let (rows, columns, count) = (solver.rows as usize, solver.columns as usize, count as usize);
     let others = match solver.task {

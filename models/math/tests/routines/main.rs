@@ -1,6 +1,9 @@
-//! Random numbers, transforms, sparse products and solvers, against plain loops and identities.
+//! Every routine, against plain loops and identities.
 
+mod blas;
+mod dnn;
 mod fft;
+mod nccl;
 mod random;
 mod solver;
 mod sparse;
@@ -17,6 +20,16 @@ const KINDS: [Type; 4] = [Type::F32, Type::F64, Type::ComplexF32, Type::ComplexF
 
 fn cases(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+/// Runs a routine on plain memory, and makes its writes.
+fn run(routine: &Routine, words: &mut Vec<u64>) -> Result {
+    let memory = Memory::new(words);
+    egpusim_math::run(routine, &memory)?;
+    for write in memory.finish().0 {
+        write.apply(&mut words.as_mut_bytes()[write.address as usize..]);
+    }
+    Ok(())
 }
 
 /// A small memory, and data to fill it with.
@@ -68,12 +81,7 @@ impl Bench {
     }
 
     fn try_run(&mut self, routine: &Routine) -> Result<()> {
-        let memory = Memory::new(&self.words);
-        egpusim_math::run(routine, &memory)?;
-        for write in memory.finish().0 {
-            write.apply(&mut self.words.as_mut_bytes()[write.address as usize..]);
-        }
-        Ok(())
+        run(routine, &mut self.words)
     }
 
     /// Runs a routine. A small one is first run with damaged bytes, which may fail but not panic.
@@ -85,7 +93,7 @@ impl Bench {
             let last = self.random.random::<u8>() >> self.random.random_range(0..8);
             bytes.splice(at..=at, long.chain([last]));
             if let Some(damaged) = Routine::decode(&bytes) {
-                _ = Self { words: self.words.clone(), ..Self::new(0) }.try_run(&damaged);
+                _ = run(&damaged, &mut self.words.clone());
             }
         }
         self.try_run(&routine).unwrap();

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 
 use crate::{Bench, cases};
 
-const ENGINES: [Engine; 3] = [Engine::Xorwow, Engine::Philox, Engine::Twister];
+const ENGINES: [Engine; 2] = [Engine::Xorwow, Engine::Philox];
 const NOWHERE: Pointer = Pointer(0);
 
 fn bits(engine: Engine, position: u64, count: u64) -> Draw {
@@ -42,13 +42,6 @@ fn the_first_xorwow_lane_is_marsaglias_generator() {
 }
 
 #[test]
-fn the_twister_gives_the_ten_thousandth_word_that_the_cpp_standard_requires() {
-    let draws = [(0, 624), (624, 1), (625, 9375)];
-    let words = drawn(5489, &draws.map(|(position, count)| bits(Engine::Twister, position, count)));
-    assert_eq!(words[9999], 4_123_659_995);
-}
-
-#[test]
 fn each_distribution_passes_kolmogorov_and_smirnovs_test() {
     let normal = |is_logarithm| Distribution::Normal { mean: 0.5, deviation: 2.0, is_logarithm };
     let normal_share = |x: f64| libm::erfc((0.5 - x) / 8f64.sqrt()) / 2.0;
@@ -69,10 +62,8 @@ fn each_distribution_passes_kolmogorov_and_smirnovs_test() {
                 words.iter().map(|&word| f32::from_bits(word).into()).collect()
             };
             values.sort_by(f64::total_cmp);
-            let gaps = values
-                .iter()
-                .zip(0..)
-                .map(|(&x, rank)| share_below(x) - f64::from(rank) / count as f64);
+            let ranked = values.iter().zip(0..);
+            let gaps = ranked.map(|(&x, rank)| share_below(x) - f64::from(rank) / count as f64);
             let distance = gaps.fold(0.0, |most: f64, gap| most.max(gap.abs()));
             assert!(
                 distance * (count as f64).sqrt() < 1.95,
@@ -99,7 +90,7 @@ proptest! {
     fn the_gpu_gives_in_pieces_what_the_host_gives_at_once(
         seed: u64,
         counts in [0..700u64, 0..700, 0..700],
-        engine in 0..3usize,
+        engine in 0..2usize,
     ) {
         let (engine, mut bench, mut position) = (ENGINES[engine], Bench::new(seed), 0);
         let (out, state) = (bench.put_plain(&[0u32; 2100]), bench.put_plain(&vec![0u32; 1 << 18]));
@@ -116,7 +107,7 @@ proptest! {
     }
 
     #[test]
-    fn lanes_that_were_never_seeded_still_give_numbers(seed: u64, engine in 0..3usize) {
+    fn lanes_that_were_never_seeded_still_give_numbers(seed: u64, engine in 0..2usize) {
         let mut bench = Bench::new(seed);
         let (out, state) = (bench.put_plain(&[0u32; 16]), bench.put_plain(&[u32::MAX; 1248]));
         for _ in 0..20 {

@@ -234,10 +234,8 @@ proptest! {
         lab.assert_orthonormal(&q);
         lab.assert_same(&q.times(&stored.triangle(true, zero)), &a);
 
-        let (c, q) = (
-            if right { lab.random(2, rows) } else { lab.random(rows, 2) },
-            if adjoint { q.adjoint() } else { q },
-        );
+        let c = if right { lab.random(2, rows) } else { lab.random(rows, 2) };
+        let q = if adjoint { q.adjoint() } else { q };
         let product = lab.put(&c);
         lab.run(Task::Ormqr { taus, right, adjoint, c: product, count: 2 }, place, least);
         lab.assert_same(
@@ -261,11 +259,9 @@ proptest! {
         let u = Vectors { matrix: lab.room(rows, left), is_full, is_adjoint: false };
         let v = Vectors { matrix: lab.room(right, columns), is_full, is_adjoint: true };
         assert_eq!(lab.run(Task::Gesvd { values, u: Some(u), v: Some(v) }, place, columns), 0);
-        let (u, v, found) = (
-            lab.get(u.matrix, left),
-            lab.get(v.matrix, columns),
-            lab.bench.get(kind.part(), values, least),
-        );
+        let u = lab.get(u.matrix, left);
+        let v = lab.get(v.matrix, columns);
+        let found = lab.bench.get(kind.part(), values, least);
         assert!(found.is_sorted_by(|one, next| one.re >= next.re && next.re >= 0.0));
         lab.assert_orthonormal(&u);
         lab.assert_orthonormal(&v.adjoint());

@@ -63,10 +63,8 @@ proptest! {
         let a = Entries { count: places.len() as u64, axes, is_wide, is_one_based, values };
         let (b, b_all, in_b) = bench.dense(kind, [inner, columns], b_by_row);
         let (c, mut wanted, in_c) = bench.dense(kind, [rows, columns], c_by_row);
-        let (alpha, beta) = (
-            Scalar::Value([factors[0].re, factors[0].im]),
-            Scalar::At(bench.put(kind, &factors[1..]), kind),
-        );
+        let alpha = Scalar::Value([factors[0].re, factors[0].im]);
+        let beta = Scalar::At(bench.put(kind, &factors[1..]), kind);
         let sizes = [rows, inner, columns].map(|size| size as u64);
         bench.run(Routine::Sparse(Sparse::Spmm(Box::new(Product {
             sizes,

@@ -173,6 +173,14 @@ impl Instr {
         self.sources.iter().filter_map(|source| source.reg())
     }
 
+    /// The values that it takes from the hardware.
+    pub fn specials(&self) -> impl Iterator<Item = Special> {
+        self.sources.iter().filter_map(|source| match source.value {
+            Value::Special(special) => Some(special),
+            _ => None,
+        })
+    }
+
     /// The bytes that one lane loads, stores or updates.
     pub fn access_bytes(&self) -> u32 {
         match self.op {

@@ -1,10 +1,8 @@
 //! Walks one function's statements and collects its basic blocks.
 
-use smallvec::{SmallVec, smallvec};
-
 use super::modifiers::Modifiers;
 use super::names::Scope;
-use super::{Context, FRAME_ALIGN, Layout, Lowered, Problem};
+use super::{Context, FRAME_ALIGN, Layout, Lowered, Result};
 use crate::flow::Draft;
 use crate::ir::{Class, Function, Instr, IntOp, Op, Origin, Reg, Slot, Source, Ty};
 use crate::link::ItemId;
@@ -36,7 +34,7 @@ pub(super) struct Decoded<'i> {
 }
 
 impl<'i> Decoded<'i> {
-    pub fn exactly<const N: usize>(&self) -> Result<&'i [Operand<'i>; N], Problem> {
+    pub fn exactly<const N: usize>(&self) -> Result<&'i [Operand<'i>; N]> {
         let count = self.operands.len();
         self.operands.try_into().map_err(|_| format!("it takes {N} operands, not {count}"))
     }
@@ -73,13 +71,13 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok((Lowered { id, blocks, function, callees }, calls_indirectly))
     }
 
-    fn body(&mut self, statements: &'c [Statement<'c>]) -> Result<(), Problem> {
+    fn body(&mut self, statements: &'c [Statement<'c>]) -> Result {
         let mut scopes = self.scopes_with_labels(statements)?.into_iter();
         for statement in statements {
             match statement {
                 Statement::Open => {
-                    self.scopes
-                        .extend(scopes.next().map(|scope| Scope { frame: self.frame, ..scope }));
+                    let frame = self.frame;
+                    self.scopes.extend(scopes.next().map(|scope| Scope { frame, ..scope }));
                 }
                 Statement::Close => self.frame = self.scopes.pop().unwrap_or_default().frame,
                 Statement::Declare(variable) => {
@@ -107,10 +105,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// The scopes in the order that they open. A label can be used before it appears.
-    fn scopes_with_labels(
-        &mut self,
-        statements: &'c [Statement<'c>],
-    ) -> Result<Vec<Scope<'c>>, Problem> {
+    fn scopes_with_labels(&mut self, statements: &'c [Statement<'c>]) -> Result<Vec<Scope<'c>>> {
         let (mut scopes, mut open) = (Vec::<Scope>::new(), Vec::new());
         for statement in statements {
             match (statement, open.last().copied()) {
@@ -135,7 +130,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(scopes)
     }
 
-    fn guarded(&mut self, instruction: &Instruction) -> Result<(), Problem> {
+    fn guarded(&mut self, instruction: &Instruction) -> Result {
         let (name, modifiers) = Modifiers::split(instruction.opcode);
         let mut decoded = Decoded { name, modifiers, operands: &instruction.operands };
         match &instruction.guard {
@@ -152,7 +147,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         decoded.modifiers.finish()
     }
 
-    fn instruction(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    fn instruction(&mut self, decoded: &mut Decoded) -> Result {
         match decoded.name {
             "mov" => self.mov(decoded),
             "cvt" => self.convert(decoded),
@@ -186,17 +181,14 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         &mut self,
         condition: Source,
         negated: bool,
-        body: impl FnOnce(&mut Self) -> Result<(), Problem>,
-    ) -> Result<(), Problem> {
+        body: impl FnOnce(&mut Self) -> Result,
+    ) -> Result {
         let (before, inside) = (self.current, self.new_block());
         self.current = inside as usize;
         body(self)?;
         let computes = |instr: &Instr| matches!(instr.op, Op::Int(_) | Op::Float(..));
-        let draft = &self.blocks[self.current];
-        if self.current == inside as usize
-            && draft.code.len() <= 1
-            && draft.code.iter().all(computes)
-        {
+        let code = &self.blocks[self.current].code;
+        if self.current == inside as usize && code.len() <= 1 && code.iter().all(computes) {
             // A select is cheaper than diverging.
             let only = self.blocks[self.current].code.pop();
             self.current = before;
@@ -211,12 +203,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(())
     }
 
-    fn emit_selected(
-        &mut self,
-        instr: Instr,
-        condition: Source,
-        negated: bool,
-    ) -> Result<(), Problem> {
+    fn emit_selected(&mut self, instr: Instr, condition: Source, negated: bool) -> Result {
         let target = instr.destinations[0];
         let (result, ty) = (self.context.new_register(target.class)?, target.class.ty());
         self.emit(instr.op, instr.ty, &[result], &instr.sources);
@@ -232,35 +219,23 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     pub fn emit(&mut self, op: Op, ty: Ty, destinations: &[Reg], sources: &[Source]) {
-        let (destinations, sources) = (destinations.into(), sources.into());
-        self.blocks[self.current].code.push(Instr {
-            op,
-            ty,
-            destinations,
-            sources,
-            origin: self.origin,
-        });
+        let (destinations, sources, origin) = (destinations.into(), sources.into(), self.origin);
+        self.blocks[self.current].code.push(Instr { op, ty, destinations, sources, origin });
     }
 
     /// Emits an instruction into a new register.
-    pub fn compute(&mut self, op: Op, ty: Ty, sources: &[Source]) -> Result<Source, Problem> {
+    pub fn compute(&mut self, op: Op, ty: Ty, sources: &[Source]) -> Result<Source> {
         let result = self.context.new_register(Class::of(ty))?;
         self.emit(op, ty, &[result], sources);
         Ok(Source::register(result, ty))
     }
 
-    pub fn int(&mut self, op: IntOp, ty: Ty, sources: &[Source]) -> Result<Source, Problem> {
+    pub fn int(&mut self, op: IntOp, ty: Ty, sources: &[Source]) -> Result<Source> {
         self.compute(Op::Int(op), ty, sources)
     }
 
     /// Emits an instruction into the register that `target` names.
-    pub fn assign(
-        &mut self,
-        target: &Operand,
-        op: Op,
-        ty: Ty,
-        sources: &[Source],
-    ) -> Result<(), Problem> {
+    pub fn assign(&mut self, target: &Operand, op: Op, ty: Ty, sources: &[Source]) -> Result {
         let destination = self.destination(target, ty)?;
         self.emit(op, ty, &[destination], sources);
         Ok(())
@@ -282,8 +257,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         successors: &[Option<u32>],
     ) {
         let next = self.new_block();
-        let mut targets: SmallVec<[u32; 2]> = smallvec![];
-        targets.extend(successors.iter().map(|target| target.unwrap_or(next)));
+        let targets = Vec::from_iter(successors.iter().map(|target| target.unwrap_or(next)));
         self.end_block(op, destinations, sources, &targets);
         self.current = next as usize;
     }

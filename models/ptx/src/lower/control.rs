@@ -1,6 +1,6 @@
 //! Branches, calls, returns and block-wide barriers.
 
-use super::Problem;
+use super::Result;
 use super::builder::{Builder, Decoded};
 use super::integer::word;
 use super::operands::Sources;
@@ -11,7 +11,7 @@ use crate::link::{ItemId, Symbol};
 use crate::syntax::Operand;
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
-    fn target(&self, decoded: &mut Decoded) -> Result<u32, Problem> {
+    fn target(&self, decoded: &mut Decoded) -> Result<u32> {
         decoded.modifiers.has("uni");
         let [Operand::Name(label, 0)] = decoded.exactly()? else {
             return Err("it needs a label".into());
@@ -20,23 +20,14 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// A guarded `bra`.
-    pub fn branch(
-        &mut self,
-        decoded: &mut Decoded,
-        condition: Source,
-        negated: bool,
-    ) -> Result<(), Problem> {
+    pub fn branch(&mut self, decoded: &mut Decoded, condition: Source, negated: bool) -> Result {
         let target = Some(self.target(decoded)?);
-        self.transfer_to(
-            Op::Branch,
-            &[],
-            &[condition],
-            &if negated { [None, target] } else { [target, None] },
-        );
+        let successors = if negated { [None, target] } else { [target, None] };
+        self.transfer_to(Op::Branch, &[], &[condition], &successors);
         Ok(())
     }
 
-    pub fn transfer(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn transfer(&mut self, decoded: &mut Decoded) -> Result {
         decoded.modifiers.ignore(|word| matches!(word, "uni" | "idx"));
         match decoded.name {
             "bra" => {
@@ -66,7 +57,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(())
     }
 
-    pub fn finish_thread_or_call(&mut self) -> Result<(), Problem> {
+    pub fn finish_thread_or_call(&mut self) -> Result {
         for (value, slot) in self.register_results.clone() {
             self.store_slot(value, slot);
         }
@@ -74,7 +65,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(())
     }
 
-    fn call(&mut self, operands: &[Operand]) -> Result<(), Problem> {
+    fn call(&mut self, operands: &[Operand]) -> Result {
         let (results, rest) = match operands {
             [Operand::List(results), rest @ ..] => (&results[..], rest),
             _ => (&[][..], operands),
@@ -88,21 +79,15 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             Some(Symbol::Function(id)) if self.register(name)?.is_none() => Some(id),
             _ => None,
         };
-        let frame = self.frame;
-        let mut slots = Vec::new();
+
+        let (frame, linked, mut slots) = (self.frame, self.context.linked, Vec::new());
         for (index, argument) in arguments.iter().enumerate() {
-            let declared =
-                callee.and_then(|id| self.context.linked.function(id).parameters.get(index));
-            slots
-                .push(self.argument(argument, declared.map_or(Ty::U64, |parameter| parameter.ty))?);
+            let declared = callee.and_then(|id| linked.function(id).parameters.get(index));
+            slots.push(self.argument(argument, declared.map_or(Ty::U64, |it| it.ty))?);
         }
-        let results =
-            results.iter().map(|result| self.result(result)).collect::<Result<Vec<_>, _>>()?;
-        let site = CallSite {
-            arguments: slots,
-            results: results.iter().map(|(slot, _)| *slot).collect(),
-            saved: Vec::new(),
-        };
+        let results = results.iter().map(|it| self.result(it)).collect::<Result<Vec<_>>>()?;
+        let result_slots = results.iter().map(|(slot, _)| *slot).collect();
+        let site = CallSite { arguments: slots, results: result_slots, saved: Vec::new() };
         self.enter(name, callee, site)?;
         for (slot, reg) in results {
             if let Some(reg) = reg {
@@ -113,7 +98,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(())
     }
 
-    fn enter(&mut self, name: &str, callee: Option<ItemId>, site: CallSite) -> Result<(), Problem> {
+    fn enter(&mut self, name: &str, callee: Option<ItemId>, site: CallSite) -> Result {
         match callee.map(|id| (id, self.context.linked.function(id))) {
             None => self.calls_indirectly = true,
             Some((_, function)) if function.is_kernel => {
@@ -131,16 +116,13 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(())
     }
 
-    fn builtin(&mut self, name: &str, site: &CallSite) -> Result<(), Problem> {
-        let builtin: Builtin = name.parse().map_err(|_| match name {
-            _ if name.contains("cudaLaunchDevice")
-                || name.contains("CDP")
-                || name.contains("ParameterBuffer") =>
-            {
-                format!("dynamic parallelism (`{name}`) is not supported")
+    fn builtin(&mut self, name: &str, site: &CallSite) -> Result {
+        let Ok(builtin) = name.parse::<Builtin>() else {
+            if ["cudaLaunchDevice", "CDP", "ParameterBuffer"].iter().any(|it| name.contains(it)) {
+                return Err(format!("dynamic parallelism (`{name}`) is not supported"));
             }
-            _ => format!("`{name}` is not defined in any module"),
-        })?;
+            return Err(format!("`{name}` is not defined in any module"));
+        };
         let mut sources = Sources::new();
         for &slot in &site.arguments {
             let reg = self.context.new_register(Class::Wide)?;
@@ -156,13 +138,13 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// `alloca`, `stacksave` and `stackrestore`.
-    pub fn resize_stack(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn resize_stack(&mut self, decoded: &mut Decoded) -> Result {
         let ty = decoded.modifiers.integer_type()?;
         let (builtin, target, operands) = match (decoded.name, decoded.operands) {
             ("stackrestore", operands @ [_]) => {
                 (Builtin::ShrinkStack, &Operand::Name("_", 0), operands)
             }
-            ("alloca", [target, operands @ ..]) | ("stacksave", [target, operands @ ..]) => {
+            ("alloca" | "stacksave", [target, operands @ ..]) => {
                 (Builtin::GrowStack, target, operands)
             }
             _ => return Err("it lacks operands".into()),
@@ -175,7 +157,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// The slot of a `.param` variable, or the register that was written in its place.
-    fn passed(&mut self, name: &str) -> Result<(Slot, Option<Reg>), Problem> {
+    fn passed(&mut self, name: &str) -> Result<(Slot, Option<Reg>)> {
         if let Some(reg) = self.register(name)? {
             return Ok((self.frame_slot(reg.class.ty())?, Some(reg)));
         }
@@ -186,12 +168,12 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok((Slot { offset: variable.offset as u32, bytes: variable.bytes as u32 }, None))
     }
 
-    fn result(&mut self, operand: &Operand) -> Result<(Slot, Option<Reg>), Problem> {
+    fn result(&mut self, operand: &Operand) -> Result<(Slot, Option<Reg>)> {
         let Operand::Name(name, 0) = operand else { return Err("a result must be a name".into()) };
         self.passed(name)
     }
 
-    fn argument(&mut self, operand: &Operand, ty: Ty) -> Result<Slot, Problem> {
+    fn argument(&mut self, operand: &Operand, ty: Ty) -> Result<Slot> {
         let (slot, value) = match operand {
             Operand::Name(name, 0) => {
                 let (slot, reg) = self.passed(name)?;
@@ -205,7 +187,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(slot)
     }
 
-    pub fn barrier(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn barrier(&mut self, decoded: &mut Decoded) -> Result {
         let Decoded { modifiers, operands, .. } = decoded;
         modifiers.ignore(|word| matches!(word, "cta" | "aligned" | "red" | "u32" | "pred"));
         let op = modifiers.require("an operation")?;

@@ -1,10 +1,11 @@
 //! Moves, packing, and conversions of numbers and addresses.
 
-use super::Problem;
 use super::builder::{Builder, Decoded};
 use super::integer::word;
 use super::modifiers::Modifiers;
-use crate::ir::{Comparison, FloatOp, IntOp, LaunchValue, Op, Source, Space, Special, Ty};
+use super::names::DATA;
+use super::{Problem, Result};
+use crate::ir::{Comparison, FloatOp, IntOp, Op, Source, Space, Ty};
 use crate::syntax::Operand;
 
 /// The type that moves the bits of `ty` without looking at them.
@@ -13,7 +14,7 @@ pub(super) fn bits_of(ty: Ty) -> Ty {
 }
 
 /// The type of a move, load or store, and how many elements it has.
-pub(super) fn vector_type(modifiers: &mut Modifiers) -> Result<(Ty, usize), Problem> {
+pub(super) fn vector_type(modifiers: &mut Modifiers) -> Result<(Ty, usize)> {
     if modifiers.has("b128") {
         return Ok((Ty::U64, 2));
     }
@@ -23,7 +24,7 @@ pub(super) fn vector_type(modifiers: &mut Modifiers) -> Result<(Ty, usize), Prob
 }
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
-    pub fn mov(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn mov(&mut self, decoded: &mut Decoded) -> Result {
         let [target, value] = decoded.exactly()?;
         let (ty, count) = vector_type(&mut decoded.modifiers)?;
         let bits = bits_of(ty);
@@ -56,7 +57,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         }
     }
 
-    fn unpack(&mut self, parts: &[Operand], ty: Ty, whole: Source) -> Result<(), Problem> {
+    fn unpack(&mut self, parts: &[Operand], ty: Ty, whole: Source) -> Result {
         for (index, part) in parts.iter().enumerate() {
             match (part, index as u64 * u64::from(ty.bits())) {
                 (Operand::Name("_", _), _) => {}
@@ -70,12 +71,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// Joins one, two or four unsigned parts, lowest first.
-    pub fn assign_packed(
-        &mut self,
-        target: &Operand,
-        ty: Ty,
-        parts: &[Source],
-    ) -> Result<(), Problem> {
+    pub fn assign_packed(&mut self, target: &Operand, ty: Ty, parts: &[Source]) -> Result {
         match *parts {
             [_] => self.assign(target, Op::Int(IntOp::Move), ty, parts),
             [a, b, c, d] => {
@@ -88,7 +84,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         }
     }
 
-    pub fn convert(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn convert(&mut self, decoded: &mut Decoded) -> Result {
         let modifiers = &mut decoded.modifiers;
         if modifiers.has("pack") {
             return self.convert_and_pack(decoded);
@@ -122,7 +118,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         self.assign(target, op, to, &[source])
     }
 
-    fn convert_and_pack(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    fn convert_and_pack(&mut self, decoded: &mut Decoded) -> Result {
         let element: Ty = decoded.modifiers.require("a type")?;
         decoded.modifiers.ignore(|word| matches!(word, "sat" | "s32" | "b32"));
         if element.is_float() || !(2..=16).contains(&element.bits()) {
@@ -132,16 +128,12 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         let sources =
             self.sources(operands, &[Ty::S32; 3][..if element.bits() == 16 { 2 } else { 3 }])?;
         let (least, greatest) = element.range();
+        let [least, greatest] = [least, greatest].map(|it| Source::constant(it as u64, Ty::S32));
         let mut packed = sources.get(2).map_or(word(0), |rest| rest.read_as(Ty::U32));
         let bits = word(element.bits().into());
         for &value in &sources[..2] {
-            let value =
-                self.int(IntOp::Max, Ty::S32, &[value, Source::constant(least as u64, Ty::S32)])?;
-            let value = self.int(
-                IntOp::Min,
-                Ty::U32,
-                &[value, Source::constant(greatest as u64, Ty::S32)],
-            )?;
+            let value = self.int(IntOp::Max, Ty::S32, &[value, least])?;
+            let value = self.int(IntOp::Min, Ty::U32, &[value, greatest])?;
             packed = self.int(IntOp::ShiftLeft, Ty::U32, &[packed, bits])?;
             packed = self.int(IntOp::Insert, Ty::U32, &[value, packed, word(0), bits])?;
         }
@@ -149,7 +141,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// `cvta` and `isspacep`.
-    pub fn convert_address(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn convert_address(&mut self, decoded: &mut Decoded) -> Result {
         let [target, address] = decoded.exactly()?;
         let space: Space = decoded.modifiers.require("a state space")?;
         if decoded.name == "isspacep" {
@@ -160,26 +152,18 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         let address = self.source(address, ty)?;
         let window = match space {
             Space::Global => return self.assign(target, Op::Int(IntOp::Move), ty, &[address]),
-            Space::Const => Source::special(Special::Launch(LaunchValue::DataAddress), ty),
+            Space::Const => Source::special(DATA, ty),
             Space::Param if !self.is_kernel => Source::constant(Space::Local.window(), ty),
             _ => Source::constant(space.window(), ty),
         };
         self.assign(target, Op::Int(op), ty, &[address, window])
     }
 
-    fn is_in_space(
-        &mut self,
-        target: &Operand,
-        address: &Operand,
-        space: Space,
-    ) -> Result<(), Problem> {
+    fn is_in_space(&mut self, target: &Operand, address: &Operand, space: Space) -> Result {
         let address = self.source(address, Ty::U64)?;
         let (start, bytes) = match space {
             // Constants are ordinary global memory, in the module's data segment.
-            Space::Const => (
-                Source::special(Special::Launch(LaunchValue::DataAddress), Ty::U64),
-                self.context.linked.data.bytes,
-            ),
+            Space::Const => (Source::special(DATA, Ty::U64), self.context.linked.data.bytes),
             _ => (Source::constant(space.window(), Ty::U64), 1 << Space::WINDOW_SHIFT),
         };
         let offset = self.int(IntOp::Sub, Ty::U64, &[address, start])?;

@@ -1,6 +1,6 @@
 //! Floating-point arithmetic, and the comparisons and selections of every type.
 
-use super::Problem;
+use super::Result;
 use super::builder::{Builder, Decoded};
 use super::convert::bits_of;
 use super::integer::{UNSUPPORTED, word};
@@ -9,7 +9,7 @@ use crate::ir::{Approximation, Comparison, FloatMode, FloatOp, IntOp, Op, Roundi
 use crate::syntax::Operand;
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
-    pub fn float(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn float(&mut self, decoded: &mut Decoded) -> Result {
         let Decoded { name, modifiers, operands } = decoded;
         let (target, operands) = operands.split_first().ok_or(UNSUPPORTED)?;
         let (ty, mode) = (modifiers.ty()?, modifiers.float_mode());
@@ -54,7 +54,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// `setp` and `set`.
-    pub fn compare(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn compare(&mut self, decoded: &mut Decoded) -> Result {
         let modifiers = &mut decoded.modifiers;
         let comparison = modifiers.require("a comparison")?;
         let logic = modifiers.find(|word| match word {
@@ -89,12 +89,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// One outcome for each half of a packed type; otherwise one and, if `paired`, its opposite.
-    fn outcomes(
-        &mut self,
-        op: Op,
-        [a, b]: [Source; 2],
-        paired: bool,
-    ) -> Result<Vec<Source>, Problem> {
+    fn outcomes(&mut self, op: Op, [a, b]: [Source; 2], paired: bool) -> Result<Vec<Source>> {
         let element = a.ty.packed_element().unwrap_or(a.ty);
         let first = self.compute(op, Ty::Pred, &[a.read_as(element), b.read_as(element)])?;
         if element == a.ty {
@@ -108,7 +103,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(vec![first, self.compute(op, Ty::Pred, &halves)?])
     }
 
-    fn set(&mut self, target: &Operand, result: Ty, outcomes: &[Source]) -> Result<(), Problem> {
+    fn set(&mut self, target: &Operand, result: Ty, outcomes: &[Source]) -> Result {
         let ty = Ty::integer(result.bits() / outcomes.len() as u32, false);
         let truth = match result.packed_element().unwrap_or(result) {
             element if element.is_float() => one(element).read_as(ty),
@@ -121,7 +116,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// `selp` and `slct`.
-    pub fn select(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn select(&mut self, decoded: &mut Decoded) -> Result {
         let [target, a, b, c] = decoded.exactly()?;
         let ty = decoded.modifiers.ty()?;
         let condition = if decoded.name == "selp" {

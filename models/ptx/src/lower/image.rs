@@ -3,7 +3,7 @@
 
 use egpusim_spec::texture::Geometry;
 
-use super::Problem;
+use super::Result;
 use super::builder::{Builder, Decoded};
 use super::convert::{bits_of, vector_type};
 use super::integer::{UNSUPPORTED, word};
@@ -17,7 +17,7 @@ use crate::syntax::Operand;
 
 const MISFIT: &str = "its operands do not fit it";
 
-fn layout(modifiers: &mut Modifiers) -> Result<Layout, Problem> {
+fn layout(modifiers: &mut Modifiers) -> Result<Layout> {
     let layout = modifiers.find(|word| {
         let geometry = match word.strip_prefix('a').unwrap_or(word) {
             "1d" => Geometry::Line,
@@ -32,7 +32,7 @@ fn layout(modifiers: &mut Modifiers) -> Result<Layout, Problem> {
 }
 
 /// The first `count` values in braces. Three are written as four.
-fn leading<'o, 't>(operand: &'o Operand<'t>, count: usize) -> Result<&'o [Operand<'t>], Problem> {
+fn leading<'o, 't>(operand: &'o Operand<'t>, count: usize) -> Result<&'o [Operand<'t>]> {
     let items =
         if let Operand::List(items) = operand { items } else { std::slice::from_ref(operand) };
     items.get(..count).ok_or_else(|| format!("expected {count} values in braces"))
@@ -40,26 +40,18 @@ fn leading<'o, 't>(operand: &'o Operand<'t>, count: usize) -> Result<&'o [Operan
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
     /// The handle, layer and coordinates in `[handle, {...}]`.
-    fn image_place(
-        &mut self,
-        operand: &Operand,
-        layout: Layout,
-        ty: Ty,
-    ) -> Result<Sources, Problem> {
+    fn image_place(&mut self, operand: &Operand, layout: Layout, ty: Ty) -> Result<Sources> {
         let Operand::Address(inner) = operand else { return Err(MISFIT.into()) };
         let [handle, coordinates] = &inner[..] else { return Err(MISFIT.into()) };
         let items = leading(coordinates, usize::from(layout.layered) + layout.axes())?;
         let (layer, along_axes) = items.split_at(layout.layered.into());
         let typed = layer.iter().map(|item| (item, Ty::U32));
         let typed = typed.chain(along_axes.iter().map(|item| (item, ty)));
-        [(handle, Ty::U64)]
-            .into_iter()
-            .chain(typed)
-            .map(|(item, ty)| self.source(item, ty))
-            .collect()
+        let typed = [(handle, Ty::U64)].into_iter().chain(typed);
+        typed.map(|(item, ty)| self.source(item, ty)).collect()
     }
 
-    pub fn read_texture(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn read_texture(&mut self, decoded: &mut Decoded) -> Result {
         let modifiers = &mut decoded.modifiers;
         let (mut layout, detail) = (layout(modifiers)?, modifiers.parse().unwrap_or(Detail::Base));
         let channel = modifiers.find(|word| ["r", "g", "b", "a"].iter().position(|it| *it == word));
@@ -102,7 +94,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         (layout, detail): (Layout, Detail),
         coordinate: Ty,
         sources: &mut Sources,
-    ) -> Result<bool, Problem> {
+    ) -> Result<bool> {
         let axes = layout.axes();
         let mut expected = match detail {
             Detail::Base => vec![],
@@ -131,15 +123,14 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         op: Op,
         (ty, count): (Ty, usize),
         sources: &[Source],
-    ) -> Result<(), Problem> {
+    ) -> Result {
         let (target, resident) = match target {
             Operand::Flagged(target, flag) => (&**target, Some(Operand::Name(flag, 0))),
             _ => (target, None),
         };
         let targets = self.destinations(target, ty, count)?;
         if is_half(ty) {
-            let singles = (0..4).map(|_| self.context.new_register(Class::Narrow));
-            let singles: Registers = singles.collect::<Result<_, _>>()?;
+            let singles = self.context.new_words(4)?;
             self.emit(op, Ty::U32, &singles, sources);
             let convert = Op::Float(FloatOp::Convert, FloatMode::default());
             for (&target, singles) in targets.iter().zip(singles.chunks(4 / count)) {
@@ -160,7 +151,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         resident.map_or(Ok(()), |flag| self.assign(&flag, Op::Int(IntOp::Move), Ty::Pred, &yes))
     }
 
-    pub fn access_surface(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn access_surface(&mut self, decoded: &mut Decoded) -> Result {
         let modifiers = &mut decoded.modifiers;
         let layout = layout(modifiers)?;
         if !modifiers.has("b") || layout.geometry == Geometry::Cube {
@@ -196,7 +187,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// NVIDIA's driver, too, answers nothing but sizes about an object.
-    pub fn query_image(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn query_image(&mut self, decoded: &mut Decoded) -> Result {
         let Decoded { name, modifiers, operands } = decoded;
         let axis =
             modifiers.find(|word| ["width", "height", "depth"].iter().position(|it| *it == word));
@@ -210,12 +201,8 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         };
         let mut sources = self.sources(inner, &[Ty::U64])?;
         sources.push(level);
-        self.assign(
-            target,
-            Op::Image(ImageOp::Size { axis, of_surface: *name == "suq" }),
-            ty,
-            &sources,
-        )
+        let op = ImageOp::Size { axis, of_surface: *name == "suq" };
+        self.assign(target, Op::Image(op), ty, &sources)
     }
 }
 

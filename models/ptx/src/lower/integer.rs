@@ -1,6 +1,6 @@
 //! Integer, logic and bit-field instructions.
 
-use super::Problem;
+use super::Result;
 use super::builder::{Builder, Decoded};
 use crate::float::literal_bits;
 use crate::ir::{Class, Comparison, IntOp, Op, PermuteMode, Source, Ty};
@@ -13,7 +13,7 @@ pub(super) const fn word(value: u64) -> Source {
 }
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
-    pub fn integer(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn integer(&mut self, decoded: &mut Decoded) -> Result {
         use Ty::{S32, U32};
         let Decoded { name, modifiers, operands } = decoded;
         let (target, operands) = operands.split_first().ok_or(UNSUPPORTED)?;
@@ -61,7 +61,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// Instructions that are another one with a constant operand.
-    fn with_constant(&mut self, decoded: &mut Decoded, ty: Ty) -> Result<(), Problem> {
+    fn with_constant(&mut self, decoded: &mut Decoded, ty: Ty) -> Result {
         let constant = |value| Source::constant(value, ty);
         if decoded.name == "lop3" {
             let [target, inputs @ .., Operand::Literal(table)] = decoded.exactly::<5>()? else {
@@ -84,7 +84,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         }
     }
 
-    fn add(&mut self, decoded: &mut Decoded, ty: Ty) -> Result<(), Problem> {
+    fn add(&mut self, decoded: &mut Decoded, ty: Ty) -> Result {
         let [target, a, b] = decoded.exactly()?;
         let (a, b) = (self.source(a, ty)?, self.source(b, ty)?);
         let subtract = decoded.name.starts_with("sub");
@@ -98,7 +98,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         target: &Operand,
         [a, b]: [Source; 2],
         subtract: bool,
-    ) -> Result<(), Problem> {
+    ) -> Result {
         let (ty, op) = (a.ty, if subtract { IntOp::Sub } else { IntOp::Add });
         let (carry_in, carry_out) = (decoded.name.ends_with('c'), decoded.modifiers.has("cc"));
         if ty == Ty::S32 && decoded.modifiers.has("sat") {
@@ -110,8 +110,8 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         }
         // As in the hardware, subtraction adds the complement, and no carry means a borrow.
         let ty = Ty::integer(ty.bits(), false);
-        let (a, b) =
-            (a.read_as(ty), if subtract { self.not(b.read_as(ty))? } else { b.read_as(ty) });
+        let a = a.read_as(ty);
+        let b = if subtract { self.not(b.read_as(ty))? } else { b.read_as(ty) };
         let flag = self.carry.map_or_else(|| self.context.new_register(Class::Narrow), Ok)?;
         self.carry = Some(flag);
         let carry = if carry_in { Source::register(flag, Ty::U32) } else { word(subtract.into()) };
@@ -123,11 +123,9 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         self.assign(target, Op::Int(IntOp::Move), ty, &[total])
     }
 
-    fn multiply(&mut self, decoded: &mut Decoded, ty: Ty) -> Result<(), Problem> {
-        let part = decoded
-            .modifiers
-            .one_of(&["lo", "hi", "wide"])
-            .ok_or("it needs `.lo`, `.hi` or `.wide`")?;
+    fn multiply(&mut self, decoded: &mut Decoded, ty: Ty) -> Result {
+        let part = decoded.modifiers.one_of(&["lo", "hi", "wide"]);
+        let part = part.ok_or("it needs `.lo`, `.hi` or `.wide`")?;
         let result = if part == "wide" { Ty::integer(2 * ty.bits(), ty.is_signed()) } else { ty };
         let (target, operands) = decoded.operands.split_first().ok_or(UNSUPPORTED)?;
         let adds = decoded.name.starts_with("mad");
@@ -152,7 +150,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         self.sum(decoded, target, [product, sources[2]], false)
     }
 
-    fn dot(&mut self, decoded: &mut Decoded, ty: Ty) -> Result<(), Problem> {
+    fn dot(&mut self, decoded: &mut Decoded, ty: Ty) -> Result {
         let [target, operands @ ..] = decoded.exactly::<4>()?;
         let mut sources = self.sources(operands, &[Ty::U32; 3])?;
         let a = Ty::integer(if decoded.name == "dp4a" { 8 } else { 16 }, ty.is_signed());

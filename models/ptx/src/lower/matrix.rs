@@ -2,14 +2,14 @@
 //!
 //! Left out: sparse `mma.sp`, and Volta's half-precision `m8n8k4`.
 
-use super::Problem;
+use super::Result;
 use super::builder::{Builder, Decoded};
 use super::integer::{UNSUPPORTED, word};
 use super::memory::access_modifiers;
 use super::modifiers::Modifiers;
-use super::operands::{Registers, Sources};
+use super::operands::{Sources, read};
 use crate::ir::{
-    Class, Collective, Fragment, IntOp, Mma, Op, Place, Role, ShuffleMode, Source, Special, Ty,
+    Collective, Fragment, IntOp, Mma, Op, Place, Role, ShuffleMode, Source, Special, Ty,
 };
 use crate::syntax::Operand;
 
@@ -17,26 +17,25 @@ const ALL_LANES: Source = word(u32::MAX as u64);
 const LANE: Source = Source::special(Special::Lane, Ty::U32);
 
 /// Reads `m16n8k16`.
-fn shape(modifiers: &mut Modifiers) -> Result<[u16; 3], Problem> {
-    let read = |word: &str| {
+fn shape(modifiers: &mut Modifiers) -> Result<[u16; 3]> {
+    let parse = |word: &str| {
         let (m, rest) = word.strip_prefix('m')?.split_once('n')?;
         let (n, k) = rest.split_once('k')?;
         Some([m.parse().ok()?, n.parse().ok()?, k.parse().ok()?])
     };
-    modifiers.find(read).ok_or_else(|| "it lacks a shape".into())
+    modifiers.find(parse).ok_or_else(|| "it lacks a shape".into())
 }
 
-fn checked(fragment: Fragment) -> Result<Fragment, Problem> {
+fn checked(fragment: Fragment) -> Result<Fragment> {
     let valid = match fragment.ty {
         Ty::F16 | Ty::F32 | Ty::F64 | Ty::S32 => true,
         _ if fragment.role == Role::Accumulator => false,
         ty => ty != Ty::Pred && ty.packed_element().is_none(),
     };
-    if valid && fragment.is_tiled() {
-        Ok(fragment)
-    } else {
-        Err("this shape and type are not supported".into())
+    if !valid || !fragment.is_tiled() {
+        return Err("this shape and type are not supported".into());
     }
+    Ok(fragment)
 }
 
 /// `wmma` gives half-precision A and B eight registers, and repeats elements to fill them.
@@ -60,7 +59,7 @@ struct Tile {
 }
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
-    pub fn matrix(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn matrix(&mut self, decoded: &mut Decoded) -> Result {
         decoded.modifiers.ignore(|word| matches!(word, "sync" | "aligned"));
         match (decoded.name, decoded.modifiers.one_of(&["load", "store", "mma"])) {
             ("wmma", Some("mma")) | ("mma", None) => self.multiply_matrices(decoded),
@@ -76,7 +75,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         }
     }
 
-    fn multiply_matrices(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    fn multiply_matrices(&mut self, decoded: &mut Decoded) -> Result {
         let modifiers = &mut decoded.modifiers;
         let [m, n, k] = shape(modifiers)?;
         let types: Vec<Ty> = std::iter::from_fn(|| modifiers.parse()).collect();
@@ -94,9 +93,8 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         for (fragment, operand) in inputs.into_iter().zip(operands) {
             let used = checked(fragment)?.registers();
             let written = if decoded.name == "wmma" { wmma_registers(fragment) } else { used };
-            sources.extend(
-                self.elements(operand, fragment.register_type(), written)?.into_iter().take(used),
-            );
+            let elements = self.elements(operand, fragment.register_type(), written)?;
+            sources.extend(elements.into_iter().take(used));
         }
         sources.push(ALL_LANES);
         let destinations =
@@ -105,7 +103,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(())
     }
 
-    fn transfer_fragment(&mut self, decoded: &mut Decoded, store: bool) -> Result<(), Problem> {
+    fn transfer_fragment(&mut self, decoded: &mut Decoded, store: bool) -> Result {
         let modifiers = &mut decoded.modifiers;
         let role = modifiers.require("a matrix name")?;
         let fragment =
@@ -126,7 +124,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         (base, place): (Source, Place),
         stride: Option<&Operand>,
         contiguous: bool,
-    ) -> Result<Tile, Problem> {
+    ) -> Result<Tile> {
         let bits = u64::from(fragment.ty.bits());
         if bits < 8 && !contiguous {
             return Err("this layout is not valid for its type".into());
@@ -150,11 +148,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// The accesses that move one register: where each goes, and their type.
-    fn accesses(
-        &mut self,
-        tile: &Tile,
-        register: usize,
-    ) -> Result<(Vec<(Source, Place)>, Ty), Problem> {
+    fn accesses(&mut self, tile: &Tile, register: usize) -> Result<(Vec<(Source, Place)>, Ty)> {
         let Tile { fragment, address, place, stride_bytes, contiguous } = *tile;
         let (count, ty) = if contiguous {
             (1, fragment.register_type())
@@ -170,10 +164,10 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             let offset = place.offset.wrapping_add((minor as u32 * fragment.ty.bits() / 8) as i32);
             Ok((address, self.place(place.space, offset)))
         };
-        Ok(((0..count).map(access).collect::<Result<_, Problem>>()?, ty))
+        Ok(((0..count).map(access).collect::<Result<_>>()?, ty))
     }
 
-    fn load_fragment(&mut self, tile: &Tile, target: &Operand) -> Result<(), Problem> {
+    fn load_fragment(&mut self, tile: &Tile, target: &Operand) -> Result {
         let (fragment, count) = (tile.fragment, wmma_registers(tile.fragment));
         let targets = match target {
             Operand::List(targets) if targets.len() == count => targets,
@@ -192,7 +186,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(())
     }
 
-    fn store_fragment(&mut self, tile: &Tile, values: &Operand) -> Result<(), Problem> {
+    fn store_fragment(&mut self, tile: &Tile, values: &Operand) -> Result {
         let values =
             self.elements(values, tile.fragment.register_type(), tile.fragment.registers())?;
         for (index, mut value) in values.into_iter().enumerate() {
@@ -208,7 +202,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(())
     }
 
-    fn load_matrices(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    fn load_matrices(&mut self, decoded: &mut Decoded) -> Result {
         let modifiers = &mut decoded.modifiers;
         modifiers.ignore(|word| matches!(word, "m8n8" | "b16"));
         let count = modifiers.one_of(&["x1", "x2", "x4"]).and_then(|count| count[1..].parse().ok());
@@ -222,18 +216,13 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             let shuffle = Op::Collective(Collective::Shuffle(ShuffleMode::Idx));
             address = self.compute(shuffle, address.ty, &[address, donor, word(31), ALL_LANES])?;
         }
-        let row: Registers =
-            (0..4).map(|_| self.context.new_register(Class::Narrow)).collect::<Result<_, _>>()?;
+        let row = self.context.new_words(4)?;
         self.emit(Op::Load(place), Ty::U32, &row, &[address]);
-        let sources: Sources =
-            row.iter().map(|&reg| Source::register(reg, Ty::U32)).chain([ALL_LANES]).collect();
+        let mut sources = read(&row, Ty::U32);
+        sources.push(ALL_LANES);
         let destinations = self.destinations(target, Ty::U32, count)?;
-        self.emit(
-            Op::Collective(Collective::Distribute { transpose }),
-            Ty::U32,
-            &destinations,
-            &sources,
-        );
+        let op = Op::Collective(Collective::Distribute { transpose });
+        self.emit(op, Ty::U32, &destinations, &sources);
         Ok(())
     }
 }

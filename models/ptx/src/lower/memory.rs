@@ -1,14 +1,12 @@
 //! Loads, stores, atomics, asynchronous copies and `mbarrier`.
 
-use super::Problem;
+use super::Result;
 use super::builder::{Builder, Decoded};
 use super::convert::{bits_of, vector_type};
 use super::integer::{UNSUPPORTED, word};
 use super::modifiers::Modifiers;
-use super::operands::{Registers, Sources};
-use crate::ir::{
-    AtomicOp, Class, Comparison, IntOp, MbarrierOp, Op, Place, Source, Space, Ty, Value,
-};
+use super::operands::{Registers, Sources, read};
+use crate::ir::{AtomicOp, Comparison, IntOp, MbarrierOp, Op, Place, Source, Space, Ty, Value};
 use crate::syntax::Operand;
 
 /// Takes the state space, cache hints and ordering, and says whether other threads may take part.
@@ -16,12 +14,8 @@ pub(super) fn access_modifiers(modifiers: &mut Modifiers) -> (Space, bool) {
     let ordered = ["volatile", "relaxed", "acquire", "release", "acq_rel", "mmio", "cv"];
     let hints = ["weak", "cta", "gpu", "sys", "nc", "ca", "cg", "cs", "lu", "wb", "wt", "noftz"];
     let coherent = modifiers.one_of(&ordered).is_some();
-    modifiers.ignore(|word| {
-        ordered.contains(&word)
-            || hints.contains(&word)
-            || word.starts_with("L1::")
-            || word.starts_with("L2::")
-    });
+    modifiers.ignore(|word| ordered.contains(&word) || hints.contains(&word));
+    modifiers.ignore(|word| word.starts_with("L1::") || word.starts_with("L2::"));
     (modifiers.parse().unwrap_or(Space::Generic), coherent)
 }
 
@@ -32,7 +26,7 @@ fn drop_cache_policy(decoded: &mut Decoded) {
 }
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
-    pub fn load_or_store(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn load_or_store(&mut self, decoded: &mut Decoded) -> Result {
         drop_cache_policy(decoded);
         let (space, coherent) = access_modifiers(&mut decoded.modifiers);
         let (ty, count) = vector_type(&mut decoded.modifiers)?;
@@ -54,11 +48,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(())
     }
 
-    pub fn writable(
-        &mut self,
-        operand: &Operand,
-        space: Space,
-    ) -> Result<(Source, Place), Problem> {
+    pub fn writable(&mut self, operand: &Operand, space: Space) -> Result<(Source, Place)> {
         let (address, place) = self.address(operand, space)?;
         if matches!(place.space, Space::Const | Space::Param) {
             return Err("constants and kernel parameters cannot be written".into());
@@ -66,7 +56,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok((address, place))
     }
 
-    pub fn atomic(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn atomic(&mut self, decoded: &mut Decoded) -> Result {
         drop_cache_policy(decoded);
         let (space, _) = access_modifiers(&mut decoded.modifiers);
         let (op, ty): (AtomicOp, _) =
@@ -89,7 +79,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// Copies complete at once, so there is never anything to commit or wait for.
-    pub fn copy_async(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn copy_async(&mut self, decoded: &mut Decoded) -> Result {
         if !decoded.modifiers.has("async") {
             return Err(UNSUPPORTED.into());
         }
@@ -119,7 +109,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// The last operand of `cp.async` is a size, or a predicate that says to copy nothing.
-    fn source_bytes(&mut self, operand: &Operand, bytes: u64) -> Result<Source, Problem> {
+    fn source_bytes(&mut self, operand: &Operand, bytes: u64) -> Result<Source> {
         self.source(operand, Ty::U32).or_else(|_| {
             let ignore = self.source(operand, Ty::Pred)?;
             self.int(IntOp::Select, Ty::U32, &[word(0), word(bytes), ignore])
@@ -131,16 +121,14 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         from: &Operand,
         bytes: u64,
         present: Source,
-    ) -> Result<Sources, Problem> {
-        let words: Registers = (0..bytes / 4)
-            .map(|_| self.context.new_register(Class::Narrow))
-            .collect::<Result<_, _>>()?;
+    ) -> Result<Sources> {
+        let words = self.context.new_words(bytes as usize / 4)?;
         let load = |builder: &mut Self| {
             let (address, place) = builder.address(from, Space::Global)?;
             builder.emit(Op::Load(place), Ty::U32, &words, &[address]);
             Ok(())
         };
-        let mut values: Sources = words.iter().map(|&reg| Source::register(reg, Ty::U32)).collect();
+        let mut values = read(&words, Ty::U32);
         if present == word(bytes) {
             return load(self).map(|()| values);
         }
@@ -158,23 +146,20 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(values)
     }
 
-    fn arrive_after_copies(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    fn arrive_after_copies(&mut self, decoded: &mut Decoded) -> Result {
         decoded.modifiers.ignore(|word| matches!(word, "arrive" | "b64"));
         let (space, _) = access_modifiers(&mut decoded.modifiers);
         let [address] = decoded.exactly()?;
         let (address, place) = self.writable(address, space)?;
         // Without `.noinc` it adds one to the pending count and at once takes it off again.
         if decoded.modifiers.has("noinc") {
-            self.compute(
-                Op::Mbarrier(MbarrierOp::Arrive { drop: false }, place),
-                Ty::U64,
-                &[address, word(1)],
-            )?;
+            let arrive = Op::Mbarrier(MbarrierOp::Arrive { drop: false }, place);
+            self.compute(arrive, Ty::U64, &[address, word(1)])?;
         }
         Ok(())
     }
 
-    pub fn mbarrier(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn mbarrier(&mut self, decoded: &mut Decoded) -> Result {
         let Decoded { modifiers, operands, .. } = decoded;
         let (space, _) = access_modifiers(modifiers);
         modifiers.ignore(|word| matches!(word, "b64" | "noComplete"));
@@ -192,15 +177,9 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
                 (MbarrierOp::Init, Ty::U64, &sink, address, self.source(count, Ty::U32)?)
             }
             ("arrive" | "arrive_drop", [target, address, count @ ..]) => {
-                let count =
-                    count.first().map_or(Ok(word(1)), |count| self.source(count, Ty::U32))?;
-                (
-                    MbarrierOp::Arrive { drop: verb == "arrive_drop" },
-                    Ty::U64,
-                    target,
-                    address,
-                    count,
-                )
+                let count = count.first().map_or(Ok(word(1)), |it| self.source(it, Ty::U32))?;
+                let op = MbarrierOp::Arrive { drop: verb == "arrive_drop" };
+                (op, Ty::U64, target, address, count)
             }
             ("test_wait" | "try_wait", [target, address, phase, ..]) => {
                 let parity = modifiers.has("parity");
@@ -214,7 +193,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// Fences and cache hints. Memory is sequentially consistent here, and its caches are not real.
-    pub fn hint(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn hint(&mut self, decoded: &mut Decoded) -> Result {
         decoded.modifiers.ignore(|_| true);
         match (decoded.name, decoded.operands) {
             ("createpolicy", [target, ..]) => {

@@ -24,6 +24,7 @@ use crate::ir::{
 use crate::link::{ItemId, Linked, Symbol};
 use crate::syntax::{Declaration, LineError, Operand, Statement};
 use builder::Builder;
+use operands::Registers;
 
 /// The most local memory that one thread can have.
 pub const MAX_LOCAL_BYTES: u32 = 512 << 10;
@@ -35,6 +36,7 @@ const MAX_REGISTERS: usize = 1 << 20;
 
 /// Why an instruction cannot be lowered. The caller adds the line.
 type Problem = String;
+type Result<T = (), E = Problem> = std::result::Result<T, E>;
 
 /// What the functions of one kernel share.
 struct Context<'a> {
@@ -59,18 +61,17 @@ struct Layout {
 }
 
 impl Layout {
-    fn place(&mut self, bytes: u64, align: u64) -> Result<Slot, Problem> {
+    fn place(&mut self, bytes: u64, align: u64) -> Result<Slot> {
         let offset = u64::from(self.bytes).next_multiple_of(align);
         if offset + bytes > MAX_SPACE_BYTES {
-            return Err(format!(
-                "more than {MAX_SPACE_BYTES} bytes of shared, local or parameter data"
-            ));
+            let what = "shared, local or parameter data";
+            return Err(format!("more than {MAX_SPACE_BYTES} bytes of {what}"));
         }
         self.bytes = (offset + bytes) as u32;
         Ok(Slot { offset: offset as u32, bytes: bytes as u32 })
     }
 
-    fn declare(&mut self, variable: &Declaration) -> Result<Slot, Problem> {
+    fn declare(&mut self, variable: &Declaration) -> Result<Slot> {
         self.place(variable.bytes, variable.align)
     }
 }
@@ -108,13 +109,11 @@ pub fn lower_kernel(linked: &Linked, id: ItemId) -> Result<Kernel, AssemblyError
     };
     let functions = context.lower_callees_first(id)?;
     let syntax = linked.function(id);
+    let dynamic_align = context.dynamic_shared_align as u32;
     let info = KernelInfo {
         name: syntax.name.clone(),
         parameters: parameters(linked, id)?,
-        static_shared_bytes: context
-            .shared
-            .bytes
-            .next_multiple_of(context.dynamic_shared_align as u32),
+        static_shared_bytes: context.shared.bytes.next_multiple_of(dynamic_align),
         max_threads: syntax.max_threads,
         ..KernelInfo::default()
     };
@@ -146,7 +145,7 @@ pub fn lower_kernel(linked: &Linked, id: ItemId) -> Result<Kernel, AssemblyError
 }
 
 impl Context<'_> {
-    fn new_register(&mut self, class: Class) -> Result<Reg, Problem> {
+    fn new_register(&mut self, class: Class) -> Result<Reg> {
         if self.registers.len() == MAX_REGISTERS {
             return Err(format!("more than {MAX_REGISTERS} registers"));
         }
@@ -169,15 +168,18 @@ impl Context<'_> {
         Ok(reg)
     }
 
+    fn new_words(&mut self, count: usize) -> Result<Registers> {
+        (0..count).map(|_| self.new_register(Class::Narrow)).collect()
+    }
+
     fn lower_callees_first(&mut self, kernel: ItemId) -> Result<Vec<Lowered>, AssemblyError> {
         let mut pointed_at = None;
         let mut lower = |id: ItemId| {
             let (mut lowered, indirect) =
                 Builder::lower(self, id).map_err(|error| error.in_source(id.module))?;
             if indirect {
-                lowered
-                    .callees
-                    .extend(&*pointed_at.get_or_insert_with(|| pointer_targets(self.linked)));
+                let targets = pointed_at.get_or_insert_with(|| pointer_targets(self.linked));
+                lowered.callees.extend(&*targets);
             }
             Ok((lowered, 0))
         };

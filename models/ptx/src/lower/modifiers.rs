@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use smallvec::SmallVec;
 
-use super::Problem;
+use super::Result;
 use crate::ir::{FloatMode, Ty};
 
 pub struct Modifiers<'a>(SmallVec<[&'a str; 12]>);
@@ -36,7 +36,7 @@ impl<'a> Modifiers<'a> {
         self.find(|word| word.parse().ok())
     }
 
-    pub fn require<T: FromStr>(&mut self, what: &str) -> Result<T, Problem> {
+    pub fn require<T: FromStr>(&mut self, what: &str) -> Result<T> {
         self.parse().ok_or_else(|| format!("it lacks {what} that is supported"))
     }
 
@@ -46,19 +46,18 @@ impl<'a> Modifiers<'a> {
     }
 
     /// The next type, which must be one that a register can have.
-    pub fn ty(&mut self) -> Result<Ty, Problem> {
+    pub fn ty(&mut self) -> Result<Ty> {
         let ty: Ty = self.require("a type")?;
         let packed_only = ty.bits() < 8 && ty != Ty::Pred || matches!(ty, Ty::E4m3 | Ty::E5m2);
         if packed_only { Err("its type is not valid here".into()) } else { Ok(ty) }
     }
 
-    pub fn integer_type(&mut self) -> Result<Ty, Problem> {
+    pub fn integer_type(&mut self) -> Result<Ty> {
         let ty = self.ty()?;
         if ty.is_float() || ty == Ty::Pred {
-            Err("it needs an integer type".into())
-        } else {
-            Ok(ty)
+            return Err("it needs an integer type".into());
         }
+        Ok(ty)
     }
 
     /// Whether the last type is a floating-point one.
@@ -82,7 +81,7 @@ impl<'a> Modifiers<'a> {
         self.0.is_empty()
     }
 
-    pub fn finish(self) -> Result<(), Problem> {
+    pub fn finish(self) -> Result {
         self.0.first().map_or(Ok(()), |word| Err(format!("`.{word}` is not supported on it")))
     }
 }

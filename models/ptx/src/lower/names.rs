@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::builder::Builder;
-use super::{Layout, Problem};
+use super::integer::word;
+use super::{Layout, Result};
 use crate::ir::{Class, IntOp, LaunchValue, Op, Reg, Slot, Source, Space, Special, Ty};
 use crate::link::{ItemId, Symbol};
 use crate::syntax::{Declaration, FunctionSyntax, Linkage, Storage};
@@ -34,14 +35,13 @@ pub(super) struct Variable {
 
 /// Cooperative groups keeps the state of tiles larger than a warp there.
 const RESERVED_SHARED_BYTES: u64 = 288;
-const DATA: Special = Special::Launch(LaunchValue::DataAddress);
+const CLOCKS: [&str; 6] =
+    ["%clock", "%clock64", "%clock_hi", "%globaltimer", "%globaltimer_lo", "%globaltimer_hi"];
+pub(super) const DATA: Special = Special::Launch(LaunchValue::DataAddress);
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
     /// Declares the results and parameters, and returns their slots.
-    pub fn signature(
-        &mut self,
-        syntax: &'c FunctionSyntax,
-    ) -> Result<(Vec<Slot>, Vec<Slot>), Problem> {
+    pub fn signature(&mut self, syntax: &'c FunctionSyntax) -> Result<(Vec<Slot>, Vec<Slot>)> {
         let (mut results, mut parameters) = (Vec::new(), Vec::new());
         let mut arguments = Layout::default();
         for (index, variable) in syntax.results.iter().chain(&syntax.parameters).enumerate() {
@@ -61,11 +61,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// Values passed in registers travel through the frame like all others.
-    fn register_parameter(
-        &mut self,
-        variable: &'c Declaration,
-        is_result: bool,
-    ) -> Result<Slot, Problem> {
+    fn register_parameter(&mut self, variable: &'c Declaration, is_result: bool) -> Result<Slot> {
         self.declare(variable)?;
         let reg = self.register(&variable.name)?.ok_or("vector parameters must be `.param`")?;
         let value = Source::register(reg, reg.class.ty());
@@ -78,7 +74,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         Ok(slot)
     }
 
-    pub fn declare(&mut self, variable: &'c Declaration) -> Result<(), Problem> {
+    pub fn declare(&mut self, variable: &'c Declaration) -> Result {
         match variable.storage {
             Storage::Reg => drop(self.scope().registers.insert(&variable.name, variable)),
             Storage::Param | Storage::Local => drop(self.declare_in_frame(variable)?),
@@ -102,9 +98,8 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     fn bind(&mut self, variable: &'c Declaration, space: Space, base: Option<Special>, slot: Slot) {
-        self.scope()
-            .variables
-            .insert(&variable.name, placed(variable, space, base, slot.offset.into()));
+        let placed = placed(variable, space, base, slot.offset.into());
+        self.scope().variables.insert(&variable.name, placed);
     }
 
     /// A kernel's frame starts at local address 0.
@@ -112,26 +107,26 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         (!self.is_kernel).then_some(Special::Frame)
     }
 
-    fn declare_in_frame(&mut self, variable: &'c Declaration) -> Result<Slot, Problem> {
+    fn declare_in_frame(&mut self, variable: &'c Declaration) -> Result<Slot> {
         let slot = self.frame.declare(variable)?;
         self.frame_bytes = self.frame_bytes.max(self.frame.bytes);
         self.bind(variable, Space::Local, self.frame_base(), slot);
         Ok(slot)
     }
 
-    pub fn frame_slot(&mut self, ty: Ty) -> Result<Slot, Problem> {
+    pub fn frame_slot(&mut self, ty: Ty) -> Result<Slot> {
         let slot = self.frame.place(ty.bytes().into(), ty.bytes().into())?;
         self.frame_bytes = self.frame_bytes.max(self.frame.bytes);
         Ok(slot)
     }
 
-    pub fn label(&self, name: &str) -> Result<u32, Problem> {
+    pub fn label(&self, name: &str) -> Result<u32> {
         let block = self.scopes.iter().rev().find_map(|scope| scope.labels.get(name));
         block.copied().ok_or_else(|| format!("there is no label `{name}`"))
     }
 
     /// The register that `name` stands for, such as `%r7`, or `%v.x` of a vector.
-    pub fn register(&mut self, name: &str) -> Result<Option<Reg>, Problem> {
+    pub fn register(&mut self, name: &str) -> Result<Option<Reg>> {
         let (whole, element) = match name.split_once('.') {
             Some((whole, axis)) => {
                 (whole, ["xyzw", "rgba"].iter().find_map(|axes| axes.find(axis)))
@@ -141,20 +136,14 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         self.register_element(whole, element.map(|element| element as u64))
     }
 
-    pub fn register_element(
-        &mut self,
-        name: &str,
-        element: Option<u64>,
-    ) -> Result<Option<Reg>, Problem> {
+    pub fn register_element(&mut self, name: &str, element: Option<u64>) -> Result<Option<Reg>> {
         let family = name.trim_end_matches(|c: char| c.is_ascii_digit());
         let number = name[family.len()..].parse::<u64>().ok();
         for scope in self.scopes.iter_mut().rev() {
             let single = scope.registers.get(name).filter(|declared| declared.count.is_none());
             let member = || {
-                let declared = scope.registers.get(family)?;
-                number
-                    .filter(|&number| Some(number) < declared.count)
-                    .map(|number| (declared, number))
+                let (declared, number) = scope.registers.get(family).zip(number)?;
+                (Some(number) < declared.count).then_some((declared, number))
             };
             let Some((&declared, number)) = single.map(|declared| (declared, 0)).or_else(member)
             else {
@@ -178,10 +167,9 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         self.context.linked.resolve(self.id.module, name)
     }
 
-    pub fn variable(&mut self, name: &str) -> Result<Variable, Problem> {
-        if let Some(variable) = self.scopes.iter().rev().find_map(|scope| scope.variables.get(name))
-        {
-            return Ok(*variable);
+    pub fn variable(&mut self, name: &str) -> Result<Variable> {
+        if let Some(&variable) = self.scopes.iter().rev().find_map(|it| it.variables.get(name)) {
+            return Ok(variable);
         }
         match self.symbol(name) {
             Some(Symbol::Variable(id)) => self.module_variable(id),
@@ -189,7 +177,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         }
     }
 
-    fn module_variable(&mut self, id: ItemId) -> Result<Variable, Problem> {
+    fn module_variable(&mut self, id: ItemId) -> Result<Variable> {
         let linked = self.context.linked;
         let variable = linked.variable(id);
         Ok(match (variable.storage, linked.offset(id)) {
@@ -217,24 +205,23 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// The value of a special register, if `name` is one.
-    pub fn special(&mut self, name: &str) -> Result<Option<Source>, Problem> {
+    pub fn special(&mut self, name: &str) -> Result<Option<Source>> {
         use LaunchValue::*;
-        let word = |special| Source::special(special, Ty::U32);
-        let launch = |value| word(Special::Launch(value));
-        let constant = |value| Source::constant(value, Ty::U32);
+        let supplied = |special| Source::special(special, Ty::U32);
+        let launch = |value| supplied(Special::Launch(value));
         let (name, axis) =
             name.split_once('.').map_or((name, None), |(name, axis)| (name, "xyz".find(axis)));
         Ok(Some(match (name, axis) {
-            ("%tid", Some(axis)) => word(Special::Thread(axis as u8)),
-            ("%ctaid", Some(axis)) => word(Special::Block(axis as u8)),
+            ("%tid", Some(axis)) => supplied(Special::Thread(axis as u8)),
+            ("%ctaid", Some(axis)) => supplied(Special::Block(axis as u8)),
             ("%ntid", Some(axis)) => launch([BlockX, BlockY, BlockZ][axis]),
             ("%nctaid", Some(axis)) => launch([GridX, GridY, GridZ][axis]),
-            ("%laneid", _) => word(Special::Lane),
-            ("%warpid", _) => word(Special::Warp),
+            ("%laneid", _) => supplied(Special::Lane),
+            ("%warpid", _) => supplied(Special::Warp),
             ("%nwarpid", _) => launch(WarpsPerSm),
-            ("%smid", _) => word(Special::Sm),
+            ("%smid", _) => supplied(Special::Sm),
             ("%nsmid", _) => launch(SmCount),
-            ("%gridid", _) => constant(1),
+            ("%gridid", _) => word(1),
             ("%total_smem_size", _) => launch(SharedBytes),
             ("%dynamic_smem_size", _) => {
                 self.int(IntOp::Sub, Ty::U32, &[launch(SharedBytes), launch(StaticSharedBytes)])?
@@ -242,46 +229,32 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             // Cooperative groups finds the grid's barrier in these two.
             ("%envreg1", _) => self.high_word(launch(GridSyncAddress))?,
             ("%envreg2", _) => launch(GridSyncAddress),
-            _ if name.starts_with("%envreg") => constant(0),
-            (
-                "%reserved_smem_offset_0"
-                | "%reserved_smem_offset_1"
-                | "%reserved_smem_offset_begin",
-                _,
-            ) => {
+            _ if name.starts_with("%envreg") => word(0),
+            _ if matches!(
+                name.strip_prefix("%reserved_smem_offset_"),
+                Some("0" | "1" | "begin")
+            ) =>
+            {
                 let context = &mut *self.context;
                 let slot = context
                     .reserved_shared
                     .map_or_else(|| context.shared.place(RESERVED_SHARED_BYTES, 16), Ok)?;
-                constant(context.reserved_shared.insert(slot).offset.into())
+                word(context.reserved_shared.insert(slot).offset.into())
             }
-            (
-                "%clock" | "%clock64" | "%clock_hi" | "%globaltimer" | "%globaltimer_lo"
-                | "%globaltimer_hi",
-                _,
-            ) => {
-                let time =
-                    self.compute(Op::Clock { nanoseconds: name.contains("timer") }, Ty::U64, &[])?;
+            _ if CLOCKS.contains(&name) => {
+                let nanoseconds = name.contains("timer");
+                let time = self.compute(Op::Clock { nanoseconds }, Ty::U64, &[])?;
                 if name.ends_with("_hi") { self.high_word(time)? } else { time }
             }
-            _ => {
-                return name
-                    .strip_prefix("%lanemask_")
-                    .map(|name| self.lane_mask(name))
-                    .transpose();
-            }
+            _ => return name.strip_prefix("%lanemask_").map(|it| self.lane_mask(it)).transpose(),
         }))
     }
 
-    fn high_word(&mut self, value: Source) -> Result<Source, Problem> {
-        self.int(
-            IntOp::ShiftRight,
-            Ty::U32,
-            &[value.read_as(Ty::U64), Source::constant(32, Ty::U32)],
-        )
+    fn high_word(&mut self, value: Source) -> Result<Source> {
+        self.int(IntOp::ShiftRight, Ty::U32, &[value.read_as(Ty::U64), word(32)])
     }
 
-    fn lane_mask(&mut self, relation: &str) -> Result<Source, Problem> {
+    fn lane_mask(&mut self, relation: &str) -> Result<Source> {
         let (of_lane_0, inverted) = match relation {
             "eq" => (1, false),
             "ge" => (!0, false),
@@ -290,13 +263,12 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             "le" => (!1, true),
             _ => return Err(format!("there is no `%lanemask_{relation}`")),
         };
-        let sources =
-            [Source::constant(of_lane_0, Ty::U32), Source::special(Special::Lane, Ty::U32)];
+        let sources = [word(of_lane_0), Source::special(Special::Lane, Ty::U32)];
         let mask = self.int(IntOp::ShiftLeft, Ty::U32, &sources)?;
         if inverted { self.not(mask) } else { Ok(mask) }
     }
 
-    pub fn not(&mut self, value: Source) -> Result<Source, Problem> {
+    pub fn not(&mut self, value: Source) -> Result<Source> {
         self.int(IntOp::Xor, value.ty, &[value, Source::constant(u64::MAX, value.ty)])
     }
 }

@@ -2,20 +2,22 @@
 
 use smallvec::SmallVec;
 
-use super::Problem;
+use super::Result;
 use super::builder::Builder;
-use super::names::Variable;
+use super::names::{DATA, Variable};
 use crate::float::literal_bits;
-use crate::ir::{
-    Class, IntOp, LaunchValue, Op, Place, Reg, Slot, Source, Space, Special, Ty, Value,
-};
+use crate::ir::{Class, IntOp, Op, Place, Reg, Slot, Source, Space, Special, Ty, Value};
 use crate::link::Symbol;
 use crate::syntax::Operand;
 
 pub(super) type Sources = SmallVec<[Source; 8]>;
 pub(super) type Registers = SmallVec<[Reg; 8]>;
 
-fn check_class(name: &str, reg: Reg, ty: Ty) -> Result<Reg, Problem> {
+pub(super) fn read(registers: &[Reg], ty: Ty) -> Sources {
+    registers.iter().map(|&reg| Source::register(reg, ty)).collect()
+}
+
+fn check_class(name: &str, reg: Reg, ty: Ty) -> Result<Reg> {
     let fits = match (reg.class, Class::of(ty)) {
         (Class::Wide, Class::Narrow) => true,
         (class, needed) => class == needed,
@@ -24,7 +26,7 @@ fn check_class(name: &str, reg: Reg, ty: Ty) -> Result<Reg, Problem> {
 }
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
-    pub fn source(&mut self, operand: &Operand, ty: Ty) -> Result<Source, Problem> {
+    pub fn source(&mut self, operand: &Operand, ty: Ty) -> Result<Source> {
         match *operand {
             Operand::Literal(literal) => Ok(Source::constant(literal_bits(literal, ty), ty)),
             Operand::Name(name, offset) => {
@@ -47,14 +49,14 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         }
     }
 
-    pub fn sources(&mut self, operands: &[Operand], types: &[Ty]) -> Result<Sources, Problem> {
+    pub fn sources(&mut self, operands: &[Operand], types: &[Ty]) -> Result<Sources> {
         if operands.len() != types.len() {
             return Err(format!("it takes {} sources, not {}", types.len(), operands.len()));
         }
         operands.iter().zip(types).map(|(operand, &ty)| self.source(operand, ty)).collect()
     }
 
-    fn named_value(&mut self, name: &str) -> Result<Source, Problem> {
+    fn named_value(&mut self, name: &str) -> Result<Source> {
         if let Some(special) = self.special(name)? {
             return Ok(special);
         }
@@ -65,18 +67,18 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         self.address_of(variable)
     }
 
-    fn element(&mut self, name: &str, index: i64) -> Result<Variable, Problem> {
+    fn element(&mut self, name: &str, index: i64) -> Result<Variable> {
         let variable = self.variable(name)?;
         let distance = (index as u64).wrapping_mul(variable.element_bytes.into());
         Ok(Variable { offset: variable.offset.wrapping_add(distance), ..variable })
     }
 
     /// Its address in its own space.
-    fn address_of(&mut self, variable: Variable) -> Result<Source, Problem> {
+    fn address_of(&mut self, variable: Variable) -> Result<Source> {
         self.plus(base_source(variable.base), variable.offset)
     }
 
-    pub fn plus(&mut self, value: Source, addend: u64) -> Result<Source, Problem> {
+    pub fn plus(&mut self, value: Source, addend: u64) -> Result<Source> {
         match value.value {
             _ if addend == 0 => Ok(value),
             Value::Constant(constant) => {
@@ -90,14 +92,14 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// A predicate, and whether it is written with `!`.
-    pub fn condition(&mut self, operand: &Operand) -> Result<(Source, bool), Problem> {
+    pub fn condition(&mut self, operand: &Operand) -> Result<(Source, bool)> {
         match *operand {
             Operand::Not(name) => Ok((self.source(&Operand::Name(name, 0), Ty::Pred)?, true)),
             _ => Ok((self.source(operand, Ty::Pred)?, false)),
         }
     }
 
-    pub fn destination(&mut self, operand: &Operand, ty: Ty) -> Result<Reg, Problem> {
+    pub fn destination(&mut self, operand: &Operand, ty: Ty) -> Result<Reg> {
         match *operand {
             Operand::Name("_", 0) => self.context.new_register(Class::of(ty)),
             Operand::Name(name, 0) => {
@@ -110,7 +112,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// `d` or `d|p`.
-    pub fn destination_pair(&mut self, operand: &Operand, ty: Ty) -> Result<Registers, Problem> {
+    pub fn destination_pair(&mut self, operand: &Operand, ty: Ty) -> Result<Registers> {
         match *operand {
             Operand::Pair(first, second) => [(first, ty), (second, Ty::Pred)]
                 .into_iter()
@@ -121,24 +123,16 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     }
 
     /// The elements of a vector register.
-    fn vector(&mut self, name: &str, ty: Ty, count: usize) -> Result<Registers, Problem> {
+    fn vector(&mut self, name: &str, ty: Ty, count: usize) -> Result<Registers> {
         let element = |index| {
             let reg = self.register_element(name, Some(index as u64))?;
-            check_class(
-                name,
-                reg.ok_or_else(|| format!("`{name}` is not a vector of {count}"))?,
-                ty,
-            )
+            let reg = reg.ok_or_else(|| format!("`{name}` is not a vector of {count}"))?;
+            check_class(name, reg, ty)
         };
         (0..count).map(element).collect()
     }
 
-    pub fn destinations(
-        &mut self,
-        operand: &Operand,
-        ty: Ty,
-        count: usize,
-    ) -> Result<Registers, Problem> {
+    pub fn destinations(&mut self, operand: &Operand, ty: Ty, count: usize) -> Result<Registers> {
         match operand {
             Operand::List(items) if items.len() == count => {
                 items.iter().map(|item| self.destination(item, ty)).collect()
@@ -149,28 +143,19 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         }
     }
 
-    pub fn elements(
-        &mut self,
-        operand: &Operand,
-        ty: Ty,
-        count: usize,
-    ) -> Result<Sources, Problem> {
+    pub fn elements(&mut self, operand: &Operand, ty: Ty, count: usize) -> Result<Sources> {
         match operand {
             Operand::List(items) if items.len() == count => {
                 items.iter().map(|item| self.source(item, ty)).collect()
             }
-            Operand::Name(name, 0) if count > 1 => Ok(self
-                .vector(name, ty, count)?
-                .into_iter()
-                .map(|reg| Source::register(reg, ty))
-                .collect()),
+            Operand::Name(name, 0) if count > 1 => Ok(read(&self.vector(name, ty, count)?, ty)),
             _ if count == 1 => Ok([self.source(operand, ty)?].into_iter().collect()),
             _ => Err(format!("expected {count} values in braces")),
         }
     }
 
     /// The address source and the place of `[...]` in `space`.
-    pub fn address(&mut self, operand: &Operand, space: Space) -> Result<(Source, Place), Problem> {
+    pub fn address(&mut self, operand: &Operand, space: Space) -> Result<(Source, Place)> {
         // Without a name to go by, `.param` in a function means its own parameters.
         let space = if space == Space::Param && !self.is_kernel { Space::Local } else { space };
         let variable = match operand {
@@ -201,20 +186,18 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         mut base: Source,
         mut offset: u64,
         space: Space,
-    ) -> Result<(Source, Place), Problem> {
+    ) -> Result<(Source, Place)> {
         if space == Space::Const {
-            let data = base_source(Some(Special::Launch(LaunchValue::DataAddress)));
+            let data = base_source(Some(DATA));
             let absolute = base.value == Value::Constant(0);
             base = if absolute { data } else { self.int(IntOp::Add, Ty::U64, &[data, base])? };
         }
         if i32::try_from(offset as i64).is_err() {
             base = self.plus(base, std::mem::take(&mut offset))?;
         }
-        let on_chip = space.window() != 0;
-        Ok((
-            base.read_as(if on_chip { Ty::U32 } else { Ty::U64 }),
-            self.place(space, offset as i32),
-        ))
+        let is_on_chip = space.window() != 0;
+        let base = base.read_as(if is_on_chip { Ty::U32 } else { Ty::U64 });
+        Ok((base, self.place(space, offset as i32)))
     }
 
     pub fn place(&mut self, space: Space, offset: i32) -> Place {

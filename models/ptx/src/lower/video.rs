@@ -2,7 +2,7 @@
 //!
 //! Left out: `vmad`, and selectors on operands (`a.b3`), which CUDA's headers do not use.
 
-use super::Problem;
+use super::Result;
 use super::builder::{Builder, Decoded};
 use super::integer::{UNSUPPORTED, word};
 use crate::ir::{Comparison, IntOp, Op, Source, Ty};
@@ -12,7 +12,7 @@ const fn long(value: i64) -> Source {
 }
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
-    pub fn video(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn video(&mut self, decoded: &mut Decoded) -> Result {
         let Decoded { name, modifiers, operands } = decoded;
         let verb = name.trim_end_matches(['2', '4']);
         let parts: u32 = name[verb.len()..].parse().unwrap_or(1);
@@ -56,7 +56,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         [a, b]: [Source; 2],
         comparison: Option<Comparison>,
         wrap: bool,
-    ) -> Result<Source, Problem> {
+    ) -> Result<Source> {
         let mut exact = |op, sources: &[Source]| self.int(op, Ty::S64, sources);
         match (verb, comparison) {
             ("vadd", _) => exact(IntOp::Add, &[a, b]),
@@ -71,15 +71,10 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
                 exact(IntOp::Sub, &[sum, half])
             }
             ("vshl" | "vshr", _) => {
-                let amount = if wrap {
-                    exact(IntOp::And, &[b, long(31)])
-                } else {
-                    exact(IntOp::Min, &[b, long(32)])
-                }?;
-                exact(
-                    if verb == "vshl" { IntOp::ShiftLeft } else { IntOp::ShiftRight },
-                    &[a, amount.read_as(Ty::U32)],
-                )
+                let (limit, bound) = if wrap { (IntOp::And, 31) } else { (IntOp::Min, 32) };
+                let amount = exact(limit, &[b, long(bound)])?;
+                let shift = if verb == "vshl" { IntOp::ShiftLeft } else { IntOp::ShiftRight };
+                exact(shift, &[a, amount.read_as(Ty::U32)])
             }
             ("vset", Some(comparison)) => {
                 let holds = self.int(IntOp::Compare(comparison), Ty::Pred, &[a, b])?;

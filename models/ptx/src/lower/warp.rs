@@ -1,12 +1,12 @@
 //! Instructions that work across the lanes of a warp.
 
-use super::Problem;
+use super::Result;
 use super::builder::{Builder, Decoded};
 use super::integer::UNSUPPORTED;
 use crate::ir::{Collective, Op, Ty};
 
 impl<'c, 'a: 'c> Builder<'c, 'a> {
-    pub fn warp_wide(&mut self, decoded: &mut Decoded) -> Result<(), Problem> {
+    pub fn warp_wide(&mut self, decoded: &mut Decoded) -> Result {
         use Ty::{Pred, U32};
         let Decoded { name, modifiers, operands } = decoded;
         let ty = modifiers.ty()?;

@@ -2,7 +2,7 @@
 
 use super::lexer::{Lexer, MAX_NESTING, Token};
 use super::module::{Declaration, Linkage, declarations, eat_directive};
-use super::{LineError, Literal};
+use super::{LineError, Literal, Result};
 
 #[derive(Debug)]
 pub enum Statement<'a> {
@@ -49,7 +49,7 @@ pub enum Operand<'a> {
 }
 
 /// Parses a body, braces included, that starts on `line`.
-pub fn parse_body(text: &str, line: u32) -> Result<Vec<Statement<'_>>, LineError> {
+pub fn parse_body(text: &str, line: u32) -> Result<Vec<Statement<'_>>> {
     let lexer = &mut Lexer::new(text, line);
     let mut statements = Vec::new();
     while lexer.token != Token::End {
@@ -58,7 +58,7 @@ pub fn parse_body(text: &str, line: u32) -> Result<Vec<Statement<'_>>, LineError
     Ok(statements)
 }
 
-fn statement<'a>(lexer: &mut Lexer<'a>, out: &mut Vec<Statement<'a>>) -> Result<(), LineError> {
+fn statement<'a>(lexer: &mut Lexer<'a>, out: &mut Vec<Statement<'a>>) -> Result {
     let linkage = eat_directive(lexer).unwrap_or(Linkage::Private);
     if let Some(storage) = eat_directive(lexer) {
         out.extend(declarations(lexer, linkage, storage)?.into_iter().map(Statement::Declare));
@@ -69,10 +69,8 @@ fn statement<'a>(lexer: &mut Lexer<'a>, out: &mut Vec<Statement<'a>>) -> Result<
     } else if lexer.token == Token::Directive("loc") {
         let mut fields = lexer.clone();
         fields.advance();
-        out.push(Statement::Location {
-            file: fields.count()? as u16,
-            line: fields.count()? as u32,
-        });
+        let (file, line) = (fields.count()? as u16, fields.count()? as u32);
+        out.push(Statement::Location { file, line });
         lexer.skip_line();
     } else if matches!(lexer.token, Token::Directive("pragma") | Token::Symbol(';')) {
         lexer.skip_statement();
@@ -82,7 +80,7 @@ fn statement<'a>(lexer: &mut Lexer<'a>, out: &mut Vec<Statement<'a>>) -> Result<
     Ok(())
 }
 
-fn label_or_instruction<'a>(lexer: &mut Lexer<'a>) -> Result<Option<Statement<'a>>, LineError> {
+fn label_or_instruction<'a>(lexer: &mut Lexer<'a>) -> Result<Option<Statement<'a>>> {
     let line = lexer.line;
     let guard = if !lexer.eat('@') {
         None
@@ -95,12 +93,8 @@ fn label_or_instruction<'a>(lexer: &mut Lexer<'a>) -> Result<Option<Statement<'a
     if guard.is_some() || !lexer.eat(':') {
         let is_call = word.starts_with("call");
         let operands = lexer.list(';', |lexer| operand(lexer, is_call, 0))?;
-        return Ok(Some(Statement::Instruction(Instruction {
-            line,
-            guard,
-            opcode: word,
-            operands,
-        })));
+        let instruction = Instruction { line, guard, opcode: word, operands };
+        return Ok(Some(Statement::Instruction(instruction)));
     }
     Ok(match lexer.token {
         Token::Directive("branchtargets") => {
@@ -116,7 +110,7 @@ fn label_or_instruction<'a>(lexer: &mut Lexer<'a>) -> Result<Option<Statement<'a
     })
 }
 
-fn operand<'a>(lexer: &mut Lexer<'a>, is_call: bool, depth: u32) -> Result<Operand<'a>, LineError> {
+fn operand<'a>(lexer: &mut Lexer<'a>, is_call: bool, depth: u32) -> Result<Operand<'a>> {
     if depth > MAX_NESTING {
         return Err(LineError::new(lexer.line, "the operand is nested too deeply"));
     }
@@ -137,7 +131,7 @@ fn operand<'a>(lexer: &mut Lexer<'a>, is_call: bool, depth: u32) -> Result<Opera
     })
 }
 
-fn named<'a>(lexer: &mut Lexer<'a>) -> Result<Operand<'a>, LineError> {
+fn named<'a>(lexer: &mut Lexer<'a>) -> Result<Operand<'a>> {
     let name = lexer.word()?;
     Ok(if lexer.eat('|') {
         Operand::Pair(name, lexer.word()?)

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{LineError, Literal};
+use super::{LineError, Literal, Result};
 
 /// Deeper nesting of brackets than this is refused, so that no input can exhaust the stack.
 pub const MAX_NESTING: u32 = 64;
@@ -147,11 +147,11 @@ impl<'a> Lexer<'a> {
         found
     }
 
-    pub fn expect(&mut self, symbol: char) -> Result<(), LineError> {
+    pub fn expect(&mut self, symbol: char) -> Result {
         if self.eat(symbol) { Ok(()) } else { Err(self.unexpected(&format!("`{symbol}`"))) }
     }
 
-    pub fn word(&mut self) -> Result<&'a str, LineError> {
+    pub fn word(&mut self) -> Result<&'a str> {
         let Token::Word(word) = self.token else { return Err(self.unexpected("a name")) };
         self.advance();
         Ok(word)
@@ -161,8 +161,8 @@ impl<'a> Lexer<'a> {
     pub fn list<T>(
         &mut self,
         close: char,
-        mut item: impl FnMut(&mut Self) -> Result<T, LineError>,
-    ) -> Result<Vec<T>, LineError> {
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut items = Vec::new();
         while !self.eat(close) {
             if !items.is_empty() && !self.eat(',') {
@@ -183,7 +183,7 @@ impl<'a> Lexer<'a> {
     }
 
     /// Skips from `{` past its `}`, and returns where that ends.
-    pub fn skip_braces(&mut self) -> Result<usize, LineError> {
+    pub fn skip_braces(&mut self) -> Result<usize> {
         let line = self.line;
         self.expect('{')?;
         let mut depth = 1usize;
@@ -200,7 +200,7 @@ impl<'a> Lexer<'a> {
     }
 
     /// One plain integer, with no operators.
-    pub fn count(&mut self) -> Result<u64, LineError> {
+    pub fn count(&mut self) -> Result<u64> {
         let Token::Number(text) = self.token else { return Err(self.unexpected("a number")) };
         let Some(Literal::Integer(count)) = parse_number(text) else {
             return Err(self.unexpected("a whole number"));
@@ -209,7 +209,7 @@ impl<'a> Lexer<'a> {
         Ok(count)
     }
 
-    pub fn integer(&mut self) -> Result<u64, LineError> {
+    pub fn integer(&mut self) -> Result<u64> {
         match self.constant()? {
             Literal::Integer(value) => Ok(value),
             _ => Err(LineError::new(self.line, "expected a whole number")),
@@ -217,11 +217,11 @@ impl<'a> Lexer<'a> {
     }
 
     /// A constant expression. Only integers take binary operators.
-    pub fn constant(&mut self) -> Result<Literal, LineError> {
+    pub fn constant(&mut self) -> Result<Literal> {
         self.binary(0, 0)
     }
 
-    fn binary(&mut self, least_precedence: u8, depth: u32) -> Result<Literal, LineError> {
+    fn binary(&mut self, least_precedence: u8, depth: u32) -> Result<Literal> {
         let mut left = self.unary(depth)?;
         while let (Token::Symbol(operator), Literal::Integer(a)) = (self.token, left) {
             let Some(precedence) = precedence(operator).filter(|&p| p >= least_precedence) else {
@@ -241,7 +241,7 @@ impl<'a> Lexer<'a> {
         Ok(left)
     }
 
-    fn unary(&mut self, depth: u32) -> Result<Literal, LineError> {
+    fn unary(&mut self, depth: u32) -> Result<Literal> {
         if depth > MAX_NESTING {
             return Err(LineError::new(self.line, "the expression is nested too deeply"));
         }

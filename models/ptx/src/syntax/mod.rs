@@ -11,6 +11,8 @@ pub use module::{
     Declaration, Element, FunctionSyntax, Linkage, ModuleSyntax, Storage, parse_module,
 };
 
+type Result<T = ()> = std::result::Result<T, LineError>;
+
 /// A mistake or an unsupported construct in one module.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LineError {

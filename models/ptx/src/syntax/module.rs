@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::lexer::{Lexer, MAX_NESTING, Token};
-use super::{LineError, Literal};
+use super::{LineError, Literal, Result};
 use crate::ir::Ty;
 
 /// No variable can be larger than the memory of any GPU.
@@ -92,7 +92,7 @@ pub struct FunctionSyntax {
     pub alias_of: Option<String>,
 }
 
-pub fn parse_module(text: &str) -> Result<ModuleSyntax, LineError> {
+pub fn parse_module(text: &str) -> Result<ModuleSyntax> {
     let lexer = &mut Lexer::new(text, 1);
     let mut module = ModuleSyntax::default();
     if lexer.token != Token::Directive("version") {
@@ -104,7 +104,7 @@ pub fn parse_module(text: &str) -> Result<ModuleSyntax, LineError> {
     Ok(module)
 }
 
-fn item(lexer: &mut Lexer, module: &mut ModuleSyntax) -> Result<(), LineError> {
+fn item(lexer: &mut Lexer, module: &mut ModuleSyntax) -> Result {
     let linkage = eat_directive(lexer).unwrap_or(Linkage::Private);
     if let Some(storage) = eat_directive(lexer) {
         module.variables.extend(declarations(lexer, linkage, storage)?);
@@ -138,7 +138,7 @@ pub fn eat_directive<T: std::str::FromStr>(lexer: &mut Lexer) -> Option<T> {
     name.parse().ok().inspect(|_| _ = lexer.advance())
 }
 
-fn file(lexer: &mut Lexer, module: &mut ModuleSyntax) -> Result<(), LineError> {
+fn file(lexer: &mut Lexer, module: &mut ModuleSyntax) -> Result {
     let index = lexer.count()?;
     let Token::Text(name) = lexer.token else { return Err(lexer.unexpected("a file name")) };
     module.files.insert(index as u16, name.into());
@@ -149,7 +149,7 @@ fn file(lexer: &mut Lexer, module: &mut ModuleSyntax) -> Result<(), LineError> {
     Ok(())
 }
 
-fn alias(lexer: &mut Lexer, module: &mut ModuleSyntax) -> Result<(), LineError> {
+fn alias(lexer: &mut Lexer, module: &mut ModuleSyntax) -> Result {
     let (line, name) = (lexer.line, lexer.word()?);
     lexer.expect(',')?;
     let function = module.functions.iter_mut().find(|function| function.name == name);
@@ -158,11 +158,7 @@ fn alias(lexer: &mut Lexer, module: &mut ModuleSyntax) -> Result<(), LineError> 
     lexer.expect(';')
 }
 
-fn function(
-    lexer: &mut Lexer,
-    linkage: Linkage,
-    is_kernel: bool,
-) -> Result<FunctionSyntax, LineError> {
+fn function(lexer: &mut Lexer, linkage: Linkage, is_kernel: bool) -> Result<FunctionSyntax> {
     let results = parameters(lexer)?;
     let mut function = FunctionSyntax {
         line: lexer.line,
@@ -191,7 +187,7 @@ fn function(
 }
 
 /// Reads a directive between a function's header and its body, if `name` is one.
-fn tuning(lexer: &mut Lexer, name: &str, function: &mut FunctionSyntax) -> Result<bool, LineError> {
+fn tuning(lexer: &mut Lexer, name: &str, function: &mut FunctionSyntax) -> Result<bool> {
     match name {
         "pragma" => lexer.skip_statement(),
         "noreturn" => drop(lexer.advance()),
@@ -219,7 +215,7 @@ fn tuning(lexer: &mut Lexer, name: &str, function: &mut FunctionSyntax) -> Resul
     Ok(true)
 }
 
-fn parameters(lexer: &mut Lexer) -> Result<Vec<Declaration>, LineError> {
+fn parameters(lexer: &mut Lexer) -> Result<Vec<Declaration>> {
     if !lexer.eat('(') {
         return Ok(Vec::new());
     }
@@ -235,17 +231,13 @@ pub fn declarations(
     lexer: &mut Lexer,
     linkage: Linkage,
     storage: Storage,
-) -> Result<Vec<Declaration>, LineError> {
+) -> Result<Vec<Declaration>> {
     let pattern = attributes(lexer, linkage, storage)?;
     lexer.list(';', |lexer| declarator(lexer, &pattern))
 }
 
 /// Everything before the name.
-fn attributes(
-    lexer: &mut Lexer,
-    linkage: Linkage,
-    storage: Storage,
-) -> Result<Declaration, LineError> {
+fn attributes(lexer: &mut Lexer, linkage: Linkage, storage: Storage) -> Result<Declaration> {
     let (mut ty, mut vector, mut align, mut pointee) = (None, 1, 1, false);
     while let Token::Directive(name) = lexer.token {
         let line = lexer.line;
@@ -275,7 +267,7 @@ fn attributes(
     Ok(Declaration { name, line, linkage, storage, ty, vector, align, bytes, count: None, initial })
 }
 
-fn declarator(lexer: &mut Lexer, pattern: &Declaration) -> Result<Declaration, LineError> {
+fn declarator(lexer: &mut Lexer, pattern: &Declaration) -> Result<Declaration> {
     let mut variable = Declaration { name: lexer.word()?.into(), ..pattern.clone() };
     if lexer.eat('<') {
         variable.count = Some(lexer.count()?);
@@ -315,7 +307,7 @@ fn initialiser(
     sizes: &[u64],
     first: u64,
     out: &mut Vec<(u64, Element)>,
-) -> Result<u64, LineError> {
+) -> Result<u64> {
     let Some((_, inner)) = sizes.split_first().filter(|_| sizes.len() <= MAX_NESTING as usize)
     else {
         out.push((first, element(lexer)?));
@@ -331,7 +323,7 @@ fn initialiser(
     Ok(rows.len() as u64)
 }
 
-fn element(lexer: &mut Lexer) -> Result<Element, LineError> {
+fn element(lexer: &mut Lexer) -> Result<Element> {
     if matches!(lexer.token, Token::Word(_)) {
         return address(lexer, 0);
     }
@@ -345,7 +337,7 @@ fn element(lexer: &mut Lexer) -> Result<Element, LineError> {
     }
 }
 
-fn address(lexer: &mut Lexer, shift: u32) -> Result<Element, LineError> {
+fn address(lexer: &mut Lexer, shift: u32) -> Result<Element> {
     let mut symbol = lexer.word()?;
     let generic = symbol == "generic" && lexer.eat('(');
     if generic {

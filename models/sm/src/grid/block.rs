@@ -119,12 +119,11 @@ impl Block {
         let rows = kernel.register_words as usize / LANES;
         self.registers.resize(rows * setup.warps, Row::default());
         self.warps.resize_with(setup.warps, Warp::default);
-        let block = kernel.body().blocks.start;
-        let pc = kernel.blocks[block as usize].code.start;
+
         for (index, warp) in self.warps.iter_mut().enumerate() {
             (warp.index, warp.barrier, warp.last_clock, warp.compact) = (index, None, 0, compact);
             warp.groups.clear();
-            warp.groups.push(Group { block, pc, mask: setup.lanes_in(index), wait: Wait::Ready });
+            warp.groups.push(Group::at(kernel, kernel.body().blocks.start, setup.lanes_in(index)));
         }
         if kernel.info.local_bytes > 0 || !kernel.calls.is_empty() {
             for warp in &mut self.warps {
@@ -132,9 +131,8 @@ impl Block {
             }
         }
         // Registers that may be read before they are written must not show the last block's.
-        for &reg in
-            kernel.functions.iter().flat_map(|f| &kernel.blocks[f.blocks.start as usize].live_in)
-        {
+        let entries = kernel.functions.iter().map(|it| &kernel.blocks[it.blocks.start as usize]);
+        for &reg in entries.flat_map(|entry| &entry.live_in) {
             for file in self.registers.chunks_mut(rows) {
                 Registers(file).write(reg, reg.class.ty(), u32::MAX, &[0; LANES]);
             }
@@ -151,14 +149,8 @@ impl Block {
     ) -> Cursor<'a, 'm> {
         let rows = setup.kernel.register_words as usize / LANES;
         let registers = Registers(&mut self.registers[warp * rows..][..rows]);
-        Cursor {
-            setup,
-            global,
-            core,
-            block: &mut self.common,
-            warp: &mut self.warps[warp],
-            registers,
-        }
+        let (block, warp) = (&mut self.common, &mut self.warps[warp]);
+        Cursor { setup, global, core, block, warp, registers }
     }
 
     /// Puts every warp's registers into the interpreter's form.
@@ -288,13 +280,9 @@ impl Block {
 
     #[inline]
     fn count_in(&mut self, id: usize, expected: u32, (ayes, noes): (u32, u32)) {
-        let old = self.barriers[id];
-        self.barriers[id] = Barrier {
-            warps: old.warps + 1,
-            expected,
-            ayes: old.ayes + ayes,
-            noes: old.noes + noes,
-        };
+        let Barrier { warps, ayes: old_ayes, noes: old_noes, .. } = self.barriers[id];
+        let (ayes, noes) = (old_ayes + ayes, old_noes + noes);
+        self.barriers[id] = Barrier { warps: warps + 1, expected, ayes, noes };
         self.barriers_in_use |= 1 << id;
     }
 
@@ -306,12 +294,8 @@ impl Block {
         let instr = instruction(first.pc);
         let [id, threads] = [0, 1]
             .map(|index| cursor.lanes(instr.sources[index])[first.mask.trailing_zeros() as usize]);
-        let votes = cursor
-            .warp
-            .groups
-            .iter()
-            .map(|group| cursor.condition(instruction(group.pc).sources[2]) & group.mask);
-        let ayes: u32 = votes.map(u32::count_ones).sum();
+        let vote = |group: &Group| cursor.condition(instruction(group.pc).sources[2]) & group.mask;
+        let ayes: u32 = cursor.warp.groups.iter().map(vote).map(u32::count_ones).sum();
         let (id, noes) = (id as usize, cursor.warp.live_lanes().count_ones() - ayes);
         let old = self.barriers[id];
         let expected = (threads as u32).div_ceil(LANES as u32);
@@ -350,23 +334,15 @@ fn pass_barrier(cursor: &mut Cursor, barrier: Barrier) {
     let kernel = &cursor.setup.kernel;
     for group in std::mem::take(&mut cursor.warp.groups) {
         let instr = &kernel.code[group.pc as usize];
-        match instr.op {
-            Op::Barrier(BarrierOp::Popc) => {
-                cursor.write_all(instr, group.mask, barrier.ayes.into())
-            }
-            Op::Barrier(BarrierOp::And) => {
-                cursor.write_all(instr, group.mask, (barrier.noes == 0).into())
-            }
-            Op::Barrier(BarrierOp::Or) => {
-                cursor.write_all(instr, group.mask, (barrier.ayes != 0).into())
-            }
-            _ => {}
+        let result = match instr.op {
+            Op::Barrier(BarrierOp::Popc) => Some(barrier.ayes),
+            Op::Barrier(BarrierOp::And) => Some((barrier.noes == 0).into()),
+            Op::Barrier(BarrierOp::Or) => Some((barrier.ayes != 0).into()),
+            _ => None,
+        };
+        if let Some(result) = result {
+            cursor.write_all(instr, group.mask, result.into());
         }
-        cursor.warp.send(
-            kernel,
-            kernel.blocks[group.block as usize].successors[0],
-            group.mask,
-            Wait::Ready,
-        );
+        cursor.warp.send(kernel, kernel.blocks[group.block as usize].successors[0], group.mask);
     }
 }

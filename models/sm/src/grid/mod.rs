@@ -7,19 +7,18 @@ pub(crate) mod worker;
 
 use std::sync::{Arc, Mutex};
 
+use block::{Block, Outcome};
+use cache::KernelCache;
 use egpusim_ptx::Program;
 use egpusim_sim::threads;
 use egpusim_spec::program::Checks;
+use setup::{Clock, Setup};
+use worker::{Batch, Queue, Report, Worker};
 
-use crate::jit;
 use crate::memory::host::ReadId;
 use crate::memory::tlb::{Global, Tlb};
 use crate::timing::{KernelProfile, L2Contents, Timing, Work};
-use crate::{Chip, Clocks, HostRequest, KernelFault, Launch, LaunchError, Mmu};
-use block::{Block, Outcome};
-use cache::KernelCache;
-use setup::{Clock, Setup};
-use worker::{Batch, Queue, Report, Worker};
+use crate::{Chip, Clocks, HostRequest, KernelFault, Launch, LaunchError, Mmu, jit};
 
 /// Slices aim at this many warp instructions at first, and double up to the greatest.
 const FIRST_BUDGET: u64 = 1 << 14;
@@ -212,10 +211,8 @@ impl Grid {
 
     fn choose_code(&mut self, global: &Global) {
         let unstarted = self.setup.blocks - self.started;
-        let code = jit::code_for(
-            &self.setup,
-            unstarted.saturating_mul(self.turn_instructions.unwrap_or(0)),
-        );
+        let remaining = unstarted.saturating_mul(self.turn_instructions.unwrap_or(0));
+        let code = jit::code_for(&self.setup, remaining);
         if code.as_ref().map(Arc::as_ptr) != self.setup.code.as_ref().map(Arc::as_ptr) {
             for block in &mut self.resident {
                 block.leave_code(&self.setup, global, &mut self.workers[0].core);
@@ -239,12 +236,8 @@ impl Grid {
         let streaming = resident == 0 && self.setup.kernel.independent && !self.uses_host;
         let room =
             self.setup.resident_limit().saturating_sub(resident) * if streaming { 16 } else { 1 };
-        wanted
-            .saturating_sub(working)
-            .max(resident - working)
-            .max(1)
-            .min(room)
-            .min(self.setup.blocks - self.started)
+        let wanted = wanted.saturating_sub(working).max(resident - working).max(1);
+        wanted.min(room).min(self.setup.blocks - self.started)
     }
 
     /// Returns the blocks' reports, and how many turns were given.
@@ -292,22 +285,15 @@ impl Grid {
         let instructions = entered().map(|(block, count)| block.code.len() as u64 * count).sum();
         let parked = report.unfinished.iter().all(|block| block.outcome.is_parked());
         let idle = report.finished == 0 && entered().all(|(block, _)| block.waits);
-        let stretch_ps = if idle && (instructions > 0 || !parked) {
-            (self.idle_ps / 8).clamp(IDLE_SLICE_PS.0, IDLE_SLICE_PS.1)
-        } else {
-            0
-        };
+        let waits = idle && (instructions > 0 || !parked);
+        let stretch_ps =
+            if waits { (self.idle_ps / 8).clamp(IDLE_SLICE_PS.0, IDLE_SLICE_PS.1) } else { 0 };
         for (serial, events) in &report.traces {
             self.timing.observe(*serial, events);
         }
         let least_ps = stretch_ps.max(slept_ns * 1000);
-        let work = Work {
-            counts: &counts,
-            instructions,
-            started: self.started,
-            finished: report.finished,
-            least_ps,
-        };
+        let (started, finished) = (self.started, report.finished);
+        let work = Work { counts: &counts, instructions, started, finished, least_ps };
         let slice = self.timing.slice(&work, clocks);
         self.idle_ps = if idle { self.idle_ps.saturating_add(slice.duration_ps) } else { 0 };
         KernelCache::of(kernel).compiled.note_retired(instructions);

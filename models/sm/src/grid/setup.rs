@@ -52,8 +52,8 @@ impl Setup {
     pub fn new(kernel: Arc<Kernel>, launch: Launch, chip: &Chip) -> Result<Self, LaunchError> {
         check(&kernel, &launch, chip).map_err(LaunchError::Invalid)?;
         let (info, [x, y, z], [grid_x, grid_y, grid_z]) = (&kernel.info, launch.block, launch.grid);
-        let (threads, shared_bytes) =
-            (x * y * z, launch.shared_bytes.max(info.static_shared_bytes));
+        let threads = x * y * z;
+        let shared_bytes = launch.shared_bytes.max(info.static_shared_bytes);
         let warps = threads.div_ceil(LANES as u32);
         let by_registers = chip.registers_per_sm / info.registers.next_multiple_of(REGISTER_GRAIN);
         let by_threads = chip.threads_per_sm.min(by_registers) / (warps * LANES as u32);
@@ -61,16 +61,8 @@ impl Setup {
         let row = |warp: u32, step: u32, size: u32| {
             Row(std::array::from_fn(|lane| (warp * LANES as u32 + lane as u32) / step % size))
         };
-        let sizes = [
-            x,
-            y,
-            z,
-            grid_x,
-            grid_y,
-            grid_z,
-            chip.sm_count.max(1),
-            chip.threads_per_sm / LANES as u32,
-        ];
+        let (sms, warps_per_sm) = (chip.sm_count.max(1), chip.threads_per_sm / LANES as u32);
+        let sizes = [x, y, z, grid_x, grid_y, grid_z, sms, warps_per_sm];
         let mut values = [0; LaunchValue::COUNT];
         values[..sizes.len()].copy_from_slice(&sizes.map(u64::from));
         values[LaunchValue::DataAddress as usize] = launch.data_address;
@@ -129,10 +121,8 @@ impl Setup {
             _ => None,
         };
         let entry = |index: u32| {
-            let at = constants
-                .allocations_address
-                .get()
-                .checked_add(u64::from(index) * size_of::<Allocation>() as u64)?;
+            let offset = u64::from(index) * size_of::<Allocation>() as u64;
+            let at = constants.allocations_address.get().checked_add(offset)?;
             let start = word(at)?;
             Some(start..start.saturating_add(word(at.checked_add(8)?)?))
         };
@@ -146,14 +136,13 @@ fn check(kernel: &Kernel, launch: &Launch, chip: &Chip) -> Result<(), &'static s
         (0..3).all(|axis| (1..=limits[axis]).contains(&sizes[axis]))
     };
     let info = &kernel.info;
+    let most_threads = info.max_threads.unwrap_or(MAX_THREADS).min(MAX_THREADS);
     let argument_bytes = info.parameters.last().map_or(0, |last| last.offset + last.bytes);
     if !within(launch.grid, MAX_GRID) {
         Err("a dimension of the grid is 0 or too large")
     } else if !within(launch.block, MAX_BLOCK) {
         Err("a dimension of the block is 0 or too large")
-    } else if launch.block.iter().product::<u32>()
-        > info.max_threads.unwrap_or(MAX_THREADS).min(MAX_THREADS)
-    {
+    } else if launch.block.iter().product::<u32>() > most_threads {
         Err("the block has too many threads")
     } else if kernel.required_block.is_some_and(|required| required != launch.block) {
         Err("the block is not the size that the kernel requires")

@@ -140,12 +140,8 @@ fn give_turn(block: &mut Block, core: &mut Core, batch: &Batch, report: &mut Rep
     let serial = block.common.serial;
     let observed = timing.observes(serial, block.common.retired);
     block.common.trace = observed.then(Vec::new);
-    block.outcome = block.turn(
-        setup,
-        global,
-        core,
-        if observed { quantum.min(OBSERVED_QUANTUM) } else { quantum },
-    );
+    let quantum = if observed { quantum.min(OBSERVED_QUANTUM) } else { quantum };
+    block.outcome = block.turn(setup, global, core, quantum);
     report.traces.extend(block.common.trace.take().map(|trace| (serial, trace)));
     if !block.common.requests.is_empty() {
         report.requests.push((serial, std::mem::take(&mut block.common.requests)));

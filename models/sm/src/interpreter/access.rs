@@ -2,7 +2,7 @@
 
 use egpusim_spec::program::{Checks, UNWRITTEN_WORD};
 
-use super::{Cursor, Stop};
+use super::{Cursor, Result, Stop};
 use crate::FaultKind;
 use crate::ir::{Instr, LANES, Lanes, MbarrierOp, Op, Place, Space, Ty, lanes_of};
 use crate::math::atomic_update;
@@ -21,6 +21,9 @@ pub enum Target {
     Host,
 }
 
+/// Where an access lands, and at what offset or bus address.
+pub type Landing = (Target, u64);
+
 /// Where each lane's access lands, and at what offset or bus address.
 struct Plan {
     targets: [Target; LANES],
@@ -29,8 +32,13 @@ struct Plan {
     common: Option<Target>,
 }
 
+/// The space that an address lies in, and the address there.
+fn resolve(space: Space, address: u64) -> (Space, u64) {
+    if space == Space::Generic { Space::of_generic(address) } else { (space, address) }
+}
+
 impl Cursor<'_, '_> {
-    pub(super) fn access(&mut self, pc: u32, mask: u32) -> Result<(), Stop> {
+    pub fn access(&mut self, pc: u32, mask: u32) -> Result {
         let instr = &self.setup.kernel.code[pc as usize];
         let (Op::Load(place) | Op::Store(place) | Op::Atomic(_, place) | Op::Mbarrier(_, place)) =
             instr.op
@@ -42,7 +50,7 @@ impl Cursor<'_, '_> {
         for address in addresses.iter_mut() {
             *address = address.wrapping_add_signed(place.offset.into()) & wrap;
         }
-        let plan = match self.plan_together(instr, place, &addresses, mask) {
+        let plan = match self.plan_all(instr, place, &addresses, mask) {
             Some(plan) => plan,
             None => self.plan_each(instr, place, &addresses, mask)?,
         };
@@ -54,31 +62,15 @@ impl Cursor<'_, '_> {
         self.warp.reads.clear();
         if let Some(trace) = &mut self.block.trace {
             let first = addresses[mask.trailing_zeros() as usize];
-            let space = if place.space == Space::Generic {
-                Space::of_generic(first).0
-            } else {
-                place.space
-            };
-            trace.push(Event::Access {
-                warp: self.warp.index,
-                pc,
-                space,
-                mask,
-                addresses: Box::new(addresses),
-            });
+            let (warp, (space, _)) = (self.warp.index, resolve(place.space, first));
+            trace.push(Event::Access { warp, pc, space, mask, addresses: Box::new(addresses) });
         }
         Ok(())
     }
 
     /// The common case: all lanes are in shared memory, or in the extent that the site last used.
     #[inline]
-    fn plan_together(
-        &self,
-        instr: &Instr,
-        place: Place,
-        addresses: &Lanes,
-        mask: u32,
-    ) -> Option<Plan> {
+    fn plan_all(&self, instr: &Instr, place: Place, addresses: &Lanes, mask: u32) -> Option<Plan> {
         let extent = self.core.tlb.sites()[place.site as usize];
         let (target, base, bytes, start) = match place.space {
             _ if !self.setup.checks.is_empty() => return None,
@@ -94,11 +86,8 @@ impl Cursor<'_, '_> {
             addresses[lane].wrapping_sub(base) <= last && addresses[lane] & (size - 1) == 0
         };
         let offsets = addresses.map(|address| address.wrapping_sub(base).wrapping_add(start));
-        lanes_of(mask).all(fits).then_some(Plan {
-            targets: [target; LANES],
-            offsets,
-            common: Some(target),
-        })
+        let plan = Plan { targets: [target; LANES], offsets, common: Some(target) };
+        lanes_of(mask).all(fits).then_some(plan)
     }
 
     fn plan_each(
@@ -107,7 +96,7 @@ impl Cursor<'_, '_> {
         place: Place,
         addresses: &Lanes,
         mask: u32,
-    ) -> Result<Plan, Stop> {
+    ) -> Result<Plan> {
         let mut plan = Plan { targets: [Target::Local; LANES], offsets: [0; LANES], common: None };
         let access = if matches!(instr.op, Op::Load(_)) { Access::Read } else { Access::Write };
         let (bytes, element) = (instr.access_bytes(), instr.ty.bytes());
@@ -139,26 +128,21 @@ impl Cursor<'_, '_> {
         if missing.is_empty() { Ok(plan) } else { Err(self.park(missing, bytes)) }
     }
 
-    pub(super) fn park(&mut self, bus_addresses: Vec<u64>, bytes: u32) -> Stop {
+    pub fn park(&mut self, bus_addresses: Vec<u64>, bytes: u32) -> Stop {
         let asker = (self.block.serial, self.warp.index);
-        self.warp.reads.ask(
-            (bus_addresses, bytes),
-            asker,
-            &self.core.atomics,
-            &mut self.block.requests,
-        );
+        let (log, requests) = (&self.core.atomics, &mut self.block.requests);
+        self.warp.reads.ask((bus_addresses, bytes), asker, log, requests);
         Stop::Park
     }
 
-    pub(super) fn locate(
+    pub fn locate(
         &mut self,
         lane: usize,
         (space, site): (Space, Option<u32>),
         (address, bytes): (u64, u32),
         access: Access,
-    ) -> Result<(Target, u64), FaultKind> {
-        let (space, address) =
-            if space == Space::Generic { Space::of_generic(address) } else { (space, address) };
+    ) -> Result<Landing, FaultKind> {
+        let (space, address) = resolve(space, address);
         let bytes = u64::from(bytes);
         if address & (bytes - 1) != 0 {
             return Err(FaultKind::Misaligned);
@@ -188,7 +172,7 @@ impl Cursor<'_, '_> {
         instr: &Instr,
         lane: usize,
         address: u64,
-        (target, offset): (Target, u64),
+        (target, offset): Landing,
         access: Access,
     ) -> Result<(), FaultKind> {
         let (checks, bytes) = (self.setup.checks, u64::from(instr.access_bytes()));
@@ -228,12 +212,7 @@ impl Cursor<'_, '_> {
 
     /// Reads what [`Self::locate`] found. Host memory gives nothing until its read has completed.
     #[inline]
-    pub(super) fn get(
-        &mut self,
-        lane: usize,
-        (target, offset): (Target, u64),
-        bytes: u32,
-    ) -> Option<u64> {
+    pub fn get(&mut self, lane: usize, (target, offset): Landing, bytes: u32) -> Option<u64> {
         match target {
             Target::Host => self.warp.reads.value(offset, bytes, &self.core.atomics),
             Target::Arguments => {
@@ -245,13 +224,7 @@ impl Cursor<'_, '_> {
     }
 
     #[inline]
-    pub(super) fn put(
-        &mut self,
-        lane: usize,
-        (target, offset): (Target, u64),
-        bytes: u32,
-        value: u64,
-    ) {
+    pub fn put(&mut self, lane: usize, (target, offset): Landing, bytes: u32, value: u64) {
         match target {
             Target::Host => {
                 let bytes = &value.to_le_bytes()[..bytes as usize];
@@ -270,9 +243,8 @@ impl Cursor<'_, '_> {
                 with_size!(bytes, N => lanes_of(mask).for_each(|lane| values[lane] = region.load::<N>(plan.offsets[lane] + at)));
             } else {
                 for lane in lanes_of(mask) {
-                    values[lane] = self
-                        .get(lane, (plan.targets[lane], plan.offsets[lane] + at), bytes)
-                        .unwrap_or(0);
+                    let place = (plan.targets[lane], plan.offsets[lane] + at);
+                    values[lane] = self.get(lane, place, bytes).unwrap_or(0);
                 }
             }
             self.registers.write(reg, instr.ty, mask, &values);
@@ -298,8 +270,8 @@ impl Cursor<'_, '_> {
     /// Atomics and `mbarrier`, one lane after another.
     fn update(&mut self, instr: &Instr, plan: &Plan, mask: u32) {
         let (ty, bytes) = (instr.ty, instr.access_bytes());
-        let (b, c) =
-            (self.lanes(instr.sources[1]), self.lanes(instr.sources[instr.sources.len() - 1]));
+        let b = self.lanes(instr.sources[1]);
+        let c = self.lanes(instr.sources[instr.sources.len() - 1]);
         let mut results = [0; LANES];
         for lane in lanes_of(mask) {
             let place @ (target, _) = (plan.targets[lane], plan.offsets[lane]);
@@ -307,15 +279,10 @@ impl Cursor<'_, '_> {
             let new;
             (results[lane], new) = match instr.op {
                 // Only the atomic unit in L2 flushes subnormals; shared memory's is a loop of code.
-                Op::Atomic(op, _) => (
-                    old,
-                    atomic_update(
-                        op,
-                        ty,
-                        target != Target::Shared,
-                        [ty.extend(old), b[lane], c[lane]],
-                    ),
-                ),
+                Op::Atomic(op, _) => {
+                    let operands = [ty.extend(old), b[lane], c[lane]];
+                    (old, atomic_update(op, ty, target != Target::Shared, operands))
+                }
                 Op::Mbarrier(op, _) => mbarrier(op, old, b[lane]),
                 _ => unreachable!("{:?} updates nothing", instr.op),
             };

@@ -3,7 +3,7 @@
 use egpusim_spec::program::{DeviceMessage, MESSAGES_HEADER_BYTES, PrintArgument};
 
 use super::access::Target;
-use super::{Cursor, Stop};
+use super::{Cursor, Result, Stop};
 use crate::FaultKind;
 use crate::ir::{Builtin, Instr, LANES, Lanes, Space, lanes_of};
 use crate::memory::Access;
@@ -13,12 +13,7 @@ use crate::memory::host::LINE_BYTES;
 const MAX_TEXT_BYTES: u64 = 1 << 16;
 
 impl Cursor<'_, '_> {
-    pub(super) fn builtin(
-        &mut self,
-        builtin: Builtin,
-        instr: &Instr,
-        mask: u32,
-    ) -> Result<(), Stop> {
+    pub fn builtin(&mut self, builtin: Builtin, instr: &Instr, mask: u32) -> Result {
         let arguments: [Lanes; 4] = std::array::from_fn(|index| self.lanes(instr.sources[index]));
         let (mut results, mut messages) = ([0; LANES], Vec::new());
         // Messages are all read before any is written, because reading may park the warp.
@@ -42,19 +37,12 @@ impl Cursor<'_, '_> {
                 Builtin::AssertFail => {
                     let (expression, file, function) =
                         (self.text(lane, a)?, self.text(lane, b)?, self.text(lane, d)?);
-                    let (block, thread) =
-                        (self.block.index, self.setup.thread_index(self.warp.index, lane));
-                    messages.push((
-                        lane,
-                        DeviceMessage::Assert {
-                            expression,
-                            file,
-                            function,
-                            line: c as u32,
-                            block,
-                            thread,
-                        },
-                    ));
+                    let block = self.block.index;
+                    let thread = self.setup.thread_index(self.warp.index, lane);
+                    let line = c as u32;
+                    let message =
+                        DeviceMessage::Assert { expression, file, function, line, block, thread };
+                    messages.push((lane, message));
                 }
             }
         }
@@ -70,7 +58,7 @@ impl Cursor<'_, '_> {
     }
 
     /// Reads at a generic address.
-    fn peek(&mut self, lane: usize, address: u64, bytes: u32) -> Result<u64, Stop> {
+    fn peek(&mut self, lane: usize, address: u64, bytes: u32) -> Result<u64> {
         let found = self.locate(lane, (Space::Generic, None), (address, bytes), Access::Read);
         let found = found.map_err(|kind| Stop::fault(kind, lane, Some(address)))?;
         let line = found.1 - found.1 % LINE_BYTES;
@@ -78,7 +66,7 @@ impl Cursor<'_, '_> {
     }
 
     /// The offset of something that the runtime promised would be in VRAM.
-    pub(super) fn in_vram(&mut self, lane: usize, address: u64, bytes: u32) -> Result<u64, Stop> {
+    pub fn in_vram(&mut self, lane: usize, address: u64, bytes: u32) -> Result<u64> {
         match self.locate(lane, (Space::Global, None), (address, bytes), Access::Write) {
             Ok((Target::Vram, offset)) => Ok(offset),
             other => {
@@ -87,7 +75,7 @@ impl Cursor<'_, '_> {
         }
     }
 
-    fn text(&mut self, lane: usize, address: u64) -> Result<Vec<u8>, Stop> {
+    fn text(&mut self, lane: usize, address: u64) -> Result<Vec<u8>> {
         if address == 0 {
             return Ok(b"(null)".into());
         }
@@ -102,7 +90,7 @@ impl Cursor<'_, '_> {
         lane: usize,
         format: &[u8],
         mut address: u64,
-    ) -> Result<Vec<PrintArgument>, Stop> {
+    ) -> Result<Vec<PrintArgument>> {
         let mut next = |cursor: &mut Self, bytes: u32| {
             let at = address.wrapping_add(u64::from(bytes) - 1) & !(u64::from(bytes) - 1);
             address = at.wrapping_add(bytes.into());
@@ -141,7 +129,7 @@ impl Cursor<'_, '_> {
         Ok(arguments)
     }
 
-    fn append(&mut self, lane: usize, record: &[u8]) -> Result<(), Stop> {
+    fn append(&mut self, lane: usize, record: &[u8]) -> Result {
         let constants = &self.setup.launch.constants;
         let (buffer, vram) = (constants.messages_address.get(), self.global.vram);
         let Some(room) = constants.messages_bytes.get().checked_sub(MESSAGES_HEADER_BYTES) else {

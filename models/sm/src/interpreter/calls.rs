@@ -1,10 +1,11 @@
 //! Local memory, and calls between functions.
 
+use egpusim_ptx::{FRAME_ALIGN, MAX_LOCAL_BYTES};
+
 use super::warp::Group;
-use super::{Cursor, Stop, Wait};
+use super::{Cursor, Result, Stop};
 use crate::FaultKind;
 use crate::ir::{CallSite, Function, Kernel, LANES, Lanes, Op, Slot, lanes_of};
-use egpusim_ptx::{FRAME_ALIGN, MAX_LOCAL_BYTES};
 
 /// What a call or a saved register would take on a real stack, to bound recursion.
 const BYTES_PER_SAVED_VALUE: usize = 8;
@@ -116,7 +117,7 @@ fn site_of(kernel: &Kernel, block: u32) -> &CallSite {
 }
 
 impl Cursor<'_, '_> {
-    pub(super) fn call(&mut self, group: Group) -> Result<(), Stop> {
+    pub fn call(&mut self, group: Group) -> Result {
         let kernel = &self.setup.kernel;
         let site = site_of(kernel, group.block);
         for &reg in &site.saved {
@@ -135,12 +136,12 @@ impl Cursor<'_, '_> {
             if !self.warp.stack.0[lane].push((group.block, callee), site, &callable[callee]) {
                 return Err(Stop::fault(FaultKind::StackOverflow, lane, None));
             }
-            self.warp.send(kernel, callable[callee].blocks.start, 1 << lane, Wait::Ready);
+            self.warp.send(kernel, callable[callee].blocks.start, 1 << lane);
         }
         Ok(())
     }
 
-    pub(super) fn return_from_call(&mut self, mut mask: u32) {
+    pub fn return_from_call(&mut self, mut mask: u32) {
         let kernel = &self.setup.kernel;
         while let Some(first) = lanes_of(mask).next() {
             let stacks = &mut self.warp.stack.0;
@@ -161,12 +162,7 @@ impl Cursor<'_, '_> {
                 }
                 self.registers.write(reg, reg.class.ty(), together, &values);
             }
-            self.warp.send(
-                kernel,
-                kernel.blocks[caller as usize].successors[0],
-                together,
-                Wait::Ready,
-            );
+            self.warp.send(kernel, kernel.blocks[caller as usize].successors[0], together);
             mask &= !together;
         }
     }

@@ -23,7 +23,7 @@ impl<'a> Cursor<'a, '_> {
     }
 
     /// Brings a group to a collective. Returns whether it has executed it and can simply go on.
-    pub(super) fn meet(&mut self, group: Group) -> bool {
+    pub fn meet(&mut self, group: Group) -> bool {
         let missing = if self.warp.groups.is_empty() {
             0
         } else {
@@ -57,7 +57,7 @@ impl<'a> Cursor<'a, '_> {
     }
 
     /// Executes the collective for a group and those of its partners that are there.
-    pub(super) fn release_members(&mut self, group: Group) {
+    pub fn release_members(&mut self, group: Group) {
         let (found, _) = self.partners(group);
         let mut groups: SmallVec<[Group; 4]> =
             self.warp.groups.iter().copied().filter(|g| g.mask & found != 0).collect();

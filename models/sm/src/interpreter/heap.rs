@@ -5,7 +5,7 @@
 
 use egpusim_spec::program::DriverConstants;
 
-use super::{Cursor, Stop};
+use super::{Cursor, Result, Stop};
 use crate::FaultKind;
 
 const FIRST_CHUNK: u64 = DriverConstants::HEAP_HEADER_BYTES;
@@ -29,18 +29,18 @@ fn list_for(chunk_bytes: u64) -> u64 {
 }
 
 impl Cursor<'_, '_> {
-    fn heap_word(&mut self, lane: usize, offset: u64) -> Result<u64, Stop> {
+    fn heap_word(&mut self, lane: usize, offset: u64) -> Result<u64> {
         let address = self.setup.launch.constants.heap_address.get().wrapping_add(offset);
         Ok(self.global.vram.load::<8>(self.in_vram(lane, address, 8)?))
     }
 
-    fn set_heap_word(&mut self, lane: usize, offset: u64, value: u64) -> Result<(), Stop> {
+    fn set_heap_word(&mut self, lane: usize, offset: u64, value: u64) -> Result {
         let address = self.setup.launch.constants.heap_address.get().wrapping_add(offset);
         self.global.vram.store::<8>(self.in_vram(lane, address, 8)?, value);
         Ok(())
     }
 
-    pub(super) fn malloc(&mut self, lane: usize, bytes: u64) -> Result<u64, Stop> {
+    pub fn malloc(&mut self, lane: usize, bytes: u64) -> Result<u64> {
         let constants = self.setup.launch.constants;
         let room = constants.heap_bytes.get().saturating_sub(FIRST_CHUNK).min(1 << 62);
         if bytes >= room {
@@ -64,7 +64,7 @@ impl Cursor<'_, '_> {
     }
 
     /// Takes the first free chunk that is large enough.
-    fn reuse(&mut self, lane: usize, size: u64) -> Result<Option<u64>, Stop> {
+    fn reuse(&mut self, lane: usize, size: u64) -> Result<Option<u64>> {
         let mut link = list_for(size);
         for _ in 0..MAX_SEARCH {
             let chunk @ 1.. = self.heap_word(lane, link)? else { break };
@@ -77,7 +77,7 @@ impl Cursor<'_, '_> {
         Ok(None)
     }
 
-    pub(super) fn free(&mut self, lane: usize, pointer: u64) -> Result<(), Stop> {
+    pub fn free(&mut self, lane: usize, pointer: u64) -> Result {
         let constants = self.setup.launch.constants;
         let chunk = pointer.wrapping_sub(constants.heap_address.get()).wrapping_sub(GRAIN);
         if pointer == 0 {
@@ -93,9 +93,7 @@ impl Cursor<'_, '_> {
         self.set_heap_word(lane, chunk.wrapping_add(LINK), next)?;
         self.set_heap_word(lane, list, chunk)?;
         match live.wrapping_sub(1) {
-            0 => (0..FIRST_CHUNK)
-                .step_by(8)
-                .try_for_each(|offset| self.set_heap_word(lane, offset, 0)),
+            0 => (0..FIRST_CHUNK).step_by(8).try_for_each(|at| self.set_heap_word(lane, at, 0)),
             live => self.set_heap_word(lane, LIVE, live),
         }
     }

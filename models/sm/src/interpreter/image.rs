@@ -3,8 +3,8 @@
 use egpusim_spec::texture::{HEADER_BYTES, Header, Sampling};
 use smallvec::SmallVec;
 
-use super::access::Target;
-use super::{Cursor, Stop};
+use super::access::{Landing, Target};
+use super::{Cursor, Result, Stop};
 use crate::FaultKind;
 use crate::ir::{Detail, ImageOp, Instr, LANES, Lanes, Layout, Read, ReadKind, Space, lanes_of};
 use crate::memory::Access;
@@ -16,6 +16,7 @@ use crate::timing::Event;
 const PIECE_BYTES: u32 = 16;
 
 /// What one instruction has gathered so far.
+#[derive(Default)]
 struct Progress {
     results: [Lanes; 4],
     /// The last texel of each lane, and the lanes that have one.
@@ -26,15 +27,10 @@ struct Progress {
 }
 
 impl Cursor<'_, '_> {
-    pub(super) fn use_image(&mut self, pc: u32, op: ImageOp, mask: u32) -> Result<(), Stop> {
+    pub fn use_image(&mut self, pc: u32, op: ImageOp, mask: u32) -> Result {
         let instr = &self.setup.kernel.code[pc as usize];
         let (handles, lookups) = (self.lanes(instr.sources[0]), self.lookups(instr, op));
-        let mut progress = Progress {
-            results: [[0; LANES]; 4],
-            addresses: [0; LANES],
-            reading: 0,
-            missing: Vec::new(),
-        };
+        let mut progress = Progress::default();
         let mut left = mask;
         while let Some(first) = lanes_of(left).next() {
             let sharing = lanes_of(left).filter(|&lane| handles[lane] == handles[first]);
@@ -89,7 +85,7 @@ impl Cursor<'_, '_> {
         handle: u64,
         lane: usize,
         missing: &mut Vec<u64>,
-    ) -> Result<Option<Header>, Stop> {
+    ) -> Result<Option<Header>> {
         if handle == 0 {
             return Ok(None);
         }
@@ -112,12 +108,7 @@ impl Cursor<'_, '_> {
 
     /// Reads what [`Self::locate`] found. What has yet to cross the link reads as zero, and is noted.
     #[inline(always)]
-    fn piece(
-        &mut self,
-        (target, offset): (Target, u64),
-        bytes: u32,
-        missing: &mut Vec<u64>,
-    ) -> Texel {
+    fn piece(&mut self, (target, offset): Landing, bytes: u32, missing: &mut Vec<u64>) -> Texel {
         if target == Target::Vram {
             let vram = self.global.vram;
             let high = if bytes > 8 { vram.load::<8>(offset + 8) } else { 0 };
@@ -138,7 +129,7 @@ impl Cursor<'_, '_> {
         header: &Header,
         (lookups, lanes): (&[Lookup; LANES], u32),
         progress: &mut Progress,
-    ) -> Result<(), Stop> {
+    ) -> Result {
         let (image, [first, second, ..]) = (&header.image, &mut progress.results);
         match op {
             ImageOp::Read(read) if texture::suits(image, read.layout) => {
@@ -165,7 +156,7 @@ impl Cursor<'_, '_> {
         header: &Header,
         (lookups, lanes): (&[Lookup; LANES], u32),
         progress: &mut Progress,
-    ) -> Result<(), Stop> {
+    ) -> Result {
         let (sampler, reader) = (Sampler::new(header), Reader::new(header));
         let (bytes, channels) = (header.image.texel_bytes(), usize::from(header.image.channels));
         let filters = read.kind == ReadKind::Sample && header.sampling.contains(Sampling::LINEAR);
@@ -189,18 +180,17 @@ impl Cursor<'_, '_> {
                 };
                 texels.push((texel, tap.weight));
             }
-            let results = progress.results.iter_mut().map(|values| &mut values[lane]).enumerate();
-            match (read.kind, &texels[..]) {
-                (_, []) => {}
-                (ReadKind::Gather(channel), texels) => results.for_each(|(corner, result)| {
-                    *result = reader.convert(texels[corner].0, channel.into()).into();
-                }),
-                (_, &[(texel, _)]) => results.take(channels).for_each(|(channel, result)| {
-                    *result = reader.whole(texel, channel, filters).into()
-                }),
-                (_, texels) => results
-                    .take(channels)
-                    .for_each(|(channel, result)| *result = reader.blend(texels, channel).into()),
+            let results = progress.results.iter_mut().map(|values| &mut values[lane]);
+            let count = if matches!(read.kind, ReadKind::Gather(_)) { 4 } else { channels };
+            for (index, result) in results.take(count).enumerate() {
+                *result = u64::from(match (read.kind, &texels[..]) {
+                    (_, []) => break,
+                    (ReadKind::Gather(channel), _) => {
+                        reader.convert(texels[index].0, channel.into())
+                    }
+                    (_, &[(texel, _)]) => reader.whole(texel, index, filters),
+                    (_, texels) => reader.blend(texels, index),
+                });
             }
         }
         Ok(())
@@ -213,7 +203,7 @@ impl Cursor<'_, '_> {
         (address, bytes): (u64, u32),
         lane: usize,
         progress: &mut Progress,
-    ) -> Result<Texel, Stop> {
+    ) -> Result<Texel> {
         let extent = self.core.tlb.sites()[site as usize];
         let place = if extent.covers(address, bytes.into()) {
             (Target::Vram, extent.target + (address - extent.base))

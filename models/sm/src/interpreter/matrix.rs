@@ -21,8 +21,8 @@ fn gather(fragment: Fragment, steps: [usize; 2], registers: &[Lanes]) -> Vec<f64
     let (firsts, distance) = places(fragment, steps);
     let mut matrix = vec![0.0; fragment.lines * fragment.depth];
     for element in 0..fragment.elements() {
-        let (lanes, shift) =
-            (&registers[element / per_register], (element % per_register) as u32 * ty.bits());
+        let lanes = &registers[element / per_register];
+        let shift = (element % per_register) as u32 * ty.bits();
         let values = match ty {
             Ty::F16 | Ty::Bf16 => widen(ty, lanes, shift).map(f64::from),
             Ty::F32 => lanes.map(|bits| f32::from_bits(bits as u32).into()),
@@ -85,8 +85,8 @@ pub fn multiply(mma: Mma, result: Ty, sources: &[Lanes]) -> Values {
     let (firsts, distance) = places(d, [width, 1]);
     let mut registers = Values::from_elem([0; LANES], d.registers());
     for element in 0..d.elements() {
-        let (rest, shift) =
-            (&sums[distance(element)..], (element % d.per_register()) as u32 * result.bits());
+        let rest = &sums[distance(element)..];
+        let shift = (element % d.per_register()) as u32 * result.bits();
         let lanes = registers[element / d.per_register()].iter_mut();
         for (packed, first) in lanes.zip(firsts) {
             *packed |= bits(rest[first]) << shift;

@@ -45,6 +45,8 @@ pub enum Stop {
     Fault(Box<LaneFault>),
 }
 
+type Result<T = (), E = Stop> = std::result::Result<T, E>;
+
 #[derive(Debug)]
 pub struct LaneFault {
     pub kind: FaultKind,
@@ -66,7 +68,7 @@ const MAX_SLEEP_NS: u64 = 1_000_000;
 impl Cursor<'_, '_> {
     /// Executes an instruction that neither waits for other lanes nor transfers control.
     #[inline]
-    pub fn execute(&mut self, pc: u32, mask: u32) -> Result<(), Stop> {
+    pub fn execute(&mut self, pc: u32, mask: u32) -> Result {
         let instr = &self.setup.kernel.code[pc as usize];
         match instr.op {
             Op::Int(op @ (IntOp::And | IntOp::Or | IntOp::Xor)) if instr.ty == Ty::Pred => {

@@ -1,7 +1,7 @@
 //! Runs a warp's groups of lanes, lowest program counter first, and moves them between blocks.
 
 use super::warp::Group;
-use super::{Cursor, LaneFault, Stop, Wait};
+use super::{Cursor, LaneFault, Result, Stop, Wait};
 use crate::FaultKind;
 use crate::ir::{BasicBlock, Instr, LoopKind, Op, lanes_of};
 use crate::timing::Event;
@@ -96,7 +96,7 @@ impl Cursor<'_, '_> {
         group: Group,
         block: &BasicBlock,
         used: &mut u64,
-    ) -> Result<Option<TurnEnd>, Stop> {
+    ) -> Result<Option<TurnEnd>> {
         let kernel = &self.setup.kernel;
         let instr = &kernel.code[group.pc as usize];
         match (instr.op, block.latch) {
@@ -104,17 +104,15 @@ impl Cursor<'_, '_> {
                 *used += toll(kind);
                 return Ok(self.go_round(block.successors[0], group.mask, kind, *used));
             }
-            (Op::Jump, None) => {
-                self.warp.send(kernel, block.successors[0], group.mask, Wait::Ready)
-            }
+            (Op::Jump, None) => self.warp.send(kernel, block.successors[0], group.mask),
             (Op::GiveWay, _) => {
-                self.warp.send(kernel, block.successors[0], group.mask, Wait::Ready);
+                self.warp.send(kernel, block.successors[0], group.mask);
                 return Ok(Some(TurnEnd::Paused));
             }
             (Op::Branch, _) => {
                 let taken = self.condition(instr.sources[0]);
-                self.warp.send(kernel, block.successors[0], group.mask & taken, Wait::Ready);
-                self.warp.send(kernel, block.successors[1], group.mask & !taken, Wait::Ready);
+                self.warp.send(kernel, block.successors[0], group.mask & taken);
+                self.warp.send(kernel, block.successors[1], group.mask & !taken);
             }
             (Op::Table, _) => self.branch_by_table(instr, block, group.mask)?,
             (Op::Barrier(_), _) => {
@@ -145,21 +143,16 @@ impl Cursor<'_, '_> {
         } else {
             (Wait::Ready, Some(TurnEnd::Paused))
         };
-        self.warp.send(kernel, header, mask, wait);
+        self.warp.add(Group { wait, ..Group::at(kernel, header, mask) });
         end
     }
 
-    fn branch_by_table(
-        &mut self,
-        instr: &Instr,
-        block: &BasicBlock,
-        mask: u32,
-    ) -> Result<(), Stop> {
+    fn branch_by_table(&mut self, instr: &Instr, block: &BasicBlock, mask: u32) -> Result {
         let indices = self.lanes(instr.sources[0]);
         for lane in lanes_of(mask) {
             let invalid = || Stop::fault(FaultKind::InvalidPc, lane, None);
             let &target = block.successors.get(indices[lane] as usize).ok_or_else(invalid)?;
-            self.warp.send(&self.setup.kernel, target, 1 << lane, Wait::Ready);
+            self.warp.send(&self.setup.kernel, target, 1 << lane);
         }
         Ok(())
     }

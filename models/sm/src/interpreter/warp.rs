@@ -28,6 +28,14 @@ pub enum Wait {
     Barrier,
 }
 
+impl Group {
+    /// Lanes that are ready to start a basic block.
+    #[inline]
+    pub fn at(kernel: &Kernel, block: u32, mask: u32) -> Self {
+        Self { block, pc: kernel.blocks[block as usize].code.start, mask, wait: Wait::Ready }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Warp {
     /// Its place in the block.
@@ -53,8 +61,8 @@ impl Warp {
 
     /// Puts lanes at the start of a basic block.
     #[inline]
-    pub fn send(&mut self, kernel: &Kernel, block: u32, mask: u32, wait: Wait) {
-        self.add(Group { block, pc: kernel.blocks[block as usize].code.start, mask, wait });
+    pub fn send(&mut self, kernel: &Kernel, block: u32, mask: u32) {
+        self.add(Group::at(kernel, block, mask));
     }
 
     #[inline]

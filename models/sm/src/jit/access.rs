@@ -38,17 +38,12 @@ fn is_run_of_pairs(instr: &Instr, pointers: &Pointers) -> bool {
 
 pub fn method(kernel: &Kernel, instr: &Instr, shapes: &Shapes) -> Method {
     let (Place { space, offset, .. }, bytes) = (place(instr), i64::from(instr.access_bytes()));
-    let special = |source: &ir::Source| {
-        matches!(
-            source.value,
-            ir::Value::Special(Special::Sm | Special::Frame | Special::Thread(_))
-        )
-    };
+    let varies = |it| matches!(it, Special::Sm | Special::Frame | Special::Thread(_));
     let even = shapes.of(instr.sources[0]).is_some_and(|shape| {
         shape.stride % bytes == 0 && shape.stride.unsigned_abs() <= MAX_REACH as u64
     });
     match (instr.op, space) {
-        _ if space == Space::Local || instr.sources.iter().any(special) => Method::Interpreted,
+        _ if space == Space::Local || instr.specials().any(varies) => Method::Interpreted,
         (_, Space::Param) => {
             let end =
                 kernel.info.parameters.last().map_or(0, |last| i64::from(last.offset + last.bytes));
@@ -77,6 +72,9 @@ pub struct Pointers {
     pub offset: i32,
 }
 
+/// A pointer into the host's memory, and an offset from it.
+pub type Spot = (Value, i32);
+
 /// The offsets from one address that several accesses of a segment use, and one check covers.
 struct Window {
     lowest: i64,
@@ -98,13 +96,9 @@ impl Windows {
             if let Op::Load(place) | Op::Store(place) = instr.op {
                 let (offset, bytes, address) =
                     (i64::from(place.offset), i64::from(instr.access_bytes()), instr.sources[0]);
-                let kind = (
-                    place.space,
-                    matches!(instr.op, Op::Store(_)),
-                    bytes,
-                    offset.rem_euclid(bytes),
-                    shapes.constant(address),
-                );
+                let is_store = matches!(instr.op, Op::Store(_));
+                let phase = offset.rem_euclid(bytes);
+                let kind = (place.space, is_store, bytes, phase, shapes.constant(address));
                 let near = |window: &Window| (offset - window.lowest).abs() <= MAX_REACH;
                 let found = open.iter().find(|(other, base, index)| {
                     (*other, *base) == (kind, address) && near(&windows[*index])
@@ -138,61 +132,45 @@ pub struct Bounds {
 }
 
 impl Emitter<'_> {
-    pub fn bounds(&mut self, place: Place) -> Bounds {
+    pub fn bounds(&self, place: Place) -> Bounds {
         if place.space == Space::Shared {
             let bytes = self.field(I64, offset_of!(Frame, shared_bytes));
             return Bounds { first: None, bytes, host: self.field(I64, offset_of!(Frame, shared)) };
         }
-        let (sites, site) =
-            (self.field(I64, offset_of!(Frame, sites)), place.site as usize * size_of::<Extent>());
+        let sites = self.field(I64, offset_of!(Frame, sites));
+        let site = place.site as usize * size_of::<Extent>();
         let [first, bytes, target] =
             [offset_of!(Extent, base), offset_of!(Extent, bytes), offset_of!(Extent, target)]
-                .map(|field| self.ins().load(I64, TRUSTED, sites, (site + field) as i32));
+                .map(|field| self.load(I64, TRUSTED, sites, (site + field) as i32));
         let vram = self.field(I64, offset_of!(Frame, vram));
-        Bounds { first: Some(first), bytes, host: self.ins().iadd(vram, target) }
+        Bounds { first: Some(first), bytes, host: self.iadd(vram, target) }
     }
 
     /// Checks that `length` bytes at `address + offset` are in bounds and aligned.
-    pub fn check(
-        &mut self,
-        bounds: Bounds,
-        (address, offset): (Value, i64),
-        length: i64,
-        align: u32,
-    ) {
-        let address = self.displace(address, offset);
+    pub fn check(&mut self, bounds: Bounds, at: (Value, i64), length: i64, align: u32) {
+        let address = self.displace(at.0, at.1);
         if align > 1 {
-            let misaligned = self.ins().band_imm_u(address, i64::from(align) - 1);
-            self.guard(misaligned);
+            self.guard(self.band_imm_u(address, i64::from(align) - 1));
         }
         let distance = self.distance(bounds, address);
-        let end = self.ins().iadd_imm_s(distance, length);
+        let end = self.iadd_imm_s(distance, length);
         // A global address is a full 64 bits, so its end could have wrapped round.
         for limit in bounds.first.map(|_| distance).into_iter().chain([end]) {
-            let outside = self.ins().icmp(IntCC::UnsignedGreaterThan, limit, bounds.bytes);
-            self.guard(outside);
+            self.guard(self.icmp(IntCC::UnsignedGreaterThan, limit, bounds.bytes));
         }
     }
 
-    /// Where a checked `address + offset` lies in the host's memory.
-    fn host_address(&mut self, bounds: Bounds, (address, offset): (Value, i64)) -> Value {
-        let address = self.displace(address, offset);
-        let distance = self.distance(bounds, address);
-        self.ins().iadd(bounds.host, distance)
-    }
-
-    pub fn displace(&mut self, address: Value, offset: i64) -> Value {
+    pub fn displace(&self, address: Value, offset: i64) -> Value {
         if offset == 0 {
             return address;
         }
-        let offset = self.constant(self.type_of(address), offset as u64);
-        self.ins().iadd(address, offset)
+        self.iadd(address, self.constant(self.type_of(address), offset as u64))
     }
 
-    fn distance(&mut self, bounds: Bounds, address: Value) -> Value {
+    fn distance(&self, bounds: Bounds, address: Value) -> Value {
         match bounds.first {
-            Some(first) => self.ins().isub(address, first),
-            None => self.ins().uextend(I64, address),
+            Some(first) => self.isub(address, first),
+            None => self.uextend(I64, address),
         }
     }
 
@@ -206,23 +184,18 @@ impl Emitter<'_> {
         let (place, bytes) = (place(instr), instr.access_bytes());
         if place.space == Space::Param {
             let arguments = self.field(I64, offset_of!(Frame, arguments));
-            return Pointers {
-                start: Scalar { bases: [arguments].into_iter().collect(), stride: 0 },
-                offset: place.offset,
-            };
+            return Pointers { start: Scalar::uniform(arguments), offset: place.offset };
         }
         let window = &mut windows.windows[windows.chosen[&at]];
         let address = self.scalar(address, instr.sources[0].ty, place.space != Space::Shared);
         let sweep = address.stride * (self.plan.shapes.span() as i64 - 1);
-        let (lowest, length) = (
-            window.lowest + sweep.min(0),
-            window.highest - window.lowest + sweep.abs() + i64::from(bytes),
-        );
+        let lowest = window.lowest + sweep.min(0);
+        let length = window.highest - window.lowest + sweep.abs() + i64::from(bytes);
         let start = window.checked.get_or_insert_with(|| {
             let bounds = self.bounds(place);
             let locate = |&base: &Value| {
                 self.check(bounds, (base, lowest), length, bytes);
-                self.host_address(bounds, (base, lowest))
+                self.iadd(bounds.host, self.distance(bounds, self.displace(base, lowest)))
             };
             Scalar { bases: address.bases.iter().map(locate).collect(), stride: address.stride }
         });
@@ -230,17 +203,17 @@ impl Emitter<'_> {
     }
 
     /// Loads one element, extended to 32 or 64 bits.
-    pub fn load_element(&mut self, ty: Ty, (pointer, offset): (Value, i32)) -> Value {
+    pub fn load_element(&mut self, ty: Ty, (pointer, offset): Spot) -> Value {
         match ty {
             Ty::U8 => self.ins().uload8(I32, CHECKED, pointer, offset),
             Ty::S8 => self.ins().sload8(I32, CHECKED, pointer, offset),
             Ty::U16 => self.ins().uload16(I32, CHECKED, pointer, offset),
             Ty::S16 => self.ins().sload16(I32, CHECKED, pointer, offset),
-            _ => self.ins().load(if ty.bits() == 64 { I64 } else { I32 }, CHECKED, pointer, offset),
+            _ => self.load(if ty.bits() == 64 { I64 } else { I32 }, CHECKED, pointer, offset),
         }
     }
 
-    pub fn store_element(&mut self, ty: Ty, value: Value, (pointer, offset): (Value, i32)) {
+    pub fn store_element(&mut self, ty: Ty, value: Value, (pointer, offset): Spot) {
         match ty.bits() {
             8 => self.ins().istore8(CHECKED, value, pointer, offset),
             16 => self.ins().istore16(CHECKED, value, pointer, offset),
@@ -248,13 +221,7 @@ impl Emitter<'_> {
         };
     }
 
-    fn element_at(
-        &self,
-        instr: &Instr,
-        pointers: &Pointers,
-        element: usize,
-        lane: usize,
-    ) -> (Value, i32) {
+    fn element_at(&self, instr: &Instr, pointers: &Pointers, element: usize, lane: usize) -> Spot {
         let span = self.plan.shapes.span();
         let within = pointers.start.stride as i32 * (lane % span) as i32
             + element as i32 * instr.ty.bytes() as i32;
@@ -275,14 +242,12 @@ impl Emitter<'_> {
             let value = self.load_element(instr.ty, at);
             self.resize(value, instr.ty, reg.class == Class::Wide)
         };
-        Some(Input::Scalar(Scalar {
-            bases: (0..pointers.start.bases.len()).map(load).collect(),
-            stride: 0,
-        }))
+        let bases = (0..pointers.start.bases.len()).map(load).collect();
+        Some(Input::Scalar(Scalar { bases, stride: 0 }))
     }
 
     /// Where the current chunk lies, if it can be used straight from memory.
-    pub fn contiguous_chunk(&self, instr: &Instr, pointers: &Pointers) -> Option<(Value, i32)> {
+    pub fn contiguous_chunk(&self, instr: &Instr, pointers: &Pointers) -> Option<Spot> {
         let whole = instr.ty.bits() == instr.destinations[0].class.ty().bits();
         (whole && pointers.start.stride == instr.ty.bytes().into())
             .then(|| self.element_at(instr, pointers, 0, self.chunk * CHUNK))
@@ -299,12 +264,10 @@ impl Emitter<'_> {
             let [low, high] = [0, 2].map(|lane| {
                 let (pointer, offset) =
                     self.element_at(instr, pointers, 0, self.chunk * CHUNK + lane);
-                self.ins().load(I32X4, CHECKED, pointer, offset)
+                self.load(I32X4, CHECKED, pointer, offset)
             });
-            return [[0, 2, 4, 6], [1, 3, 5, 7]]
-                .map(|words| smallvec![self.permute(low, high, words)])
-                .into_iter()
-                .collect();
+            let elements = [[0, 2, 4, 6], [1, 3, 5, 7]].into_iter();
+            return elements.map(|words| smallvec![self.permute(low, high, words)]).collect();
         }
         (0..instr.destinations.len())
             .map(|element| self.load_vector(instr, pointers, element))
@@ -313,8 +276,7 @@ impl Emitter<'_> {
 
     /// A chunk of each of four elements, from the places of its lanes.
     pub fn load_quads(&mut self, places: [(Value, i32); CHUNK]) -> [Value; 4] {
-        let quads =
-            places.map(|(pointer, offset)| self.ins().load(I32X4, CHECKED, pointer, offset));
+        let quads = places.map(|(pointer, offset)| self.load(I32X4, CHECKED, pointer, offset));
         self.transpose(quads)
     }
 
@@ -325,13 +287,13 @@ impl Emitter<'_> {
     }
 
     fn load_vector(&mut self, instr: &Instr, pointers: &Pointers, element: usize) -> Vector {
-        let (ty, stride) =
-            (if instr.ty.bits() == 64 { I64X2 } else { I32X4 }, pointers.start.stride);
+        let ty = if instr.ty.bits() == 64 { I64X2 } else { I32X4 };
+        let stride = pointers.start.stride;
         let (first, lanes) = (self.chunk * CHUNK, ty.lane_count() as usize);
         let part = |first: usize| {
             let at @ (pointer, offset) = self.element_at(instr, pointers, element, first);
             if instr.ty.bits() >= 32 && stride == i64::from(instr.ty.bytes()) {
-                return self.ins().load(ty, CHECKED, pointer, offset);
+                return self.load(ty, CHECKED, pointer, offset);
             }
             let all = self.broadcasts.get(&at).copied().unwrap_or_else(|| {
                 let value = self.load_element(instr.ty, at);
@@ -358,10 +320,8 @@ impl Emitter<'_> {
                     .map(|words| self.permute(a[chunk][0], b[chunk][0], words))
                     .into(),
                 _ => {
-                    self.store_quads(
-                        [0, 1, 2, 3].map(|element| elements[element][chunk][0]),
-                        places,
-                    );
+                    let quads = [0, 1, 2, 3].map(|element| elements[element][chunk][0]);
+                    self.store_quads(quads, places);
                     continue;
                 }
             };
@@ -374,35 +334,29 @@ impl Emitter<'_> {
     /// Stores the chunks of each element: as vectors if the warp is full and they allow it.
     pub fn store(&mut self, instr: &Instr, pointers: &Pointers, elements: &[Vec<Vector>]) {
         let parts = |chunks: &[Vector]| chunks.iter().flatten().copied().collect::<Vec<Value>>();
-        let (bytes, after) = (instr.ty.bytes() as usize, self.builder.create_block());
+        let (bytes, after) = (instr.ty.bytes() as usize, self.new_block());
         let is_run = bytes >= 4 && pointers.start.stride == bytes as i64;
         if is_run || moves_quads(instr) || is_run_of_pairs(instr, pointers) {
-            let (full, partial, mask) =
-                (self.builder.create_block(), self.builder.create_block(), self.mask());
-            let absent = self.ins().bnot(mask);
+            let (full, partial) = (self.new_block(), self.new_block());
+            let absent = self.bnot(self.mask());
             self.ins().brif(absent, partial, &[], full, &[]);
-            self.builder.switch_to_block(full);
+            self.switch_to(full);
             self.store_vectors(instr, pointers, elements);
             self.ins().jump(after, &[]);
-            self.builder.switch_to_block(partial);
+            self.switch_to(partial);
         }
         for (element, chunks) in elements.iter().enumerate() {
             for (index, part) in parts(chunks).into_iter().enumerate() {
                 self.set_field(part, offset_of!(Frame, scratch) + 16 * index);
             }
             self.for_each_lane(|emitter, lane| {
-                let frame = emitter.frame;
-                let value =
-                    emitter.lane_of_row(frame, offset_of!(Frame, scratch) as i32, bytes == 8, lane);
+                let scratch = offset_of!(Frame, scratch) as i32;
+                let value = emitter.lane_of_row(emitter.frame, scratch, bytes == 8, lane);
                 let pointer = emitter.lane_of_scalar(&pointers.start, lane);
-                emitter.store_element(
-                    instr.ty,
-                    value,
-                    (pointer, pointers.offset + (element * bytes) as i32),
-                );
+                let offset = pointers.offset + (element * bytes) as i32;
+                emitter.store_element(instr.ty, value, (pointer, offset));
             });
         }
-        self.ins().jump(after, &[]);
-        self.builder.switch_to_block(after);
+        self.fall_into(after);
     }
 }

@@ -12,10 +12,8 @@ impl Shapes {
     #[inline]
     fn locate(&self, shape: Affine, lane: usize) -> (usize, u64) {
         let within = lane & (self.span() - 1);
-        (
-            if shape.per_span { lane - within } else { 0 },
-            (shape.stride as u64).wrapping_mul(within as u64),
-        )
+        let first = if shape.per_span { lane - within } else { 0 };
+        (first, (shape.stride as u64).wrapping_mul(within as u64))
     }
 
     /// Fills in every lane of `reg`, if compiled code keeps it as a scalar.
@@ -37,11 +35,8 @@ impl Shapes {
         let Some(shape) = self.of_register(reg) else { return true };
         if reg.class == Class::Pred {
             let holding = registers.predicate(reg) & mask;
-            registers.set_predicate(
-                reg,
-                u32::MAX,
-                if holding == mask { u32::MAX } else { holding },
-            );
+            let bits = if holding == mask { u32::MAX } else { holding };
+            registers.set_predicate(reg, u32::MAX, bits);
             return holding == 0 || holding == mask;
         }
         let (ty, mut values, mut bases) = (reg.class.ty(), [0; LANES], [None; LANES]);

@@ -63,7 +63,7 @@ pub fn build_function(
     let counts = emitter.field(I64, offset_of!(Frame, counts));
     let mut skeleton = Skeleton { emitter, starts, probes, counts, exit, turn_over, callback };
     skeleton.emitter.ins().jump(turn, &[first_registers.into()]);
-    skeleton.emitter.builder.switch_to_block(turn);
+    skeleton.emitter.switch_to(turn);
     skeleton.dispatch();
     let mut segments = (0..plan.segments.len()).peekable();
     for block in kernel.body().blocks.clone() {
@@ -74,8 +74,8 @@ pub fn build_function(
     }
     skeleton.next_warp(turn);
     skeleton.epilogue();
-    skeleton.emitter.builder.seal_all_blocks();
-    skeleton.emitter.builder.finalize(target);
+    skeleton.emitter.builder.get_mut().seal_all_blocks();
+    skeleton.emitter.builder.into_inner().finalize(target);
 }
 
 /// The number of a barrier that is for all threads and reduces nothing.
@@ -101,11 +101,11 @@ impl Skeleton<'_> {
         }
         let target =
             |block: u32| if e.plan.entries[block as usize] { self.starts[&block] } else { first };
-        let calls: Vec<_> = (0..=last_entry)
-            .map(|block| e.builder.func.dfg.block_call(target(block), &[]))
-            .collect();
-        let default = e.builder.func.dfg.block_call(first, &[]);
-        let table = e.builder.create_jump_table(JumpTableData::new(default, &calls));
+        let builder = e.builder.get_mut();
+        let mut call = |block| builder.func.dfg.block_call(block, &[]);
+        let calls = Vec::from_iter((0..=last_entry).map(target).map(&mut call));
+        let default = call(first);
+        let table = builder.create_jump_table(JumpTableData::new(default, &calls));
         let start = e.field(I32, offset_of!(Frame, start));
         e.ins().br_table(start, table);
     }
@@ -113,45 +113,41 @@ impl Skeleton<'_> {
     /// In a convoy, goes on to the next warp if this one ended as the first did, with all its lanes.
     fn next_warp(&mut self, turn: Block) {
         let e = &mut self.emitter;
-        e.builder.switch_to_block(self.turn_over);
-        let code = e.builder.block_params(self.turn_over)[0];
+        e.switch_to(self.turn_over);
+        let code = e.builder.get_mut().block_params(self.turn_over)[0];
         let stop_if = |e: &mut Emitter, condition: IntCC, a, b| {
-            let (stop, next) = (e.ins().icmp(condition, a, b), e.builder.create_block());
+            let (stop, next) = (e.icmp(condition, a, b), e.new_block());
             e.ins().brif(stop, self.exit, &[code.into()], next, &[]);
-            e.builder.switch_to_block(next);
+            e.switch_to(next);
         };
-        let [warp, warps] =
-            [offset_of!(Frame, warp), offset_of!(Frame, convoy)].map(|field| e.field(I32, field));
+        let warp = e.field(I32, offset_of!(Frame, warp));
+        let warps = e.field(I32, offset_of!(Frame, convoy));
         stop_if(e, IntCC::UnsignedGreaterThanOrEqual, warp, warps);
         let (mask, full) = (e.mask(), e.constant(I32, u64::MAX));
         stop_if(e, IntCC::NotEqual, mask, full);
         let first = e.field(I64, offset_of!(Frame, convoy_exit));
-        let first = e.ins().select(warp, first, code);
+        let first = e.select(warp, first, code);
         stop_if(e, IntCC::NotEqual, code, first);
         e.set_field(code, offset_of!(Frame, convoy_exit));
-        let (used, earlier) =
-            (e.builder.use_var(e.used), e.field(I64, offset_of!(Frame, correction)));
-        let (earlier, unused) = (e.ins().iadd(earlier, used), e.constant(I64, 0));
-        e.set_field(earlier, offset_of!(Frame, correction));
-        e.builder.def_var(e.used, unused);
-        let warp = e.ins().iadd_imm_u(warp, 1);
+        let earlier = e.field(I64, offset_of!(Frame, correction));
+        e.set_field(e.iadd(earlier, e.used()), offset_of!(Frame, correction));
+        e.set_used(e.constant(I64, 0));
+        let warp = e.iadd_imm_u(warp, 1);
         e.set_field(warp, offset_of!(Frame, warp));
         stop_if(e, IntCC::Equal, warp, warps);
         let rows = e.field(I64, offset_of!(Frame, thread_rows));
-        let rows = e.ins().iadd_imm_u(rows, size_of::<[Row; 3]>() as i64);
+        let rows = e.iadd_imm_u(rows, size_of::<[Row; 3]>() as i64);
         e.set_field(rows, offset_of!(Frame, thread_rows));
-        let registers =
-            e.builder.ins().iadd_imm_u(e.registers, 4 * i64::from(e.kernel.register_words));
+        let registers = e.iadd_imm_u(e.registers, 4 * i64::from(e.kernel.register_words));
         e.ins().jump(turn, &[registers.into()]);
     }
 
     fn epilogue(&mut self) {
         let e = &mut self.emitter;
-        e.builder.switch_to_block(self.exit);
-        let (code, mask, used) =
-            (e.builder.block_params(self.exit)[0], e.mask(), e.builder.use_var(e.used));
-        e.set_field(mask, offset_of!(Frame, mask));
-        e.set_field(used, offset_of!(Frame, used));
+        e.switch_to(self.exit);
+        let code = e.builder.get_mut().block_params(self.exit)[0];
+        e.set_field(e.mask(), offset_of!(Frame, mask));
+        e.set_field(e.used(), offset_of!(Frame, used));
         e.stop_flushing();
         e.ins().return_(&[code]);
     }
@@ -159,8 +155,7 @@ impl Skeleton<'_> {
     fn leave(&mut self, exit: Exit, block: u32, detail: u32) {
         let code = self.emitter.ins().iconst(I64, exit.pack(block, detail) as i64);
         if exit == Exit::Done {
-            let all = self.emitter.constant(I32, u64::MAX);
-            self.emitter.set_mask(all);
+            self.emitter.set_mask(self.emitter.constant(I32, u64::MAX));
         }
         let target =
             if matches!(exit, Exit::Done | Exit::Barrier) { self.turn_over } else { self.exit };
@@ -169,45 +164,42 @@ impl Skeleton<'_> {
 
     /// Leaves if `condition` is not zero, which is rare.
     fn leave_if(&mut self, condition: Value, exit: Exit, block: u32, detail: u32) {
-        let (leaving, staying) =
-            (self.emitter.builder.create_block(), self.emitter.builder.create_block());
-        self.emitter.builder.set_cold_block(leaving);
+        let (leaving, staying) = (self.emitter.new_block(), self.emitter.new_block());
+        self.emitter.builder.get_mut().set_cold_block(leaving);
         self.emitter.ins().brif(condition, leaving, &[], staying, &[]);
-        self.emitter.builder.switch_to_block(leaving);
+        self.emitter.switch_to(leaving);
         self.leave(exit, block, detail);
-        self.emitter.builder.switch_to_block(staying);
+        self.emitter.switch_to(staying);
     }
 
     /// The address of the lanes that wait at a block, and those lanes.
     fn waiting(&mut self, block: u32) -> ((Value, i32), Value) {
-        let (table, offset) =
-            (self.emitter.field(I64, offset_of!(Frame, waiting)), 4 * block as i32);
-        ((table, offset), self.emitter.ins().load(I32, TRUSTED, table, offset))
+        let table = self.emitter.field(I64, offset_of!(Frame, waiting));
+        let offset = 4 * block as i32;
+        ((table, offset), self.emitter.load(I32, TRUSTED, table, offset))
     }
 
     fn add_waiting(&mut self, block: u32, lanes: Value) {
         let ((table, offset), before) = self.waiting(block);
-        let all = self.emitter.ins().bor(before, lanes);
-        self.emitter.ins().store(TRUSTED, all, table, offset);
+        self.emitter.put(self.emitter.bor(before, lanes), table, offset);
     }
 
     /// Runs `block` with `lanes` and any that wait there, or else looks further on.
     fn run_if_any(&mut self, block: u32, lanes: Option<Value>) {
         let ((table, offset), waiting) = self.waiting(block);
         let e = &mut self.emitter;
-        let (zero, mask) =
-            (e.ins().iconst(I32, 0), lanes.map_or(waiting, |lanes| e.ins().bor(lanes, waiting)));
-        e.ins().store(TRUSTED, zero, table, offset);
+        let mask = lanes.map_or(waiting, |lanes| e.bor(lanes, waiting));
+        e.put(e.constant(I32, 0), table, offset);
         e.set_mask(mask);
-        let none = e.builder.create_block();
+        let none = e.new_block();
         e.ins().brif(mask, self.starts[&block], &[], none, &[]);
-        e.builder.switch_to_block(none);
+        e.switch_to(none);
         self.search_from(block + 1);
     }
 
     fn probe(&mut self, block: u32) {
         if let Some(&probe) = self.probes.get(&block) {
-            self.emitter.builder.switch_to_block(probe);
+            self.emitter.switch_to(probe);
             self.run_if_any(block, None);
         }
     }
@@ -222,13 +214,12 @@ impl Skeleton<'_> {
     fn block(&mut self, index: u32, segments: impl Iterator<Item = usize>) {
         let e = &mut self.emitter;
         let block = &e.kernel.blocks[index as usize];
-        e.builder.switch_to_block(self.starts[&index]);
+        e.switch_to(self.starts[&index]);
         if block.waits {
             return self.leave(Exit::Before, index, block.code.start);
         }
-        let count = e.ins().load(I64, TRUSTED, self.counts, 8 * index as i32);
-        let count = e.ins().iadd_imm_s(count, 1);
-        e.ins().store(TRUSTED, count, self.counts, 8 * index as i32);
+        let count = e.load(I64, TRUSTED, self.counts, 8 * index as i32);
+        e.put(e.iadd_imm_s(count, 1), self.counts, 8 * index as i32);
         e.spend(block.code.len() as u64);
         e.forget();
         for segment in segments {
@@ -245,12 +236,11 @@ impl Skeleton<'_> {
             return self.interpret(index);
         }
         let Some(fallback) = e.segment(segment) else { return };
-        let after = e.builder.create_block();
+        let after = e.new_block();
         e.ins().jump(after, &[]);
-        e.builder.switch_to_block(fallback);
+        e.switch_to(fallback);
         self.interpret(index);
-        self.emitter.ins().jump(after, &[]);
-        self.emitter.builder.switch_to_block(after);
+        self.emitter.fall_into(after);
         self.emitter.forget();
     }
 
@@ -292,18 +282,13 @@ impl Skeleton<'_> {
 
     /// The interpreter takes the jump that uses up the turn's fuel.
     fn pay_toll(&mut self, toll: u64, block: u32, pc: u32) {
-        let used = self.emitter.builder.use_var(self.emitter.used);
-        let spent = self.emitter.ins().icmp_imm_u(
-            IntCC::UnsignedGreaterThanOrEqual,
-            used,
-            (WARP_FUEL - toll) as i64,
-        );
+        let (e, most) = (&self.emitter, (WARP_FUEL - toll) as i64);
+        let spent = e.icmp_imm_u(IntCC::UnsignedGreaterThanOrEqual, e.used(), most);
         self.leave_if(spent, Exit::Within, block, pc);
         if toll > 0 {
             let e = &mut self.emitter;
             let correction = e.field(I64, offset_of!(Frame, correction));
-            let correction = e.ins().iadd_imm_s(correction, -(toll as i64));
-            e.set_field(correction, offset_of!(Frame, correction));
+            e.set_field(e.iadd_imm_s(correction, -(toll as i64)), offset_of!(Frame, correction));
             e.spend(toll);
         }
     }
@@ -325,25 +310,25 @@ impl Skeleton<'_> {
         let e = &mut self.emitter;
         let (successors, shapes) = (&e.kernel.blocks[index as usize].successors, &e.plan.shapes);
         let (mask, condition) = (e.mask(), e.predicate(instr.sources[0]));
-        let taken = e.ins().band(mask, condition);
-        let arms = [e.builder.create_block(), e.builder.create_block()];
+        let taken = e.band(mask, condition);
+        let arms = [e.new_block(), e.new_block()];
         if !shapes.diverges(e.kernel, index as usize) || successors[0] == successors[1] {
             e.ins().brif(taken, arms[0], &[], arms[1], &[]);
             for (arm, &to) in arms.into_iter().zip(successors) {
-                self.emitter.builder.switch_to_block(arm);
+                self.emitter.switch_to(arm);
                 self.jump(index, to);
             }
             return;
         }
-        let mut sides = [(successors[0], taken), (successors[1], e.ins().bxor(mask, taken))];
+        let mut sides = [(successors[0], taken), (successors[1], e.bxor(mask, taken))];
         sides.sort_by_key(|(block, _)| *block);
         let [(near, near_lanes), (far, far_lanes)] = sides;
         e.ins().brif(near_lanes, arms[0], &[], arms[1], &[]);
-        self.emitter.builder.switch_to_block(arms[0]);
+        self.emitter.switch_to(arms[0]);
         self.add_waiting(far, far_lanes);
         self.emitter.set_mask(near_lanes);
         self.jump(index, near);
-        self.emitter.builder.switch_to_block(arms[1]);
+        self.emitter.switch_to(arms[1]);
         self.jump(index, far);
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! Vectors are 128 bits, which every host has, so a warp is worked on in chunks of four lanes.
 
+use std::cell::RefCell;
 use std::mem::offset_of;
 
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32X4, I8X16, I32, I32X4, I64, I64X2};
 use cranelift_codegen::ir::{
-    AbiParam, Block, ConstantData, Endianness, InstBuilder, MemFlagsData, Signature, Type, Value,
+    AbiParam, Block, Endianness, InstBuilder, MemFlagsData, Signature, Type, Value,
 };
 use cranelift_frontend::{FuncInstBuilder, FunctionBuilder, Variable};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -47,6 +48,10 @@ pub struct Scalar {
 }
 
 impl Scalar {
+    pub fn uniform(base: Value) -> Self {
+        Self { bases: smallvec![base], stride: 0 }
+    }
+
     pub fn base(&self, span: usize) -> Value {
         self.bases[span % self.bases.len()]
     }
@@ -65,13 +70,13 @@ pub enum Input {
 }
 
 pub struct Emitter<'a> {
-    pub builder: FunctionBuilder<'a>,
+    pub builder: RefCell<FunctionBuilder<'a>>,
     pub kernel: &'a Kernel,
     pub plan: &'a Plan,
     pub frame: Value,
     pub registers: Value,
     mask: Variable,
-    pub used: Variable,
+    used: Variable,
     /// Where the current segment goes if a check fails, once it has a check.
     pub fallback: Option<Block>,
     /// What is known of registers without going to the register file.
@@ -94,6 +99,17 @@ pub fn vector_type(wide: bool) -> Type {
     if wide { I64X2 } else { I32X4 }
 }
 
+/// Makes methods of Cranelift's commonest instructions. They take `&self`, so one can be written as
+/// the operand of another.
+macro_rules! instructions {
+    ($($($name:ident),+: $parameters:tt;)*) => {$($(instructions!(@one $name $parameters);)+)*};
+    (@one $name:ident ($($operand:ident: $type:ty),*)) => {
+        pub fn $name(&self, $($operand: $type),*) -> Value {
+            self.builder.borrow_mut().ins().$name($($operand),*)
+        }
+    };
+}
+
 impl<'a> Emitter<'a> {
     pub fn new(
         mut builder: FunctionBuilder<'a>,
@@ -107,7 +123,7 @@ impl<'a> Emitter<'a> {
         builder.def_var(mask, lanes);
         let (known, vectors, splats, broadcasts, saturated) = Default::default();
         Self {
-            builder,
+            builder: builder.into(),
             kernel,
             plan,
             frame,
@@ -124,47 +140,88 @@ impl<'a> Emitter<'a> {
         }
     }
 
+    instructions! {
+        bnot, fneg, sqrt: (a: Value);
+        band, bor, bxor, iadd, isub, imul, ishl, smin, smax, umin: (a: Value, b: Value);
+        fadd, fsub, fmul, fdiv: (a: Value, b: Value);
+        fma, select, bitselect: (a: Value, b: Value, c: Value);
+        iadd_imm_u, iadd_imm_s, imul_imm_s: (a: Value, b: i64);
+        band_imm_u, ishl_imm_u, ushr_imm_u, sshr_imm_u: (a: Value, b: i64);
+        fcvt_from_sint, uextend, ireduce, vhigh_bits: (to: Type, a: Value);
+        fcmp: (order: FloatCC, a: Value, b: Value);
+        icmp: (order: IntCC, a: Value, b: Value);
+        icmp_imm_u: (order: IntCC, a: Value, b: i64);
+        load: (ty: Type, flags: MemFlagsData, pointer: Value, offset: i32);
+    }
+
+    /// For any other instruction.
     pub fn ins(&mut self) -> FuncInstBuilder<'_, 'a> {
-        self.builder.ins()
+        self.builder.get_mut().ins()
+    }
+
+    pub fn new_block(&self) -> Block {
+        self.builder.borrow_mut().create_block()
+    }
+
+    pub fn switch_to(&self, block: Block) {
+        self.builder.borrow_mut().switch_to_block(block);
+    }
+
+    /// Jumps to `block`, and goes on there.
+    pub fn fall_into(&mut self, block: Block) {
+        self.ins().jump(block, &[]);
+        self.switch_to(block);
     }
 
     pub fn type_of(&self, value: Value) -> Type {
-        self.builder.func.dfg.value_type(value)
+        self.builder.borrow().func.dfg.value_type(value)
     }
 
     /// The running lanes.
-    pub fn mask(&mut self) -> Value {
-        self.builder.use_var(self.mask)
+    pub fn mask(&self) -> Value {
+        self.builder.borrow_mut().use_var(self.mask)
+    }
+
+    /// The fuel that the turn has used.
+    pub fn used(&self) -> Value {
+        self.builder.borrow_mut().use_var(self.used)
     }
 
     pub fn set_mask(&mut self, lanes: Value) {
-        self.builder.def_var(self.mask, lanes);
+        self.builder.get_mut().def_var(self.mask, lanes);
+    }
+
+    pub fn set_used(&mut self, fuel: Value) {
+        self.builder.get_mut().def_var(self.used, fuel);
     }
 
     pub fn spend(&mut self, fuel: u64) {
-        let used = self.builder.use_var(self.used);
-        let used = self.ins().iadd_imm_u(used, fuel as i64);
-        self.builder.def_var(self.used, used);
+        self.set_used(self.iadd_imm_u(self.used(), fuel as i64));
     }
 
-    pub fn field(&mut self, ty: Type, offset: usize) -> Value {
-        self.builder.ins().load(ty, TRUSTED, self.frame, offset as i32)
+    pub fn field(&self, ty: Type, offset: usize) -> Value {
+        self.load(ty, TRUSTED, self.frame, offset as i32)
     }
 
-    pub fn set_field(&mut self, value: Value, offset: usize) {
-        self.builder.ins().store(TRUSTED, value, self.frame, offset as i32);
+    pub fn set_field(&self, value: Value, offset: usize) {
+        self.put(value, self.frame, offset as i32);
+    }
+
+    /// Stores in the frame, the register file or another of our own arrays.
+    pub fn put(&self, value: Value, pointer: Value, offset: i32) {
+        self.builder.borrow_mut().ins().store(TRUSTED, value, pointer, offset);
     }
 
     /// Calls one of the host's functions, which returns a word.
     pub fn call(&mut self, address: usize, arguments: &[Value]) -> Value {
-        let mut signature = Signature::new(self.builder.func.signature.call_conv);
+        let mut signature = Signature::new(self.builder.get_mut().func.signature.call_conv);
         signature.params =
             arguments.iter().map(|&value| AbiParam::new(self.type_of(value))).collect();
         signature.returns = vec![AbiParam::new(I32)];
-        let (signature, callee) =
-            (self.builder.import_signature(signature), self.ins().iconst(I64, address as i64));
+        let signature = self.builder.get_mut().import_signature(signature);
+        let callee = self.ins().iconst(I64, address as i64);
         let call = self.ins().call_indirect(signature, callee, arguments);
-        self.builder.inst_results(call)[0]
+        self.builder.get_mut().inst_results(call)[0]
     }
 
     pub fn forget(&mut self) {
@@ -173,11 +230,11 @@ impl<'a> Emitter<'a> {
 
     /// Hands the segment to the interpreter if `failed` is not zero.
     pub fn guard(&mut self, failed: Value) {
-        let fallback = *self.fallback.get_or_insert_with(|| self.builder.create_block());
-        let next = self.builder.create_block();
-        self.builder.set_cold_block(fallback);
+        let fallback = *self.fallback.get_or_insert_with(|| self.builder.get_mut().create_block());
+        let next = self.new_block();
+        self.builder.get_mut().set_cold_block(fallback);
         self.ins().brif(failed, fallback, &[], next, &[]);
-        self.builder.switch_to_block(next);
+        self.switch_to(next);
     }
 
     /// Where one lane of a register lies in the register file.
@@ -185,36 +242,34 @@ impl<'a> Emitter<'a> {
         (4 * reg.word as usize + lane * reg.class.ty().bytes() as usize) as i32
     }
 
-    pub fn constant(&mut self, ty: Type, value: u64) -> Value {
+    pub fn constant(&self, ty: Type, value: u64) -> Value {
         if ty.is_vector() {
             return self.lanes_constant(ty, |_| value);
         }
-        self.ins().iconst(ty, (value & (u64::MAX >> (64 - ty.bits()))) as i64)
+        self.builder.borrow_mut().ins().iconst(ty, (value & (u64::MAX >> (64 - ty.bits()))) as i64)
     }
 
-    pub fn lanes_constant(&mut self, ty: Type, lane: impl Fn(usize) -> u64) -> Value {
-        let size = ty.lane_bits() as usize / 8;
-        let bytes: ConstantData =
-            (0..16).map(|byte| lane(byte / size).to_le_bytes()[byte % size]).collect();
-        let handle = self.builder.func.dfg.constants.insert(bytes);
-        self.ins().vconst(ty, handle)
+    pub fn lanes_constant(&self, ty: Type, lane: impl Fn(usize) -> u64) -> Value {
+        let (size, mut builder) = (ty.lane_bits() as usize / 8, self.builder.borrow_mut());
+        let bytes = (0..16).map(|byte| lane(byte / size).to_le_bytes()[byte % size]);
+        let handle = builder.func.dfg.constants.insert(bytes.collect());
+        builder.ins().vconst(ty, handle)
     }
 
-    pub fn cast(&mut self, ty: Type, value: Value) -> Value {
+    pub fn cast(&self, ty: Type, value: Value) -> Value {
+        if self.type_of(value) == ty {
+            return value;
+        }
         let flags = MemFlagsData::new().with_endianness(Endianness::Little);
-        if self.type_of(value) == ty { value } else { self.ins().bitcast(ty, flags, value) }
+        self.builder.borrow_mut().ins().bitcast(ty, flags, value)
     }
 
     /// The words of `a` and then `b`, in a new order.
-    pub fn permute(&mut self, a: Value, b: Value, words: [usize; 4]) -> Value {
-        let bytes: ConstantData =
-            (0..16).map(|byte| (4 * words[byte / 4] + byte % 4) as u8).collect();
-        let (order, a, b) = (
-            self.builder.func.dfg.immediates.push(bytes),
-            self.cast(I8X16, a),
-            self.cast(I8X16, b),
-        );
-        let permuted = self.ins().shuffle(a, b, order);
+    pub fn permute(&self, a: Value, b: Value, words: [usize; 4]) -> Value {
+        let bytes = (0..16).map(|byte| (4 * words[byte / 4] + byte % 4) as u8);
+        let order = self.builder.borrow_mut().func.dfg.immediates.push(bytes.collect());
+        let (a, b) = (self.cast(I8X16, a), self.cast(I8X16, b));
+        let permuted = self.builder.borrow_mut().ins().shuffle(a, b, order);
         self.cast(I32X4, permuted)
     }
 
@@ -229,13 +284,12 @@ impl<'a> Emitter<'a> {
     }
 
     /// `yes` where `condition` is all ones, and `no` where it is zero.
-    pub fn choose(&mut self, condition: Value, yes: Value, no: Value) -> Value {
+    pub fn choose(&self, condition: Value, yes: Value, no: Value) -> Value {
         let ty = self.type_of(yes);
         if !ty.is_vector() {
-            return self.ins().select(condition, yes, no);
+            return self.select(condition, yes, no);
         }
-        let (condition, no) = (self.cast(ty, condition), self.cast(ty, no));
-        self.ins().bitselect(condition, yes, no)
+        self.bitselect(self.cast(ty, condition), yes, self.cast(ty, no))
     }
 
     /// A vector's exact bits, as integers.
@@ -244,10 +298,9 @@ impl<'a> Emitter<'a> {
         if !ty.lane_type().is_float() {
             return value;
         }
-        let nan = self
-            .constant(ty.as_int(), Format::of(if ty == F32X4 { Ty::F32 } else { Ty::F64 }).nan());
-        let is_nan = self.ins().fcmp(FloatCC::Unordered, value, value);
-        self.choose(is_nan, nan, value)
+        let format = Format::of(if ty == F32X4 { Ty::F32 } else { Ty::F64 });
+        let nan = self.constant(ty.as_int(), format.nan());
+        self.choose(self.fcmp(FloatCC::Unordered, value, value), nan, value)
     }
 
     pub fn input(&mut self, source: Source) -> Input {
@@ -259,12 +312,7 @@ impl<'a> Emitter<'a> {
         let shape = match (known, source.value, shapes.of(source)) {
             (Some(known), ..) => return known.clone(),
             (_, ir::Value::Reg(reg), _) if reg.class == Class::Pred => {
-                return Input::Mask(self.builder.ins().load(
-                    I32,
-                    TRUSTED,
-                    self.registers,
-                    Self::offset(reg, 0),
-                ));
+                return Input::Mask(self.load(I32, TRUSTED, self.registers, Self::offset(reg, 0)));
             }
             (_, ir::Value::Reg(reg), None) => return Input::Register(reg),
             (_, ir::Value::Special(Special::Thread(axis)), None) => return Input::Thread(axis),
@@ -272,16 +320,14 @@ impl<'a> Emitter<'a> {
         };
         let base = |lane: usize| {
             let (ty, pointer, offset) = match source.value {
-                ir::Value::Reg(reg) => (
-                    scalar_type(reg.class == Class::Wide),
-                    self.registers,
-                    Self::offset(reg, lane) as usize,
-                ),
-                ir::Value::Special(Special::Thread(axis)) => (
-                    I32,
-                    self.field(I64, offset_of!(Frame, thread_rows)),
-                    usize::from(axis) * size_of::<Row>() + 4 * lane,
-                ),
+                ir::Value::Reg(reg) => {
+                    let ty = scalar_type(reg.class == Class::Wide);
+                    (ty, self.registers, Self::offset(reg, lane) as usize)
+                }
+                ir::Value::Special(Special::Thread(axis)) => {
+                    let rows = self.field(I64, offset_of!(Frame, thread_rows));
+                    (I32, rows, usize::from(axis) * size_of::<Row>() + 4 * lane)
+                }
                 ir::Value::Special(Special::Block(axis)) => {
                     (I32, frame, offset_of!(Frame, block_index) + 4 * usize::from(axis))
                 }
@@ -289,14 +335,12 @@ impl<'a> Emitter<'a> {
                 ir::Value::Special(Special::Launch(value)) => {
                     (I64, self.field(I64, offset_of!(Frame, values)), 8 * value as usize)
                 }
-                _ => return self.ins().iconst(I32, lane as i64),
+                _ => return self.constant(I32, lane as u64),
             };
-            self.ins().load(ty, TRUSTED, pointer, offset as i32)
+            self.load(ty, TRUSTED, pointer, offset as i32)
         };
-        let bases = (0..LANES)
-            .step_by(if shape.per_span { shapes.span() } else { LANES })
-            .map(base)
-            .collect();
+        let step = if shape.per_span { shapes.span() } else { LANES };
+        let bases = (0..LANES).step_by(step).map(base).collect();
         let input = Input::Scalar(Scalar { bases, stride: shape.stride });
         self.known.extend(source.reg().map(|reg| (reg.index, input.clone())));
         input
@@ -322,27 +366,18 @@ impl<'a> Emitter<'a> {
         if spare <= 0 {
             return value;
         }
-        let raised = self.ins().ishl_imm_u(value, spare);
-        if ty.is_signed() {
-            self.ins().sshr_imm_u(raised, spare)
-        } else {
-            self.ins().ushr_imm_u(raised, spare)
-        }
+        let raised = self.ishl_imm_u(value, spare);
+        if ty.is_signed() { self.sshr_imm_u(raised, spare) } else { self.ushr_imm_u(raised, spare) }
     }
 
     /// Reads a scalar as `ty`, and gives it a width of 32 or 64 bits.
     pub fn resize(&mut self, value: Value, ty: Ty, wide: bool) -> Value {
-        let has = self.type_of(value);
-        let value = if has == I64 && (ty.bits() < 64 || !wide) {
-            self.ins().ireduce(I32, value)
-        } else {
-            value
-        };
-        let value = self.normalise(value, ty);
+        let narrows = self.type_of(value) == I64 && (ty.bits() < 64 || !wide);
+        let value = self.normalise(if narrows { self.ireduce(I32, value) } else { value }, ty);
         match (wide && self.type_of(value) == I32, ty.is_signed() && ty.bits() < 64) {
             (false, _) => value,
             (true, true) => self.ins().sextend(I64, value),
-            (true, false) => self.ins().uextend(I64, value),
+            (true, false) => self.uextend(I64, value),
         }
     }
 
@@ -367,10 +402,7 @@ impl<'a> Emitter<'a> {
         let Scalar { bases, stride } = match *input {
             Input::Scalar(ref scalar) => scalar.clone(),
             Input::Constant(value) => {
-                return Scalar {
-                    bases: smallvec![self.constant(scalar_type(wide), value)],
-                    stride: 0,
-                };
+                return Scalar::uniform(self.constant(scalar_type(wide), value));
             }
             _ => unreachable!("{input:?} is not affine"),
         };
@@ -381,13 +413,9 @@ impl<'a> Emitter<'a> {
         if wide && narrow && stride != 0 {
             // Extension keeps the steps even only if the last lane has not wrapped.
             let least = if ty == Ty::S32 { i32::MIN.into() } else { 0i64 };
+            let reach = stride * (self.plan.shapes.span() as i64 - 1) - least;
             for &base in &bases {
-                let last = self
-                    .builder
-                    .ins()
-                    .iadd_imm_s(base, stride * (self.plan.shapes.span() as i64 - 1) - least);
-                let wrapped = self.ins().ushr_imm_u(last, 32);
-                self.guard(wrapped);
+                self.guard(self.ushr_imm_u(self.iadd_imm_s(base, reach), 32));
             }
         }
         Scalar { bases, stride }
@@ -397,27 +425,20 @@ impl<'a> Emitter<'a> {
     pub fn lanes_set(&mut self, mask: Value) -> Value {
         let first = self.chunk * CHUNK;
         let (all, own) = (self.splat(mask), self.lanes_constant(I32X4, |lane| 1 << (first + lane)));
-        let set = self.ins().band(all, own);
-        self.ins().icmp(IntCC::Equal, set, own)
+        self.icmp(IntCC::Equal, self.band(all, own), own)
     }
 
     fn splat(&mut self, value: Value) -> Value {
         let ty = if self.type_of(value) == I64 { I64X2 } else { I32X4 };
-        *self.splats.entry(value).or_insert_with(|| self.builder.ins().splat(ty, value))
+        *self.splats.entry(value).or_insert_with(|| self.builder.get_mut().ins().splat(ty, value))
     }
 
     /// Reads the current chunk of a register from memory, as `ty` if that has its width.
-    fn load_parts(
-        &mut self,
-        reg: Reg,
-        ty: Type,
-        flags: MemFlagsData,
-        (pointer, offset): (Value, i32),
-    ) -> Vector {
+    fn load_parts(&self, reg: Reg, ty: Type, flags: MemFlagsData, at: (Value, i32)) -> Vector {
         let own = vector_type(reg.class == Class::Wide);
         let ty = if ty.lane_bits() == own.lane_bits() { ty } else { own };
         (0..ty.lane_bits() as i32 / 32)
-            .map(|part| self.ins().load(ty, flags, pointer, offset + 16 * part))
+            .map(|part| self.load(ty, flags, at.0, at.1 + 16 * part))
             .collect()
     }
 
@@ -443,12 +464,8 @@ impl<'a> Emitter<'a> {
             },
             Input::Thread(axis) => {
                 let rows = self.field(I64, offset_of!(Frame, thread_rows));
-                smallvec![self.ins().load(
-                    I32X4,
-                    TRUSTED,
-                    rows,
-                    (usize::from(axis) * size_of::<Row>() + 4 * first) as i32
-                )]
+                let offset = usize::from(axis) * size_of::<Row>() + 4 * first;
+                smallvec![self.load(I32X4, TRUSTED, rows, offset as i32)]
             }
             Input::Scalar(ref scalar) => {
                 let all = self.splat(scalar.base(first / span));
@@ -460,8 +477,7 @@ impl<'a> Emitter<'a> {
                     let step = |lane: usize| {
                         (scalar.stride as u64).wrapping_mul((first % span + 2 * part + lane) as u64)
                     };
-                    let steps = self.lanes_constant(vector_type(wide), step);
-                    self.ins().iadd(all, steps)
+                    self.iadd(all, self.lanes_constant(vector_type(wide), step))
                 };
                 (0..=usize::from(wide)).map(part).collect()
             }

@@ -1,9 +1,9 @@
 //! Compiled conversions of `f16` and `bf16`, and `f16` arithmetic, by way of singles. No step
 //! involves a subnormal single, so a host that is [flushing](super::flushing) gives the same bits.
 
+use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{F32X4, I32X4};
-use cranelift_codegen::ir::{InstBuilder, Value};
 use smallvec::SmallVec;
 
 use super::emitter::{Emitter, Input};
@@ -37,123 +37,91 @@ impl Emitter<'_> {
         let words: SmallVec<[Value; 3]> =
             inputs.iter().map(|input| self.vector(input, from, false)[0]).collect();
         match (from, instr.ty) {
-            (Ty::Bf16, _) => self.ins().ishl_imm_u(words[0], 16),
-            (_, Ty::Bf16) => self.narrow_to_bf16(words[0]),
+            (Ty::Bf16, _) => self.ishl_imm_u(words[0], 16),
+            (_, Ty::Bf16) => self.unless_nan(words[0], self.round_off(words[0], 16)),
             (Ty::F32, _) => self.narrow(words[0]),
             (_, Ty::F32) => self.widen(words[0]),
             (Ty::F16, _) => self.half_arithmetic(op, &words),
             _ => {
                 let uppers: SmallVec<[Value; 3]> =
-                    words.iter().map(|&word| self.ins().ushr_imm_u(word, 16)).collect();
-                let (low, high) =
-                    (self.half_arithmetic(op, &words), self.half_arithmetic(op, &uppers));
-                let high = self.ins().ishl_imm_u(high, 16);
-                self.ins().bor(low, high)
+                    words.iter().map(|&word| self.ushr_imm_u(word, 16)).collect();
+                let low = self.half_arithmetic(op, &words);
+                self.bor(low, self.ishl_imm_u(self.half_arithmetic(op, &uppers), 16))
             }
         }
     }
 
     /// Singles have over twice the bits, so rounding a sum or product twice does no harm.
-    fn half_arithmetic(&mut self, op: FloatOp, halves: &[Value]) -> Value {
+    fn half_arithmetic(&self, op: FloatOp, halves: &[Value]) -> Value {
         let values: SmallVec<[Value; 3]> = halves.iter().map(|&half| self.widen(half)).collect();
         let result = match op {
-            FloatOp::Add => self.ins().fadd(values[0], values[1]),
-            FloatOp::Sub => self.ins().fsub(values[0], values[1]),
-            _ => self.ins().fmul(values[0], values[1]),
+            FloatOp::Add => self.fadd(values[0], values[1]),
+            FloatOp::Sub => self.fsub(values[0], values[1]),
+            _ => self.fmul(values[0], values[1]),
         };
         let result = values.get(2).map_or(result, |&addend| self.add_to_odd(result, addend));
-        let result = self.cast(I32X4, result);
-        self.narrow(result)
+        self.narrow(self.cast(I32X4, result))
     }
 
     /// An inexact sum gets an odd last bit, so that rounding it again is like rounding only once.
-    fn add_to_odd(&mut self, a: Value, b: Value) -> Value {
+    fn add_to_odd(&self, a: Value, b: Value) -> Value {
         let (sum, lost) = self.two_sum(a, b);
-        let (product, zero) = (self.ins().fmul(sum, lost), self.constant(F32X4, 0));
-        let [too_large, too_small] = [FloatCC::LessThan, FloatCC::GreaterThan]
-            .map(|order| self.ins().fcmp(order, product, zero));
-        let (bits, inexact) = (self.cast(I32X4, sum), self.ins().bor(too_large, too_small));
-        let (truncated, odd) =
-            (self.ins().iadd(bits, too_large), self.ins().ushr_imm_u(inexact, 31));
-        self.ins().bor(truncated, odd)
+        let (product, zero) = (self.fmul(sum, lost), self.single(0.0));
+        let too_large = self.fcmp(FloatCC::LessThan, product, zero);
+        let inexact = self.bor(too_large, self.fcmp(FloatCC::GreaterThan, product, zero));
+        let truncated = self.iadd(self.cast(I32X4, sum), too_large);
+        self.bor(truncated, self.ushr_imm_u(inexact, 31))
     }
 
-    fn with_word(
-        &mut self,
-        value: Value,
-        word: u32,
-        combine: fn(&mut Self, Value, Value) -> Value,
-    ) -> Value {
-        let word = self.constant(I32X4, word.into());
-        combine(self, value, word)
+    pub fn words(&self, word: u32) -> Value {
+        self.constant(I32X4, word.into())
     }
 
-    pub fn masked(&mut self, value: Value, mask: u32) -> Value {
-        self.with_word(value, mask, |e, a, b| e.ins().band(a, b))
+    pub fn masked(&self, value: Value, mask: u32) -> Value {
+        self.band(value, self.words(mask))
     }
 
-    pub fn plus(&mut self, value: Value, addend: u32) -> Value {
-        self.with_word(value, addend, |e, a, b| e.ins().iadd(a, b))
+    pub fn plus(&self, value: Value, addend: u32) -> Value {
+        self.iadd(value, self.words(addend))
     }
 
-    fn exceeds(&mut self, magnitude: Value, limit: u32) -> Value {
-        self.with_word(magnitude, limit, |e, a, b| e.ins().icmp(IntCC::SignedGreaterThan, a, b))
+    fn exceeds(&self, magnitude: Value, limit: u32) -> Value {
+        self.icmp(IntCC::SignedGreaterThan, magnitude, self.words(limit))
     }
 
     /// From the low half of each word.
-    fn widen(&mut self, half: Value) -> Value {
+    fn widen(&self, half: Value) -> Value {
         let (magnitude, sign) = (self.masked(half, !SIGN & 0xffff), self.masked(half, SIGN));
-        let (raised, is_special) =
-            (self.ins().ishl_imm_u(magnitude, EXTRA_BITS), self.exceeds(magnitude, INFINITY - 1));
-        let (normal, again) = (self.plus(raised, REBIAS), self.masked(is_special, REBIAS));
-        let normal = self.ins().iadd(normal, again);
-        let (units, unit) =
-            (self.ins().fcvt_from_sint(F32X4, magnitude), self.single(1.0 / (1 << 24) as f32));
-        let (subnormal, is_normal) =
-            (self.ins().fmul(units, unit), self.exceeds(magnitude, LEAST_NORMAL - 1));
-        let (unsigned, sign) =
-            (self.choose(is_normal, normal, subnormal), self.ins().ishl_imm_u(sign, 16));
-        let bits = self.ins().bor(unsigned, sign);
-        self.cast(F32X4, bits)
+        let normal = self.plus(self.ishl_imm_u(magnitude, EXTRA_BITS), REBIAS);
+        let is_special = self.exceeds(magnitude, INFINITY - 1);
+        let normal = self.iadd(normal, self.masked(is_special, REBIAS));
+        let units = self.fcvt_from_sint(F32X4, magnitude);
+        let subnormal = self.fmul(units, self.single(1.0 / (1 << 24) as f32));
+        let unsigned = self.choose(self.exceeds(magnitude, LEAST_NORMAL - 1), normal, subnormal);
+        self.cast(F32X4, self.bor(unsigned, self.ishl_imm_u(sign, 16)))
     }
 
     /// Drops the lowest `count` bits, rounding to the nearest even number.
-    fn round_off(&mut self, bits: Value, count: i64) -> Value {
-        let kept = self.ins().ushr_imm_u(bits, count);
-        let (odd, nearly_half) = (self.masked(kept, 1), self.plus(bits, (1 << (count - 1)) - 1));
-        let raised = self.ins().iadd(nearly_half, odd);
-        self.ins().ushr_imm_u(raised, count)
+    fn round_off(&self, bits: Value, count: i64) -> Value {
+        let odd = self.masked(self.ushr_imm_u(bits, count), 1);
+        let nearly_half = self.plus(bits, (1 << (count - 1)) - 1);
+        self.ushr_imm_u(self.iadd(nearly_half, odd), count)
     }
 
-    fn narrow(&mut self, bits: Value) -> Value {
+    fn narrow(&self, bits: Value) -> Value {
         let magnitude = self.masked(bits, i32::MAX as u32);
         let rebiased = self.plus(magnitude, REBIAS.wrapping_neg());
-        let normal = self.round_off(rebiased, EXTRA_BITS);
-        let normal = self.with_word(normal, INFINITY, |e, a, b| e.ins().smin(a, b));
+        let normal = self.smin(self.round_off(rebiased, EXTRA_BITS), self.words(INFINITY));
         // The last bit of a single near a half is worth what a subnormal half's is.
-        let (value, half) = (self.cast(F32X4, magnitude), self.single(0.5));
-        let (sum, is_normal) = (
-            self.ins().fadd(value, half),
-            self.exceeds(rebiased, (LEAST_NORMAL << EXTRA_BITS) - 1),
-        );
-        let sum = self.cast(I32X4, sum);
-        let subnormal = self.masked(sum, 2 * LEAST_NORMAL - 1);
-        let (unsigned, upper) =
-            (self.choose(is_normal, normal, subnormal), self.ins().ushr_imm_u(bits, 16));
-        let sign = self.masked(upper, SIGN);
-        let rounded = self.ins().bor(unsigned, sign);
-        self.unless_nan(bits, rounded)
+        let sum = self.fadd(self.cast(F32X4, magnitude), self.single(0.5));
+        let is_normal = self.exceeds(rebiased, (LEAST_NORMAL << EXTRA_BITS) - 1);
+        let subnormal = self.masked(self.cast(I32X4, sum), 2 * LEAST_NORMAL - 1);
+        let unsigned = self.choose(is_normal, normal, subnormal);
+        self.unless_nan(bits, self.bor(unsigned, self.masked(self.ushr_imm_u(bits, 16), SIGN)))
     }
 
-    fn narrow_to_bf16(&mut self, bits: Value) -> Value {
-        let rounded = self.round_off(bits, 16);
-        self.unless_nan(bits, rounded)
-    }
-
-    fn unless_nan(&mut self, single: Value, half: Value) -> Value {
+    fn unless_nan(&self, single: Value, half: Value) -> Value {
         let magnitude = self.masked(single, i32::MAX as u32);
-        let (is_nan, nan) =
-            (self.exceeds(magnitude, f32::INFINITY.to_bits()), self.constant(I32X4, NAN.into()));
-        self.choose(is_nan, nan, half)
+        self.choose(self.exceeds(magnitude, f32::INFINITY.to_bits()), self.words(NAN), half)
     }
 }

@@ -26,10 +26,7 @@ pub fn is_compiled(op: IntOp, instr: &Instr, shapes: &Shapes) -> bool {
         }
         _ => false,
     };
-    supported
-        && !sources
-            .iter()
-            .any(|source| matches!(source.value, ir::Value::Special(Special::Sm | Special::Frame)))
+    supported && !instr.specials().any(|it| matches!(it, Special::Sm | Special::Frame))
 }
 
 fn works_wide(op: IntOp, instr: &Instr) -> bool {
@@ -59,8 +56,8 @@ impl Emitter<'_> {
         let stride = self.plan.shapes.of_register(reg)?.stride;
         let operand = |(input, source): (&Input, &ir::Source)| match source.ty {
             Ty::Pred => {
-                let (bits, mask) = (self.lane_bits(input), self.mask());
-                Scalar { bases: [self.ins().band(bits, mask)].into_iter().collect(), stride: 0 }
+                let bits = self.lane_bits(input);
+                Scalar::uniform(self.band(bits, self.mask()))
             }
             ty => self.scalar(input, ty, wide),
         };
@@ -70,15 +67,10 @@ impl Emitter<'_> {
             let values: SmallVec<[Value; 3]> =
                 operands.iter().map(|operand| operand.base(span)).collect();
             let result = self.integer(op, instr, &values);
-            if operands[0].stride != 0
-                && matches!(op, IntOp::And | IntOp::ShiftRight | IntOp::Div | IntOp::Rem)
-            {
-                self.check_guess(
-                    op,
-                    instr,
-                    [values[0], values[1], result],
-                    [operands[0].stride, stride],
-                );
+            let is_guess = matches!(op, IntOp::And | IntOp::ShiftRight | IntOp::Div | IntOp::Rem);
+            if is_guess && operands[0].stride != 0 {
+                let ends = [(values[0], operands[0].stride), (result, stride)];
+                self.check_guess(op, instr, values[1], ends);
             }
             self.resize(result, instr.ty, reg.class == Class::Wide)
         };
@@ -86,22 +78,15 @@ impl Emitter<'_> {
         Some(Input::Scalar(Scalar { bases: (0..spans).map(base).collect(), stride }))
     }
 
-    /// Each guess holds for a whole span if it holds at both ends.
-    fn check_guess(
-        &mut self,
-        op: IntOp,
-        instr: &Instr,
-        [a, b, result]: [Value; 3],
-        strides: [i64; 2],
-    ) {
+    /// Each guess holds for a whole span if it holds at both ends. `firsts` are the first operand and
+    /// the result in the span's first lane, each with its stride.
+    fn check_guess(&mut self, op: IntOp, instr: &Instr, b: Value, firsts: [(Value, i64); 2]) {
         let steps = self.plan.shapes.span() as i64 - 1;
-        let [last, expected] = [(a, strides[0]), (result, strides[1])].map(|(first, stride)| {
-            let distance = self.constant(self.type_of(first), (stride * steps) as u64);
-            self.ins().iadd(first, distance)
+        let [last, expected] = firsts.map(|(first, stride)| {
+            self.iadd(first, self.constant(self.type_of(first), (stride * steps) as u64))
         });
         let actual = self.integer(op, instr, &[last, b]);
-        let wrong = self.ins().bxor(actual, expected);
-        self.guard(wrong);
+        self.guard(self.bxor(actual, expected));
     }
 
     fn scalar_predicate(&mut self, op: IntOp, instr: &Instr, inputs: &[Input]) -> Option<Value> {
@@ -115,45 +100,35 @@ impl Emitter<'_> {
             let masks: SmallVec<[Value; 3]> =
                 inputs.iter().map(|input| self.lane_bits(input)).collect();
             return Some(match op {
-                IntOp::Select => self.ins().bitselect(masks[2], masks[0], masks[1]),
+                IntOp::Select => self.bitselect(masks[2], masks[0], masks[1]),
                 _ => self.integer(op, instr, &masks),
             });
         };
         let ty = instr.sources[0].ty;
+        let (less, greater) = (comparison.greater, comparison.less);
         let (first, second, comparison) = match strides[..] {
             [0, 0] => (0, 1, comparison),
             [1, 0] if ty.bits() >= 32 => (0, 1, comparison),
-            [0, 1] if ty.bits() >= 32 => (
-                1,
-                0,
-                Comparison { less: comparison.greater, greater: comparison.less, ..comparison },
-            ),
+            [0, 1] if ty.bits() >= 32 => (1, 0, Comparison { less, greater, ..comparison }),
             _ => return None,
         };
         let stepped = strides[first] == 1;
         let [a, b] = [first, second]
             .map(|index| self.scalar(&inputs[index], ty, stepped || ty.bits() == 64));
         let spans = a.bases.len().max(b.bases.len());
-        let (span, count) = if spans > 1 || stepped {
-            (self.plan.shapes.span(), LANES / self.plan.shapes.span())
-        } else {
-            (LANES, 1)
-        };
+        let span = if spans > 1 || stepped { self.plan.shapes.span() } else { LANES };
         let mut bits = None;
-        for index in 0..count {
+        for index in 0..LANES / span {
             let (a, b) = (a.base(index), b.base(index));
             let mut own = if stepped {
-                self.compare_steps(comparison, a, b, ty, span)
+                self.compare_steps(comparison, a, b, ty)
             } else {
                 let holds = self.integer(op, instr, &[a, b]);
                 self.ins().bmask(I32, holds)
             };
             if let Some(lower) = bits {
-                let (kept, raised) = (
-                    self.ins().band_imm_u(lower, (1i64 << (index * span)) - 1),
-                    self.ins().ishl_imm_u(own, (index * span) as i64),
-                );
-                own = self.ins().bor(kept, raised);
+                let kept = self.band_imm_u(lower, (1i64 << (index * span)) - 1);
+                own = self.bor(kept, self.ishl_imm_u(own, (index * span) as i64));
             }
             bits = Some(own);
         }
@@ -161,38 +136,21 @@ impl Emitter<'_> {
     }
 
     /// The lanes of a span in which `base + lane` compares so with `limit`. Both are 64 bits.
-    fn compare_steps(
-        &mut self,
-        comparison: Comparison,
-        base: Value,
-        limit: Value,
-        ty: Ty,
-        span: usize,
-    ) -> Value {
+    fn compare_steps(&mut self, order: Comparison, base: Value, limit: Value, ty: Ty) -> Value {
         if ty.bits() == 64 {
-            let either = self.ins().bor(base, limit);
-            let huge = self.ins().ushr_imm_u(either, 62);
-            self.guard(huge);
+            self.guard(self.ushr_imm_u(self.bor(base, limit), 62));
         }
-        let distance = self.ins().isub(limit, base);
-        let mut lanes_from = |extra: i64| {
-            let count = if extra == 0 { distance } else { self.ins().iadd_imm_s(distance, extra) };
-            let [least, most, ones] =
-                [0, span as u64, u64::MAX].map(|value| self.constant(I64, value));
-            let count = self.ins().smax(count, least);
-            let count = self.ins().smin(count, most);
-            let bits = self.ins().ishl(ones, count);
-            self.ins().ireduce(I32, bits)
+        let (distance, span) = (self.isub(limit, base), self.plan.shapes.span() as u64);
+        let lanes_from = |extra: i64| {
+            let count = if extra == 0 { distance } else { self.iadd_imm_s(distance, extra) };
+            let [least, most, ones] = [0, span, u64::MAX].map(|value| self.constant(I64, value));
+            self.ireduce(I32, self.ishl(ones, self.smin(self.smax(count, least), most)))
         };
         // The result starts as it is below the limit, and flips at each edge where it changes.
-        let edges = [comparison.less != comparison.equal, comparison.equal != comparison.greater];
-        let flips: SmallVec<[Value; 2]> =
-            (0..2).filter(|&edge| edges[edge]).map(|edge| lanes_from(edge as i64)).collect();
-        let bits = flips
-            .into_iter()
-            .reduce(|a, b| self.ins().bxor(a, b))
-            .unwrap_or_else(|| self.constant(I32, 0));
-        if comparison.less { self.ins().bnot(bits) } else { bits }
+        let edges = [order.less != order.equal, order.equal != order.greater];
+        let flips = (0..2).filter(|&edge| edges[edge]).map(|edge| lanes_from(edge as i64));
+        let bits = flips.reduce(|a, b| self.bxor(a, b)).unwrap_or_else(|| self.constant(I32, 0));
+        if order.less { self.bnot(bits) } else { bits }
     }
 
     pub fn vector_integer(&mut self, op: IntOp, instr: &Instr, inputs: &[Input]) -> Vector {
@@ -225,52 +183,37 @@ impl Emitter<'_> {
         let less = if from.is_signed() { IntCC::SignedLessThan } else { IntCC::UnsignedLessThan };
         match op {
             IntOp::Move => a,
-            IntOp::Add => self.ins().iadd(a, b),
-            IntOp::Sub => self.ins().isub(a, b),
+            IntOp::Add => self.iadd(a, b),
+            IntOp::Sub => self.isub(a, b),
             IntOp::Mul | IntOp::MulAdd => {
                 let product = match self.plan.shapes.constant(instr.sources[1]) {
                     Some(factor @ ..=0x8000_0000) if factor.is_power_of_two() => {
-                        self.ins().ishl_imm_u(a, i64::from(factor.ilog2()))
+                        self.ishl_imm_u(a, i64::from(factor.ilog2()))
                     }
-                    _ => self.ins().imul(a, b),
+                    _ => self.imul(a, b),
                 };
-                values.get(2).map_or(product, |&addend| self.ins().iadd(product, addend))
+                values.get(2).map_or(product, |&addend| self.iadd(product, addend))
             }
-            IntOp::MulHigh => {
-                let product = self.ins().imul(a, b);
-                self.ins().ushr_imm_u(product, i64::from(from.bits()))
-            }
+            IntOp::MulHigh => self.ushr_imm_u(self.imul(a, b), from.bits().into()),
             IntOp::Div | IntOp::Rem => {
                 // Zero, and anything with its top bit set, is left to the interpreter.
-                let (either, zero) =
-                    (self.ins().bor(a, b), self.ins().icmp_imm_u(IntCC::Equal, b, 0));
+                let (either, zero) = (self.bor(a, b), self.icmp_imm_u(IntCC::Equal, b, 0));
                 let negative = self.ins().icmp_imm_s(IntCC::SignedLessThan, either, 0);
                 self.guard(negative);
                 self.guard(zero);
                 if op == IntOp::Div { self.ins().udiv(a, b) } else { self.ins().urem(a, b) }
             }
             IntOp::Abs => self.ins().iabs(a),
-            IntOp::And => self.ins().band(a, b),
-            IntOp::Or => self.ins().bor(a, b),
-            IntOp::Xor => self.ins().bxor(a, b),
-            IntOp::Pack => {
-                let upper = self.ins().ishl_imm_u(b, i64::from(from.bits()));
-                self.ins().bor(a, upper)
-            }
-            IntOp::Min | IntOp::Max => {
-                let a_is_less = self.ins().icmp(less, a, b);
-                if op == IntOp::Min {
-                    self.choose(a_is_less, a, b)
-                } else {
-                    self.choose(a_is_less, b, a)
-                }
-            }
+            IntOp::And => self.band(a, b),
+            IntOp::Or => self.bor(a, b),
+            IntOp::Xor => self.bxor(a, b),
+            IntOp::Pack => self.bor(a, self.ishl_imm_u(b, from.bits().into())),
+            IntOp::Min => self.choose(self.icmp(less, a, b), a, b),
+            IntOp::Max => self.choose(self.icmp(less, a, b), b, a),
             IntOp::Select => self.choose(values[2], a, b),
             IntOp::Compare(comparison) => match condition(comparison, from.is_signed()) {
-                Ok(condition) => self.ins().icmp(condition, a, b),
-                Err(always) => {
-                    self.ins().icmp(if always { IntCC::Equal } else { IntCC::NotEqual }, a, a)
-                }
+                Ok(condition) => self.icmp(condition, a, b),
+                Err(always) => self.icmp(if always { IntCC::Equal } else { IntCC::NotEqual }, a, a),
             },
             IntOp::ShiftLeft | IntOp::ShiftRight => self.shift(op, instr, a, b),
             _ => unreachable!("{op:?} is interpreted"),
@@ -279,20 +222,19 @@ impl Emitter<'_> {
 
     /// The host takes amounts modulo the width, where PTX clamps them.
     fn shift(&mut self, op: IntOp, instr: &Instr, value: Value, amount: Value) -> Value {
-        let (signed, width) =
-            (instr.sources[0].ty.is_signed(), u64::from(self.type_of(value).lane_bits()));
+        let signed = instr.sources[0].ty.is_signed();
+        let width = u64::from(self.type_of(value).lane_bits());
         let by = |emitter: &mut Self, value, amount| match op {
-            IntOp::ShiftLeft => emitter.ins().ishl(value, amount),
+            IntOp::ShiftLeft => emitter.ishl(value, amount),
             _ if signed => emitter.ins().sshr(value, amount),
             _ => emitter.ins().ushr(value, amount),
         };
         if self.plan.shapes.constant(instr.sources[1]).is_some_and(|amount| amount < width) {
             return by(self, value, amount);
         }
-        let most = self.constant(self.type_of(amount), width);
-        let amount = self.ins().umin(amount, most);
-        let half = self.ins().ushr_imm_u(amount, 1);
-        let (rest, value) = (self.ins().isub(amount, half), by(self, value, half));
+        let amount = self.umin(amount, self.constant(self.type_of(amount), width));
+        let half = self.ushr_imm_u(amount, 1);
+        let (rest, value) = (self.isub(amount, half), by(self, value, half));
         by(self, value, rest)
     }
 }

@@ -19,49 +19,42 @@ enum Lane {
 impl Emitter<'_> {
     /// Emits `body` in a loop. It gets the lane's number as a 64-bit value.
     pub fn for_each_lane(&mut self, body: impl FnOnce(&mut Self, Value)) {
-        let (top, after, mask) =
-            (self.builder.create_block(), self.builder.create_block(), self.mask());
-        let (left, mask) =
-            (self.builder.append_block_param(top, I64), self.ins().uextend(I64, mask));
+        let (top, after, mask) = (self.new_block(), self.new_block(), self.mask());
+        let left = self.builder.get_mut().append_block_param(top, I64);
+        let mask = self.uextend(I64, mask);
         self.ins().jump(top, &[mask.into()]);
-        self.builder.switch_to_block(top);
+        self.switch_to(top);
         let lane = self.ins().ctz(left);
         body(self, lane);
-        let borrowed = self.ins().iadd_imm_s(left, -1);
-        let left = self.ins().band(left, borrowed);
+        let left = self.band(left, self.iadd_imm_s(left, -1));
         self.ins().brif(left, top, &[left.into()], after, &[]);
-        self.builder.switch_to_block(after);
+        self.switch_to(after);
     }
 
-    fn lane_pointer(&mut self, row: Value, wide: bool, lane: Value) -> Value {
-        let distance = self.ins().ishl_imm_u(lane, if wide { 3 } else { 2 });
-        self.ins().iadd(row, distance)
+    fn lane_pointer(&self, row: Value, wide: bool, lane: Value) -> Value {
+        self.iadd(row, self.ishl_imm_u(lane, if wide { 3 } else { 2 }))
     }
 
-    pub fn lane_of_row(&mut self, base: Value, offset: i32, wide: bool, lane: Value) -> Value {
-        let pointer = self.lane_pointer(base, wide, lane);
-        self.ins().load(scalar_type(wide), TRUSTED, pointer, offset)
+    pub fn lane_of_row(&self, base: Value, offset: i32, wide: bool, lane: Value) -> Value {
+        self.load(scalar_type(wide), TRUSTED, self.lane_pointer(base, wide, lane), offset)
     }
 
-    pub fn lane_of_scalar(&mut self, scalar: &Scalar, lane: Value) -> Value {
+    pub fn lane_of_scalar(&self, scalar: &Scalar, lane: Value) -> Value {
         let (span, ty) = (self.plan.shapes.span() as i64, self.type_of(scalar.bases[0]));
-        let base =
-            (1..).zip(&scalar.bases[1..]).fold(scalar.bases[0], |earlier, (index, &base)| {
-                let reached =
-                    self.ins().icmp_imm_u(IntCC::UnsignedGreaterThanOrEqual, lane, index * span);
-                self.ins().select(reached, base, earlier)
-            });
+        let mut base = scalar.bases[0];
+        for (index, &later) in (1..).zip(&scalar.bases[1..]) {
+            let reached = self.icmp_imm_u(IntCC::UnsignedGreaterThanOrEqual, lane, index * span);
+            base = self.select(reached, later, base);
+        }
         if scalar.stride == 0 {
             return base;
         }
-        let within = self.ins().band_imm_u(lane, span - 1);
-        let distance = self.ins().imul_imm_s(within, scalar.stride);
-        let distance = if ty == I32 { self.ins().ireduce(I32, distance) } else { distance };
-        self.ins().iadd(base, distance)
+        let distance = self.imul_imm_s(self.band_imm_u(lane, span - 1), scalar.stride);
+        self.iadd(base, if ty == I32 { self.ireduce(I32, distance) } else { distance })
     }
 
     /// Where one lane of a register is.
-    fn lane_place(&mut self, reg: Reg, lane: Lane) -> (Value, i32) {
+    fn lane_place(&self, reg: Reg, lane: Lane) -> (Value, i32) {
         match lane {
             Lane::Fixed(lane) => (self.registers, Self::offset(reg, lane)),
             Lane::Counted(lane) => (
@@ -82,7 +75,7 @@ impl Emitter<'_> {
             ),
             (&Input::Register(reg), _) => {
                 let (pointer, offset) = self.lane_place(reg, lane);
-                self.ins().load(scalar_type(reg.class == Class::Wide), TRUSTED, pointer, offset)
+                self.load(scalar_type(reg.class == Class::Wide), TRUSTED, pointer, offset)
             }
             _ => unreachable!("{input:?} cannot be an operand of an access"),
         };
@@ -95,22 +88,22 @@ impl Emitter<'_> {
             instr.sources.iter().map(|&source| self.input(source)).collect();
         let (place, address_type, bytes) =
             (place(instr), instr.sources[0].ty, instr.access_bytes());
-        let (bounds, offset, mask) = (self.bounds(place), i64::from(place.offset), self.mask());
-        let origin = bounds.first.map_or(bounds.host, |first| self.ins().isub(bounds.host, first));
+        let (bounds, offset) = (self.bounds(place), i64::from(place.offset));
+        let origin = bounds.first.map_or(bounds.host, |first| self.isub(bounds.host, first));
         let pointer = |emitter: &mut Self, lane| {
             let address = emitter.lane_of(&inputs[0], address_type, lane);
             let address = emitter.displace(address, offset);
             let address = emitter.resize(address, address_type, true);
-            emitter.ins().iadd(origin, address)
+            emitter.iadd(origin, address)
         };
         let perform = |emitter: &mut Self, lane| {
             let pointer = pointer(emitter, lane);
             emitter.access_lane(instr, (&inputs[1..], outputs), lane, pointer);
         };
-        let [full, partial, after] = [(); 3].map(|()| self.builder.create_block());
-        let absent = self.ins().bnot(mask);
+        let [full, partial, after] = [(); 3].map(|()| self.new_block());
+        let absent = self.bnot(self.mask());
         self.ins().brif(absent, partial, &[], full, &[]);
-        self.builder.switch_to_block(full);
+        self.switch_to(full);
         self.check_all_lanes(instr, &inputs[0], bounds);
         if moves_quads(instr) {
             for chunk in 0..CHUNKS {
@@ -125,27 +118,25 @@ impl Emitter<'_> {
             }
         }
         self.ins().jump(after, &[]);
-        self.builder.switch_to_block(partial);
+        self.switch_to(partial);
         self.for_each_lane(|emitter, lane| {
             let address = emitter.lane_of(&inputs[0], address_type, Lane::Counted(lane));
             emitter.check(bounds, (address, offset), bytes.into(), bytes);
         });
         self.for_each_lane(|emitter, lane| perform(emitter, Lane::Counted(lane)));
-        self.ins().jump(after, &[]);
-        self.builder.switch_to_block(after);
+        self.fall_into(after);
     }
 
     /// An address is in bounds if neither its distance from the first valid one nor that to the
     /// last is negative. Nothing that it can reach is large enough for either to overflow.
     fn check_all_lanes(&mut self, instr: &Instr, address: &Input, bounds: Bounds) {
         let (address_type, bytes) = (instr.sources[0].ty, i64::from(instr.access_bytes()));
-        let (wide, offset) =
-            (address_type.bits() == 64, self.constant(I64, i64::from(place(instr).offset) as u64));
-        let shift = bounds.first.map_or(offset, |first| self.ins().isub(offset, first));
-        let last = self.ins().iadd_imm_s(bounds.bytes, -bytes);
+        let wide = address_type.bits() == 64;
+        let offset = self.constant(I64, i64::from(place(instr).offset) as u64);
+        let shift = bounds.first.map_or(offset, |first| self.isub(offset, first));
+        let last = self.iadd_imm_s(bounds.bytes, -bytes);
         if let Some(first) = bounds.first {
-            let misaligned = self.ins().band_imm_u(first, bytes - 1);
-            self.guard(misaligned);
+            self.guard(self.band_imm_u(first, bytes - 1));
         }
         let [shift, last] = [shift, last].map(|value| {
             let value = self.resize(value, Ty::U64, wide);
@@ -155,16 +146,14 @@ impl Emitter<'_> {
         for chunk in 0..CHUNKS {
             self.chunk = chunk;
             for part in self.vector(address, address_type, wide) {
-                let distance = self.ins().iadd(part, shift);
-                let room = self.ins().isub(last, distance);
-                (distances, rooms) =
-                    (self.ins().bor(distances, distance), self.ins().bor(rooms, room));
+                let distance = self.iadd(part, shift);
+                let room = self.isub(last, distance);
+                (distances, rooms) = (self.bor(distances, distance), self.bor(rooms, room));
             }
         }
         let low_bits = self.constant(vector_type(wide), bytes as u64 - 1);
-        let (either, misaligned) =
-            (self.ins().bor(distances, rooms), self.ins().band(distances, low_bits));
-        for failed in [self.ins().vhigh_bits(I32, either), self.ins().vany_true(misaligned)] {
+        let (either, misaligned) = (self.bor(distances, rooms), self.band(distances, low_bits));
+        for failed in [self.vhigh_bits(I32, either), self.ins().vany_true(misaligned)] {
             self.guard(failed);
         }
     }
@@ -184,7 +173,7 @@ impl Emitter<'_> {
         for (&reg, element) in instr.destinations.iter().zip(self.load_quads(places)) {
             if outputs.contains(&reg) {
                 let (pointer, offset) = self.lane_place(reg, Lane::Fixed(self.chunk * CHUNK));
-                self.ins().store(TRUSTED, element, pointer, offset);
+                self.put(element, pointer, offset);
             }
         }
     }
@@ -196,8 +185,8 @@ impl Emitter<'_> {
         lane: Lane,
         pointer: Value,
     ) {
-        let (ty, element) =
-            (instr.ty, |index: usize| (pointer, (index as u32 * instr.ty.bytes()) as i32));
+        let ty = instr.ty;
+        let element = |index: usize| (pointer, (index as u32 * instr.ty.bytes()) as i32);
         let mut values: SmallVec<[Value; 4]> =
             values.iter().map(|input| self.lane_of(input, ty, lane)).collect();
         let mut loaded: SmallVec<[Value; 4]> = SmallVec::new();
@@ -205,19 +194,17 @@ impl Emitter<'_> {
             loaded.push(self.load_element(ty, element(0)));
             values = [self.update(op, ty, loaded[0], &values)].into_iter().collect();
         } else {
-            loaded.extend(
-                (0..instr.destinations.len()).map(|index| self.load_element(ty, element(index))),
-            );
+            let elements = 0..instr.destinations.len();
+            loaded.extend(elements.map(|index| self.load_element(ty, element(index))));
         }
         for (index, value) in values.into_iter().enumerate() {
             self.store_element(ty, value, element(index));
         }
-        for (&reg, value) in
-            instr.destinations.iter().zip(loaded).filter(|(reg, _)| outputs.contains(reg))
-        {
+        let results = instr.destinations.iter().zip(loaded);
+        for (&reg, value) in results.filter(|(reg, _)| outputs.contains(reg)) {
             let (value, (pointer, offset)) =
                 (self.resize(value, ty, reg.class == Class::Wide), self.lane_place(reg, lane));
-            self.ins().store(TRUSTED, value, pointer, offset);
+            self.put(value, pointer, offset);
         }
     }
 
@@ -225,19 +212,16 @@ impl Emitter<'_> {
     fn update(&mut self, op: AtomicOp, ty: Ty, old: Value, operands: &[Value]) -> Value {
         let b = operands[0];
         match (op, ty.is_signed()) {
-            (AtomicOp::Add, _) => self.ins().iadd(old, b),
-            (AtomicOp::Min, true) => self.ins().smin(old, b),
-            (AtomicOp::Min, false) => self.ins().umin(old, b),
-            (AtomicOp::Max, true) => self.ins().smax(old, b),
+            (AtomicOp::Add, _) => self.iadd(old, b),
+            (AtomicOp::Min, true) => self.smin(old, b),
+            (AtomicOp::Min, false) => self.umin(old, b),
+            (AtomicOp::Max, true) => self.smax(old, b),
             (AtomicOp::Max, false) => self.ins().umax(old, b),
-            (AtomicOp::And, _) => self.ins().band(old, b),
-            (AtomicOp::Or, _) => self.ins().bor(old, b),
-            (AtomicOp::Xor, _) => self.ins().bxor(old, b),
+            (AtomicOp::And, _) => self.band(old, b),
+            (AtomicOp::Or, _) => self.bor(old, b),
+            (AtomicOp::Xor, _) => self.bxor(old, b),
             (AtomicOp::Exch, _) => b,
-            (AtomicOp::Cas, _) => {
-                let matches = self.ins().icmp(IntCC::Equal, old, b);
-                self.ins().select(matches, operands[1], old)
-            }
+            (AtomicOp::Cas, _) => self.select(self.icmp(IntCC::Equal, old, b), operands[1], old),
             (AtomicOp::Inc | AtomicOp::Dec, _) => unreachable!("{op:?} is interpreted"),
         }
     }

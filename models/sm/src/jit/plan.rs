@@ -50,12 +50,8 @@ impl Plan {
             return None;
         }
         let entries = vec![false; kernel.blocks.len()];
-        let mut plan = Self {
-            shapes: Shapes::new(kernel, variant)?,
-            segments: Vec::new(),
-            entries,
-            host_flushes: false,
-        };
+        let shapes = Shapes::new(kernel, variant)?;
+        let mut plan = Self { shapes, segments: Vec::new(), entries, host_flushes: false };
         plan.entries[kernel.body().blocks.start as usize] = true;
         for index in kernel.body().blocks.clone() {
             let block = &kernel.blocks[index as usize];
@@ -110,12 +106,8 @@ impl Plan {
                     last.code.end += 1;
                 }
                 _ => {
-                    self.segments.push(Segment {
-                        block,
-                        code: pc..pc + 1,
-                        method,
-                        outputs: Vec::new(),
-                    });
+                    let (code, outputs) = (pc..pc + 1, Vec::new());
+                    self.segments.push(Segment { block, code, method, outputs });
                     stored = false;
                 }
             }
@@ -128,10 +120,8 @@ impl Plan {
 fn find_outputs(kernel: &Kernel, block: u32, segments: &mut [Segment]) {
     let block = &kernel.blocks[block as usize];
     let last = &kernel.code[block.code.end as usize - 1];
-    let live_out = block
-        .successors
-        .iter()
-        .flat_map(|&next| kernel.blocks[next as usize].live_in.iter().copied());
+    let successors = block.successors.iter().map(|&next| &kernel.blocks[next as usize]);
+    let live_out = successors.flat_map(|next| next.live_in.iter().copied());
     let mut live: FxHashSet<u32> = live_out.chain(last.reads()).map(|reg| reg.index).collect();
     for segment in segments.iter_mut().rev() {
         let needed_after = live.clone();

@@ -47,11 +47,8 @@ impl Exit {
 
     fn unpack(code: u64) -> (Self, u32, u32) {
         let kinds = [Self::Done, Self::Barrier, Self::Before, Self::Within];
-        (
-            kinds.get(code as usize % 8).copied().unwrap_or(Self::HandedBack),
-            code as u32 >> 3,
-            (code >> 32) as u32,
-        )
+        let kind = kinds.get(code as usize % 8).copied().unwrap_or(Self::HandedBack);
+        (kind, code as u32 >> 3, (code >> 32) as u32)
     }
 }
 
@@ -119,13 +116,8 @@ impl Compiled {
         let isa = cranelift_native::builder().ok()?.finish(settings::Flags::new(flags)).ok()?;
         let mut module = JITModule::new(JITBuilder::with_isa(isa, default_libcall_names()));
         let mut context = module.make_context();
-        build_function(
-            &mut context.func,
-            module.target_config(),
-            kernel,
-            &plan,
-            interpret_segment as *const () as usize,
-        );
+        let callback = interpret_segment as *const () as usize;
+        build_function(&mut context.func, module.target_config(), kernel, &plan, callback);
         let id = module.declare_anonymous_function(&context.func.signature).ok()?;
         let defined = module.define_function(id, &mut context);
         debug_assert!(defined.is_ok(), "{defined:?}");
@@ -309,13 +301,9 @@ impl<'a, 'm> Frame<'a, 'm> {
                 Some(TurnEnd::Exited)
             }
             (Exit::Barrier, next, id) => {
-                let pc = kernel.blocks[next as usize].code.start;
-                state.groups[0] = Group { block: next, pc, mask, wait: Wait::Ready };
-                Some(if id == NO_BARRIER {
-                    TurnEnd::Paused
-                } else {
-                    TurnEnd::Synchronising(id as usize)
-                })
+                state.groups[0] = Group::at(kernel, next, mask);
+                let is_barrier = id != NO_BARRIER;
+                Some(if is_barrier { TurnEnd::Synchronising(id as usize) } else { TurnEnd::Paused })
             }
             (Exit::HandedBack, ..) => self.end.take(),
             (exit, at, pc) => {
@@ -342,10 +330,8 @@ impl<'a, 'm> Frame<'a, 'm> {
         }
         let block = |group: &Group| &kernel.blocks[group.block as usize];
         let fits = |&reg: &Reg| {
-            let needing = groups
-                .iter()
-                .filter(|group| block(group).needs(reg))
-                .fold(0, |lanes, group| lanes | group.mask);
+            let needing = groups.iter().filter(|group| block(group).needs(reg));
+            let needing = needing.fold(0, |lanes, group| lanes | group.mask);
             plan.shapes.fit(&mut cursor.registers, reg, needing)
         };
         if !groups.iter().flat_map(|group| &block(group).live_in).all(fits) {
@@ -377,20 +363,14 @@ impl Compiled {
         cursor.warp.compact = false;
         cursor.warp.groups.clear();
         for &other in &shapes.waiting[block as usize] {
-            cursor.warp.send(
-                kernel,
-                other,
-                std::mem::take(&mut cursor.core.waiting[other as usize]),
-                Wait::Ready,
-            );
+            let lanes = std::mem::take(&mut cursor.core.waiting[other as usize]);
+            cursor.warp.send(kernel, other, lanes);
         }
         let blocks = cursor.warp.groups.iter().map(|group| group.block).chain([block]);
         let live = blocks.flat_map(|block| &kernel.blocks[block as usize].live_in);
         let done = &kernel.code[kernel.blocks[block as usize].code.start as usize..pc as usize];
-        for reg in live
-            .chain(done.iter().flat_map(|instr| &instr.destinations))
-            .filter(|reg| !whole.contains(reg))
-        {
+        let written = done.iter().flat_map(|instr| &instr.destinations);
+        for reg in live.chain(written).filter(|reg| !whole.contains(reg)) {
             shapes.expand(&mut cursor.registers, *reg);
         }
     }

@@ -4,7 +4,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{F32X4, I32, I32X4, I64};
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::access::{Pointers, Windows};
 use super::emitter::{CHUNK, CHUNKS, Emitter, Held, Input, TRUSTED, Vector, vector_type};
@@ -38,11 +38,8 @@ impl<'a> Emitter<'a> {
             return self.fallback.take();
         }
         let mut windows = Windows::new(code, &self.plan.shapes);
-        let mut steps: Vec<Step> = code
-            .iter()
-            .enumerate()
-            .filter_map(|(at, instr)| self.begin(instr, at, &mut windows))
-            .collect();
+        let begin = |(at, instr)| self.begin(instr, at, &mut windows);
+        let mut steps: Vec<Step> = code.iter().enumerate().filter_map(begin).collect();
         let mut masks = FxHashMap::default();
         if can_roll(&steps) {
             self.rolled_chunks(segment, &mut steps);
@@ -90,11 +87,12 @@ impl<'a> Emitter<'a> {
     /// would otherwise overflow the host's instruction caches.
     fn rolled_chunks(&mut self, segment: &Segment, steps: &mut [Step]) {
         let (registers, mask) = (self.registers, self.mask());
-        let (top, after) = (self.builder.create_block(), self.builder.create_block());
-        let end = self.ins().iadd_imm_u(registers, size_of::<Row>() as i64);
-        let [moved, lanes] = [I64, I32].map(|ty| self.builder.append_block_param(top, ty));
+        let (top, after) = (self.new_block(), self.new_block());
+        let end = self.iadd_imm_u(registers, size_of::<Row>() as i64);
+        let [moved, lanes] =
+            [I64, I32].map(|ty| self.builder.get_mut().append_block_param(top, ty));
         self.ins().jump(top, &[registers.into(), mask.into()]);
-        self.builder.switch_to_block(top);
+        self.switch_to(top);
         (self.registers, self.chunk) = (moved, 0);
         for reg in most_read(steps) {
             let loaded = self.load_chunk(reg, F32X4);
@@ -109,13 +107,11 @@ impl<'a> Emitter<'a> {
         for &reg in &segment.outputs {
             self.keep_chunk(segment, reg, running, &mut FxHashMap::default());
         }
-        let next = self.ins().iadd_imm_u(moved, (size_of::<Row>() / CHUNKS) as i64);
-        let (lanes, more) = (
-            self.ins().ushr_imm_u(lanes, CHUNK as i64),
-            self.ins().icmp(IntCC::NotEqual, next, end),
-        );
+        let next = self.iadd_imm_u(moved, (size_of::<Row>() / CHUNKS) as i64);
+        let lanes = self.ushr_imm_u(lanes, CHUNK as i64);
+        let more = self.icmp(IntCC::NotEqual, next, end);
         self.ins().brif(more, top, &[next.into(), lanes.into()], after, &[]);
-        self.builder.switch_to_block(after);
+        self.switch_to(after);
         self.registers = registers;
     }
 
@@ -158,17 +154,13 @@ impl<'a> Emitter<'a> {
     fn step(&mut self, step: &mut Step) {
         let Step { instr, inputs, pointers, chunks } = step;
         let results: SmallVec<[Vector; 4]> = match (instr.op, pointers) {
-            (Op::Int(op), _) => [self.vector_integer(op, instr, inputs)].into_iter().collect(),
-            (Op::Float(op, mode), _) => {
-                [self.vector_float(op, mode, instr, inputs)].into_iter().collect()
-            }
+            (Op::Int(op), _) => smallvec![self.vector_integer(op, instr, inputs)],
+            (Op::Float(..), _) => smallvec![self.vector_float(instr, inputs)],
             (Op::Load(_), Some(pointers))
                 if let Some((pointer, offset)) = self.contiguous_chunk(instr, pointers) =>
             {
-                self.vectors.insert(
-                    (instr.destinations[0].index, self.chunk),
-                    Held::InMemory(pointer, offset),
-                );
+                let held = Held::InMemory(pointer, offset);
+                self.vectors.insert((instr.destinations[0].index, self.chunk), held);
                 return;
             }
             (Op::Load(_), Some(pointers)) => self.load_vectors(instr, pointers),
@@ -182,10 +174,8 @@ impl<'a> Emitter<'a> {
             _ => return,
         };
         for (reg, result) in instr.destinations.iter().zip(results) {
-            let (wide, ty) = (
-                reg.class == Class::Wide,
-                if reg.class == Class::Pred { Ty::Pred } else { instr.ty },
-            );
+            let wide = reg.class == Class::Wide;
+            let ty = if reg.class == Class::Pred { Ty::Pred } else { instr.ty };
             let fits = result.len() == 1 + usize::from(wide) && ty.bits() == reg.class.ty().bits();
             let result = if fits { result } else { self.resize_vector(&result, ty, wide) };
             self.vectors.insert((reg.index, self.chunk), Held::Value(result));
@@ -210,12 +200,9 @@ impl<'a> Emitter<'a> {
         let ty = vector_type(reg.class == Class::Wide);
         let (vector, first) = (self.held(&Input::Register(reg), ty), self.chunk * CHUNK);
         if reg.class == Class::Pred {
-            let bits = self.ins().vhigh_bits(I32, vector[0]);
-            let placed = masks.get(&reg.index).map_or(bits, |&lower| {
-                let raised = self.ins().ishl_imm_u(bits, first as i64);
-                self.ins().bor(lower, raised)
-            });
-            masks.insert(reg.index, placed);
+            let bits = self.vhigh_bits(I32, vector[0]);
+            let place = |&lower| self.bor(lower, self.ishl_imm_u(bits, first as i64));
+            masks.insert(reg.index, masks.get(&reg.index).map_or(bits, place));
             return;
         }
         let inspected = self.plan.shapes.is_inspected(reg);
@@ -229,12 +216,7 @@ impl<'a> Emitter<'a> {
                 .collect();
         }
         for (part, value) in vector.into_iter().enumerate() {
-            self.builder.ins().store(
-                TRUSTED,
-                value,
-                self.registers,
-                Self::offset(reg, first + 2 * part),
-            );
+            self.put(value, self.registers, Self::offset(reg, first + 2 * part));
         }
     }
 
@@ -243,25 +225,16 @@ impl<'a> Emitter<'a> {
         match self.known[&reg.index].clone() {
             Input::Mask(mut bits) => {
                 if self.is_contended(segment, reg) {
-                    let (mask, old) = (
-                        self.mask(),
-                        self.ins().load(I32, TRUSTED, registers, Self::offset(reg, 0)),
-                    );
-                    bits = self.ins().bitselect(mask, bits, old);
+                    let old = self.load(I32, TRUSTED, registers, Self::offset(reg, 0));
+                    bits = self.bitselect(self.mask(), bits, old);
                 }
-                self.ins().store(TRUSTED, bits, registers, Self::offset(reg, 0));
+                self.put(bits, registers, Self::offset(reg, 0));
             }
             Input::Scalar(scalar) => {
                 let per_span = shapes.of_register(reg).is_some_and(|shape| shape.per_span);
-                for (span, lane) in
-                    (0..LANES).step_by(if per_span { shapes.span() } else { LANES }).enumerate()
-                {
-                    self.ins().store(
-                        TRUSTED,
-                        scalar.base(span),
-                        registers,
-                        Self::offset(reg, lane),
-                    );
+                let step = if per_span { shapes.span() } else { LANES };
+                for (span, lane) in (0..LANES).step_by(step).enumerate() {
+                    self.put(scalar.base(span), registers, Self::offset(reg, lane));
                 }
             }
             _ => {}
@@ -299,11 +272,8 @@ fn most_read(steps: &[Step]) -> Vec<Reg> {
 
 /// Working on several chunks at once hides latencies, for as long as the host has the registers.
 fn chunks_together(steps: &[Step], outputs: &[Reg]) -> usize {
-    let computed = steps
-        .iter()
-        .filter(|step| step.pointers.is_none())
-        .flat_map(|step| &step.instr.destinations);
-    let computed: Vec<Reg> = computed.copied().collect();
+    let arithmetic = steps.iter().filter(|step| step.pointers.is_none());
+    let computed = Vec::from_iter(arithmetic.flat_map(|step| &step.instr.destinations).copied());
     let mut live: Vec<Reg> = outputs.iter().copied().filter(|reg| computed.contains(reg)).collect();
     let mut peak = 0;
     for step in steps.iter().rev() {

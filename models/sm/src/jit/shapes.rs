@@ -103,13 +103,11 @@ impl Shapes {
                 let first = !std::mem::replace(&mut written[reg.index as usize], true);
                 let copies =
                     first && instr.op == Op::Int(IntOp::Move) && instr.ty == instr.sources[0].ty;
-                self.constants[reg.index as usize] =
-                    match instr.sources.first().map(|source| source.value) {
-                        Some(Value::Constant(value)) if copies => {
-                            Some(reg.class.ty().extend(value))
-                        }
-                        _ => None,
-                    };
+                let constant = match instr.sources.first().map(|source| source.value) {
+                    Some(Value::Constant(value)) if copies => Some(reg.class.ty().extend(value)),
+                    _ => None,
+                };
+                self.constants[reg.index as usize] = constant;
             }
             let indexing = match instr.op {
                 Op::Int(_) => &instr.sources[..],
@@ -225,10 +223,7 @@ impl Shapes {
         let per_span = shapes.iter().any(|shape| shape.per_span);
         let stride = match instr.op {
             Op::Int(_) if class == Class::Pred => {
-                return shapes
-                    .iter()
-                    .all(|&shape| shape == Affine::UNIFORM)
-                    .then_some(Affine::UNIFORM);
+                return shapes.iter().all(|&it| it == Affine::UNIFORM).then_some(Affine::UNIFORM);
             }
             Op::Int(_) if shapes.iter().all(|shape| shape.stride == 0) => 0,
             Op::Int(op) if instr.ty.bits() == class.ty().bits() => {
@@ -241,19 +236,13 @@ impl Shapes {
             }
             _ => return None,
         };
-        Some(Affine {
-            stride: if class == Class::Narrow { stride as i32 as i64 } else { stride },
-            per_span,
-        })
+        let stride = if class == Class::Narrow { stride as i32 as i64 } else { stride };
+        Some(Affine { stride, per_span })
     }
 
     fn stride(&self, op: IntOp, instr: &Instr, shapes: &[Affine]) -> Option<i64> {
         let sources = &instr.sources;
-        if sources
-            .iter()
-            .zip(shapes)
-            .any(|(source, shape)| shape.stride != 0 && source.ty.bits() < 32)
-        {
+        if sources.iter().zip(shapes).any(|(it, shape)| shape.stride != 0 && it.ty.bits() < 32) {
             return None;
         }
         let stride = |index: usize| match sources[index].ty.bits() {

@@ -1,13 +1,12 @@
 //! Compiled `bar.warp.sync`, and shuffles whose pattern is a constant, for a full warp.
 
-use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::types::I32X4;
 use smallvec::{SmallVec, smallvec};
 
 use super::emitter::{CHUNK, CHUNKS, Emitter, Input, Vector};
 use super::shapes::Shapes;
 use crate::interpreter::shuffle;
-use crate::ir::{self, Collective, Instr, LANES, Op, Ty};
+use crate::ir::{Collective, Instr, LANES, Op, Ty};
 
 /// The lane that each lane reads, if that is in range.
 fn pattern(instr: &Instr, shapes: &Shapes) -> Option<[Option<usize>; LANES]> {
@@ -17,16 +16,14 @@ fn pattern(instr: &Instr, shapes: &Shapes) -> Option<[Option<usize>; LANES]> {
 }
 
 pub fn is_compiled(instr: &Instr, shapes: &Shapes) -> bool {
-    let plain = !instr.sources.iter().any(|source| matches!(source.value, ir::Value::Special(_)));
+    let plain = instr.specials().next().is_none();
     plain && (instr.op == Op::Collective(Collective::Sync) || pattern(instr, shapes).is_some())
 }
 
 impl Emitter<'_> {
     /// Checks that all lanes are running, and reads every chunk of a shuffle's source.
     pub fn begin_collective(&mut self, instr: &Instr, source: &Input) -> Vec<Vector> {
-        let mask = self.mask();
-        let absent = self.ins().bnot(mask);
-        self.guard(absent);
+        self.guard(self.bnot(self.mask()));
         let read = |chunk| {
             self.chunk = chunk;
             self.vector(source, Ty::U32, false)
@@ -51,10 +48,8 @@ impl Emitter<'_> {
             if order != [0, 1, 2, 3] {
                 result = self.permute(result, source[chunk][0], order);
             }
-            places =
-                std::array::from_fn(
-                    |lane| if from[lane] / CHUNK <= chunk { lane } else { places[lane] },
-                );
+            let is_placed = |lane: usize| from[lane] / CHUNK <= chunk;
+            places = std::array::from_fn(|lane| if is_placed(lane) { lane } else { places[lane] });
         }
         let in_range = self.lanes_constant(I32X4, |lane| {
             u64::from(pattern[first + lane].is_some()).wrapping_neg()

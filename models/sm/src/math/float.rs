@@ -3,8 +3,7 @@
 
 use super::approximate::{approximate, approximate_single};
 use super::halves::half_lanes;
-use super::{Exact, Format};
-use super::{Operands, each_lane};
+use super::{Exact, Format, Operands, each_lane};
 use crate::ir::{FloatClass, FloatMode, FloatOp, Lanes, Ty, lanes_of};
 
 /// Computes at least the lanes in `mask`. `from` is the sources' type, and `to` the result's.
@@ -16,6 +15,8 @@ pub fn float_lanes(
     out: &mut Lanes,
 ) {
     let plain = mode == FloatMode::default();
+    let only_flushes = mode == FloatMode { flush: true, ..FloatMode::default() };
+    let single = |value: f32| u64::from(value.to_bits());
     let done = match (op, from, to) {
         (FloatOp::Approximate(function), Ty::F32, _) => {
             each_lane(operands, out, |a, b, _| approximate_single(function, mode.flush, a, b));
@@ -23,17 +24,11 @@ pub fn float_lanes(
         }
         (_, Ty::F32, Ty::F32 | Ty::Pred) if plain => single_lanes(op, operands, out),
         (_, Ty::F64, Ty::F64 | Ty::Pred) if plain => double_lanes(op, operands, out),
-        (_, Ty::F32, Ty::F32 | Ty::Pred)
-            if mode == FloatMode { flush: true, ..FloatMode::default() } =>
-        {
-            flushed_lanes(op, operands, out)
-        }
+        (_, Ty::F32, Ty::F32 | Ty::Pred) if only_flushes => flushed_lanes(op, operands, out),
         (FloatOp::Convert, _, Ty::F32 | Ty::F64) if plain && !from.is_float() => {
             match (from.is_signed(), to) {
-                (true, Ty::F32) => {
-                    each_lane(operands, out, |a, _, _| (a as i64 as f32).to_bits().into())
-                }
-                (false, Ty::F32) => each_lane(operands, out, |a, _, _| (a as f32).to_bits().into()),
+                (true, Ty::F32) => each_lane(operands, out, |a, _, _| single(a as i64 as f32)),
+                (false, Ty::F32) => each_lane(operands, out, |a, _, _| single(a as f32)),
                 (true, _) => each_lane(operands, out, |a, _, _| (a as i64 as f64).to_bits()),
                 (false, _) => each_lane(operands, out, |a, _, _| (a as f64).to_bits()),
             }

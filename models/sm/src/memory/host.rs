@@ -77,11 +77,8 @@ impl Reads {
             Some(&(written_at, byte)) if written_at > read.asked_at => byte,
             _ => data[(address - read.bus_address) as usize],
         };
-        Some(
-            (bus_address..bus_address + bytes)
-                .rev()
-                .fold(0, |value, at| value << 8 | u64::from(byte(at))),
-        )
+        let addresses = bus_address..bus_address + bytes;
+        Some(addresses.rev().fold(0, |value, at| value << 8 | u64::from(byte(at))))
     }
 
     /// Asks for `bytes` at each address, with one request for each line.

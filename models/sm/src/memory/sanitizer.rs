@@ -62,12 +62,8 @@ pub struct SharedShadow {
 
 impl SharedShadow {
     pub fn new(checks: Checks, bytes: usize) -> Self {
-        Self {
-            checks,
-            bytes: vec![History::default(); bytes],
-            block_epoch: 0,
-            warp_epochs: [0; 32],
-        }
+        let bytes = vec![History::default(); bytes];
+        Self { checks, bytes, block_epoch: 0, warp_epochs: [0; 32] }
     }
 
     pub fn synchronise_block(&mut self) {
@@ -88,11 +84,8 @@ impl SharedShadow {
         let touch = Touch { thread, block_epoch, warp_epoch, line, coherent };
         for history in &mut self.bytes[range] {
             let reads = if access == Access::Write { history.reads } else { [None; 2] };
-            let rival = reads
-                .into_iter()
-                .chain([history.write])
-                .flatten()
-                .find(|old| old.races_with(touch));
+            let mut earlier = reads.into_iter().chain([history.write]).flatten();
+            let rival = earlier.find(|old| old.races_with(touch));
             match (access, rival) {
                 (_, Some(rival)) if self.checks.contains(Checks::RACES) => {
                     return Err(FaultKind::SharedRace { other_line: rival.line });

@@ -51,7 +51,7 @@ struct Warp {
     rounds: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Replay {
     warps: Vec<Warp>,
     barriers_passed: u64,
@@ -70,13 +70,7 @@ pub struct Machine<'a> {
 impl Replay {
     pub fn new(kernel: &Kernel, warps: usize) -> Self {
         let warp = Warp { ready: vec![Path::default(); kernel.registers.len()], ..Warp::default() };
-        let start = Path::default();
-        Self {
-            warps: vec![warp; warps],
-            barriers_passed: 0,
-            last_arrival: start,
-            last_release: start,
-        }
+        Self { warps: vec![warp; warps], ..Self::default() }
     }
 
     /// Takes a warp through a basic block, and gives the time that it spent. `delays` has an entry

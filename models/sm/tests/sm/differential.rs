@@ -2,12 +2,11 @@
 
 use egpusim_sm::Launch;
 use proptest::prelude::{ProptestConfig, any, prop_assert, proptest};
-use proptest::test_runner::RngSeed;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use crate::rig::{EXECUTORS, Rig, launch};
+use crate::rig::{EXECUTORS, Rig, launch, seeded};
 
 /// `r`, `d`, `f`, `g` and `p` after `$` are 32-bit, 64-bit, single, double and predicate sources,
 /// and in capitals destinations. `$#` is a small number, and `(a|b)` a choice.
@@ -99,11 +98,9 @@ impl Writer {
             return self.text += &template.replace('/', "|");
         };
         self.put(&template[..at]);
-        let (piece, rest) = template[at..].split_at(if template[at..].starts_with('$') {
-            2
-        } else {
-            template[at..].find(')').unwrap() + 1
-        });
+        let rest = &template[at..];
+        let length = if rest.starts_with('$') { 2 } else { rest.find(')').unwrap() + 1 };
+        let (piece, rest) = rest.split_at(length);
         let address = |rest: &str| format!("{{ .reg .b32 %i; {INDEX} {rest} }}");
         let expansion = match piece {
             "$#" => self.rng.random_range(0..40).to_string(),
@@ -111,12 +108,10 @@ impl Writer {
             "$w" => address("mad.wide.u32 %at, %i, 16, %buffer;"),
             "$s" => address("mad.lo.u32 %in, %i, 4, 0;"),
             _ if piece.starts_with('$') => self.register(piece.chars().nth(1).unwrap()),
-            _ => piece[1..piece.len() - 1]
-                .split('|')
-                .collect::<Vec<_>>()
-                .choose(&mut self.rng)
-                .unwrap()
-                .to_string(),
+            _ => {
+                let choices = Vec::from_iter(piece[1..piece.len() - 1].split('|'));
+                choices.choose(&mut self.rng).unwrap().to_string()
+            }
         };
         self.put(&expansion);
         self.put(rest);
@@ -126,10 +121,8 @@ impl Writer {
         let bank = letter.to_ascii_lowercase();
         let fresh = &mut self.fresh[BANKS.iter().position(|(name, _)| *name == bank).unwrap()];
         *fresh += usize::from(letter != bank && self.rng.random_bool(0.7));
-        format!(
-            "%{bank}{}",
-            *fresh - self.rng.random_range(0..if letter == bank { REGISTERS } else { 2 })
-        )
+        let age = self.rng.random_range(0..if letter == bank { REGISTERS } else { 2 });
+        format!("%{bank}{}", *fresh - age)
     }
 
     fn statements(&mut self, count: usize, depth: u32) {
@@ -197,17 +190,9 @@ impl Writer {
 
     /// Words that are often special as floats or as integers.
     fn data(&mut self) -> Vec<u8> {
-        let special = [
-            0,
-            1,
-            0x7f_ffff,
-            0x80_0000,
-            0x3f7f_ffff,
-            0x3f80_0000,
-            0x7f80_0000,
-            0x7fc0_0001,
-            i32::MAX as u32,
-        ];
+        let small = [0, 1, 0x7f_ffff, 0x80_0000];
+        let large = [0x3f7f_ffff, 0x3f80_0000, 0x7f80_0000, 0x7fc0_0001, 0x7fff_ffff];
+        let special = [&small[..], &large].concat();
         let word = |_| {
             let ordinary = self.rng.random_range(-200.0f32..200.0).to_bits();
             let choices = [*special.choose(&mut self.rng).unwrap(), ordinary, self.rng.random()];
@@ -218,13 +203,7 @@ impl Writer {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: std::env::var("PROPTEST_CASES").map_or(60, |cases| cases.parse().unwrap()),
-        rng_seed: RngSeed::Fixed(1),
-        max_shrink_iters: 0,
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig { max_shrink_iters: 0, ..seeded(60) })]
 
     #[test]
     fn the_executors_agree_on_random_kernels(seed in any::<u64>()) {
@@ -238,8 +217,7 @@ proptest! {
             let result_bytes = 4 * 128 * RESULT_BYTES;
             let (buffer, results) = (rig.upload(&data), rig.upload(&vec![0; result_bytes]));
             let launch = Launch { block, host_threads: 1, ..launch(executor, 4, 1, &[buffer, results]) };
-            let grid = rig.grid(&[&writer.text], "k", launch).unwrap();
-            (rig.finish(grid), rig.words(buffer, BUFFER_BYTES / 4), rig.words(results, result_bytes / 4))
+            (rig.run(&writer.text, launch), rig.words(buffer, BUFFER_BYTES / 4), rig.words(results, result_bytes / 4))
         });
         prop_assert!(reference.0.is_ok(), "{:?} in\n{}", reference.0, writer.text);
         let first_difference = reference.2.iter().zip(&compiled.2).enumerate().find(|(_, (a, b))| a != b);

@@ -2,6 +2,7 @@
 
 use egpusim_sm::{Access, Executor, FaultKind, KernelFault, Launch};
 use egpusim_spec::program::{Checks, DriverConstants, UNWRITTEN_WORD};
+use zerocopy::IntoBytes;
 
 use crate::rig::{Rig, UNMAPPED, launch, module, run};
 
@@ -30,18 +31,14 @@ fn each_way_of_going_wrong_has_its_own_fault() {
     assert_eq!(fault_of("", "ld.u32 %r0, [%a]; ld.global.u64 %d0, [%b+-8];"), unmapped);
     assert_eq!(fault_of("", "ld.u32 %r0, [%a+2];"), FaultKind::Misaligned);
     assert_eq!(fault_of("", "st.v4.u32 [%a+8], {%t, %t, %t, %t};"), FaultKind::Misaligned);
-    assert_eq!(
-        fault_of(shared, "mad.lo.u32 %r0, %t, 4, cells; st.shared.u32 [%r0], 1;"),
-        FaultKind::OutOfRange
-    );
+    let overrun = "mad.lo.u32 %r0, %t, 4, cells; st.shared.u32 [%r0], 1;";
+    assert_eq!(fault_of(shared, overrun), FaultKind::OutOfRange);
     assert_eq!(fault_of(shared, "ld.shared.u32 %r0, [cells+-4];"), FaultKind::OutOfRange);
     assert_eq!(fault_of("", ".local .b32 x; st.local.u32 [x+4096], 1;"), FaultKind::OutOfRange);
     assert_eq!(fault_of("", "ld.param.u64 %d0, [b+8];"), FaultKind::OutOfRange);
     assert_eq!(fault_of("", "call %a, ();"), FaultKind::InvalidPc);
-    assert_eq!(
-        fault_of("", "list: .branchtargets x; brx.idx %t, list; x: ret;"),
-        FaultKind::InvalidPc
-    );
+    let past_the_table = "list: .branchtargets x; brx.idx %t, list; x: ret;";
+    assert_eq!(fault_of("", past_the_table), FaultKind::InvalidPc);
     assert_eq!(fault_of(".func f() { call f; ret; }", "call f;"), FaultKind::StackOverflow);
     assert_eq!(fault_of("", "bar.sync 16;"), FaultKind::IllegalInstruction);
     assert_eq!(fault_of("", "trap;"), FaultKind::Trap);
@@ -63,13 +60,7 @@ fn compiled_code_faults_on_the_first_lane_outside_an_extent_that_it_knows() {
 /// `%a` is an allocation of 400 bytes whose second half nothing has written.
 fn sanitize(checks: Checks, body: &str) -> Option<KernelFault> {
     let mut rig = Rig::default();
-    let buffer = rig.upload(
-        &[[0; 50], [UNWRITTEN_WORD; 50]]
-            .concat()
-            .iter()
-            .flat_map(|w| w.to_le_bytes())
-            .collect::<Vec<_>>(),
-    );
+    let buffer = rig.upload([[0; 50], [UNWRITTEN_WORD; 50]].as_bytes());
     let constants = DriverConstants {
         allocations_address: rig.upload(&[buffer, 400].map(u64::to_le_bytes).concat()).into(),
         allocation_count: 1.into(),
@@ -79,8 +70,7 @@ fn sanitize(checks: Checks, body: &str) -> Option<KernelFault> {
     let launch = Launch { constants, ..launch(Executor::Jit, 1, 128, &[buffer, 0]) };
     let own = "mad.wide.u32 %d0, %t, 4, %a; mad.lo.u32 %r0, %t, 4, cells;";
     let text = module(".shared .align 4 .b8 cells[1024];", &format!("{own} {body}"));
-    let grid = rig.grid(&[&text], "k", launch).unwrap();
-    rig.finish(grid).err().map(|fault| *fault)
+    rig.run(&text, launch).err().map(|fault| *fault)
 }
 
 #[test]

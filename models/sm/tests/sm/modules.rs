@@ -2,11 +2,10 @@
 
 use egpusim_ptx::assemble;
 use egpusim_sm::{Executor, Launch};
-use proptest::prelude::{ProptestConfig, any, proptest};
+use proptest::prelude::{any, proptest};
 use proptest::sample::Index;
-use proptest::test_runner::RngSeed;
 
-use crate::rig::{Rig, launch, module, run};
+use crate::rig::{Rig, launch, module, run, seeded};
 
 const LIBRARY: &str = ".version 8.0 .target sm_86
     .global .u32 private = 30;
@@ -71,16 +70,14 @@ fn mistakes_are_named_with_their_line() {
         problem(""),
         "line 1: expected `.version`, with which PTX starts, found the end of the text"
     );
-    assert_eq!(problem(&module("", "{")), "line 1: this `{` is never closed");
-    assert_eq!(problem(&module("", "bra away;")), "line 2: `bra`: there is no label `away`");
-    assert_eq!(
-        problem(&module("", "add.u64 %r0, %a, 1;")),
-        "line 2: `add.u64`: `%r0` has the wrong type"
-    );
-    assert_eq!(
-        problem(&module("", "add.odd.u32 %t, 1, 1;")),
-        "line 2: `add.odd.u32`: `.odd` is not supported on it"
-    );
+    for (body, message) in [
+        ("{", "line 1: this `{` is never closed"),
+        ("bra away;", "line 2: `bra`: there is no label `away`"),
+        ("add.u64 %r0, %a, 1;", "line 2: `add.u64`: `%r0` has the wrong type"),
+        ("add.odd.u32 %t, 1, 1;", "line 2: `add.odd.u32`: `.odd` is not supported on it"),
+    ] {
+        assert_eq!(problem(&module("", body)), message);
+    }
     let cube =
         "tex.grad.cube.v4.f32.f32 {%t, %t, %t, %t}, [%a, {%t, %t, %t, %t}], {0, 0, 0}, {0, 0, 0};";
     assert!(problem(&module("", cube)).ends_with("gradients on a cubemap are not supported"));
@@ -98,12 +95,8 @@ fn launches_that_do_not_fit_are_refused() {
         Launch { arguments: vec![0; 15], ..valid() },
     ];
     for launch in invalid {
-        assert!(
-            Rig::default()
-                .grid(&[&module("", "")], "k", launch)
-                .unwrap_err()
-                .starts_with("invalid launch")
-        );
+        let error = Rig::default().grid(&[&module("", "")], "k", launch).unwrap_err();
+        assert!(error.starts_with("invalid launch"));
     }
 }
 
@@ -116,12 +109,7 @@ const TYPES: [&str; 10] =
     ["pred", "u8", "s16", "u32", "s64", "f16", "f16x2", "f32", "f64", "e4m3x2"];
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: std::env::var("PROPTEST_CASES").map_or(600, |cases| cases.parse().unwrap()),
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(600))]
 
     /// Nothing may panic, whether the damage is refused or makes another valid kernel.
     #[test]

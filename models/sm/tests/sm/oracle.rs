@@ -1,17 +1,18 @@
 //! Instruction forms and whole kernels, against the bytes that a real H100 gave.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use egpusim_sm::{Executor, KernelProfile, Launch};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::rig::{EXECUTORS, Rig, launch};
 
 #[derive(Deserialize)]
 struct Case {
-    name: String,
     ptx: String,
     entry: String,
     grid: [u32; 3],
@@ -74,49 +75,49 @@ impl Case {
         let want = self.elements(&BASE64_STANDARD.decode(&self.expected).unwrap());
         let wrong: Vec<usize> =
             (0..want.len()).filter(|&i| !self.agrees(got[i], want[i])).collect();
-        match wrong[..] {
-            [first, ..] => Err(format!(
-                "{} wrong; element {first} is {:#x}, the GPU gave {:#x}",
-                wrong.len(),
-                got[first],
-                want[first]
-            )),
-            [] if reference != compiled => Err("the executors differ in bytes or time".into()),
-            [] => Ok(()),
+        if let [first, ..] = wrong[..] {
+            let (count, got, want) = (wrong.len(), got[first], want[first]);
+            return Err(format!(
+                "{count} wrong; element {first} is {got:#x}, the GPU gave {want:#x}"
+            ));
         }
+        if reference != compiled {
+            return Err("the executors differ in bytes or time".into());
+        }
+        Ok(())
     }
 }
 
-/// The `count` cases in a file of recorded answers.
-pub fn recorded<T: DeserializeOwned>(name: &str, count: usize) -> Vec<T> {
-    let file =
-        std::fs::File::open(format!("{}/tests/oracle/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+/// Checks each of the `count` cases in a file of recorded answers.
+pub fn check_file<T: DeserializeOwned>(
+    name: &str,
+    count: usize,
+    check: fn(&T) -> Result<(), String>,
+) {
+    let file = File::open(format!("{}/tests/oracle/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let lines = BufReader::new(flate2::read::GzDecoder::new(file)).lines();
-    let cases: Vec<T> = lines.map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect();
+    let cases: Vec<Value> = lines.map(|it| serde_json::from_str(&it.unwrap()).unwrap()).collect();
     assert_eq!(cases.len(), count);
-    cases
-}
-
-fn check_file(name: &str, count: usize) {
-    let failures: Vec<String> = recorded::<Case>(name, count)
-        .iter()
-        .filter_map(|case| Some(format!("{}: {}", case.name, case.check().err()?)))
-        .collect();
+    let failure = |case: &Value| {
+        let why = check(&T::deserialize(case).unwrap()).err()?;
+        Some(format!("{}: {why}", case["name"]))
+    };
+    let failures = Vec::from_iter(cases.iter().filter_map(failure));
     assert!(failures.is_empty(), "{} cases failed:\n{}", failures.len(), failures.join("\n"));
 }
 
 #[test]
 fn instruction_forms_match_the_gpu_on_both_executors() {
-    check_file("ptx-ops.jsonl.gz", 601);
+    check_file("ptx-ops.jsonl.gz", 601, Case::check);
 }
 
 #[test]
 fn kernels_compiled_by_nvcc_match_the_gpu_on_both_executors() {
-    check_file("ptx-kernels.jsonl.gz", 21);
+    check_file("ptx-kernels.jsonl.gz", 21, Case::check);
 }
 
 /// Recorded on an H200 by `more_forms.py`.
 #[test]
 fn further_forms_match_the_gpu_down_to_the_bits_of_their_nans() {
-    check_file("more-ops.jsonl.gz", 555);
+    check_file("more-ops.jsonl.gz", 555, Case::check);
 }

@@ -14,8 +14,7 @@ fn two_seconds_of_spinning_take_few_slices() {
         for executor in EXECUTORS {
             let mut rig = Rig::default();
             let flag = rig.upload(&[0; 8]);
-            let mut grid =
-                rig.grid(&[&module("", body)], "k", launch(executor, 4, 64, &[flag, 0])).unwrap();
+            let mut grid = rig.start(&module("", body), launch(executor, 4, 64, &[flag, 0]));
             for _ in 0..300 {
                 assert_eq!(rig.step(&mut grid).status, Status::Running);
             }
@@ -31,12 +30,11 @@ fn a_kernel_waits_for_a_flag_that_the_host_or_another_kernel_sets() {
         let flag = if on_host { rig.pin(&[0; 8]) } else { rig.upload(&[0; 8]) };
         let launch = launch(Executor::Jit, 1, 32, &[flag, 0]);
         let waiter = module("", &format!("{SPIN} st.u32 [%a+4], %r0;"));
-        let mut waiter = rig.grid(&[&waiter], "k", launch.clone()).unwrap();
+        let mut waiter = rig.start(&waiter, launch.clone());
         for _ in 0..20 {
             assert_ne!(rig.step(&mut waiter).status, Status::Finished);
         }
-        let setter = rig.grid(&[&module("", "st.volatile.u32 [%a], 7;")], "k", launch).unwrap();
-        rig.finish(setter).unwrap();
+        rig.run(&module("", "st.volatile.u32 [%a], 7;"), launch).unwrap();
         rig.finish(waiter).unwrap();
         assert_eq!(rig.words(flag, 2), [7, 7]);
     }
@@ -47,8 +45,8 @@ fn a_wait_on_the_clock_lasts_about_as_long_as_it_asks() {
     let body = "mov.u64 %d0, %globaltimer; spin: mov.u64 %d1, %globaltimer; sub.u64 %d2, %d1, %d0;
         setp.lt.u64 %p0, %d2, 5000000; @%p0 bra spin;";
     let mut rig = Rig::default();
-    let grid = rig.grid(&[&module("", body)], "k", launch(Executor::Auto, 1, 1, &[0, 0])).unwrap();
-    let microseconds = rig.finish(grid).unwrap().duration_ps / 1_000_000;
+    let profile = rig.run(&module("", body), launch(Executor::Auto, 1, 1, &[0, 0])).unwrap();
+    let microseconds = profile.duration_ps / 1_000_000;
     assert!((5000..6000).contains(&microseconds), "{microseconds}");
 }
 
@@ -56,11 +54,9 @@ fn a_wait_on_the_clock_lasts_about_as_long_as_it_asks() {
 fn a_warp_that_reads_host_memory_parks_behind_one_coalesced_request() {
     let mut rig = Rig::default();
     let buffer = rig.pin(&[1; 128]);
-    let text = module(
-        "",
-        &format!("{OWN_WORD} ld.u32 %r0, [%d0]; add.u32 %r0, %r0, %r0; st.u32 [%d0], %r0;"),
-    );
-    let mut grid = rig.grid(&[&text], "k", launch(Executor::Jit, 1, 32, &[buffer, 0])).unwrap();
+    let body = format!("{OWN_WORD} ld.u32 %r0, [%d0]; add.u32 %r0, %r0, %r0; st.u32 [%d0], %r0;");
+    let text = module("", &body);
+    let mut grid = rig.start(&text, launch(Executor::Jit, 1, 32, &[buffer, 0]));
     let first = rig.step(&mut grid);
     assert_eq!(first.status, Status::WaitingForHost);
     assert!(matches!(
@@ -77,8 +73,7 @@ fn atomics_on_host_memory_lose_no_update() {
     let mut rig = Rig::default();
     let counter = rig.pin(&[0; 4]);
     let text = module("", "atom.add.u32 %r0, [%a], 1; red.add.u32 [%a], 2;");
-    let grid = rig.grid(&[&text], "k", launch(Executor::Jit, 9, 70, &[counter, 0])).unwrap();
-    rig.finish(grid).unwrap();
+    rig.run(&text, launch(Executor::Jit, 9, 70, &[counter, 0])).unwrap();
     assert_eq!(rig.words(counter, 1), [3 * 9 * 70]);
 }
 
@@ -93,12 +88,8 @@ fn a_cooperative_grid_meets_at_the_barrier_that_its_launch_supplies() {
         let (buffer, workspace) = (rig.upload(&[0; 8]), rig.upload(&[0; 8]));
         let constants =
             DriverConstants { grid_sync_address: workspace.into(), ..DriverConstants::default() };
-        let grid = rig.grid(
-            &[&module("", body)],
-            "k",
-            Launch { constants, ..launch(executor, 200, 64, &[buffer, 0]) },
-        );
-        rig.finish(grid.unwrap()).unwrap();
+        let launch = Launch { constants, ..launch(executor, 200, 64, &[buffer, 0]) };
+        rig.run(&module("", body), launch).unwrap();
         assert_eq!(rig.words(buffer, 2), [12800, 12800 * 12800]);
     }
 }
@@ -121,10 +112,8 @@ fn threads_wait_at_an_mbarrier_until_all_have_arrived() {
         wait: mbarrier.test_wait.shared.b64 %p1, [gate], %d1; @!%p1 bra wait;
         ld.shared.u32 %r0, [count]; st.u32 [%d0], %r0;"
     );
-    assert_eq!(
-        run(&[&module(".shared .b64 gate; .shared .b32 count;", &body)], 1, 80, 80).unwrap(),
-        [80; 80]
-    );
+    let text = module(".shared .b64 gate; .shared .b32 count;", &body);
+    assert_eq!(run(&[&text], 1, 80, 80).unwrap(), [80; 80]);
 }
 
 #[test]
@@ -147,7 +136,7 @@ fn results_slices_and_time_do_not_depend_on_the_executor_or_on_host_threads() {
         let mut rig = Rig::default();
         let buffer = rig.upload(&[0; 4 * 64 * 600]);
         let launch = Launch { host_threads, ..launch(executor, 600, 64, &[buffer, 0]) };
-        let mut grid = rig.grid(&[&module("", body)], "k", launch).unwrap();
+        let mut grid = rig.start(&module("", body), launch);
         let mut slices = vec![rig.step(&mut grid)];
         while slices[slices.len() - 1].status == Status::Running {
             slices.push(rig.step(&mut grid));

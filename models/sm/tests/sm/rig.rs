@@ -5,6 +5,7 @@ use egpusim_sm::{
     Access, Chip, Clocks, Executor, Grid, HostRequest, KernelFault, KernelProfile, Launch,
     Location, Mmu, MmuFault, Page, Region, Slice, Status,
 };
+use proptest::test_runner::{Config, RngSeed};
 
 pub const EXECUTORS: [Executor; 2] = [Executor::Interpreter, Executor::Jit];
 pub const CLOCKS: Clocks = Clocks { core_mhz: 1980, memory_mhz: 2619 };
@@ -39,11 +40,8 @@ impl Mmu for Mappings {
 
 impl Rig {
     fn map(&mut self, location: Location, contents: &[u8]) -> u64 {
-        let base = self
-            .mappings
-            .0
-            .last()
-            .map_or(FIRST_ADDRESS, |last| last.base + last.bytes + PAGE_BYTES);
+        let last = self.mappings.0.last();
+        let base = last.map_or(FIRST_ADDRESS, |last| last.base + last.bytes + PAGE_BYTES);
         let bytes = (contents.len() as u64).max(1).next_multiple_of(PAGE_BYTES);
         let store =
             if matches!(location, Location::Vram { .. }) { &mut self.vram } else { &mut self.host };
@@ -71,12 +69,8 @@ impl Rig {
     }
 
     pub fn words(&mut self, address: u64, count: usize) -> Vec<u32> {
-        self.bytes(address, 4 * count)
-            .as_chunks()
-            .0
-            .iter()
-            .map(|word| u32::from_le_bytes(*word))
-            .collect()
+        let (words, _) = self.bytes(address, 4 * count).as_chunks();
+        words.iter().map(|&word| u32::from_le_bytes(word)).collect()
     }
 
     /// Loads the modules, and makes a grid of their kernel `entry`.
@@ -95,6 +89,17 @@ impl Rig {
         let launch = Launch { kernel_index, data_address, shared_bytes, ..launch };
         Grid::new(&Program::load(&image.text).unwrap(), launch, &Chip::H100)
             .map_err(|error| error.to_string())
+    }
+
+    /// A grid of kernel `k`, from one valid module.
+    pub fn start(&mut self, text: &str, launch: Launch) -> Grid {
+        self.grid(&[text], "k", launch).unwrap()
+    }
+
+    /// The same, run to its end.
+    pub fn run(&mut self, text: &str, launch: Launch) -> Result<KernelProfile, Box<KernelFault>> {
+        let grid = self.start(text, launch);
+        self.finish(grid)
     }
 
     /// Runs one slice, and serves its requests.
@@ -162,4 +167,10 @@ pub fn run(
     });
     assert_eq!(reference, compiled);
     reference.map(|(words, _)| words)
+}
+
+/// So many fixed cases of a property, unless `PROPTEST_CASES` asks for another number.
+pub fn seeded(cases: u32) -> Config {
+    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

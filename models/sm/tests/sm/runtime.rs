@@ -36,8 +36,7 @@ impl Runtime {
         let arguments = [self.out, self.rig.pin(text.as_bytes())];
         let launch =
             Launch { constants: self.constants, ..launch(Executor::Jit, 1, threads, &arguments) };
-        let grid = self.rig.grid(&[&module(DECLARATIONS, body)], "k", launch).unwrap();
-        self.rig.finish(grid).map(drop).map_err(|fault| fault.kind)
+        self.rig.run(&module(DECLARATIONS, body), launch).map(drop).map_err(|fault| fault.kind)
     }
 
     fn messages(&mut self) -> Vec<DeviceMessage> {

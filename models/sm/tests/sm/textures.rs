@@ -4,13 +4,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use egpusim_sm::{Access, Executor, FaultKind, KernelFault, KernelProfile};
 use egpusim_spec::texture::{AddressMode, Format, Geometry, Header, Image, Sampling};
 use proptest::collection::vec;
-use proptest::prelude::{ProptestConfig, any, prop_assert, proptest};
-use proptest::test_runner::RngSeed;
+use proptest::prelude::{any, prop_assert, proptest};
 use serde::Deserialize;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::oracle::recorded;
-use crate::rig::{EXECUTORS, Rig, UNMAPPED, launch};
+use crate::oracle::check_file;
+use crate::rig::{EXECUTORS, Rig, UNMAPPED, launch, seeded};
 
 const KERNEL: &str = include_str!("../oracle/textures.ptx");
 const SAMPLE_PLANE: &str = "tex.2d.v4.f32.f32 {%o0, %o1, %o2, %o3}, [%t, {%i0, %i1}];";
@@ -38,8 +37,7 @@ fn run_placed(
         let (from, to) = (rig.upload(inputs.as_bytes()), rig.upload(&vec![0; 16 * threads]));
         let launch =
             launch(executor, threads.div_ceil(32) as u32, 32, &[handle, from, to, threads as u64]);
-        let grid = rig.grid(&[&KERNEL.replace("INSTRUCTION", instruction)], "k", launch).unwrap();
-        let profile = rig.finish(grid)?;
+        let profile = rig.run(&KERNEL.replace("INSTRUCTION", instruction), launch)?;
         let texels = rig.bytes(header.image.address.get(), texels.len()).to_vec();
         Ok(Outcome { results: rig.words(to, 4 * threads), texels, profile })
     };
@@ -86,8 +84,8 @@ const TOLERANCES: &[(&str, f32)] = &[
 
 impl Case {
     fn header(&self) -> Header {
-        let (format, layered) =
-            (Format::from_repr(self.format).unwrap(), self.array_flags & 1 != 0);
+        let format = Format::from_repr(self.format).unwrap();
+        let layered = self.array_flags & 1 != 0;
         let geometry = match self.size {
             _ if self.memory == "linear" => Geometry::Buffer,
             _ if self.array_flags & 4 != 0 => Geometry::Cube,
@@ -105,8 +103,8 @@ impl Case {
         ];
         let image =
             Image { format, channels: self.channels, geometry, layered, ..Image::default() };
-        let (size, pitch) =
-            (self.size.map(|size| size.max(1).into()), self.size[0] * image.texel_bytes());
+        let size = self.size.map(|size| size.max(1).into());
+        let pitch = self.size[0] * image.texel_bytes();
         Header {
             image: Image { size, pitch: pitch.into(), levels: self.levels.max(1), ..image },
             address_modes: self.modes.map(|mode| AddressMode::from_repr(mode).unwrap()),
@@ -153,10 +151,7 @@ impl Case {
 
 #[test]
 fn lookups_and_surface_accesses_match_the_gpu_on_both_executors() {
-    let cases: Vec<Case> = recorded("textures.jsonl.gz", 411);
-    let failure = |case: &Case| Some(format!("{}: {}", case.name, case.check().err()?));
-    let failures: Vec<String> = cases.iter().filter_map(failure).collect();
-    assert!(failures.is_empty(), "{} cases failed:\n{}", failures.len(), failures.join("\n"));
+    check_file("textures.jsonl.gz", 411, Case::check);
 }
 
 fn filtered_plane(width: u32, height: u32) -> Header {
@@ -200,12 +195,7 @@ fn guide(texels: &[f32], size: [usize; 2], mode: AddressMode, place: [f32; 2]) -
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 40,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(40))]
 
     #[test]
     fn filtering_follows_the_guide_as_closely_as_eight_bit_weights_can(
@@ -253,11 +243,8 @@ proptest! {
 fn a_texture_in_host_memory_is_read_across_the_link() {
     let texels: Vec<f32> = (0..4096).map(|index| index as f32).collect();
     let inputs: Vec<_> = (0..70).map(|lane| at(lane as f32 * 0.9, 63.0 - lane as f32)).collect();
-    let run = |place| {
-        run_placed((filtered_plane(64, 64), texels.as_bytes()), (SAMPLE_PLANE, &inputs), place)
-            .unwrap()
-            .results
-    };
+    let plane = (filtered_plane(64, 64), texels.as_bytes());
+    let run = |place| run_placed(plane, (SAMPLE_PLANE, &inputs), place).unwrap().results;
     let from_host = run(Rig::pin);
     assert_eq!(from_host, run(Rig::upload));
     assert_eq!(f32::from_bits(from_host[0]), 62.5 * 64.0);
@@ -266,18 +253,14 @@ fn a_texture_in_host_memory_is_read_across_the_link() {
 #[test]
 fn each_way_of_misusing_an_object_has_its_own_fault() {
     let fault = |header, instruction: &str| {
-        run_placed((header, &[0; 4096]), (instruction, &[at(0.0, 999.0)]), Rig::upload)
-            .unwrap_err()
-            .kind
+        let ran = run_placed((header, &[0; 4096]), (instruction, &[at(0.0, 999.0)]), Rig::upload);
+        ran.unwrap_err().kind
     };
-    let (small, unmapped) =
-        (filtered_plane(4, 4), FaultKind::Mmu { access: Access::Read, fault: UNMAPPED });
+    let small = filtered_plane(4, 4);
+    let unmapped = FaultKind::Mmu { access: Access::Read, fault: UNMAPPED };
     assert_eq!(fault(filtered_plane(1024, 2), SAMPLE_PLANE), unmapped);
-    assert_eq!(fault(small, &format!("add.u64 %t, %t, 4096; {SAMPLE_PLANE}")), unmapped);
-    assert_eq!(
-        fault(small, &format!("add.u64 %t, %t, 64; {SAMPLE_PLANE}")),
-        FaultKind::InvalidImage
-    );
+    let moved = |by| fault(small, &format!("add.u64 %t, %t, {by}; {SAMPLE_PLANE}"));
+    assert_eq!([moved(4096), moved(64)], [unmapped, FaultKind::InvalidImage]);
     assert_eq!(fault(small, "suld.b.2d.b32.trap %o0, [%t, {16, 0}];"), FaultKind::OutsideSurface);
     assert_eq!(fault(small, "sust.b.2d.b32.zero [%t, {2, 0}], %o0;"), FaultKind::Misaligned);
 }

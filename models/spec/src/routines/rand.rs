@@ -20,8 +20,6 @@ pub enum Engine {
     Xorwow,
     /// Philox 4x32, in ten rounds.
     Philox,
-    /// MT19937.
-    Twister,
 }
 
 impl Engine {
@@ -30,7 +28,6 @@ impl Engine {
         match self {
             Self::Xorwow => 4096,
             Self::Philox => 65536,
-            Self::Twister => 1,
         }
     }
 
@@ -39,7 +36,6 @@ impl Engine {
         match self {
             Self::Xorwow => 6,
             Self::Philox => 4,
-            Self::Twister => 624,
         }
     }
 
@@ -48,7 +44,6 @@ impl Engine {
         match self {
             Self::Xorwow => 1,
             Self::Philox => 4,
-            Self::Twister => 624,
         }
     }
 }

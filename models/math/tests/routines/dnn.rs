@@ -1,16 +1,15 @@
 //! Each layer against plain loops, and each gradient against differences, on tensors of random
 //! shapes whose axes lie in any order and have gaps.
 
+use egpusim_math::{Memory, exp};
 use egpusim_spec::routines::dnn::*;
 use egpusim_spec::routines::{Pointer, Routine, Type};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use zerocopy::IntoBytes;
 
-use crate::Memory;
+use crate::cases;
 
 /// Memory of doubles, each between -1 and 1 until a routine writes it.
 struct Bench {
@@ -96,11 +95,7 @@ impl Bench {
     }
 
     fn run(&mut self, routine: &Dnn) {
-        let memory = Memory::new(&self.words);
-        super::run(routine, &memory).unwrap();
-        for write in memory.finish().0 {
-            write.apply(&mut self.words.as_mut_bytes()[write.address as usize..]);
-        }
+        crate::run(&Routine::Dnn(Box::new(routine.clone())), &mut self.words).unwrap();
     }
 
     /// Checks a routine that writes `blended(y)`, and that it writes nothing else.
@@ -145,7 +140,7 @@ impl Bench {
             let damage = [&[0][..], &[1], &[2], &[self.random.random()], &[255, 255, 255, 255, 15]];
             bytes.splice(at..=at, damage[self.up_to(5) - 1].iter().copied());
             let memory = Memory::new(&self.words);
-            _ = Routine::decode(&bytes).map(|damaged| crate::run(&damaged, &memory));
+            _ = Routine::decode(&bytes).map(|damaged| egpusim_math::run(&damaged, &memory));
             let ends =
                 memory.finish().0.into_iter().map(|write| write.address as usize + write.span);
             assert!(ends.max() <= Some(8 * self.words.len()));
@@ -203,8 +198,8 @@ impl Bench {
 
     fn assert_convolution_slopes(&mut self, how: &Convolution) {
         let [dx, dw, dy] = [&how.x, &how.w, &how.y].map(|tensor| self.tensor(&tensor.shape()));
-        let (forward, back) =
-            (Dnn::Convolution(how.clone(), None), Convolution { y: dy.clone(), ..how.clone() });
+        let forward = Dnn::Convolution(how.clone(), None);
+        let back = Convolution { y: dy.clone(), ..how.clone() };
         let data = Dnn::ConvolutionBackwardData(Convolution { x: dx.clone(), ..back.clone() });
         self.assert_slopes(&forward, &data, [&how.x, &dx, &how.y, &dy]);
         let filter = Dnn::ConvolutionBackwardFilter(Convolution { w: dw.clone(), ..back });
@@ -213,12 +208,7 @@ impl Bench {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 40,
-        rng_seed: RngSeed::Fixed(9),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(cases(40))]
 
     #[test]
     fn a_convolution_sums_what_lies_under_its_filter(seed: u64, channels in 1..3_usize) {
@@ -367,9 +357,9 @@ fn a_convolution_of_several_tiles_has_no_seams() {
 #[test]
 fn the_vectorised_exponential_is_as_good_as_a_float_can_be() {
     for x in (0..87_000).map(|step| step as f32 / -1000.0) {
-        let error = f64::from(crate::exp::exp(x)) / f64::from(x).exp() - 1.0;
+        let error = f64::from(exp(x)) / f64::from(x).exp() - 1.0;
         assert!(error.abs() < f64::from(f32::EPSILON), "{error} at {x}");
     }
-    assert_eq!([-1e30, f32::NEG_INFINITY, 0.0].map(crate::exp::exp), [0.0, 0.0, 1.0]);
-    assert!(crate::exp::exp(f32::NAN).is_nan());
+    assert_eq!([-1e30, f32::NEG_INFINITY, 0.0].map(exp), [0.0, 0.0, 1.0]);
+    assert!(exp(f32::NAN).is_nan());
 }

@@ -1,26 +1,16 @@
 //! Products against plain loops, and routines that make no sense.
 
 use egpusim_spec::routines::blas::{Activation, Blas, Gemm, Matrix, Place};
-use egpusim_spec::routines::{Pointer, Routine, Type};
+use egpusim_spec::routines::{Pointer, Routine, Scalar, Type};
 use half::{bf16, f16};
 use num_complex::Complex64;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::{Memory, Result};
+use crate::{cases, run};
 
 /// The bytes that each of five operands has to itself. It starts in their middle.
 const ROOM: u64 = 1 << 16;
-
-fn run(routine: &Routine, words: &mut Vec<u64>) -> Result<()> {
-    let memory = Memory::new(words);
-    crate::run(routine, &memory)?;
-    for write in memory.finish().0 {
-        write.apply(&mut words.as_mut_bytes()[write.address as usize..]);
-    }
-    Ok(())
-}
 
 /// Quarters from -1 to 1, whose sums of products every type but the 16-bit ones holds exactly.
 fn filled(kind: Type) -> Vec<u64> {
@@ -68,21 +58,19 @@ fn products() -> impl Strategy<Value = Gemm> {
                 let place = Place::Strided(Pointer(index as u64 * ROOM + ROOM / 2), 400);
                 Matrix { kind, place, steps, conjugated: conjugated && index < 2 }
             };
-            let plain = Gemm::plain(
-                mnk,
-                factors.map(|factor| f64::from(factor).into()),
-                [0, 1, 2].map(matrix),
-            );
+            let factors = factors.map(|factor| f64::from(factor).into());
+            let plain = Gemm::plain(mnk, factors, [0, 1, 2].map(matrix));
             let activation = (extras[1] && !kind.is_complex()).then_some(Activation::Relu);
             Gemm { batches, d: matrix(3), bias: extras[0].then(|| matrix(4)), activation, ..plain }
         },
     )
 }
 
-fn by_plain_loops(gemm: &Gemm, words: &Vec<u64>, batch: i64, [row, column]: [u64; 2]) -> Complex64 {
+fn by_plain_loops(gemm: &Gemm, words: &[u64], batch: i64, [row, column]: [u64; 2]) -> Complex64 {
     let at = |matrix, at| element(words, matrix, batch, at);
-    let [alpha, beta] =
-        [gemm.alpha, gemm.beta].map(|factor| Memory::new(words).scalar(factor).unwrap());
+    let [Scalar::Value([alpha, _]), Scalar::Value([beta, _])] = [gemm.alpha, gemm.beta] else {
+        unreachable!("the tests' factors are real values")
+    };
     let sum: Complex64 =
         (0..gemm.mnk[2]).map(|k| at(gemm.a, [row, k]) * at(gemm.b, [k, column])).sum();
     let bias = gemm.bias.map_or(Complex64::ZERO, |bias| at(bias, [row, 0]));
@@ -97,13 +85,10 @@ fn check(gemm: &Gemm) {
     let [m, n, _] = gemm.mnk;
     for batch in 0..gemm.batches.into() {
         for at in (0..m * n).map(|index| [index % m, index / m]) {
-            let error = (element(&after, gemm.d, batch, at)
-                - by_plain_loops(gemm, &before, batch, at))
-            .norm();
-            assert!(
-                error <= if gemm.d.kind == Type::Bf16 { 0.07 } else { 0.0 },
-                "{at:?} is off by {error}"
-            );
+            let wanted = by_plain_loops(gemm, &before, batch, at);
+            let error = (element(&after, gemm.d, batch, at) - wanted).norm();
+            let tolerance = if gemm.d.kind == Type::Bf16 { 0.07 } else { 0.0 };
+            assert!(error <= tolerance, "{at:?} is off by {error}");
             let bytes =
                 address(gemm.d, batch, at)..address(gemm.d, batch, at) + gemm.d.kind.bytes();
             after.as_mut_bytes()[bytes.clone()].copy_from_slice(&before.as_bytes()[bytes]);
@@ -113,7 +98,7 @@ fn check(gemm: &Gemm) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(cases(200))]
 
     #[test]
     fn a_product_of_any_type_and_layout_is_what_plain_loops_give(gemm in products()) {
@@ -139,16 +124,16 @@ fn a_product_of_several_panels_has_no_seams() {
     let matrix = |index: u64, rows| {
         Matrix::by_columns(Type::F32, Place::Strided(Pointer(index * ROOM), 0), rows)
     };
-    check(&Gemm::plain(
-        [3, 1100, 5],
-        [1.0.into(), 0.5.into()],
-        [matrix(0, 3), matrix(1, 5), matrix(2, 4)],
-    ));
+    let operands = [matrix(0, 3), matrix(1, 5), matrix(2, 4)];
+    check(&Gemm::plain([3, 1100, 5], [1.0.into(), 0.5.into()], operands));
 }
 
 #[test]
 fn a_result_outside_memory_is_refused_before_room_is_made_for_it() {
     let x = Matrix::vector(Type::F32, Pointer(0), 1 << 40, 1);
     let routine = Blas::Geam { shape: [1 << 40, 1], terms: vec![], to: x };
-    assert_eq!(run(&Routine::Blas(routine), &mut vec![0; 8]), Err(crate::Error::Unreachable));
+    assert_eq!(
+        run(&Routine::Blas(routine), &mut vec![0; 8]),
+        Err(egpusim_math::Error::Unreachable)
+    );
 }
