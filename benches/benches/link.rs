@@ -46,10 +46,8 @@ impl Bench {
     }
 
     fn judge(&mut self, what: String, is_met: bool, target: &str) {
-        self.lines.push(format!(
-            "{} {what} (target: {target})",
-            if is_met { "ok    " } else { "MISSED" }
-        ));
+        let verdict = if is_met { "ok" } else { "MISSED" };
+        self.lines.push(format!("{verdict:6} {what} (target: {target})"));
         self.has_missed |= !is_met;
     }
 
@@ -59,20 +57,14 @@ impl Bench {
         let status = std::fs::read_to_string("/proc/self/status")?;
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("no VmHWM")?;
         let mib = peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0;
-        self.judge(
-            format!("a connected 24 GiB GPU: {mib:.1} MiB for the whole process"),
-            mib < 64.0,
-            "under 64",
-        );
+        let what = format!("a connected 24 GiB GPU: {mib:.1} MiB for the whole process");
+        self.judge(what, mib < 64.0, "under 64");
         Ok(())
     }
 
     fn packets(&mut self) -> Result<()> {
-        let copier = Copier::new(
-            MachineConfig { fidelity: Fidelity::Packet, ..machine(LinkPreset::Tb4) },
-            false,
-            8 * MIB,
-        );
+        let config = MachineConfig { fidelity: Fidelity::Packet, ..machine(LinkPreset::Tb4) };
+        let copier = Copier::new(config, false, 8 * MIB);
         let before = copier.counters().packets(PacketKind::DmaWrite);
         copier.copy(Direction::Download, 8 * MIB);
         let tlps = copier.counters().packets(PacketKind::DmaWrite) - before;
@@ -108,16 +100,12 @@ impl Bench {
             };
             let (large, small) = (copy(GIB), copy(100 * MIB));
             let (rate, share) = (GIB as f64 / large / 1e9, 100.0 * memcpy / large);
-            self.judge(
-                format!("{direction:?} of 1 GiB, checked: {rate:.1} GB/s, {share:.0}% of memcpy"),
-                share >= 40.0,
-                "40%",
-            );
-            self.judge(
-                format!("{direction:?} of 1 GiB: {:.1} times the cost of 100 MiB", large / small),
-                large <= 12.0 * small,
-                "at most 12",
-            );
+            let what =
+                format!("{direction:?} of 1 GiB, checked: {rate:.1} GB/s, {share:.0}% of memcpy");
+            self.judge(what, share >= 40.0, "40%");
+            let times = large / small;
+            let what = format!("{direction:?} of 1 GiB: {times:.1} times the cost of 100 MiB");
+            self.judge(what, large <= 12.0 * small, "at most 12");
         }
     }
 
@@ -150,11 +138,8 @@ impl Bench {
         let copier = Copier::new(MachineConfig::default(), true, 4096);
         let speed = 60.0 / self.seconds("idle minute", || copier.testbed.run_for(Span::secs(60)));
         if !speed.is_nan() {
-            self.judge(
-                format!("an idle machine: {speed:.0} times real time"),
-                speed >= 3600.0,
-                "3600",
-            );
+            let what = format!("an idle machine: {speed:.0} times real time");
+            self.judge(what, speed >= 3600.0, "3600");
         }
     }
 }
@@ -165,10 +150,8 @@ fn peer(name: &str) -> Result<f64> {
     command.arg(name).arg(concat!(env!("CARGO_TARGET_TMPDIR"), "/link-peers"));
     (0..3).try_fold(0.0, |best: f64, _| {
         let output = command.output()?;
-        let rate = String::from_utf8_lossy(&output.stdout)
-            .lines()
-            .last()
-            .and_then(|line| line.parse().ok());
+        let printed = String::from_utf8_lossy(&output.stdout);
+        let rate = printed.lines().last().and_then(|line| line.parse().ok());
         let failed =
             || format!("{name} could not be run:\n{}", String::from_utf8_lossy(&output.stderr));
         Ok(best.max(rate.filter(|_| output.status.success()).ok_or_else(failed)?))
@@ -186,9 +169,8 @@ fn main() -> ExitCode {
     bench.idle();
     bench.bursts();
     println!("\n{}", bench.lines.join("\n"));
-    let errors = results
-        .into_iter()
-        .filter_map(|result| result.err())
-        .inspect(|error| eprintln!("error: {error}"));
-    ExitCode::from(u8::from(errors.count() > 0 || bench.has_missed))
+    for error in results.iter().filter_map(|result| result.as_ref().err()) {
+        eprintln!("error: {error}");
+    }
+    ExitCode::from(u8::from(results.iter().any(Result::is_err) || bench.has_missed))
 }

@@ -36,8 +36,8 @@ impl Copier {
         let prepared = testbed.block_on(async move {
             shipped.gpu(0).connect().await.expect("a healthy machine connects");
             let context = shipped.runtime.create_context(0).await?;
-            let (host, device) =
-                (context.allocate_pinned(bytes).await?, context.allocate(bytes as u64).await?);
+            let host = context.allocate_pinned(bytes).await?;
+            let device = context.allocate(bytes as u64).await?;
             egpusim_cuda::Result::Ok((context, host, device))
         });
         let (context, host, device) = prepared.expect("nothing stalls").expect("the buffers fit");

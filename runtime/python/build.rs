@@ -26,7 +26,9 @@ fn main() -> Result<()> {
     }
     let (root, out) = (Path::new("../..").canonicalize()?, PathBuf::from(env::var("OUT_DIR")?));
     println!("cargo::rerun-if-env-changed={PREBUILT}");
-    SOURCES.iter().for_each(|source| watch(&root.join(source)));
+    for source in SOURCES {
+        watch(&root.join(source));
+    }
     let built = match env::var_os(PREBUILT) {
         Some(folder) => root.join(folder),
         None => build(&root, &out.join("target"))?,

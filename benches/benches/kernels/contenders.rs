@@ -35,19 +35,14 @@ impl Tools {
         let folder = TempDir::new().expect("a temporary folder");
         let compile = |compiler: &str, arguments: &str, output: &str| {
             let mut command = Command::new(compiler);
-            command
-                .current_dir(SOURCES)
-                .args(arguments.split(' '))
-                .arg("-o")
-                .arg(folder.path().join(output));
+            command.current_dir(SOURCES).args(arguments.split(' '));
+            command.arg("-o").arg(folder.path().join(output));
             assert!(command.status().is_ok_and(|status| status.success()), "{command:?} failed");
         };
         compile("nvcc", "-ptx -arch=compute_86 kernels.cu", "kernels.ptx");
         compile("cc", "-O3 -march=native -rdynamic peer.c loops.c -lOpenCL -ldl -lm", "peer");
-        Self {
-            ptx: std::fs::read_to_string(folder.path().join("kernels.ptx")).expect("nvcc's output"),
-            folder,
-        }
+        let ptx = std::fs::read_to_string(folder.path().join("kernels.ptx"));
+        Self { ptx: ptx.expect("nvcc's output"), folder }
     }
 }
 
@@ -65,11 +60,9 @@ impl Peer {
         let numbers =
             [case.n, case.grid[0], case.grid[1], case.block[0], case.block[1], BYTES as u32];
         let threads = pocl_threads.unwrap_or(1).to_string();
+        let source = pocl_threads.map_or("c", |_| include_str!("../../sources/kernels.cu"));
         let child = Command::new(tools.folder.path().join("peer"))
-            .args([
-                pocl_threads.map_or("c", |_| include_str!("../../sources/kernels.cu")),
-                case.name,
-            ])
+            .args([source, case.name])
             .args(numbers.map(|number| number.to_string()))
             .envs([("POCL_MAX_PTHREAD_COUNT", &threads), ("POCL_CPU_MAX_CU_COUNT", &threads)])
             .stdin(Stdio::piped())
@@ -136,7 +129,7 @@ impl Simulator {
             kernel_index: image
                 .kernels
                 .iter()
-                .position(|kernel| kernel.name == case.name)
+                .position(|it| it.name == case.name)
                 .expect("the kernel"),
             grid: [case.grid[0], case.grid[1], 1],
             block: [case.block[0], case.block[1], 1],

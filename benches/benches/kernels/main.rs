@@ -90,10 +90,8 @@ fn main() {
             (ours, time("pocl", threads, &mut pocl, &output))
         });
         let ratio = |theirs: Option<f64>, ours: Option<f64>| Some(theirs? / ours?);
-        rows.push((
-            case.name,
-            [ratio(c, ours), ratio(pocl, ours), ratio(pocl_on_all, ours_on_all)],
-        ));
+        let ratios = [ratio(c, ours), ratio(pocl, ours), ratio(pocl_on_all, ours_on_all)];
+        rows.push((case.name, ratios));
     }
     report(&rows, cores.max(2));
 }
@@ -103,13 +101,8 @@ fn report(rows: &[(&str, [Option<f64>; 3])], threads: usize) {
         let logs: Option<f64> = rows.iter().map(|(_, ratios)| ratios[column].map(f64::ln)).sum();
         logs.map(|logs| (logs / rows.len() as f64).exp())
     };
-    println!(
-        "{:<16}{:>12}{:>12}{:>12}",
-        "our speed over",
-        "C",
-        "PoCL, 1",
-        format!("PoCL, {threads}")
-    );
+    let all = format!("PoCL, {threads}");
+    println!("{:<16}{:>12}{:>12}{all:>12}", "our speed over", "C", "PoCL, 1");
     for (name, ratios) in rows.iter().chain(&[("geometric mean", [0, 1, 2].map(mean))]) {
         let [c, one, all] =
             ratios.map(|ratio| ratio.map_or("-".into(), |ratio| format!("{ratio:.2}")));

@@ -87,7 +87,7 @@ impl Campaign<'_> {
 
     pub fn run(&self, mut report: impl FnMut(Progress<'_>)) -> Summary {
         let mut known = Knowledge { summary: self.unstarted(), ..Knowledge::default() };
-        let work_time = self.work_time();
+        let (work_time, planned_runs) = (self.work_time(), self.shard.share(self.runs));
         let mut numbers = self.shard.runs(self.runs);
         loop {
             let generation: Vec<_> = numbers.by_ref().take(GENERATION).collect();
@@ -100,13 +100,9 @@ impl Campaign<'_> {
             let has_new_findings = !findings.is_empty();
             known.add_findings(findings);
 
-            report(Progress {
-                summary: &known.summary,
-                planned_runs: self.shard.share(self.runs),
-                has_new_findings,
-            });
+            report(Progress { summary: &known.summary, planned_runs, has_new_findings });
             if is_last || (self.until_first_failure && has_new_findings) {
-                let is_cut_short = known.summary.runs < self.shard.share(self.runs);
+                let is_cut_short = known.summary.runs < planned_runs;
                 known.summary.parts[0].is_unfinished =
                     is_cut_short && (known.summary.runs == 0 || (self.is_interrupted)());
                 return known.summary;
@@ -148,11 +144,8 @@ impl Campaign<'_> {
         let mut draw = Draw { mix: &self.mix, work_time, random };
         let mut scenario = if !corpus.is_empty() && draw.random.random_bool(VARIED_SHARE) {
             // The later entries reached the rarer combinations.
-            let index = draw
-                .random
-                .random_range(0..corpus.len())
-                .max(draw.random.random_range(0..corpus.len()));
-            draw.variation(&corpus[index])
+            let [one, other] = [(); 2].map(|()| draw.random.random_range(0..corpus.len()));
+            draw.variation(&corpus[one.max(other)])
         } else {
             draw.scenario()
         };
@@ -160,10 +153,8 @@ impl Campaign<'_> {
         let coverage =
             report.as_ref().map(|report| Coverage::of(&scenario, report)).unwrap_or_default();
         if let (Some(report), None) = (&report, &failure) {
-            let mut fired = report.faults.iter();
-            scenario
-                .faults
-                .retain(|_| fired.next().is_some_and(|fault| fault.fired_at().is_some()));
+            let mut fired = report.faults.iter().map(|fault| fault.fired_at().is_some());
+            scenario.faults.retain(|_| fired.next() == Some(true));
         }
         let (outcome, simulated) =
             report.map_or((None, Span::ZERO), |report| (Some(report.outcome), report.simulated));
@@ -173,12 +164,11 @@ impl Campaign<'_> {
     fn shrunk(&self, failure: &Failure, trial: &Trial) -> Finding {
         let (signature, mut last) = (failure.signature(), failure.clone());
         let scenario = shrink(trial.scenario.clone(), self.mix.base.is_some(), |candidate| {
-            let failure =
-                (!(self.is_interrupted)()).then(|| try_run(self.runner, candidate).1).flatten();
-            failure
-                .filter(|failure| failure.signature() == signature)
-                .map(|failure| last = failure)
-                .is_some()
+            if (self.is_interrupted)() {
+                return false;
+            }
+            let same = try_run(self.runner, candidate).1.filter(|it| it.signature() == signature);
+            same.map(|failure| last = failure).is_some()
         });
         Finding::new(last, trial.number, scenario, self.folder)
     }

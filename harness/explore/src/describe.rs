@@ -4,7 +4,7 @@ use std::path::Path;
 
 use egpusim_scenario::FAULTS;
 
-use crate::Summary;
+use crate::{Finding, Summary};
 
 /// Longer lists of faults are only counted, unless all are asked for.
 const MOST_NAMES: usize = 4;
@@ -14,16 +14,11 @@ impl Summary {
     pub fn describe(&self, folder: &Path, names_all: bool, gaps: &[String]) -> String {
         let outcomes = self.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}"));
         let percent = 100.0 * self.runs_with_a_fault as f64 / self.runs.max(1) as f64;
+        let (runs, seconds, reached) = (self.runs, self.simulated_seconds, self.coverage.len());
         let mut lines = vec![
-            format!(
-                "{} runs, {:.0} simulated seconds; a fault fired in {percent:.0}%",
-                self.runs, self.simulated_seconds
-            ),
+            format!("{runs} runs, {seconds:.0} simulated seconds; a fault fired in {percent:.0}%"),
             format!("Outcomes: {}", Vec::from_iter(outcomes).join(", ")),
-            format!(
-                "Reached {} combinations of driver state, fault and hardware state",
-                self.coverage.len()
-            ),
+            format!("Reached {reached} combinations of driver state, fault and hardware state"),
             "\nNever reached:".to_owned(),
         ];
         for (circumstance, faults) in self.coverage.never_reached() {
@@ -37,13 +32,12 @@ impl Summary {
             lines.push(format!("  {circumstance:<36} {faults}"));
         }
         lines.push(String::new());
-        for finding in &self.findings {
-            lines.push(format!("FAIL {}: {}", finding.kind, finding.detail));
+        for Finding { kind, detail, run, count, faults, file, .. } in &self.findings {
+            lines.push(format!("FAIL {kind}: {detail}"));
             lines.push(format!(
-                "  runs: {}, first run {}; faults after shrinking: {}",
-                finding.count, finding.run, finding.faults
+                "  runs: {count}, first run {run}; faults after shrinking: {faults}"
             ));
-            lines.push(format!("  egpusim run {}", folder.join(&finding.file).display()));
+            lines.push(format!("  egpusim run {}", folder.join(file).display()));
         }
         lines.extend(gaps.iter().map(|gap| format!("FAIL {gap}")));
         lines.push(match self.failures {

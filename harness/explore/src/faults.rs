@@ -54,11 +54,8 @@ fn figures(draw: &mut Draw<'_>, fault: Fault) -> Fault {
         LostInterrupt { .. } => LostInterrupt { count },
         SilentCorruption { .. } => {
             let anything = draw.mix.corrupt_anything && draw.random.random_bool(0.5);
-            SilentCorruption {
-                count,
-                target: if anything { Target::Any } else { Target::Payload },
-                direction,
-            }
+            let target = if anything { Target::Any } else { Target::Payload };
+            SilentCorruption { count, target, direction }
         }
         GpuHang(_) => GpuHang(reset),
         GspTimeout(_) => GspTimeout(reset),

@@ -19,5 +19,5 @@ pub use campaign::{Campaign, Progress, Runner};
 pub use coverage::Coverage;
 pub use draw::Mix;
 pub use findings::Finding;
-pub use shard::Shard;
+pub use shard::{BadShard, Shard};
 pub use summary::{FILE as SUMMARY_FILE, StoreError, Summary};

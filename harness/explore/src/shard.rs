@@ -40,16 +40,21 @@ impl Default for Shard {
     }
 }
 
-impl FromStr for Shard {
-    type Err = String;
+/// Text that names no shard.
+#[derive(Debug, thiserror::Error)]
+#[error("a shard is K/N, with K from 1 to N, as in 3/8")]
+pub struct BadShard;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Shard {
+    type Err = BadShard;
+
+    fn from_str(text: &str) -> Result<Self, BadShard> {
         let number = |digits: &str| digits.trim().parse::<u32>().ok().map(u64::from);
         match text.split_once('/').map(|(part, parts)| (number(part), number(parts))) {
             Some((Some(part), Some(parts @ 1..))) if part <= parts => {
                 Ok(Self { part: if part == 0 { parts } else { part }, parts })
             }
-            _ => Err("a shard is K/N, with K from 1 to N, as in 3/8".to_owned()),
+            _ => Err(BadShard),
         }
     }
 }

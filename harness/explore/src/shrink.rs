@@ -1,7 +1,7 @@
 //! Reduces a failing scenario until nothing in it can go.
 
 use egpusim_driver::Policy;
-use egpusim_machine::MachineConfig;
+use egpusim_machine::{Fault, MachineConfig};
 use egpusim_scenario::{Effect, Scenario, ScheduledFault, Trigger, Workload};
 use egpusim_sim::Span;
 
@@ -52,12 +52,8 @@ fn fewer_faults(scenario: &Scenario) -> Vec<Scenario> {
     };
     let alone = (0..count).map(|only| keeping(&|index| index == only));
     let pairs = (0..count).flat_map(|a| (0..=a).rev().map(move |b| (a, b)));
-    let none = keeping(&|_| false);
-    [none]
-        .into_iter()
-        .chain(alone)
-        .chain(pairs.map(|(a, b)| keeping(&|index| index != a && index != b)))
-        .collect()
+    let all_but = pairs.map(|(a, b)| keeping(&|index| index != a && index != b));
+    [keeping(&|_| false)].into_iter().chain(alone).chain(all_but).collect()
 }
 
 fn simpler_faults(scenario: &Scenario) -> Vec<Scenario> {
@@ -83,20 +79,13 @@ fn simpler_forms(fault: &ScheduledFault) -> Vec<ScheduledFault> {
             Effect::Apply { fault, duration: duration.map(rounded) },
         ],
         (Effect::Flap { count, period }, _) => {
-            let once = Effect::Apply {
-                fault: egpusim_machine::Fault::LinkDrop,
-                duration: Some(period / 2),
-            };
+            let once = Effect::Apply { fault: Fault::LinkDrop, duration: Some(period / 2) };
             [once, Effect::Flap { count: (count - 1).max(1), period }]
         }
         (effect, _) => [effect; 2],
     };
     let effects = effects.map(|effect| ScheduledFault { effect, ..fault.clone() });
-    triggers
-        .into_iter()
-        .chain(effects)
-        .chain([ScheduledFault { gpu: 0, ..fault.clone() }])
-        .collect()
+    [&triggers[..], &effects, &[ScheduledFault { gpu: 0, ..fault.clone() }]].concat()
 }
 
 fn simpler_settings(scenario: &Scenario) -> Vec<Scenario> {
@@ -142,7 +131,6 @@ fn rounded(span: Span) -> Span {
 
 #[cfg(test)]
 mod tests {
-    use egpusim_machine::Fault;
 
     use super::*;
 

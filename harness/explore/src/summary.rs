@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::{Coverage, Finding, Shard};
@@ -91,10 +92,8 @@ impl Summary {
         let text = fs::read_to_string(&path).map_err(at(&path))?;
         let text = text.trim_start_matches('\u{feff}');
         let syntax = |source| StoreError::Syntax { path: path.clone(), source };
-        match serde_json::from_str::<Versioned<serde::de::IgnoredAny>>(text)
-            .map_err(syntax)?
-            .version
-        {
+        let head: Versioned<IgnoredAny> = serde_json::from_str(text).map_err(syntax)?;
+        match head.version {
             VERSION => serde_json::from_str(text).map_err(syntax),
             version => Err(StoreError::Version { path, version }),
         }
@@ -106,14 +105,13 @@ impl Summary {
         let mut gaps = Vec::new();
         for Part { seed, shard, is_unfinished, .. } in &self.parts {
             by_seed.entry(*seed).or_default().push(shard.parse().unwrap_or_default());
-            gaps.extend(
-                is_unfinished.then(|| format!("shard {shard} of seed {seed} did not finish")),
-            );
+            if *is_unfinished {
+                gaps.push(format!("shard {shard} of seed {seed} did not finish"));
+            }
         }
         for (seed, shards) in by_seed {
-            let mut missing = Vec::from_iter(
-                Shard::missing(&shards).take(MOST_GAPS + 1).map(|it| it.to_string()),
-            );
+            let missing = Shard::missing(&shards).take(MOST_GAPS + 1);
+            let mut missing = Vec::from_iter(missing.map(|it| it.to_string()));
             if let Some(last) = missing.get_mut(MOST_GAPS) {
                 *last = "and more".into();
             }

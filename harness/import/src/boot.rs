@@ -104,7 +104,9 @@ impl Boot {
             match owner.and_then(|gpu| by_gpu.get_mut(&gpu)) {
                 Some(events) => events.push(event),
                 None if event.subject == Subject::System => {
-                    by_gpu.values_mut().for_each(|events| events.push(event.clone()));
+                    for events in by_gpu.values_mut() {
+                        events.push(event.clone());
+                    }
                 }
                 None => ignored += u64::from(matches!(event.sign, Sign::Symptom(_))) * event.count,
             }
@@ -120,7 +122,9 @@ impl Boot {
         let stories = stories.filter(|story| !story.is_empty()).zip(0..*MachineConfig::GPUS.end());
         let mut incidents = Vec::new();
         for (mut story, gpu) in stories {
-            story.iter_mut().for_each(|incident| incident.gpu = gpu);
+            for incident in &mut story {
+                incident.gpu = gpu;
+            }
             incidents.append(&mut story);
         }
         incidents.sort_by_key(|incident| incident.first.line);

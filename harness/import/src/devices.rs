@@ -133,12 +133,8 @@ impl Devices {
     /// Whether errors that this function receives crossed the enclosure's slot, not the cable.
     pub fn is_on_slot(&self, bdf: Bdf, gpu_buses: &BTreeSet<u8>) -> bool {
         let leads_only_there = |buses: &RangeInclusive<u8>| gpu_buses.contains(buses.start());
-        gpu_buses.contains(&bdf.bus())
-            || self
-                .functions
-                .get(&bdf)
-                .and_then(|port| port.buses.as_ref())
-                .is_some_and(leads_only_there)
+        let buses = self.functions.get(&bdf).and_then(|port| port.buses.as_ref());
+        gpu_buses.contains(&bdf.bus()) || buses.is_some_and(leads_only_there)
     }
 
     /// The presets nearest to the hardware in the log.

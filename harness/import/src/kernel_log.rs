@@ -86,9 +86,9 @@ impl<W: Write> KernelLog<W> {
             log.line(format_args!("pci 0000:{root}: PCI bridge to [bus {first:02x}-{last:02x}]"));
             if is_tunnelled {
                 let (upstream, slot) = (Bdf::new(first, 0, 0), Bdf::new(first + 1, 0, 0));
+                let next = slot.bus();
                 log.line(format_args!(
-                    "pci 0000:{upstream}: PCI bridge to [bus {:02x}-{last:02x}]",
-                    slot.bus()
+                    "pci 0000:{upstream}: PCI bridge to [bus {next:02x}-{last:02x}]"
                 ));
                 log.line(format_args!("pci 0000:{slot}: PCI bridge to [bus {:02x}]", gpu.bus()));
             }
@@ -106,13 +106,9 @@ impl<W: Write> KernelLog<W> {
 
     fn line(&mut self, text: Arguments<'_>) {
         let micros = self.now.elapsed().as_nanos() / 1000;
+        let (seconds, micros) = (micros / 1_000_000, micros % 1_000_000);
         if self.outcome.is_ok() {
-            self.outcome = writeln!(
-                self.output,
-                "[{:5}.{:06}] {text}",
-                micros / 1_000_000,
-                micros % 1_000_000
-            );
+            self.outcome = writeln!(self.output, "[{seconds:5}.{micros:06}] {text}");
         }
     }
 
@@ -175,10 +171,8 @@ impl<W: Write> KernelLog<W> {
     }
 
     fn hot_plug(&mut self, port: &Port, what: &str) {
-        self.line(format_args!(
-            "pcieport 0000:{}: pciehp: Slot({}): {what}",
-            port.root, port.index
-        ));
+        let Port { root, index, .. } = port;
+        self.line(format_args!("pcieport 0000:{root}: pciehp: Slot({index}): {what}"));
     }
 
     fn aer(&mut self, port: &mut Port, class: Class, from: Bdf, bits: u32) {

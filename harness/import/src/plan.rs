@@ -70,11 +70,8 @@ impl Plan {
             }
             rest = &rest[taken..];
         }
-        builder.finish(MachineConfig {
-            link: findings.link,
-            gpu: findings.gpu,
-            ..MachineConfig::default()
-        })
+        let Findings { link, gpu, .. } = findings;
+        builder.finish(MachineConfig { link, gpu, ..MachineConfig::default() })
     }
 }
 
@@ -143,10 +140,8 @@ impl Builder {
     fn finish(self, machine: MachineConfig) -> Plan {
         let Self { faults, steps, left_out, .. } = self;
         let needs_heat = |fault: &ScheduledFault| {
-            matches!(
-                fault.effect,
-                Effect::Apply { fault: Fault::FanFailure | Fault::PowerSag { .. }, .. }
-            )
+            use Fault::{FanFailure, PowerSag};
+            matches!(fault.effect, Effect::Apply { fault: FanFailure | PowerSag { .. }, .. })
         };
         let workload = match faults.iter().rfind(|fault| needs_heat(fault)) {
             Some(fault) => {
@@ -163,11 +158,9 @@ impl Builder {
         kinds.dedup();
         let more = if kinds.len() > 3 { " and more" } else { "" };
         let gpus = faults.iter().map(|fault| fault.gpu + 1).max().unwrap_or(1);
+        let kinds = kinds[..kinds.len().min(3)].join(", then ");
         let scenario = Scenario {
-            description: format!(
-                "Imported from a log: {}{more}",
-                kinds[..kinds.len().min(3)].join(", then ")
-            ),
+            description: format!("Imported from a log: {kinds}{more}"),
             machine: MachineConfig { gpus, ..machine },
             workload,
             faults,
@@ -200,11 +193,8 @@ fn effect(incident: &Incident, is_first: bool) -> Effect {
         Span::from(whole_millis(end.saturating_sub(incident.start).clamp(shortest, LONGEST_FAULT)))
     };
     // Whole-second stamps, or none, can make a fault seem to take no time.
-    let shortest = if incident.end == Some(incident.start) {
-        SHORTEST_FAULT
-    } else {
-        Duration::from_millis(1)
-    };
+    let is_instant = incident.end == Some(incident.start);
+    let shortest = if is_instant { SHORTEST_FAULT } else { Duration::from_millis(1) };
     let until_end = incident.end.map(|end| bounded(end, shortest));
     let while_seen =
         (reset != ClearedBy::Never).then(|| bounded(incident.last_seen, SHORTEST_FAULT));

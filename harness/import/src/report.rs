@@ -39,11 +39,8 @@ impl Import {
         if left_out.len() > MOST_LISTED {
             lines.push(format!("Nor for {} more.", left_out.len() - MOST_LISTED));
         }
-        if survey.dropped > 0 {
-            lines.push(format!(
-                "{} repeated lines were past the limit, and were not used.",
-                survey.dropped
-            ));
+        if let dropped @ 1.. = survey.dropped {
+            lines.push(format!("{dropped} repeated lines were past the limit, and were not used."));
         }
         lines.extend(survey.cut.iter().map(|error| format!("The input ends early: {error}.")));
         lines
@@ -85,10 +82,8 @@ pub fn boots_note(faulty: &[usize]) -> String {
 }
 
 pub fn ignored_note(ignored: u64) -> String {
-    match ignored {
-        0 => String::new(),
-        _ => format!(
-            " ({ignored} are errors of other devices; if one is the eGPU's, name it with --device)"
-        ),
+    if ignored == 0 {
+        return String::new();
     }
+    format!(" ({ignored} are errors of other devices; if one is the eGPU's, name it with --device)")
 }

@@ -19,8 +19,8 @@ pub fn matmul(a: &Array, b: &Array, result: &Array) -> Option<Launch> {
         writer.repeat([index, end, one], |writer| {
             let factors = [(a, places[0], a_step), (b, places[1], b_step)];
             let factors = factors.map(|(array, place, step)| {
-                let (value, step) =
-                    (writer.load("global", place, array.dtype), writer.argument(step));
+                let value = writer.load("global", place, array.dtype);
+                let step = writer.argument(step);
                 emit!(writer, "add.u64 {place}, {place}, {step};");
                 writer.convert(value, sum.dtype)
             });

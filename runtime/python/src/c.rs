@@ -135,10 +135,10 @@ impl C {
         }
         let (mut cause, mut message) = ([0; TEXT_BYTES], [0; TEXT_BYTES]);
         let is_explained = self.egpusimTakeFailure(&mut cause, &mut message, TEXT_BYTES)? == status;
-        Err(CallError::new_err(match is_explained {
-            true => (status, text(&cause), text(&message)),
-            false => (0, String::new(), format!("{call} failed with status {status}")),
-        }))
+        if is_explained {
+            return Err(CallError::new_err((status, text(&cause), text(&message))));
+        }
+        Err(CallError::new_err((0, String::new(), format!("{call} failed with status {status}"))))
     }
 
     fn check_readiness(&self, call: &str, status: u32) -> PyResult<bool> {

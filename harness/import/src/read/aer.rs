@@ -58,13 +58,17 @@ impl Reports {
             (self.current, self.counted) = (Some((bdf, severity.starts_with("Correct"))), 0);
             add(unnamed(severity));
         } else if let Some(status) = between(text, "status/mask=", &[' ']) {
-            self.read_status(bdf, status).for_each(|symptom| add(symptom.into()));
+            for symptom in self.read_status(bdf, status) {
+                add(symptom.into());
+            }
         } else if let Some((bit, name)) = named_bit(text) {
             let is_counted =
                 self.current.is_some_and(|(from, _)| from == bdf) && self.counted >> bit & 1 == 1;
             let known =
                 CORRECTED.iter().chain(&UNCORRECTED).find(|row| (row.0, row.1) == (name, bit));
-            known.filter(|_| !is_counted).into_iter().for_each(|row| add(row.2.into()));
+            if let Some(row) = known.filter(|_| !is_counted) {
+                add(row.2.into());
+            }
         } else if text.contains("recovery successful") {
             add(Sign::Recovered);
         } else if text.contains("recovery failed") || text.starts_with("can't recover") {

@@ -33,17 +33,12 @@ impl Stamp {
             LazyLock::new(|| pattern(r"[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{1,9})?"));
         if let Some(found) = SECONDS.find(prefix) {
             let since = seconds(found.as_str().trim_matches(['[', ']', ':', ' ']))?;
-            return Some(if since > 10_000 * DAY {
-                Self::Epoch(since)
-            } else {
-                Self::Uptime(since)
-            });
+            let is_epoch = since > 10_000 * DAY;
+            return Some(if is_epoch { Self::Epoch(since) } else { Self::Uptime(since) });
         }
         let found = TIME_OF_DAY.find(prefix)?;
-        let time = found
-            .as_str()
-            .split(':')
-            .try_fold(Duration::ZERO, |sum, part| Some(sum * 60 + seconds(part)?))?;
+        let mut parts = found.as_str().split(':');
+        let time = parts.try_fold(Duration::ZERO, |sum, part| Some(sum * 60 + seconds(part)?))?;
         let before = prefix[..found.start()].trim_end();
         let date = before[before.ceil_char_boundary(before.len().saturating_sub(6))..].to_owned();
         Some(Self::Wall { date, time })

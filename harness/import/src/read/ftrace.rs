@@ -22,20 +22,14 @@ impl Requests {
         match (message.split(':').next()?, field("type=")?) {
             // Events of other routers are about what hangs on the enclosure.
             ("tb_event", "TB_CFG_PKG_EVENT") if route == 0 => {
-                let sign = if hex(field("unplug=")?)? == 0 {
-                    Sign::LinkBack
-                } else {
-                    Symptom::LinkDown.into()
-                };
+                let is_back = hex(field("unplug=")?)? == 0;
+                let sign = if is_back { Sign::LinkBack } else { Symptom::LinkDown.into() };
                 log.add(Subject::Router(domain, field("port=")?.parse().ok()?), sign, message);
             }
             ("tb_tx", "TB_CFG_PKG_READ" | "TB_CFG_PKG_WRITE") => {
                 let now = log.clock.now();
-                if self
-                    .waiting_since
-                    .replace(now)
-                    .is_some_and(|since| now >= since + UNANSWERED_AFTER)
-                {
+                let earlier = self.waiting_since.replace(now);
+                if earlier.is_some_and(|since| now >= since + UNANSWERED_AFTER) {
                     log.add(Subject::Router(domain, route), Symptom::ControlTimeout, message);
                 }
             }

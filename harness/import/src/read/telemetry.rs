@@ -168,7 +168,9 @@ impl Table {
             (has_risen(was.ecc_errors, is.ecc_errors), Symptom::Ecc.into()),
             (has_risen(was.replays, is.replays), Symptom::Corrected(Flaw::BadTlp).into()),
         ];
-        changes.into_iter().filter(|(happened, _)| *happened).for_each(|(_, sign)| add(sign));
+        for (_, sign) in changes.into_iter().filter(|(happened, _)| *happened) {
+            add(sign);
+        }
     }
 }
 
