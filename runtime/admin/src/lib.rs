@@ -11,5 +11,5 @@ mod texts;
 pub use control::reset;
 pub use device::{Connection, Design, Device, display_name, incompatibility};
 pub use health::Metrics;
-pub use settings::Settings;
+pub use settings::{BadFile, BadSetting, Settings};
 pub use texts::{error_text, state_text};

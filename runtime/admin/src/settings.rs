@@ -3,12 +3,13 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::log::Level;
 use egpusim_driver::Policy;
 use egpusim_driver::gpu::Limits;
 use serde::Serialize;
+
+use crate::log::{Level, UnknownLevel};
 
 const FILE: &str = "settings.toml";
 const VERSION: i64 = 1;
@@ -31,28 +32,59 @@ pub struct Settings {
     pub pstate: Option<u32>,
 }
 
+/// A key or a value that is refused.
+#[derive(Debug, thiserror::Error)]
+pub enum BadSetting {
+    #[error("`{0}` is not a setting")]
+    Key(String),
+    #[error("{key} must be {wanted}, not `{value}`")]
+    Value { key: String, wanted: String, value: String },
+    #[error(transparent)]
+    Level(#[from] UnknownLevel),
+}
+
+/// A settings file that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {flaw} (`cudabridge-cli config reset` restores the defaults)", .path.display())]
+pub struct BadFile {
+    path: PathBuf,
+    flaw: Box<Flaw>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Flaw {
+    #[error(transparent)]
+    Unreadable(#[from] io::Error),
+    #[error("it is longer than 1 MiB")]
+    TooLong,
+    #[error("{}", .0.to_string().trim_end())]
+    Syntax(#[from] toml::de::Error),
+    #[error("its version is {0}, and this program reads {VERSION}")]
+    Version(toml::Value),
+    #[error(transparent)]
+    Setting(#[from] BadSetting),
+}
+
 impl Settings {
     /// The settings kept in `home`, or the defaults if there are none.
-    pub fn load(home: &Path) -> Result<Self, String> {
-        let (path, mut text) = (home.join(FILE), String::new());
-        let read =
-            File::open(&path).and_then(|it| it.take(MOST_BYTES + 1).read_to_string(&mut text));
-        let parsed = match read {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
-            Err(error) => Err(error.to_string()),
-            Ok(length) if length as u64 > MOST_BYTES => Err("it is longer than 1 MiB".into()),
-            Ok(_) => Self::parse(&text),
-        };
-        parsed.map_err(|why| {
-            let (path, why) = (path.display(), why.trim_end());
-            format!("{path}: {why} (`cudabridge-cli config reset` restores the defaults)")
-        })
+    pub fn load(home: &Path) -> Result<Self, BadFile> {
+        let path = home.join(FILE);
+        match Self::read(&path) {
+            Err(Flaw::Unreadable(error)) if error.kind() == ErrorKind::NotFound => {
+                Ok(Self::default())
+            }
+            read => read.map_err(|flaw| BadFile { path, flaw: flaw.into() }),
+        }
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
-        let mut table: toml::Table = toml::from_str(text).map_err(|error| error.to_string())?;
+    fn read(path: &Path) -> Result<Self, Flaw> {
+        let text = io::read_to_string(File::open(path)?.take(MOST_BYTES + 1))?;
+        if text.len() as u64 > MOST_BYTES {
+            return Err(Flaw::TooLong);
+        }
+        let mut table: toml::Table = toml::from_str(&text)?;
         if let Some(version) = table.remove("version").filter(|it| *it != VERSION.into()) {
-            return Err(format!("its version is {version}, and this program reads {VERSION}"));
+            return Err(Flaw::Version(version));
         }
         let mut settings = Self::default();
         for (key, value) in &table {
@@ -77,17 +109,17 @@ impl Settings {
     }
 
     /// Sets a key from text. The ranges of clocks and power are wide: the card has the last word.
-    pub fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        let refusal = |wanted: &str| format!("{key} must be {wanted}, not `{value}`");
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), BadSetting> {
+        let refusal = |wanted| BadSetting::Value { key: key.into(), wanted, value: value.into() };
         let text = value.trim().to_ascii_lowercase();
         let whole = |range: RangeInclusive<u32>| match text.parse() {
             Ok(number) if range.contains(&number) => Ok(Some(number)),
-            _ => Err(refusal(&format!("a whole number from {} to {}", range.start(), range.end()))),
+            _ => Err(refusal(format!("a whole number from {} to {}", range.start(), range.end()))),
         };
         let switch = || match text.as_str() {
             "1" | "true" | "on" => Ok(Some(true)),
             "0" | "false" | "off" => Ok(Some(false)),
-            _ => Err(refusal("0 or 1")),
+            _ => Err(refusal("0 or 1".into())),
         };
         match key {
             "thermal_limit" => self.thermal_limit = whole(1..=150)?,
@@ -101,7 +133,7 @@ impl Settings {
             "power_watts" => self.power_watts = whole(1..=100_000)?,
             "fan_percent" => self.fan_percent = whole(0..=100)?.filter(|&percent| percent > 0),
             "pstate" => self.pstate = whole(0..=12)?,
-            _ => return Err(format!("`{key}` is not a setting")),
+            _ => return Err(BadSetting::Key(key.into())),
         }
         Ok(())
     }

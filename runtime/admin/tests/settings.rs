@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use egpusim_admin::Settings;
 use egpusim_admin::log::Level;
+use egpusim_admin::{BadFile, Settings};
 use egpusim_driver::Policy;
 use tempfile::TempDir;
 
-fn load(text: &str) -> Result<Settings, String> {
+fn load(text: &str) -> Result<Settings, BadFile> {
     let home = TempDir::new().unwrap();
     fs::write(home.path().join("settings.toml"), text).unwrap();
     Settings::load(home.path())
@@ -16,12 +16,12 @@ fn load(text: &str) -> Result<Settings, String> {
 #[test]
 fn settings_come_back_as_they_were_saved() {
     let (home, mut settings) = (TempDir::new().unwrap(), Settings::default());
-    assert_eq!(Settings::load(home.path()), Ok(settings));
+    assert_eq!(Settings::load(home.path()).unwrap(), settings);
     for (key, value) in [("auto_recovery", "0"), ("log_level", "DEBUG"), ("power_watts", "200")] {
         settings.set(key, value).unwrap();
     }
     settings.save(home.path()).unwrap();
-    assert_eq!(Settings::load(home.path()), Ok(settings));
+    assert_eq!(Settings::load(home.path()).unwrap(), settings);
     assert!(!settings.policy(Policy::default()).enable_auto_recovery);
     assert_eq!(settings.limits().power_milliwatts, Some(200_000));
 }
@@ -40,7 +40,7 @@ fn a_bad_file_is_refused_with_its_name_and_the_cause() {
         ("colour = 1", "`colour` is not a setting"),
         ("max_retries =", "line 1"),
     ] {
-        let why = load(text).unwrap_err();
+        let why = load(text).unwrap_err().to_string();
         assert!(why.contains("settings.toml") && why.contains(cause), "{why}");
     }
 }

@@ -89,7 +89,7 @@ pub fn stored_policy(home: &Home) -> Result<Policy, Error> {
 }
 
 fn stored_settings(home: &Home) -> Result<Settings, Error> {
-    Settings::load(home.path()).map_err(Error::NotStarted)
+    Settings::load(home.path()).map_err(|error| Error::NotStarted(error.to_string()))
 }
 
 fn spawn(home: &Home, scenario: &Scenario) -> io::Result<Start> {
@@ -133,7 +133,9 @@ fn detach() {
     _ = unistd::setsid();
     let entries = fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let open: Vec<i32> = entries.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
-    open.into_iter().filter(|&number| number > 2).for_each(|number| _ = unistd::close(number));
+    for number in open.into_iter().filter(|&number| number > 2) {
+        _ = unistd::close(number);
+    }
     panic::set_hook(Box::new(|panic| {
         tracing::error!(fatal = true, "a bug in the simulator stopped the machine: {panic}");
     }));
@@ -159,7 +161,9 @@ pub fn stop(home: &Home) -> Result<bool, Error> {
     }
     for signals in [&[Signal::SIGTERM, Signal::SIGCONT][..], &[Signal::SIGKILL]] {
         // It may have just ended by itself.
-        signals.iter().for_each(|&signal| _ = kill(process, signal));
+        for &signal in signals {
+            _ = kill(process, signal);
+        }
         let began = Instant::now();
         while began.elapsed() < STOP_LIMIT {
             if home.owner()? != Some(process) {

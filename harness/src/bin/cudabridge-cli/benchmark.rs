@@ -96,8 +96,8 @@ async fn copies(context: &Context) -> Result<(Vec<Transfer>, Vec<Transfer>)> {
 
 /// An empty kernel, a vector add and a matrix product. The results are checked.
 async fn kernels(context: &Context) -> Result<[Duration; 3]> {
-    let (stream, module) =
-        (context.default_stream(), context.load_module(&[include_str!("benchmark.ptx")]).await?);
+    let stream = context.default_stream();
+    let module = context.load_module(&[include_str!("benchmark.ptx")]).await?;
     let (a, b, c) =
         (filled(context, 2.0).await?, filled(context, 3.0).await?, filled(context, 0.0).await?);
     let shape =
@@ -132,10 +132,10 @@ async fn filled(context: &Context, value: f32) -> Result<DevicePtr> {
 
 async fn check(context: &Context, result: DevicePtr, value: f32, name: &str) -> Result {
     let expected = vec![value; ELEMENTS];
-    match context.download(result, size_of_val(&expected[..])).await? == expected.as_bytes() {
-        true => Ok(()),
-        false => Err(Failure::new(Exit::Device, format!("the {name} came out wrong"))),
+    if context.download(result, size_of_val(&expected[..])).await? != expected.as_bytes() {
+        return Err(Failure::new(Exit::Device, format!("the {name} came out wrong")));
     }
+    Ok(())
 }
 
 impl Results {

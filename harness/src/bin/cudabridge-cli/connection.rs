@@ -16,7 +16,7 @@ pub fn connect(session: &Session) -> Result {
     let machine = match find()? {
         Some(machine) => machine,
         None => {
-            Settings::load(home.path()).map_err(|why| Failure::new(Exit::Configuration, why))?;
+            Settings::load(home.path())?;
             egpusim_serve::daemon::start_default(&home)?;
             find()?
                 .ok_or(Failure::new(Exit::Initialisation, "the machine stopped as it started"))?
@@ -30,10 +30,8 @@ pub fn connect(session: &Session) -> Result {
     let device = Device::on(&machine.gpu).ok_or_else(lost)?;
     let json = json!({ "state": state_text(status.state), "gpu": info::to_json(&device) });
     let Device { name, connection, megabits_per_second: rate, .. } = device;
-    out.either(
-        &json,
-        format!("{} {name}, {connection}, {rate} Mbps", out.paint(GOOD, "Connected:")),
-    )
+    let connected = out.paint(GOOD, "Connected:");
+    out.either(&json, format!("{connected} {name}, {connection}, {rate} Mbps"))
 }
 
 pub fn disconnect(session: &Session) -> Result {
@@ -49,9 +47,10 @@ pub fn disconnect(session: &Session) -> Result {
     };
     tracing::info!("disconnect: device {}, {how}", machine.index);
     // Even a GPU that is already disconnected is asked, so that it stops waiting for its cable.
-    let result = match options.force {
-        true => machine.block_on(gpu.force_disconnect_because("the user forced a disconnect")),
-        false => machine.block_on(gpu.disconnect()),
+    let result = if options.force {
+        machine.block_on(gpu.force_disconnect_because("the user forced a disconnect"))
+    } else {
+        machine.block_on(gpu.disconnect())
     };
     result.map_err(|cause| failure(Exit::Disconnect, "disconnect safely", &machine, cause))?;
     out.either(&json, text)

@@ -4,7 +4,7 @@ use std::env::consts::{ARCH, OS};
 use std::time::Duration;
 
 use egpusim_admin::{Device, Settings, state_text};
-use egpusim_driver::State;
+use egpusim_driver::{GpuFunction, State};
 use serde_json::json;
 
 use crate::Session;
@@ -59,18 +59,18 @@ fn system() -> Finding {
     let home = egpusim_admin::log::home();
     Settings::lock(&home)
         .map_err(|error| format!("cannot write to {}: {error}", home.display()))?;
-    Settings::load(&home)?;
+    Settings::load(&home).map_err(|error| error.to_string())?;
     Ok(format!("{OS} {ARCH}, settings in {}", home.display()))
 }
 
 fn driver(machine: &Machine) -> Finding {
     machine.block_on(machine.gpu.packets());
-    let (ports, seconds) =
-        (machine.attached.driver().gpu_count(), machine.attached.now().as_secs());
-    match machine.attached.is_alive() {
-        true => Ok(format!("version {VERSION}, {ports} port(s), up for {seconds} s")),
-        false => Err("the machine has stopped".into()),
+    let ports = machine.attached.driver().gpu_count();
+    let seconds = machine.attached.now().as_secs();
+    if !machine.attached.is_alive() {
+        return Err("the machine has stopped".into());
     }
+    Ok(format!("version {VERSION}, {ports} port(s), up for {seconds} s"))
 }
 
 fn connection(machine: &Machine) -> Finding {
@@ -90,10 +90,8 @@ fn tunnel(machine: &Machine) -> Finding {
     if (1..full).contains(&rate) {
         return Err(format!("the link runs at {rate} of its {full} Mbps"));
     }
-    Ok(format!(
-        "Gen{} x{}, the GPU answers at {}",
-        function.pcie_generation, function.pcie_lanes, function.bdf
-    ))
+    let GpuFunction { pcie_generation, pcie_lanes, bdf, .. } = function;
+    Ok(format!("Gen{pcie_generation} x{pcie_lanes}, the GPU answers at {bdf}"))
 }
 
 /// Sends a pattern to VRAM and back. A copy that the driver had to repeat fails this too.

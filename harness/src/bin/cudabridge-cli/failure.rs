@@ -82,3 +82,9 @@ impl From<egpusim_cuda::Error> for Failure {
         Self::new(Exit::Device, error)
     }
 }
+
+impl From<egpusim_admin::BadFile> for Failure {
+    fn from(error: egpusim_admin::BadFile) -> Self {
+        Self::new(Exit::Configuration, error)
+    }
+}

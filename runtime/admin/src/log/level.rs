@@ -54,13 +54,16 @@ pub enum Category {
     Python,
 }
 
+/// Text that names no level.
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a level: use trace, debug, info, warn, error, fatal or off")]
+pub struct UnknownLevel(String);
+
 impl Level {
     /// Reads a name in any case, or a number.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, UnknownLevel> {
         let by_number = || Self::from_repr(text.trim().parse().ok()?);
-        text.trim().parse().ok().or_else(by_number).ok_or_else(|| {
-            format!("`{text}` is not a level: use trace, debug, info, warn, error, fatal or off")
-        })
+        text.trim().parse().ok().or_else(by_number).ok_or_else(|| UnknownLevel(text.into()))
     }
 
     /// How its lines look on a terminal.

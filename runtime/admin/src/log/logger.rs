@@ -111,7 +111,9 @@ pub fn shutdown() {
 
 /// Sets the filter of every category.
 pub fn set_level(level: Level) {
-    Category::VARIANTS.iter().for_each(|&category| set_category_level(category, level));
+    for &category in Category::VARIANTS {
+        set_category_level(category, level);
+    }
 }
 
 /// Sets the filter of one category.

@@ -15,7 +15,7 @@ mod read;
 
 pub use entry::{Entry, Source};
 pub use folder::{create_private, home};
-pub use level::{Category, Level};
+pub use level::{Category, Level, UnknownLevel};
 pub use logger::{
     Config, Listener, Stats, init, is_enabled, rotate, set_category_level, set_level, set_listener,
     set_time, shutdown, stats, write,

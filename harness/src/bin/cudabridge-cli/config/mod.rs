@@ -3,12 +3,13 @@
 mod change;
 mod listing;
 
+use std::fmt::Display;
+
 use egpusim_admin::Settings;
 use egpusim_driver::gpu::Info;
 use egpusim_driver::{Gpu, Policy};
 use egpusim_scenario::Scenario;
 use egpusim_testbed::Rig;
-use listing::Listing;
 use tracing::subscriber::NoSubscriber;
 
 use crate::arguments::Action;
@@ -16,6 +17,7 @@ use crate::failure::{Exit, Failure, Result};
 use crate::machine::Machine;
 use crate::output::GOOD;
 use crate::{Session, help};
+use listing::Listing;
 
 pub const KEYS_HELP: &str = "Keys for `config set`:
   thermal_limit       The temperature that disconnects the GPU, 1 to 150 °C
@@ -35,7 +37,7 @@ pub fn run(session: &Session, action: Option<Action>) -> Result {
         Action::Change(change) => Some(change),
         Action::Reset => None,
         Action::Show => {
-            let settings = Settings::load(&home).map_err(refusal)?;
+            let settings = Settings::load(&home)?;
             let policy = if machine.is_some() { policy } else { settings.policy(policy) };
             let listing = Listing::new(&policy, &settings, &card);
             return out.either(&listing.to_json(), listing.to_text(out));
@@ -47,23 +49,25 @@ pub fn run(session: &Session, action: Option<Action>) -> Result {
     let (settings, base, news) = match change {
         None => (Settings::default(), Settings::undo(policy), "the defaults are restored".into()),
         Some(change) => {
-            let mut settings = Settings::load(&home).map_err(refusal)?;
-            let news = change::apply(change, &mut settings, &card).map_err(refusal)?;
+            let mut settings = Settings::load(&home)?;
+            let news = change::apply(change, &mut settings, &card)?;
             (settings, policy, news)
         }
     };
     let policy = settings.policy(base);
-    machine.iter().try_for_each(|machine| set_limits(machine, &settings))?;
+    if let Some(machine) = &machine {
+        set_limits(machine, &settings)?;
+    }
     settings.save(&home).map_err(unsaved)?;
-    machine.iter().for_each(|machine| set_policy(machine, policy));
+    if let Some(machine) = &machine {
+        set_policy(machine, policy);
+    }
     tracing::info!("config: {news}");
-    out.either(
-        &Listing::new(&policy, &settings, &card).to_json(),
-        out.paint(GOOD, format!("Saved: {news}.")),
-    )
+    let json = Listing::new(&policy, &settings, &card).to_json();
+    out.either(&json, out.paint(GOOD, format!("Saved: {news}.")))
 }
 
-fn refusal(why: String) -> Failure {
+fn refusal(why: impl Display) -> Failure {
     Failure::new(Exit::Configuration, why)
 }
 
