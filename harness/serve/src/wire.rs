@@ -112,7 +112,9 @@ impl Wire {
             return Err(garbage(format!("a message of {length} bytes")));
         }
         let frame = rest.get(..length).map(<[u8]>::to_vec);
-        frame.iter().for_each(|_| drop(self.inbox.drain(..size_of::<u32>() + length)));
+        if frame.is_some() {
+            self.inbox.drain(..size_of::<u32>() + length);
+        }
         Ok(frame)
     }
 

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use std::time::Duration;
 
 use egpusim_cuda::{Error, Options, Runtime};
-use egpusim_ffi::{Ending, EntryPoint, Machine, log};
+use egpusim_ffi::{Ending, EntryPoint, Machine, Trouble, log};
 use egpusim_scenario::Expect;
 use egpusim_serve::daemon::Attached;
 use egpusim_serve::session::{Ledger, Tally};
@@ -98,8 +98,8 @@ impl Machine for Remote {
         self.machine.rest()
     }
 
-    fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), String> {
-        self.machine.inject(gpu, kind, settings)
+    fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), Trouble> {
+        Ok(self.machine.inject(gpu, kind, settings)?)
     }
 
     fn expects_change(&self) -> bool {

@@ -8,7 +8,9 @@ use egpusim_ffi::{EntryPoint, log};
 /// Tells the host's log, where a fault may be waiting for the call.
 pub fn announce(driver: &Driver, entry: &EntryPoint) {
     let name = entry.source_name().0.trim_start_matches('_');
-    driver.gpus().iter().for_each(|gpu| gpu.port().note(Note::Call(name)));
+    for gpu in driver.gpus() {
+        gpu.port().note(Note::Call(name));
+    }
 }
 
 /// Writes the line of `egpusim exec --verbose`.

@@ -1,11 +1,10 @@
 //! Which machine a process gets: the one it asked for, the one `egpusim exec` named, the one that
 //! is up, or else one of its own.
 
-use std::error::Error;
 use std::sync::{Mutex, PoisonError};
 
 use egpusim_cuda::Options;
-use egpusim_ffi::{Connect, Machine, log};
+use egpusim_ffi::{Connect, Machine, Trouble, log};
 use egpusim_scenario::Scenario;
 use egpusim_serve::daemon::{Attached, Home};
 use egpusim_serve::session::{Ledger, Settings};
@@ -19,11 +18,7 @@ pub fn want(scenario: Option<Scenario>) {
     *WANTED.lock().unwrap_or_else(PoisonError::into_inner) = scenario;
 }
 
-pub fn start(options: Options, connect: Connect) -> Result<Box<dyn Machine>, String> {
-    choose(options, connect).map_err(|error| error.to_string())
-}
-
-fn choose(options: Options, connect: Connect) -> Result<Box<dyn Machine>, Box<dyn Error>> {
+pub fn start(options: Options, connect: Connect) -> Result<Box<dyn Machine>, Trouble> {
     let wanted = WANTED.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let session = Settings::inherited()?;
     let shared = match &session {

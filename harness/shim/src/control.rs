@@ -6,12 +6,16 @@
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
-use std::{error, ptr};
 
 use egpusim_cuda::Error;
-use egpusim_ffi::{Connect, EntryPoint, In, Text, Void, call_async, replace_machine, with_machine};
+use egpusim_ffi::{
+    Connect, EntryPoint, In, Process, Text, Trouble, Void, call_async, replace_machine,
+    with_machine,
+};
 use egpusim_scenario::{Folder, Scenario, Workload};
 
 use crate::choice;
@@ -25,7 +29,7 @@ thread_local! {
     static FAILURE: RefCell<CString> = RefCell::default();
 }
 
-fn attempt(body: impl FnOnce() -> Result<(), Box<dyn error::Error>>) -> *const c_char {
+fn attempt(body: impl FnOnce() -> Result<(), Trouble>) -> *const c_char {
     let outcome = catch_unwind(AssertUnwindSafe(body));
     let Err(why) = outcome.unwrap_or(Err("a bug in the simulator".into())) else {
         return ptr::null();
@@ -75,7 +79,7 @@ extern "C" fn egpusimInject(
         let read = |index| Ok(settings.at(index)?.text().get()?.into_owned());
         let (kind, settings) =
             (kind.get()?, (0..count).map(read).collect::<Result<Vec<_>, Error>>()?);
-        Ok(with_machine(|machine| machine.inject(gpu, &kind, &settings))??)
+        with_machine(|machine| machine.inject(gpu, &kind, &settings))?
     })
 }
 
@@ -86,7 +90,7 @@ extern "C" fn egpusimSleep(seconds: f64) -> *const c_char {
     attempt(|| {
         let time = Duration::try_from_secs_f64(seconds).ok().filter(|&time| time <= LONGEST_SLEEP);
         let time = time.ok_or(format!("a sleep lasts from 0 s to a day, not {seconds} s"))?;
-        let sleep = async |process: &egpusim_ffi::Process| {
+        let sleep = async |process: &Rc<Process>| {
             process.runtime().sleep(time).await;
             0_u32
         };

@@ -1,14 +1,14 @@
 //! A machine inside the program's own process, set up as `egpusim exec` asked.
 
 use std::cell::{Cell, Ref, RefCell};
-use std::error;
+
 use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use egpusim_admin::Settings as Saved;
 use egpusim_cuda::{Error, Options, Runtime};
-use egpusim_ffi::{Connect, Ending, EntryPoint, Machine, fatal, log};
+use egpusim_ffi::{Connect, Ending, EntryPoint, Machine, Trouble, fatal, log};
 use egpusim_scenario::Scenario;
 use egpusim_serve::control::Injection;
 use egpusim_serve::daemon::Logbook;
@@ -51,7 +51,7 @@ pub fn start(
     connect: Connect,
     session: Option<Settings>,
     wanted: Option<Scenario>,
-) -> Result<Box<dyn Machine>, Box<dyn error::Error>> {
+) -> Result<Box<dyn Machine>, Trouble> {
     // A run that was described elsewhere must repeat, whatever the user has configured.
     let saved =
         if session.is_none() && wanted.is_none() { saved_settings() } else { Saved::default() };
@@ -64,8 +64,8 @@ pub fn start(
 
     let outputs = ledger.as_ref().map_or_else(Outputs::default, |it| it.outputs(&settings.outputs));
     let recorder = Recorder::create(&scenario, &outputs)?;
-    let (tallier, progress) =
-        (Rc::<RefCell<Tallier>>::default(), Rc::<RefCell<Progress>>::default());
+    let tallier = Rc::<RefCell<Tallier>>::default();
+    let progress = Rc::<RefCell<Progress>>::default();
     let rig = (recorder.rig(&scenario).cuda_options(options).reported_crashes(settings.crashes))
         .observe(tallier.clone())
         .observe(progress.clone())
@@ -198,8 +198,8 @@ impl Machine for Embedded {
         None
     }
 
-    fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), String> {
-        Injection { gpu, kind: kind.into(), settings: settings.into() }.apply(&self.rig())
+    fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), Trouble> {
+        Ok(Injection { gpu, kind: kind.into(), settings: settings.into() }.apply(&self.rig())?)
     }
 
     fn expects_change(&self) -> bool {

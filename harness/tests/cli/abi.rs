@@ -1,13 +1,16 @@
-//! Our entry points against the table of NVIDIA's headers, for CUDA 12 and 13. No header is needed:
-//! `.ci/suites/cuda` checks that the table is still theirs.
+//! Our entry points against the tables of NVIDIA's headers, for CUDA 12 and 13. No header is
+//! needed: `.ci/suites/cuda` checks that the tables are still theirs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use egpusim_cuda::{Code, NodeKind};
 use egpusim_cuda_library as _;
-use egpusim_ffi::{EntryPoint, Layout};
+use egpusim_ffi::{EntryPoint, Layout, Library};
 
-const TABLE: &str = include_str!("../../../runtime/cuda-api/abi/nvidia.txt");
+const TABLE: &str = concat!(
+    include_str!("../../../runtime/cuda-api/abi/nvidia.txt"),
+    include_str!("../../../runtime/cuda-api/abi/libraries.txt")
+);
 
 /// A scalar within a struct: its offset and its size.
 type Leaf = (usize, usize);
@@ -131,7 +134,10 @@ fn mismatches(release: &str) -> Vec<String> {
         if !entry.supported || theirs.is_empty() {
             continue;
         }
-        if entry.signature.len() != theirs.len() {
+        // A math library's call may leave off last arguments that it does not read.
+        let is_exact = matches!(entry.library, Library::Runtime | Library::Driver | Library::Nvml);
+        if entry.signature.len() > theirs.len() || is_exact && entry.signature.len() < theirs.len()
+        {
             found.push(format!("{name} takes {:?}", &theirs[1..]));
             continue;
         }

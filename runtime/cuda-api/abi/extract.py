@@ -2,8 +2,10 @@
 """Prints the facts of NVIDIA's C interfaces, from the wheels of CUDA 12 and 13.
 
 usage: extract.py FOLDER_12 FOLDER_13 > nvidia.txt
+       extract.py --libraries FOLDER_13 PREFIX > libraries.txt
 
-Each folder holds a release's runtime and NVML wheels, unpacked. It needs `pip install libclang`.
+Each folder holds a release's runtime and NVML wheels, unpacked. PREFIX holds conda-forge's -dev
+packages of the math libraries. It needs `pip install libclang`.
 """
 
 import re
@@ -24,9 +26,17 @@ HEAD = """\
 #   struct NAME BYTES FIELD@OFFSET:TYPE...    Members of a union share an offset.
 # A type is iN or fN (N bytes), v (void or opaque), *TYPE, TYPE[COUNT] or a struct's name."""
 
-SOURCE = "".join(
-    f"#include <{name}.h>\n" for name in ["cuda", "cudaTypedefs", "cuda_runtime_api", "nvml"]
-)
+HEADERS = "cuda cudaTypedefs cuda_runtime_api nvml"
+
+LIBRARIES_HEAD = "# The calls of CUDA 13's math libraries, from extract.py, in nvidia.txt's form."
+
+# cuBLAS's legacy header cannot be included with its others.
+LIBRARY_HEADERS = [
+    "cublas",
+    "cublas_v2 cublasLt cublasXt cudnn cufft cufftXt curand cusparse cusolverDn cusolverRf "
+    "cusolverSp cusolverSp_LOWLEVEL_PREVIEW",
+]
+LIBRARY_CALL = re.compile(r"cu(blas|dnn|fft|rand|solver|sparse)")
 
 # The headers rename calls by macros, so each of these shows other symbols.
 VARIANTS = [
@@ -50,6 +60,14 @@ ANNOTATIONS = "".join(
     ]
 )
 
+STAND_INS = {
+    "crt/host_defines.h": ANNOTATIONS,
+    "crt/host_config.h": ANNOTATIONS,
+    # The libraries only pass pointers to these types, whose headers need the compiler's too.
+    "cuda_fp16.h": "#pragma once\nstruct __half;",
+    "cuda_bf16.h": "#pragma once\nstruct __nv_bfloat16;",
+}
+
 OURS = re.compile(r"(CU|cu|NVML|nvml)")
 INTEGER = re.compile(r"\(?(0x[0-9a-fA-F]+|[0-9]+)[uUlL]*\)?")
 
@@ -57,11 +75,21 @@ INTEGER = re.compile(r"\(?(0x[0-9a-fA-F]+|[0-9]+)[uUlL]*\)?")
 class Release:
     """The lines for one release, each under its kind and name."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self) -> None:
         self.lines: dict[tuple[str, str], str] = {}
         self.versions: dict[str, set[int]] = defaultdict(set)
+
+    def of_libraries(self, folders: list[Path]) -> dict[tuple[str, str], str]:
+        for headers in LIBRARY_HEADERS:
+            # Only C++ is shown the calls that take halves.
+            for cursor in parse(folders, headers, ["-xc++"]).cursor.walk_preorder():
+                if cursor.kind == CursorKind.FUNCTION_DECL and LIBRARY_CALL.match(cursor.spelling):
+                    self.read(cursor)
+        return self.lines
+
+    def of_cuda(self, folder: Path) -> dict[tuple[str, str], str]:
         for options in VARIANTS:
-            for cursor in parse(folder, options).cursor.get_children():
+            for cursor in parse([folder], HEADERS, options).cursor.get_children():
                 self.read(cursor)
         for name, versions in self.versions.items():
             self.lines["since", name] = " ".join([name, *map(str, sorted(versions))])
@@ -69,6 +97,7 @@ class Release:
         for line in output("nm", "-D", "--defined-only", str(library)).splitlines():
             if export := re.search(r" T (\w+)", line):
                 self.lines.setdefault(("call", export[1]), export[1])
+        return self.lines
 
     def read(self, cursor: Cursor) -> None:
         name = cursor.spelling
@@ -130,13 +159,15 @@ def output(*command: str) -> str:
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def parse(folder: Path, options: list[str]) -> TranslationUnit:
-    includes = [*folder.glob("**/include"), output("cc", "-print-file-name=include").strip()]
-    absent = [(f"/absent/crt/{name}.h", ANNOTATIONS) for name in ["host_defines", "host_config"]]
+def parse(folders: list[Path], headers: str, options: list[str]) -> TranslationUnit:
+    source = "".join(f"#include <{name}.h>\n" for name in headers.split())
+    includes = [str(path) for folder in folders for path in folder.glob("**/include")]
+    includes.append(output("cc", "-print-file-name=include").strip())
+    absent = [(f"/absent/{name}", text) for name, text in STAND_INS.items()]
     unit = Index.create().parse(
         "all.c",
         [*options, "-I/absent", *(f"-I{path}" for path in includes)],
-        unsaved_files=[("all.c", SOURCE), *absent],
+        unsaved_files=[("all.c", source), *absent],
         options=TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD,
     )
     for diagnostic in unit.diagnostics:
@@ -146,9 +177,14 @@ def parse(folder: Path, options: list[str]) -> TranslationUnit:
 
 
 def main() -> None:
+    if len(sys.argv) == 4 and sys.argv[1] == "--libraries":
+        print(LIBRARIES_HEAD)
+        for key, line in sorted(Release().of_libraries(list(map(Path, sys.argv[2:]))).items()):
+            print("13", key[0], line)
+        return
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    old, new = (Release(Path(folder)).lines for folder in sys.argv[1:])
+    old, new = (Release().of_cuda(Path(folder)) for folder in sys.argv[1:])
     print(HEAD)
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) == new.get(key):

@@ -25,36 +25,31 @@ enum Tuning {
 }
 
 #[c_struct]
+#[derive(Default)]
 struct CreateParameters {
     affinities: Hint<Address>,
     affinity_count: i32,
     graphics: Address,
 }
 
-#[entry(cuCtxCreate_v2)]
-async fn create(process: &Process, context: Out<Handle>, flags: u32, device: i32) -> Result<()> {
+#[entry(cuCtxCreate_v3)]
+#[entry(cuCtxCreate_v2; affinities = Default::default())]
+async fn create(
+    process: &Process,
+    context: Out<Handle>,
+    affinities: (Hint<Address>, i32),
+    flags: u32,
+    device: i32,
+) -> Result {
+    if affinities.1 != 0 {
+        let why = "a context cannot be limited to some multiprocessors";
+        return Err(Code::NotSupported.because(why));
+    }
     let (context, device) = (context.required()?, process.ordinal(device)?);
     check_flags(flags, CU_CTX_FLAGS_MASK)?;
     let handle = process.create_context(device, flags).await?;
     process.with_stack(|stack| stack.push(handle));
     context.set(handle)
-}
-
-#[entry(cuCtxCreate_v3)]
-async fn create_with_affinity(
-    process: &Process,
-    context: Out<Handle>,
-    _affinities: Hint<Address>,
-    affinity_count: i32,
-    flags: u32,
-    device: i32,
-) -> Result<()> {
-    if affinity_count != 0 {
-        return Err(
-            Code::NotSupported.because("a context cannot be limited to some multiprocessors")
-        );
-    }
-    create(process, context, flags, device).await
 }
 
 #[entry(cuCtxCreate_v4)]
@@ -64,18 +59,16 @@ async fn create_with_parameters(
     parameters: In<CreateParameters>,
     flags: u32,
     device: i32,
-) -> Result<()> {
-    let Ok(CreateParameters { affinities, affinity_count, graphics }) = parameters.get() else {
-        return create(process, context, flags, device).await;
-    };
-    if !graphics.is_null() {
+) -> Result {
+    let given = parameters.get().unwrap_or_default();
+    if !given.graphics.is_null() {
         return Err(Code::NotSupported.because("there is no graphics context to share"));
     }
-    create_with_affinity(process, context, affinities, affinity_count, flags, device).await
+    create(process, context, (given.affinities, given.affinity_count), flags, device).await
 }
 
 #[entry(cuCtxDestroy_v2, cuCtxDestroy)]
-async fn destroy(process: &Process, context: Handle) -> Result<()> {
+async fn destroy(process: &Process, context: Handle) -> Result {
     require(context != Handle::NULL)?;
     let slot = process.slot(context)?;
     if slot.is_primary {
@@ -88,12 +81,12 @@ async fn destroy(process: &Process, context: Handle) -> Result<()> {
 }
 
 #[entry(cuCtxGetCurrent)]
-async fn current(process: &Process, context: Out<Handle>) -> Result<()> {
+fn current(process: &Process, context: Out<Handle>) -> Result {
     context.set(process.current())
 }
 
 #[entry(cuCtxSetCurrent)]
-async fn set_current(process: &Process, context: Handle) -> Result<()> {
+fn set_current(process: &Process, context: Handle) -> Result {
     if context != Handle::NULL {
         process.slot(context)?;
     }
@@ -102,7 +95,7 @@ async fn set_current(process: &Process, context: Handle) -> Result<()> {
 }
 
 #[entry(cuCtxPushCurrent_v2, cuCtxPushCurrent)]
-async fn push(process: &Process, context: Handle) -> Result<()> {
+fn push(process: &Process, context: Handle) -> Result {
     require(context != Handle::NULL)?;
     process.slot(context)?;
     process.with_stack(|stack| stack.push(context));
@@ -110,46 +103,42 @@ async fn push(process: &Process, context: Handle) -> Result<()> {
 }
 
 #[entry(cuCtxPopCurrent_v2, cuCtxPopCurrent)]
-async fn pop(process: &Process, context: Out<Handle>) -> Result<()> {
+fn pop(process: &Process, context: Out<Handle>) -> Result {
     context.set_if_wanted(process.with_stack(Vec::pop).ok_or(Code::DeviceUninitialized)?);
     Ok(())
 }
 
 #[entry(cuCtxGetDevice_v2)]
-async fn device_of(process: &Process, device: Out<i32>, context: Handle) -> Result<()> {
+fn device_of(process: &Process, device: Out<i32>, context: Handle) -> Result {
     device.set(process.ordinal_of(process.slot(context)?.device))
 }
 
 #[entry(cuCtxGetFlags)]
-async fn flags(process: &Process, flags: Out<u32>) -> Result<()> {
+fn flags(process: &Process, flags: Out<u32>) -> Result {
     flags.set(process.slot(Handle::NULL)?.flags.get())
 }
 
 #[entry(cuCtxSetFlags)]
-async fn set_flags(process: &Process, flags: u32) -> Result<()> {
+fn set_flags(process: &Process, flags: u32) -> Result {
     check_flags(flags, CU_CTX_FLAGS_MASK)?;
     process.slot(Handle::NULL)?.flags.set(flags);
     Ok(())
 }
 
 #[entry(cuCtxGetId)]
-async fn id(process: &Process, context: Handle, id: Out<u64>) -> Result<()> {
+async fn id(process: &Process, context: Handle, id: Out<u64>) -> Result {
     id.set(live_context(process, context).await?.id())
 }
 
 #[entry(cuCtxGetApiVersion)]
-async fn api_version(process: &Process, context: Handle, version: Out<u32>) -> Result<()> {
+fn api_version(process: &Process, context: Handle, version: Out<u32>) -> Result {
     process.slot(context)?;
     version.set(API_VERSION)
 }
 
-#[entry(cuCtxSynchronize, cudaDeviceSynchronize, cudaThreadSynchronize)]
-async fn synchronize(process: &Process) -> Result<()> {
-    synchronize_given(process, Handle::NULL).await
-}
-
 #[entry(cuCtxSynchronize_v2)]
-async fn synchronize_given(process: &Process, context: Handle) -> Result<()> {
+#[entry(cuCtxSynchronize, cudaDeviceSynchronize, cudaThreadSynchronize; context = Handle::NULL)]
+async fn synchronize(process: &Process, context: Handle) -> Result {
     live_context(process, context).await?.synchronize().await?;
     Pool::release_excess(process.runtime()).await;
     Ok(())
@@ -172,7 +161,7 @@ pub async fn context_on(process: &Process, device: usize) -> Result<Context> {
 }
 
 #[entry(cuDevicePrimaryCtxRetain)]
-async fn retain_primary(process: &Process, context: Out<Handle>, device: i32) -> Result<()> {
+async fn retain_primary(process: &Process, context: Out<Handle>, device: i32) -> Result {
     let (context, handle) = (context.required()?, process.primary(process.ordinal(device)?));
     let slot = process.slot(handle)?;
     slot.users.update(|users| users + 1);
@@ -181,7 +170,7 @@ async fn retain_primary(process: &Process, context: Out<Handle>, device: i32) ->
 }
 
 #[entry(cuDevicePrimaryCtxRelease_v2, cuDevicePrimaryCtxRelease)]
-async fn release_primary(process: &Process, device: i32) -> Result<()> {
+async fn release_primary(process: &Process, device: i32) -> Result {
     let slot = process.slot(process.primary(process.ordinal(device)?))?;
     slot.users.set(slot.users.get().checked_sub(1).ok_or(Code::DeviceUninitialized)?);
     if slot.users.get() == 0 {
@@ -191,14 +180,14 @@ async fn release_primary(process: &Process, device: i32) -> Result<()> {
 }
 
 #[entry(cuDevicePrimaryCtxReset_v2, cuDevicePrimaryCtxReset)]
-async fn reset_primary(process: &Process, device: i32) -> Result<()> {
+async fn reset_primary(process: &Process, device: i32) -> Result {
     let slot = process.slot(process.primary(process.ordinal(device)?))?;
     process.deactivate(&slot).await;
     Ok(())
 }
 
 #[entry(cuDevicePrimaryCtxSetFlags_v2, cuDevicePrimaryCtxSetFlags)]
-async fn set_primary_flags(process: &Process, device: i32, flags: u32) -> Result<()> {
+fn set_primary_flags(process: &Process, device: i32, flags: u32) -> Result {
     let slot = process.slot(process.primary(process.ordinal(device)?))?;
     check_flags(flags, CU_CTX_FLAGS_MASK)?;
     slot.flags.set(flags);
@@ -206,18 +195,13 @@ async fn set_primary_flags(process: &Process, device: i32, flags: u32) -> Result
 }
 
 #[entry(cuDevicePrimaryCtxGetState)]
-async fn primary_state(
-    process: &Process,
-    device: i32,
-    flags: Out<u32>,
-    active: Out<i32>,
-) -> Result<()> {
+fn primary_state(process: &Process, device: i32, flags: Out<u32>, active: Out<i32>) -> Result {
     let slot = process.slot(process.primary(process.ordinal(device)?))?;
     flags.set(slot.flags.get()).and(active.set(slot.core().is_some().into()))
 }
 
 #[entry(cuCtxGetStreamPriorityRange, cudaDeviceGetStreamPriorityRange)]
-async fn priority_range(process: &Process, least: Out<i32>, greatest: Out<i32>) -> Result<()> {
+async fn priority_range(process: &Process, least: Out<i32>, greatest: Out<i32>) -> Result {
     process.context().await?;
     least.set_if_wanted(*Stream::PRIORITIES.end());
     greatest.set_if_wanted(*Stream::PRIORITIES.start());
@@ -227,7 +211,8 @@ async fn priority_range(process: &Process, least: Out<i32>, greatest: Out<i32>) 
 /// What a `CUlimit` stands for.
 enum Setting {
     Core(Limit),
-    Hint { hint: Tuning, default: u64 },
+    /// With its default.
+    Hint(Tuning, u64),
 }
 
 fn setting(limit: u32) -> Result<Setting> {
@@ -236,73 +221,63 @@ fn setting(limit: u32) -> Result<Setting> {
         CU_LIMIT_PRINTF_FIFO_SIZE => Setting::Core(Limit::PrintfBytes),
         CU_LIMIT_MALLOC_HEAP_SIZE => Setting::Core(Limit::HeapBytes),
         CU_LIMIT_DEV_RUNTIME_SYNC_DEPTH => return Err(Code::UnsupportedLimit.into()),
-        CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT => {
-            Setting::Hint { hint: Tuning::PendingLaunches, default: 2048 }
-        }
-        CU_LIMIT_MAX_L2_FETCH_GRANULARITY => {
-            Setting::Hint { hint: Tuning::FetchBytes, default: 64 }
-        }
-        CU_LIMIT_PERSISTING_L2_CACHE_SIZE => {
-            Setting::Hint { hint: Tuning::PersistingCache, default: 0 }
-        }
+        CU_LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT => Setting::Hint(Tuning::PendingLaunches, 2048),
+        CU_LIMIT_MAX_L2_FETCH_GRANULARITY => Setting::Hint(Tuning::FetchBytes, 64),
+        CU_LIMIT_PERSISTING_L2_CACHE_SIZE => Setting::Hint(Tuning::PersistingCache, 0),
         _ => return Err(Code::InvalidValue.into()),
     })
 }
 
 #[entry(cuCtxGetLimit, cudaDeviceGetLimit, cudaThreadGetLimit)]
-async fn get_limit(process: &Process, value: Out<u64>, limit: u32) -> Result<()> {
+async fn get_limit(process: &Process, value: Out<u64>, limit: u32) -> Result {
     let context = process.context().await?;
     value.set(match setting(limit)? {
         Setting::Core(limit) => context.limit(limit),
-        Setting::Hint { hint, default } => get_hint(process, &context, hint).unwrap_or(default),
+        Setting::Hint(hint, default) => get_hint(process, &context, hint).unwrap_or(default),
     })
 }
 
 #[entry(cuCtxSetLimit, cudaDeviceSetLimit, cudaThreadSetLimit)]
-async fn set_limit(process: &Process, limit: u32, value: u64) -> Result<()> {
+async fn set_limit(process: &Process, limit: u32, value: u64) -> Result {
     let context = process.context().await?;
     match setting(limit)? {
         Setting::Core(limit) => context.set_limit(limit, value),
-        Setting::Hint { hint: Tuning::PersistingCache, .. }
-            if value
-                > attribute(
-                    process,
-                    context.device(),
-                    CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE,
-                )? as u64 =>
-        {
-            Err(Code::InvalidValue.into())
+        Setting::Hint(hint, _) => {
+            let most = CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE;
+            if hint == Tuning::PersistingCache {
+                require(value <= attribute(process, context.device(), most)? as u64)?;
+            }
+            set_hint(process, &context, hint, value)
         }
-        Setting::Hint { hint, .. } => set_hint(process, &context, hint, value),
     }
 }
 
 #[entry(cuCtxGetCacheConfig, cudaDeviceGetCacheConfig, cudaThreadGetCacheConfig)]
-async fn cache_preference(process: &Process, preference: Out<u32>) -> Result<()> {
+async fn cache_preference(process: &Process, preference: Out<u32>) -> Result {
     preference.set(get_hint(process, &process.context().await?, Tuning::Cache).unwrap_or(0) as u32)
 }
 
 #[entry(cuCtxSetCacheConfig, cudaDeviceSetCacheConfig, cudaThreadSetCacheConfig)]
-async fn prefer_cache(process: &Process, preference: u32) -> Result<()> {
+async fn prefer_cache(process: &Process, preference: u32) -> Result {
     require(preference <= CU_FUNC_CACHE_PREFER_EQUAL)?;
     set_hint(process, &process.context().await?, Tuning::Cache, preference.into())
 }
 
 /// Banks are four bytes wide on every GPU since Maxwell, whatever is asked for.
 #[entry(cuCtxGetSharedMemConfig, cudaDeviceGetSharedMemConfig)]
-async fn bank_width(process: &Process, width: Out<u32>) -> Result<()> {
+async fn bank_width(process: &Process, width: Out<u32>) -> Result {
     process.context().await?;
     width.set(CU_SHARED_MEM_CONFIG_FOUR_BYTE_BANK_SIZE)
 }
 
 #[entry(cuCtxSetSharedMemConfig, cudaDeviceSetSharedMemConfig)]
-async fn prefer_bank_width(process: &Process, width: u32) -> Result<()> {
+async fn prefer_bank_width(process: &Process, width: u32) -> Result {
     process.context().await?;
     require(width <= CU_SHARED_MEM_CONFIG_EIGHT_BYTE_BANK_SIZE)
 }
 
 #[entry(cuCtxResetPersistingL2Cache, cudaCtxResetPersistingL2Cache)]
-async fn reset_persisting_cache(process: &Process) -> Result<()> {
+async fn reset_persisting_cache(process: &Process) -> Result {
     process.context().await?.call().await
 }
 
@@ -310,7 +285,7 @@ fn get_hint(process: &Process, context: &Context, hint: Tuning) -> Option<u64> {
     process.extension::<Hints>().0.borrow().get(&(context.id(), hint)).copied()
 }
 
-fn set_hint(process: &Process, context: &Context, hint: Tuning, value: u64) -> Result<()> {
+fn set_hint(process: &Process, context: &Context, hint: Tuning, value: u64) -> Result {
     context.status()?;
     process.extension::<Hints>().0.borrow_mut().insert((context.id(), hint), value);
     Ok(())

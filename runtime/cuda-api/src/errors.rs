@@ -59,17 +59,17 @@ fn runtime_error_text(code: u32) -> &'static CStr {
 }
 
 #[entry(cuGetErrorName)]
-fn driver_error_name(code: u32, name: Out<*const c_char>) -> Result<()> {
+fn driver_error_name(code: u32, name: Out<*const c_char>) -> Result {
     give(name, WORDS.get(&code).and_then(|words| words.driver_name.as_deref()))
 }
 
 #[entry(cuGetErrorString)]
-fn driver_error_text(code: u32, text: Out<*const c_char>) -> Result<()> {
+fn driver_error_text(code: u32, text: Out<*const c_char>) -> Result {
     let words = WORDS.get(&code).filter(|words| words.driver_name.is_some());
     give(text, words.map(|words| words.text.as_c_str()))
 }
 
-fn give(out: Out<*const c_char>, text: Option<&'static CStr>) -> Result<()> {
+fn give(out: Out<*const c_char>, text: Option<&'static CStr>) -> Result {
     out.set(text.map_or(std::ptr::null(), CStr::as_ptr))?;
     require(text.is_some())
 }

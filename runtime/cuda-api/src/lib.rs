@@ -12,6 +12,7 @@ mod device;
 mod errors;
 mod event;
 mod graph;
+mod groups;
 mod kernel;
 mod loader;
 mod memcpy;
@@ -26,7 +27,7 @@ mod unsupported;
 use context::{context_on, live_context};
 pub use device::attributes::attribute;
 use egpusim_cuda::{Result, require};
-pub use event::{create_plain as create_event, record as record_event};
+pub use event::{create as create_event, record as record_event};
 pub use kernel::function;
 pub use kernel::launch::pack_arguments;
 use kernel::launch::{LaunchAttribute, wants_cooperation};
@@ -42,10 +43,10 @@ pub use module::{
 };
 use module::{registered, registry};
 use stream::capture_mode::{begin_capture, end_capture};
-pub use stream::create_plain as create_stream;
+pub use stream::create as create_stream;
 use stream::{HostFunction, host_op};
 
 /// Refuses flags outside `known`.
-fn check_flags(flags: u32, known: u32) -> Result<()> {
+fn check_flags(flags: u32, known: u32) -> Result {
     require(flags & !known == 0)
 }

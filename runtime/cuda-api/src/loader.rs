@@ -3,7 +3,7 @@
 use std::ptr;
 
 use egpusim_cuda::{CUDA_VERSION, Code, Result, require};
-use egpusim_ffi::{Address, EntryPoint, Hint, Library, Out, Process, Text, Void, entry};
+use egpusim_ffi::{Address, EntryPoint, Hint, Library, Out, Process, Text, entry};
 
 use crate::check_flags;
 use crate::nvidia::*;
@@ -15,24 +15,20 @@ const CUDA_12_VERSION: i32 = 12_090;
 const COMPILERS: [&str; 2] = ["libnvrtc", "libnvJitLink"];
 
 #[entry(cuInit)]
-async fn initialise(process: &Process, flags: u32) -> Result<()> {
+fn initialise(process: &Process, flags: u32) -> Result {
     check_flags(flags, 0)?;
     process.initialise()
 }
 
-#[entry(cuDriverGetVersion, cudaDriverGetVersion, cudaRuntimeGetVersion)]
-fn version(version: Out<i32>) -> Result<()> {
-    version.set(CUDA_VERSION)
-}
-
-#[entry(cudaRuntimeGetVersion_cuda12)]
-fn version_of_cuda_12(version: Out<i32>) -> Result<()> {
-    version.set(CUDA_12_VERSION)
+#[entry(cuDriverGetVersion, cudaDriverGetVersion, cudaRuntimeGetVersion; version = CUDA_VERSION)]
+#[entry(cudaRuntimeGetVersion_cuda12; version = CUDA_12_VERSION)]
+fn version(out: Out<i32>, version: i32) -> Result {
+    out.set(version)
 }
 
 /// NVIDIA's own runtime asks for these first, to check that the driver under it is NVIDIA's.
 #[entry(cuGetExportTable, cudaGetExportTable)]
-fn private_table(table: Out<u64>, _id: Hint<Address>) -> Result<()> {
+fn private_table(table: Out<u64>, _id: Hint<Address>) -> Result {
     table.set_if_wanted(0);
     let caller = egpusim_ffi::log::calling_object().unwrap_or_else(|| "the program".into());
     if COMPILERS.iter().any(|compiler| caller.contains(compiler)) {
@@ -47,30 +43,24 @@ fn private_table(table: Out<u64>, _id: Hint<Address>) -> Result<()> {
 
 /// No profiler is attached, and then NVIDIA's do nothing either.
 #[entry(cuProfilerStart, cuProfilerStop, cudaProfilerStart, cudaProfilerStop)]
-async fn mark_profile(process: &Process) -> Result<()> {
+async fn mark_profile(process: &Process) -> Result {
     process.context().await?.call().await
 }
 
 #[entry(cuGetProcAddress)]
-fn find_or_fail(name: Text, address: Out<*const ()>, version: i32, flags: u64) -> Result<()> {
-    find(name, address, version, flags, Void::NULL.output())?;
+fn find_or_fail(name: Text, address: Out<*const ()>, version: i32, flags: u64) -> Result {
+    find(name, address, version, flags, Out::NULL)?;
     if address.get()?.is_null() { Err(Code::SymbolNotFound.into()) } else { Ok(()) }
 }
 
 /// Finds the newest signature of `name` that a program written for `version` knows.
 #[entry(cuGetProcAddress_v2, cudaGetDriverEntryPointByVersion)]
-fn find(
-    name: Text,
-    address: Out<*const ()>,
-    version: i32,
-    flags: u64,
-    how: Out<u32>,
-) -> Result<()> {
+#[entry(cudaGetDriverEntryPoint; version = CUDA_VERSION)]
+#[entry(cudaGetDriverEntryPoint_cuda12; version = CUDA_12_VERSION)]
+fn find(name: Text, address: Out<*const ()>, version: i32, flags: u64, how: Out<u32>) -> Result {
     let per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM.into();
-    require(
-        (per_thread || flags <= CU_GET_PROC_ADDRESS_LEGACY_STREAM.into())
-            && version <= CUDA_VERSION,
-    )?;
+    require(per_thread || flags <= CU_GET_PROC_ADDRESS_LEGACY_STREAM.into())?;
+    require(version <= CUDA_VERSION)?;
     let name = name.get()?;
     let mut forms: Vec<_> = EntryPoint::all()
         .filter(|entry| entry.library == Library::Driver && entry.source_name().0 == name)
@@ -94,33 +84,16 @@ fn find(
 
 /// With no flag, a program that was built for per-thread streams gets the calls that use them.
 #[entry(cudaGetDriverEntryPointByVersion_ptsz)]
-fn find_per_thread(
+#[entry(cudaGetDriverEntryPoint_ptsz; version = CUDA_VERSION)]
+#[entry(cudaGetDriverEntryPoint_ptsz_cuda12; version = CUDA_12_VERSION)]
+fn find_own(
     name: Text,
     address: Out<*const ()>,
     version: i32,
     flags: u64,
     how: Out<u32>,
-) -> Result<()> {
+) -> Result {
     let flags =
         if flags == 0 { CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM.into() } else { flags };
     find(name, address, version, flags, how)
-}
-
-/// Exports a call that finds the signatures of its own runtime's release.
-macro_rules! finds_own_release {
-    ($($export:ident: $find:ident, $version:ident;)*) => {$(
-        const _: () = {
-            #[entry($export)]
-            fn export(name: Text, address: Out<*const ()>, flags: u64, how: Out<u32>) -> Result<()> {
-                $find(name, address, $version, flags, how)
-            }
-        };
-    )*};
-}
-
-finds_own_release! {
-    cudaGetDriverEntryPoint: find, CUDA_VERSION;
-    cudaGetDriverEntryPoint_ptsz: find_per_thread, CUDA_VERSION;
-    cudaGetDriverEntryPoint_cuda12: find, CUDA_12_VERSION;
-    cudaGetDriverEntryPoint_ptsz_cuda12: find_per_thread, CUDA_12_VERSION;
 }

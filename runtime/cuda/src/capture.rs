@@ -47,7 +47,7 @@ impl Frontier {
         code.into()
     }
 
-    fn check(&self) -> Result<()> {
+    fn check(&self) -> Result {
         if self.capture.is_invalid.get() {
             Err(Code::StreamCaptureInvalidated.into())
         } else {
@@ -73,7 +73,7 @@ impl Stream {
     }
 
     /// Says what its next node will depend on.
-    pub fn set_capture_dependencies(&self, nodes: &[NodeId]) -> Result<()> {
+    pub fn set_capture_dependencies(&self, nodes: &[NodeId]) -> Result {
         let mut frontier = self.0.frontier.borrow_mut();
         frontier.as_mut().ok_or(Code::IllegalState)?.nodes = nodes.iter().copied().collect();
         Ok(())
@@ -89,7 +89,7 @@ impl Stream {
     }
 
     /// Adds a node to the capture that the stream is in.
-    pub fn capture(&self, step: Step) -> Result<()> {
+    pub fn capture(&self, step: Step) -> Result {
         let frontier = self.frontier().ok_or(Code::IllegalState)?;
         frontier.check()?;
         let node = frontier.capture.graph.add(step, &Vec::from_iter(frontier.nodes))?;
@@ -103,7 +103,7 @@ pub struct Captures(RefCell<Vec<Stream>>);
 
 impl Captures {
     /// From now on, the stream's work goes into `graph`.
-    pub async fn begin(&self, context: &Context, stream: &Stream, graph: Graph) -> Result<()> {
+    pub async fn begin(&self, context: &Context, stream: &Stream, graph: Graph) -> Result {
         context.call().await?;
         if stream.0.kind == StreamKind::Legacy {
             return Err(Code::StreamCaptureUnsupported.into());
@@ -148,7 +148,7 @@ impl Captures {
     }
 
     /// Makes a stream's later work depend on a place in a capture, which it joins.
-    pub(crate) fn join(&self, stream: &Stream, mut place: Frontier) -> Result<()> {
+    pub(crate) fn join(&self, stream: &Stream, mut place: Frontier) -> Result {
         place.check()?;
         match stream.frontier() {
             Some(own) if Rc::ptr_eq(&own.capture, &place.capture) => place.nodes.extend(own.nodes),
@@ -171,7 +171,7 @@ impl Captures {
     }
 
     /// Refuses a call that waits for `stream`, or for every stream, while that is capturing.
-    pub fn check_none_in(&self, stream: Option<&Stream>) -> Result<()> {
+    pub fn check_none_in(&self, stream: Option<&Stream>) -> Result {
         for other in self.0.borrow().iter() {
             let code = match stream {
                 Some(stream) if stream.is_tied_to(other) => Code::StreamCaptureImplicit,

@@ -7,7 +7,7 @@ use egpusim_driver::gpu::{self, FaultKind};
 use strum::{EnumMessage, FromRepr, IntoStaticStr};
 
 /// The result of a CUDA call.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T = ()> = std::result::Result<T, Error>;
 
 /// A `cudaError_t` other than success. The Driver API uses the same numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumMessage, FromRepr, IntoStaticStr)]
@@ -135,13 +135,8 @@ impl Code {
 
     /// This code, with particulars.
     pub fn because(self, detail: impl Into<String>) -> Error {
-        Error {
-            code: self,
-            cause: None,
-            detail: detail.into(),
-            is_refusal: false,
-            crashed_on: None,
-        }
+        let detail = detail.into();
+        Error { code: self, cause: None, detail, is_refusal: false, crashed_on: None }
     }
 
     /// This code, for work that a real GPU would do and the simulator cannot.
@@ -166,7 +161,7 @@ pub struct Error {
 }
 
 /// Refuses an argument unless `condition` holds. Each library has a status for that.
-pub fn require(condition: bool) -> Result<()> {
+pub fn require(condition: bool) -> Result {
     if condition { Ok(()) } else { Err(Code::InvalidValue.into()) }
 }
 

@@ -43,7 +43,7 @@ impl Event {
     }
 
     /// Refuses, and spoils the capture, if it was last recorded in one.
-    pub fn check_not_captured(&self) -> Result<()> {
+    pub fn check_not_captured(&self) -> Result {
         self.frontier().map_or(Ok(()), |place| Err(place.invalidate(Code::CapturedEvent)))
     }
 
@@ -53,7 +53,7 @@ impl Event {
         recording.ok_or_else(|| Code::InvalidResourceHandle.because("the event has no time"))
     }
 
-    pub(crate) async fn queue_record(&self, context: &Context, stream: &Stream) -> Result<()> {
+    pub(crate) async fn queue_record(&self, context: &Context, stream: &Stream) -> Result {
         self.captured.replace(stream.frontier());
         if stream.is_capturing() {
             return Ok(());
@@ -65,7 +65,7 @@ impl Event {
         Ok(())
     }
 
-    pub(crate) async fn queue_wait(&self, context: &Context, stream: &Stream) -> Result<()> {
+    pub(crate) async fn queue_wait(&self, context: &Context, stream: &Stream) -> Result {
         if let Some(place) = self.frontier() {
             return context.captures().join(stream, place);
         }

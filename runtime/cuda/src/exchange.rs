@@ -76,7 +76,7 @@ impl Exchange {
     }
 
     /// The error of a member that has failed.
-    pub fn status(&self) -> Result<()> {
+    pub fn status(&self) -> Result {
         let State { members, failure, .. } = &mut *self.0.borrow_mut();
         let error_of = |(member, context): (&usize, &WeakContext)| {
             let gone = Err(Code::ContextIsDestroyed.into());
@@ -129,7 +129,7 @@ impl Mail {
         }
     }
 
-    pub async fn perform(&self, context: &Context) -> Result<()> {
+    pub async fn perform(&self, context: &Context) -> Result {
         match self.errand {
             Errand::Send { ref peers, lane, from, bytes } => {
                 if self.is_abandoned() {
@@ -153,9 +153,8 @@ impl Mail {
                     let why = format!("ranks {peer} and {} disagree on a size", self.member);
                     return Err(Code::IllegalAddress.because(why));
                 }
-                context
-                    .run_own(Op::copy(context, to.into(), pages.into(), Extent::line(bytes))?)
-                    .await
+                let copy = Op::copy(context, to.into(), pages.into(), Extent::line(bytes))?;
+                context.run_own(copy).await
             }
             Errand::Drain => {
                 let is_light = |queue: &VecDeque<HostPages>| {

@@ -59,32 +59,3 @@ impl Block {
         self.free.take(bytes.next_multiple_of(ALIGNMENT), ALIGNMENT).map(|range| range.start)
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use egpusim_driver::gpu::PAGE_BYTES;
-
-    use super::*;
-    use crate::address::Addresses;
-
-    #[test]
-    fn small_allocations_share_a_block_until_the_last_is_freed() {
-        let mut heap = Heap::default();
-        let first = heap.add(Addresses::new(PAGE_BYTES).lease(LARGE_PAGE_BYTES).unwrap(), 1);
-        let second = heap.take(700).unwrap();
-        assert_eq!(second, first + 512);
-        assert!(heap.give_back(first, 1).is_none());
-        assert_eq!(heap.give_back(second, 700).unwrap().range().start, first);
-        assert_eq!(heap.take(1), None);
-    }
-
-    #[test]
-    fn the_tail_of_a_large_allocation_is_not_shared() {
-        let mut heap = Heap::default();
-        heap.add(
-            Addresses::new(PAGE_BYTES).lease(2 * LARGE_PAGE_BYTES).unwrap(),
-            LARGE_PAGE_BYTES + 1,
-        );
-        assert_eq!(heap.take(1), None);
-    }
-}

@@ -108,7 +108,7 @@ impl Services {
         self.limits[limit as usize].get()
     }
 
-    pub fn set_limit(&self, limit: Limit, bytes: u64, vram_bytes: u64) -> Result<()> {
+    pub fn set_limit(&self, limit: Limit, bytes: u64, vram_bytes: u64) -> Result {
         let is_fixed = limit == Limit::HeapBytes && self.heap.get().is_some();
         let (least, most) = match limit {
             Limit::StackBytes => (0, 512 << 10),
@@ -122,7 +122,7 @@ impl Services {
     }
 
     /// Makes the heap, if this is the first kernel to use it.
-    pub async fn prepare_heap(&self, context: &Context, kernel: &Kernel) -> Result<()> {
+    pub async fn prepare_heap(&self, context: &Context, kernel: &Kernel) -> Result {
         if !kernel.function.info().uses_heap || self.heap.get().is_some() {
             return Ok(());
         }
@@ -143,13 +143,13 @@ impl Services {
         let bytes = SYNC_BYTES + MESSAGES_HEADER_BYTES + room;
         let spares = &self.spare_scratch;
         let spare = spares.borrow_mut().extract_if(.., |spare| spare.bytes == bytes).next();
-        match spare {
-            Some(spare) => Ok(spare),
-            None => Ok(Scratch {
-                address: context.allocate_in(space, RegionKind::Scratch, bytes).await?,
-                bytes,
-            }),
+        if let Some(spare) = spare {
+            return Ok(spare);
         }
+        Ok(Scratch {
+            address: context.allocate_in(space, RegionKind::Scratch, bytes).await?,
+            bytes,
+        })
     }
 
     pub fn return_scratch(&self, scratch: Scratch) {

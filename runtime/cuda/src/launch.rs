@@ -40,16 +40,14 @@ impl Shape {
             && self.block.iter().product::<u32>() <= Self::MAX_THREADS
     }
 
-    fn check(&self, function: &Function) -> Result<()> {
+    fn check(&self, function: &Function) -> Result {
         let problem = if !self.is_possible() {
             format!("no launch can have a grid of {:?} and blocks of {:?}", self.grid, self.block)
         } else if self.block.iter().product::<u32>() > function.max_threads() {
             format!("a block of this kernel may have {} threads", function.max_threads())
         } else if self.shared_bytes > function.shared_limit() {
-            format!(
-                "this kernel may have {} bytes of dynamic shared memory",
-                function.shared_limit()
-            )
+            let limit = function.shared_limit();
+            format!("this kernel may have {limit} bytes of dynamic shared memory")
         } else {
             return Ok(());
         };
@@ -85,9 +83,8 @@ impl Op {
         }
         shape.check(function)?;
         if wanted > kernel.arguments.len().min(Launch::MAX_ARGUMENT_BYTES) {
-            return Err(
-                Code::InvalidValue.because(format!("{name} takes {wanted} bytes of arguments"))
-            );
+            let why = format!("{name} takes {wanted} bytes of arguments");
+            return Err(Code::InvalidValue.because(why));
         }
         if kernel.cooperative && !shape.fits_at_once(context, function) {
             return Err(Code::CooperativeLaunchTooLarge.into());

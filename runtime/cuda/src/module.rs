@@ -146,7 +146,7 @@ impl Module {
             .ok_or_else(|| Code::SymbolNotFound.because(format!("no variable is named {name}")))
     }
 
-    pub(crate) fn check_loaded_in(&self, context: &Context) -> Result<()> {
+    pub(crate) fn check_loaded_in(&self, context: &Context) -> Result {
         if !self.0.context.is(&context.0) || self.0.unloaded.get() {
             return Err(Code::InvalidResourceHandle.because("the module is not in this context"));
         }
@@ -210,14 +210,13 @@ impl Module {
     }
 
     /// Waits for the context's work, then frees a module's memory.
-    pub async fn unload(&self, context: &Context) -> Result<()> {
+    pub async fn unload(&self, context: &Context) -> Result {
         context.call().await?;
         context.until_idle().await?;
         self.check_loaded_in(context)?;
         self.0.unloaded.set(true);
-        context
-            .release(context.runtime().region_at(self.0.layout.start, &[RegionKind::Module])?)
-            .await;
+        let region = context.runtime().region_at(self.0.layout.start, &[RegionKind::Module])?;
+        context.release(region).await;
         Ok(())
     }
 }
@@ -268,7 +267,7 @@ impl Function {
     }
 
     /// Lets its launches ask for up to `bytes` of dynamic shared memory.
-    pub fn set_shared_limit(&self, bytes: u32) -> Result<()> {
+    pub fn set_shared_limit(&self, bytes: u32) -> Result {
         if bytes.saturating_add(self.info().static_shared_bytes) > Info::MAX_SHARED_BYTES_PER_BLOCK
         {
             return Err(Code::InvalidValue.because("the GPU has not that much shared memory"));

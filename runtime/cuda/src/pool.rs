@@ -178,7 +178,7 @@ async fn release(runtime: &Runtime, is_excess: &dyn Fn(&Piece) -> bool) {
 impl PoolHeap {
     /// Takes an allocation off its pool's hands, to be freed at once. As in NVIDIA's driver, the
     /// pool goes on counting it as used.
-    pub fn disown(&self, address: DevicePtr) -> Result<()> {
+    pub fn disown(&self, address: DevicePtr) -> Result {
         self.take_lent(address).map(drop)
     }
 

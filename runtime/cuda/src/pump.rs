@@ -68,7 +68,7 @@ pub(crate) fn start(context: &Context, stream: &Stream) {
 }
 
 /// Works until the stream is empty. After a recovery it starts on the unfinished work again.
-async fn pump(context: &Context, stream: &Stream) -> Result<()> {
+async fn pump(context: &Context, stream: &Stream) -> Result {
     loop {
         let space = context.space();
         let mut pump = Pump {
@@ -104,7 +104,7 @@ async fn pump(context: &Context, stream: &Stream) -> Result<()> {
 }
 
 impl Pump<'_> {
-    async fn run(&mut self) -> Result<()> {
+    async fn run(&mut self) -> Result {
         loop {
             self.retire()?;
             let next = self.stream.0.actions.borrow().get(self.submitted.len()).cloned();
@@ -126,7 +126,7 @@ impl Pump<'_> {
         }
     }
 
-    fn retire(&mut self) -> Result<()> {
+    fn retire(&mut self) -> Result {
         while let Some(outcome) = self.submitted.front().and_then(|oldest| oldest.fence.outcome()) {
             let gpu_time = outcome?;
             if let Some(Action::Record(stamp)) = self.stream.0.actions.borrow().front() {
@@ -193,7 +193,7 @@ impl Pump<'_> {
         Ok(self.channel.insert(channel))
     }
 
-    async fn submit(&mut self, action: &Action, command: Command) -> Result<()> {
+    async fn submit(&mut self, action: &Action, command: Command) -> Result {
         let _activity = self.begin(action);
         let fence = self.channel().await?.submit(&command).await;
         // Work that finished before an error still counts.
@@ -203,7 +203,7 @@ impl Pump<'_> {
     }
 
     /// Does an action that has no command.
-    async fn perform(&mut self, action: Action) -> Result<()> {
+    async fn perform(&mut self, action: Action) -> Result {
         match &action {
             Action::Transfer(transfer) => {
                 let _activity = self.begin(&action);
@@ -228,15 +228,13 @@ impl Pump<'_> {
         }
     }
 
-    async fn run_with_scratch(&mut self, kernel: &Kernel) -> Result<()> {
+    async fn run_with_scratch(&mut self, kernel: &Kernel) -> Result {
         let context = self.context;
-        let scratch = *self
-            .scratch
-            .insert(context.0.services.take_scratch(context, kernel, &self.space).await?);
-        let commands = [
-            scratch.clear(),
-            context.0.services.launch_command(kernel, self.stream, Some(scratch)),
-        ];
+        let services = &context.0.services;
+        let scratch = services.take_scratch(context, kernel, &self.space).await?;
+        self.scratch = Some(scratch);
+        let commands =
+            [scratch.clear(), services.launch_command(kernel, self.stream, Some(scratch))];
         self.running = commands.to_vec();
         let channel = self.channel().await?;
         channel.submit(&commands[0]).await?;
@@ -255,11 +253,11 @@ impl Pump<'_> {
         context.log_seen(scratch.header(), &printed);
         self.running.clear();
         self.scratch = None;
-        context.0.services.return_scratch(scratch);
+        services.return_scratch(scratch);
         Ok(())
     }
 
-    async fn perform_on_host(&mut self, action: Action) -> Result<()> {
+    async fn perform_on_host(&mut self, action: Action) -> Result {
         self.announce(&action);
         let runtime = self.context.runtime();
         match action {

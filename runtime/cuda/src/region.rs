@@ -68,14 +68,10 @@ impl Runtime {
 
     /// The allocation that holds all of `bytes` from `address`.
     pub(crate) fn region_holding(&self, address: DevicePtr, bytes: u64) -> Result<Region> {
-        self.region(address)
-            .map(|region| self.with_mapped_neighbours(region))
-            .filter(|region| bytes <= region.bytes - (address.0 - region.address.0))
-            .ok_or_else(|| {
-                let start = address.0;
-                Code::InvalidValue
-                    .because(format!("no allocation holds {bytes} bytes at {start:#x}"))
-            })
+        let region = self.region(address).map(|region| self.with_mapped_neighbours(region));
+        let why = || format!("no allocation holds {bytes} bytes at {:#x}", address.0);
+        let holds = |it: &Region| bytes <= it.bytes - (address.0 - it.address.0);
+        region.filter(holds).ok_or_else(|| Code::InvalidValue.because(why()))
     }
 
     /// A mapping with those that follow on from it, which a copy may treat as one.

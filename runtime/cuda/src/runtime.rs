@@ -70,7 +70,7 @@ pub(crate) struct Shared {
 /// A host function whose turn has come. Its stream waits until this is dropped.
 pub struct HostCall {
     /// How the work before it ended.
-    pub status: Result<()>,
+    pub status: Result,
     function: Rc<dyn Any>,
     returned: Rc<(Cell<bool>, Signal)>,
 }
@@ -151,7 +151,7 @@ impl Runtime {
     }
 
     /// Offers a call of `function`, and waits until it has returned.
-    pub(crate) async fn call_host(&self, function: Rc<dyn Any>, status: Result<()>) {
+    pub(crate) async fn call_host(&self, function: Rc<dyn Any>, status: Result) {
         let returned = Rc::new((false.into(), Signal::default()));
         let call = HostCall { status, function, returned: returned.clone() };
         self.0.host_calls.borrow_mut().push_back(call);

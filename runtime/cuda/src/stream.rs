@@ -106,7 +106,7 @@ impl PartialEq for Stream {
 
 impl Point {
     /// How the work before it ended, once it has.
-    pub fn outcome(&self) -> Option<Result<()>> {
+    pub fn outcome(&self) -> Option<Result> {
         if self.stream.0.finished.get() >= self.position {
             return Some(Ok(()));
         }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use egpusim_driver::gpu::{LARGE_PAGE_BYTES, PAGE_BYTES};
+use egpusim_driver::gpu::{LARGE_PAGE_BYTES, PAGE_BYTES, Space};
 
 use crate::{Code, Context, DevicePtr, Lease, RegionKind, Result, Runtime, require};
 
@@ -56,7 +56,7 @@ impl VirtualMemory {
     }
 
     /// Undoes [`Self::reserve`], if nothing is mapped there.
-    pub fn free(&self, start: u64, bytes: u64) -> Result<()> {
+    pub fn free(&self, start: u64, bytes: u64) -> Result {
         require(self.reservations.borrow().get(&start).is_some_and(|it| it.0 == bytes))?;
         require(self.overlapping(start..start + bytes).is_empty())?;
         self.reservations.borrow_mut().remove(&start);
@@ -64,7 +64,7 @@ impl VirtualMemory {
     }
 
     /// Puts `bytes` of an allocation from `offset` at `start`, where nothing can reach them yet.
-    pub fn map(&self, start: u64, bytes: u64, offset: u64, physical: Rc<Physical>) -> Result<()> {
+    pub fn map(&self, start: u64, bytes: u64, offset: u64, physical: Rc<Physical>) -> Result {
         require(start.is_multiple_of(LARGE_PAGE_BYTES))?;
         if offset != 0 || bytes != physical.bytes {
             return Err(Code::NotSupported.because("only the whole of an allocation can be mapped"));
@@ -80,7 +80,7 @@ impl VirtualMemory {
     }
 
     /// Undoes [`Self::map`], for one mapping or several in a row.
-    pub async fn unmap(&self, start: u64, bytes: u64) -> Result<()> {
+    pub async fn unmap(&self, start: u64, bytes: u64) -> Result {
         for mapping in self.tiling(start, bytes)? {
             // A context that has ended has no memory left to move.
             if mapping.is_open() && mapping.physical.context.status().is_ok() {
@@ -146,7 +146,7 @@ impl Physical {
         self.references.get() == 0
     }
 
-    async fn move_contents(&self, to: DevicePtr, from: DevicePtr) -> Result<()> {
+    async fn move_contents(&self, to: DevicePtr, from: DevicePtr) -> Result {
         let stream = self.context.create_stream().await?;
         self.context.copy(&stream, to, from, self.bytes).await?;
         self.context.wait(&stream.tail()).await
@@ -160,7 +160,7 @@ impl Mapping {
     }
 
     /// Lets its GPU read and write it, or stops that.
-    pub async fn set_open(&self, is_open: bool) -> Result<()> {
+    pub async fn set_open(&self, is_open: bool) -> Result {
         match (self.is_open(), is_open) {
             (false, true) => self.open().await,
             (true, false) => self.close(true).await,
@@ -168,7 +168,7 @@ impl Mapping {
         }
     }
 
-    async fn open(&self) -> Result<()> {
+    async fn open(&self) -> Result {
         let physical = &self.physical;
         let home = physical.home.get().ok_or_else(|| {
             Code::NotSupported.because("an allocation can be open at only one mapping at a time")
@@ -188,23 +188,19 @@ impl Mapping {
         Ok(())
     }
 
-    async fn back_with_vram(&self) -> Result<()> {
+    async fn back_with_vram(&self) -> Result {
         let Physical { context, bytes, .. } = &*self.physical;
         context.call().await?;
         let range = self.address.0..self.address.0 + bytes;
-        context
-            .with_space(async |space| {
-                space
-                    .allocate(range.clone())
-                    .await
-                    .inspect(|()| context.log_allocation(range.clone()))
-            })
-            .await?;
+        let allocate = async |space: Space| {
+            space.allocate(range.clone()).await.inspect(|()| context.log_allocation(range.clone()))
+        };
+        context.with_space(allocate).await?;
         context.add_region(self.address, *bytes, RegionKind::Mapped, None);
         Ok(())
     }
 
-    async fn close(&self, keeps_contents: bool) -> Result<()> {
+    async fn close(&self, keeps_contents: bool) -> Result {
         let (physical, context) = (&self.physical, &self.physical.context);
         if keeps_contents {
             context.synchronize().await?;

@@ -46,7 +46,7 @@ impl Watch {
         }
     }
 
-    pub async fn wait(&self, context: &Context, space: &Space) -> Result<()> {
+    pub async fn wait(&self, context: &Context, space: &Space) -> Result {
         let mut gap = FIRST_GAP;
         loop {
             space.check()?;

@@ -4,7 +4,6 @@
 use egpusim_ffi::{Connect, EntryPoint, Process, call_async};
 
 use crate::notices;
-use crate::value::Value;
 
 /// Runs `work` on the machine, and queues notice of what has changed. `None` once it has ended.
 pub(crate) fn visit<T: Send>(work: impl AsyncFnOnce(&Process) -> T) -> Option<T> {
@@ -13,7 +12,7 @@ pub(crate) fn visit<T: Send>(work: impl AsyncFnOnce(&Process) -> T) -> Option<T>
         notices::collect(process);
         let result = work(process).await;
         notices::collect(process);
-        Value(Some(result))
+        Some(result)
     })
 }
 

@@ -6,21 +6,6 @@ use std::time::Duration;
 use egpusim_cuda::Error;
 use egpusim_ffi::{Answer, EntryPoint, c_struct};
 
-/// A result that is handed over as it is. A call that could not be made gives the default.
-pub(crate) struct Value<T>(pub T);
-
-impl<T: Default + Send> Answer for Value<T> {
-    type C = T;
-
-    fn refused(_: Error) -> Self {
-        Self(T::default())
-    }
-
-    fn into_c(self, _: &EntryPoint) -> T {
-        self.0
-    }
-}
-
 /// A result that is 0 for success, or else -1.
 pub(crate) struct Succeeded(pub bool);
 

@@ -72,35 +72,24 @@ impl Answer for u32 {
     }
 }
 
-/// A size or a version.
-impl Answer for usize {
-    type C = Self;
+/// A result that is handed over as it is, such as a size. A call that could not be made gives the
+/// default.
+pub trait Plain: Default + Send {}
+
+impl Plain for () {}
+impl Plain for u64 {}
+impl Plain for usize {}
+impl Plain for Handle {}
+impl<T: Send> Plain for Option<T> {}
+
+impl<T: Plain> Answer for T {
+    type C = T;
 
     fn refused(_: Error) -> Self {
-        0
+        Self::default()
     }
 
-    fn into_c(self, _: &EntryPoint) -> Self {
-        self
-    }
-}
-
-impl Answer for () {
-    type C = ();
-
-    fn refused(_: Error) {}
-
-    fn into_c(self, _: &EntryPoint) {}
-}
-
-impl Answer for Handle {
-    type C = Self;
-
-    fn refused(_: Error) -> Self {
-        Self::NULL
-    }
-
-    fn into_c(self, _: &EntryPoint) -> Self {
+    fn into_c(self, _: &EntryPoint) -> T {
         self
     }
 }

@@ -33,6 +33,15 @@ pub unsafe trait CType: Copy {
 #[repr(transparent)]
 pub struct Hint<T>(T);
 
+impl<T> From<T> for Hint<T> {
+    fn from(value: T) -> Self {
+        Self(value)
+    }
+}
+
+/// An integer that is an `int` in C, or an `int64_t` under a name that ends in `_64`.
+pub type Int = i64;
+
 macro_rules! c_types {
     ($([$($generics:tt)*] $($type:ty),+ => $layout:expr;)*) => {
         $(c_types!(@each [$($generics)*] $layout; $($type),+);)*
@@ -50,7 +59,7 @@ const ANY_POINTER: Layout = Layout::Pointer(&Layout::Void);
 
 c_types! {
     [] () => Layout::Void;
-    [] u8, u16, u32, i32, u64, i64, usize, Address, Handle => Layout::Integer(size_of::<Self>());
+    [] u8, i8, u16, u32, i32, u64, i64, usize, Address, Handle => Layout::Integer(size_of::<Self>());
     [] f32, f64 => Layout::Float(size_of::<Self>());
     [] Text<'_>, Void<'_> => ANY_POINTER;
     [T] *const T => ANY_POINTER;

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
@@ -33,14 +34,25 @@ const LONGEST_POLL: Duration = Duration::from_millis(10);
 type Work<'a, A> = Pin<Box<dyn Future<Output = A> + 'a>>;
 
 /// Makes a call that needs the machine, and starts the machine if this is the first.
-pub fn call<A: Answer>(entry: &'static EntryPoint, body: &dyn Fn(&Process) -> Work<'_, A>) -> A::C {
+pub fn call<A: Answer>(
+    entry: &'static EntryPoint,
+    body: &dyn Fn(&Rc<Process>) -> Work<'_, A>,
+) -> A::C {
     call_async(entry, async |process| body(process).await)
+}
+
+/// As [`call`], for a body that waits for nothing.
+pub fn call_at_once<A: Answer>(
+    entry: &'static EntryPoint,
+    body: &dyn Fn(&Rc<Process>) -> A,
+) -> A::C {
+    call_async(entry, async |process| body(process))
 }
 
 /// As [`call`], for the few callers that are not entry points themselves.
 pub fn call_async<A: Answer>(
     entry: &'static EntryPoint,
-    body: impl AsyncFnOnce(&Process) -> A,
+    body: impl AsyncFnOnce(&Rc<Process>) -> A,
 ) -> A::C {
     let (mut body, mut answer) = (Some(body), None);
     let ended = in_turn(entry.connect, &mut |turn, world| {

@@ -9,7 +9,7 @@ use egpusim_driver::task::Turnstile;
 use rustc_hash::FxHashMap;
 
 use crate::thread::{self, Identity};
-use crate::{Handle, Handles, Process};
+use crate::{Handle, Handles, Object, Process};
 
 const LEGACY_STREAM: Handle = Handle(1);
 const PER_THREAD_STREAM: Handle = Handle(2);
@@ -43,6 +43,8 @@ pub struct StreamObject {
     pub flags: u32,
 }
 
+impl Object for StreamObject {}
+
 /// What an event's handle stands for.
 pub struct EventObject {
     /// The context that it was made in.
@@ -50,6 +52,8 @@ pub struct EventObject {
     /// Its mark.
     pub event: Event,
 }
+
+impl Object for EventObject {}
 
 pub(crate) struct Contexts {
     primaries: Vec<Handle>,
@@ -199,7 +203,8 @@ impl Process {
             return Ok((object.context.clone(), object.stream.clone()));
         }
         let context = self.context().await?;
-        if handle == LEGACY_STREAM || (handle == Handle::NULL && !thread::wants_own_stream()) {
+        if handle == LEGACY_STREAM || (handle == Handle::NULL && !thread::is_in(|it| it.per_thread))
+        {
             let stream = context.default_stream();
             return Ok((context, stream));
         }

@@ -57,12 +57,21 @@ pub(crate) fn finish(turn: &Turn, ending: &Ending) {
     _ = catch_unwind(AssertUnwindSafe(|| world.machine.finish(ending)));
 }
 
+/// Why the process's machine was not replaced.
+#[derive(Debug, thiserror::Error)]
+pub enum NotReplaced {
+    #[error("a host function cannot replace the machine that runs it")]
+    InHostFunction,
+    #[error("a bug in the simulator kept the old machine from being freed")]
+    Bug,
+}
+
 /// Ends and frees the process's machine, so that the next call starts another. Calls that other
 /// threads are in fail. Every handle, device pointer and pinned allocation dies with it.
-pub fn replace_machine() -> Result<(), &'static str> {
+pub fn replace_machine() -> Result<(), NotReplaced> {
     static REPLACING: Mutex<()> = Mutex::new(());
     if thread::runs_callbacks() {
-        return Err("a host function cannot replace the machine that runs it");
+        return Err(NotReplaced::InHostFunction);
     }
     let _alone = REPLACING.lock();
     let Some(shared) = Shared::existing() else { return Ok(()) };
@@ -71,8 +80,7 @@ pub fn replace_machine() -> Result<(), &'static str> {
     shared.ended.store(true, Ordering::Release);
     Shared::forget();
     drop(turn);
-    catch_unwind(AssertUnwindSafe(|| shared.free_world()))
-        .map_err(|_| "a bug in the simulator kept the old machine from being freed")
+    catch_unwind(AssertUnwindSafe(|| shared.free_world())).map_err(|_| NotReplaced::Bug)
 }
 
 extern "C" fn at_exit() {

@@ -9,6 +9,8 @@ use std::rc::Rc;
 
 use egpusim_cuda::{Code, Context, Result};
 
+use crate::Process;
+
 /// Handles look like aligned pointers, and lie clear of the small numbers that name default streams.
 const FIRST: u64 = 0x1e00_0000_0000;
 const STRIDE: u64 = 16;
@@ -22,6 +24,37 @@ impl Handle {
     /// No object.
     pub const NULL: Self = Self(0);
 }
+
+/// What an entry point can take by reference, where its C caller passes a handle.
+pub trait Lookup {
+    /// The answer to a handle that stands for no such thing.
+    type Error;
+
+    /// Finds it.
+    fn look_up(process: &Rc<Process>, handle: Handle)
+    -> std::result::Result<Rc<Self>, Self::Error>;
+}
+
+/// A [`Lookup`] that is simply one of the process's objects.
+pub trait Object: Sized + 'static {
+    /// The answer to a handle that stands for no such object.
+    const UNKNOWN: Code = Code::InvalidResourceHandle;
+
+    /// Finds it.
+    fn of(process: &Process, handle: Handle) -> Result<Rc<Self>> {
+        process.handles.get(handle).map_err(|_| Self::UNKNOWN.into())
+    }
+}
+
+impl<T: Object> Lookup for T {
+    type Error = egpusim_cuda::Error;
+
+    fn look_up(process: &Rc<Process>, handle: Handle) -> Result<Rc<Self>> {
+        Self::of(process, handle)
+    }
+}
+
+impl<T: 'static> Object for Cell<T> {}
 
 /// The objects of one process, of any type.
 #[derive(Default)]

@@ -8,8 +8,11 @@ use egpusim_cuda::{Error, Options, Runtime};
 
 use crate::EntryPoint;
 
+/// An error of the machine's own, whose type this layer cannot know.
+pub type Trouble = Box<dyn std::error::Error + Send + Sync>;
+
 /// Powers a machine on, or says why there can be no machine.
-pub type Start = fn(Options, Connect) -> Result<Box<dyn Machine>, String>;
+pub type Start = fn(Options, Connect) -> Result<Box<dyn Machine>, Trouble>;
 
 /// Who connects a new machine's GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +49,7 @@ pub trait Machine {
     }
 
     /// Applies a fault now. The settings are `KEY=VALUE`, for the fault's own keys.
-    fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), String>;
+    fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), Trouble>;
 
     /// Whether the hardware may change although the program does nothing.
     fn expects_change(&self) -> bool;

@@ -139,6 +139,9 @@ impl Deref for Void<'_> {
 }
 
 impl<T: Copy> Out<'_, T> {
+    /// What a call that has no such argument passes on.
+    pub const NULL: Self = Self(Void::NULL, PhantomData);
+
     /// Whether the caller wants no result.
     pub fn is_null(self) -> bool {
         self.0.is_null()

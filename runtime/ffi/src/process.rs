@@ -66,7 +66,12 @@ impl Process {
 
     /// Whether the present call came by a name that ends in `_cuda12`.
     pub fn is_cuda_12(&self) -> bool {
-        thread::is_cuda_12()
+        thread::is_in(|entry| entry.is_cuda_12)
+    }
+
+    /// Whether the present call came by a name that ends in `_64`.
+    pub fn is_wide(&self) -> bool {
+        thread::is_in(|entry| entry.name.ends_with("_64"))
     }
 
     /// How many devices CUDA calls can see.

@@ -50,12 +50,9 @@ pub(crate) fn library() -> Library {
     ENTRY.get().map_or(Library::Driver, |entry| entry.library)
 }
 
-pub(crate) fn wants_own_stream() -> bool {
-    ENTRY.get().is_some_and(|entry| entry.per_thread)
-}
-
-pub(crate) fn is_cuda_12() -> bool {
-    ENTRY.get().is_some_and(|entry| entry.is_cuda_12)
+/// Whether the present call is of some kind.
+pub(crate) fn is_in(kind: fn(&EntryPoint) -> bool) -> bool {
+    ENTRY.get().is_some_and(kind)
 }
 
 pub(crate) fn runs_callbacks() -> bool {

@@ -45,7 +45,7 @@ unsafe impl Sync for Shared {}
 
 pub(crate) struct World {
     pub machine: Box<dyn Machine>,
-    pub process: Process,
+    pub process: Rc<Process>,
     pub last_caller: Cell<Identity>,
     /// How long the next call that is told to try again will take.
     pub poll_time: Cell<Duration>,
@@ -161,14 +161,14 @@ impl World {
         let mut options = Options::default();
         options.host_allocator = Rc::new(host_memory::allocate);
         options.host_page_bytes = host_memory::page_bytes();
-        let machine = start(options, connect).unwrap_or_else(|why| fatal(&why));
+        let machine = start(options, connect).unwrap_or_else(|why| fatal(&why.to_string()));
         if machine.keeps_records() {
             ending::catch_signals();
         }
         SOCKET.store(machine.socket().unwrap_or(-1), Ordering::Release);
         pacer::spawn(shared);
         Self {
-            process: Process::new(machine.runtime()),
+            process: Process::new(machine.runtime()).into(),
             machine,
             last_caller: Cell::new(Identity::current()),
             poll_time: Cell::default(),

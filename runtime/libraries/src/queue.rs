@@ -21,7 +21,7 @@ impl Queue {
     }
 
     /// Queues a routine, and does not wait for it.
-    pub async fn run(&self, process: &Process, routine: Routine) -> Result<()> {
+    pub async fn run(&self, process: &Process, routine: Routine) -> Result {
         let (context, stream) = process.stream(self.stream.get()).await?;
         context.enqueue(&stream, Op::routine(routine.encode())).await.map(drop)
     }

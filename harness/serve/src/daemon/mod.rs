@@ -37,4 +37,9 @@ pub enum Error {
     NotStarted(String),
     #[error("the machine cannot be stopped: {0}")]
     NotStopped(String),
+    #[error("the machine has stopped")]
+    Stopped,
+    /// The machine's own words for why it did not apply a fault.
+    #[error("{0}")]
+    FaultRefused(String),
 }

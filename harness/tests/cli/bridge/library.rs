@@ -1,6 +1,9 @@
 //! The C library, from programs built as its users build them.
 
+use std::collections::BTreeSet;
 use std::fs;
+
+use egpusim_ffi::{EntryPoint, Library};
 
 use super::{CASES, SDK, User, build};
 use crate::{assert_in_order, shipped};
@@ -113,20 +116,32 @@ fn the_examples_are_strict_c_and_run() {
     }
 }
 
+/// libcudabridge gets its names from the headers, so they must be those of the entry points.
 #[test]
-fn every_function_that_the_headers_declare_is_exported() {
-    let headers =
-        ["cudabridge.h", "cuda/cuda_runtime.h", "cudabridge/egpu_safety.h", "cudabridge/cb_log.h"];
-    let counts = headers.map(|header| {
+fn the_headers_declare_just_the_functions_that_are_exported() {
+    let headers = [
+        "cudabridge.h",
+        "cuda/cuda_runtime.h",
+        "cudabridge/egpu_safety.h",
+        "cudabridge/cb_log.h",
+        "cudabridge/cudabridge_python.h",
+    ];
+    let texts = headers.map(|header| {
         let text = shipped(&format!("runtime/cudabridge/include/{header}"));
         assert_eq!(text, fs::read_to_string(SDK.join("include").join(header)).unwrap());
-        let declarations = text.lines().filter(|line| line.starts_with(char::is_alphabetic));
-        let names =
-            declarations.filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next());
-        let is_entry =
-            |name: &&str| egpusim_ffi::EntryPoint::all().any(|it| it.name == *name && it.supported);
-        names.filter(is_entry).count()
+        text
     });
-    // Four load PTX, and one is CUDA 12's name for the properties. `cb_log_write` is no entry.
-    assert_eq!(counts, [38 + 4, 38 + 4 + 1, 21, 12 - 1]);
+    let lines = texts.iter().flat_map(|text| text.lines());
+    let declarations =
+        lines.filter(|it| it.starts_with(char::is_alphabetic) && !it.starts_with("typedef"));
+    let names = declarations.filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next());
+    let mut declared = BTreeSet::from_iter(names);
+
+    // The one that takes `...` is written in C, on two entry points of its own.
+    assert!(declared.remove("cb_log_write"));
+    declared.extend(["egpu_log_wants", "egpu_log_take"]);
+    let is_ours =
+        |it: &&EntryPoint| it.library == Library::CudaBridge || declared.contains(it.name);
+    let entries = EntryPoint::all().filter(|it| it.supported).filter(is_ours);
+    assert_eq!(declared, entries.map(|it| it.name).collect());
 }

@@ -18,7 +18,7 @@ pub(crate) const MOST_PITCH: u64 = i32::MAX as u64;
 const LAST_ATTRIBUTE: u32 = CU_DEVICE_ATTRIBUTE_ONLY_PARTIAL_HOST_NATIVE_ATOMIC_SUPPORTED;
 
 #[entry(cuDeviceGetAttribute, cudaDeviceGetAttribute)]
-async fn get(process: &Process, value: Out<i32>, which: u32, device: i32) -> Result<()> {
+fn get(process: &Process, value: Out<i32>, which: u32, device: i32) -> Result {
     value.set(attribute(process, process.ordinal(device)?, which)?)
 }
 

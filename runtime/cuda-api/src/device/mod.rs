@@ -10,56 +10,49 @@ use crate::nvidia::*;
 use crate::{attribute, check_flags};
 
 #[entry(cuDeviceGetCount, cudaGetDeviceCount)]
-async fn count(process: &Process, count: Out<i32>) -> Result<()> {
+fn count(process: &Process, count: Out<i32>) -> Result {
     count.set(process.device_count() as i32)
 }
 
 #[entry(cuDeviceGet)]
-async fn get(process: &Process, device: Out<i32>, ordinal: i32) -> Result<()> {
+fn get(process: &Process, device: Out<i32>, ordinal: i32) -> Result {
     process.ordinal(ordinal)?;
     device.set(ordinal)
 }
 
 #[entry(cuDeviceGetName)]
-async fn name(process: &Process, name: Out<u8>, capacity: i32, device: i32) -> Result<()> {
+fn name(process: &Process, name: Out<u8>, capacity: i32, device: i32) -> Result {
     name.set_text(&process.info(process.ordinal(device)?)?.name, capacity.max(0) as usize)
 }
 
 #[entry(cuDeviceGetUuid, cuDeviceGetUuid_v2)]
-async fn uuid(process: &Process, uuid: Out<[u8; 16]>, device: i32) -> Result<()> {
+fn uuid(process: &Process, uuid: Out<[u8; 16]>, device: i32) -> Result {
     uuid.set(process.info(process.ordinal(device)?)?.uuid)
 }
 
 #[entry(cuDeviceTotalMem_v2)]
-async fn total_memory(process: &Process, bytes: Out<u64>, device: i32) -> Result<()> {
+fn total_memory(process: &Process, bytes: Out<u64>, device: i32) -> Result {
     bytes.set(process.info(process.ordinal(device)?)?.vram_bytes)
 }
 
 #[entry(cuDeviceComputeCapability)]
-async fn capability(
-    process: &Process,
-    major: Out<u32>,
-    minor: Out<u32>,
-    device: i32,
-) -> Result<()> {
+fn capability(process: &Process, major: Out<u32>, minor: Out<u32>, device: i32) -> Result {
     let capability = process.info(process.ordinal(device)?)?.capability;
     major.set(capability.0).and(minor.set(capability.1))
 }
 
 fn bus_id(process: &Process, device: usize) -> Result<String> {
-    Ok(format!(
-        "{device:04X}:{:02X}:00.0",
-        attribute(process, device, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?
-    ))
+    let bus = attribute(process, device, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?;
+    Ok(format!("{device:04X}:{bus:02X}:00.0"))
 }
 
 #[entry(cuDeviceGetPCIBusId, cudaDeviceGetPCIBusId)]
-async fn get_bus_id(process: &Process, id: Out<u8>, capacity: i32, device: i32) -> Result<()> {
+fn get_bus_id(process: &Process, id: Out<u8>, capacity: i32, device: i32) -> Result {
     id.set_text(&bus_id(process, process.ordinal(device)?)?, capacity.max(0) as usize)
 }
 
 #[entry(cuDeviceGetByPCIBusId, cudaDeviceGetByPCIBusId)]
-async fn find_by_bus_id(process: &Process, device: Out<i32>, id: Text) -> Result<()> {
+fn find_by_bus_id(process: &Process, device: Out<i32>, id: Text) -> Result {
     require(id.get()?.contains(':'))?;
     let found = process.device_at(&id.get()?).ok_or(Code::InvalidDevice)?;
     let ordinal = process.ordinal_of(found);
@@ -68,7 +61,7 @@ async fn find_by_bus_id(process: &Process, device: Out<i32>, id: Text) -> Result
 }
 
 #[entry(cudaSetDevice)]
-async fn choose(process: &Process, device: i32) -> Result<()> {
+async fn choose(process: &Process, device: i32) -> Result {
     let device = process.ordinal(device)?;
     process.set_current(process.primary(device));
     process.primary_context(device).await.map(drop)
@@ -76,7 +69,7 @@ async fn choose(process: &Process, device: i32) -> Result<()> {
 
 /// The first of the list becomes the device of a thread that has none yet.
 #[entry(cudaSetValidDevices)]
-async fn set_valid_devices(process: &Process, list: In<i32>, len: i32) -> Result<()> {
+fn set_valid_devices(process: &Process, list: In<i32>, len: i32) -> Result {
     require((0..=process.device_count() as i32).contains(&len))?;
     let devices = list.array(len as usize)?.into_iter().map(|device| process.ordinal(device));
     let devices = devices.collect::<Result<Vec<_>>>()?;
@@ -87,7 +80,7 @@ async fn set_valid_devices(process: &Process, list: In<i32>, len: i32) -> Result
 }
 
 #[entry(cudaInitDevice)]
-async fn prepare(process: &Process, device: i32, device_flags: u32, flags: u32) -> Result<()> {
+async fn prepare(process: &Process, device: i32, device_flags: u32, flags: u32) -> Result {
     let device = process.ordinal(device)?;
     check_flags(flags, cudaInitDeviceFlagsAreValid)?;
     if flags == cudaInitDeviceFlagsAreValid {
@@ -98,12 +91,12 @@ async fn prepare(process: &Process, device: i32, device_flags: u32, flags: u32) 
 }
 
 #[entry(cudaGetDevice, cuCtxGetDevice)]
-async fn current(process: &Process, device: Out<i32>) -> Result<()> {
+fn current(process: &Process, device: Out<i32>) -> Result {
     device.set(process.ordinal_of(process.device()?))
 }
 
 #[entry(cudaSetDeviceFlags)]
-async fn set_flags(process: &Process, flags: u32) -> Result<()> {
+fn set_flags(process: &Process, flags: u32) -> Result {
     check_flags(flags, CU_CTX_FLAGS_MASK)?;
     require((flags & CU_CTX_SCHED_MASK).count_ones() <= 1)?;
     process.slot(process.primary(process.device()?))?.flags.set(flags);
@@ -111,12 +104,12 @@ async fn set_flags(process: &Process, flags: u32) -> Result<()> {
 }
 
 #[entry(cudaGetDeviceFlags)]
-async fn get_flags(process: &Process, flags: Out<u32>) -> Result<()> {
+fn get_flags(process: &Process, flags: Out<u32>) -> Result {
     flags.set(process.slot(process.primary(process.device()?))?.flags.get() | CU_CTX_MAP_HOST)
 }
 
 #[entry(cudaDeviceReset, cudaThreadExit)]
-async fn reset(process: &Process) -> Result<()> {
+async fn reset(process: &Process) -> Result {
     let slot = process.slot(process.primary(process.device()?))?;
     // As on a real GPU, what kernels have yet to print still comes out.
     if let Some(context) = slot.core() {
@@ -130,19 +123,13 @@ async fn reset(process: &Process) -> Result<()> {
 /// Each GPU is at the end of its own cable, so none can reach another's memory. Copies between
 /// them go through the host.
 #[entry(cuDeviceCanAccessPeer, cudaDeviceCanAccessPeer)]
-async fn can_access_peer(process: &Process, can: Out<i32>, device: i32, peer: i32) -> Result<()> {
+fn can_access_peer(process: &Process, can: Out<i32>, device: i32, peer: i32) -> Result {
     process.ordinal(device).and(process.ordinal(peer))?;
     can.set(0)
 }
 
 #[entry(cuDeviceGetP2PAttribute, cudaDeviceGetP2PAttribute)]
-async fn peer_attribute(
-    process: &Process,
-    value: Out<i32>,
-    which: u32,
-    from: i32,
-    to: i32,
-) -> Result<()> {
+fn peer_attribute(process: &Process, value: Out<i32>, which: u32, from: i32, to: i32) -> Result {
     if process.ordinal(from)? == process.ordinal(to)? {
         return Err(Code::InvalidDevice.into());
     }
@@ -151,27 +138,27 @@ async fn peer_attribute(
 }
 
 #[entry(cudaDeviceEnablePeerAccess)]
-async fn enable_peer_device(process: &Process, peer: i32, flags: u32) -> Result<()> {
+fn enable_peer_device(process: &Process, peer: i32, flags: u32) -> Result {
     process.ordinal(peer)?;
     check_flags(flags, 0)?;
     Err(Code::PeerAccessUnsupported.into())
 }
 
 #[entry(cudaDeviceDisablePeerAccess)]
-async fn disable_peer_device(process: &Process, peer: i32) -> Result<()> {
+fn disable_peer_device(process: &Process, peer: i32) -> Result {
     process.ordinal(peer)?;
     Err(Code::PeerAccessNotEnabled.into())
 }
 
 #[entry(cuCtxEnablePeerAccess)]
-async fn enable_peer_context(process: &Process, peer: Handle, flags: u32) -> Result<()> {
+fn enable_peer_context(process: &Process, peer: Handle, flags: u32) -> Result {
     process.slot(peer)?;
     check_flags(flags, 0)?;
     Err(Code::PeerAccessUnsupported.into())
 }
 
 #[entry(cuCtxDisablePeerAccess)]
-async fn disable_peer_context(process: &Process, peer: Handle) -> Result<()> {
+fn disable_peer_context(process: &Process, peer: Handle) -> Result {
     process.slot(peer)?;
     Err(Code::PeerAccessNotEnabled.into())
 }

@@ -6,29 +6,16 @@ use egpusim_ffi::{Address, Out, Process, Void, entry};
 use crate::attribute;
 use crate::nvidia::*;
 
-#[entry(cudaGetDeviceProperties, cudaGetDeviceProperties_cuda12)]
-async fn properties(process: &Process, out: Void, device: i32) -> Result<()> {
-    write(
-        process,
-        out,
-        device,
-        if process.is_cuda_12() { &DEVICE_PROP_12 } else { &DEVICE_PROP_13 },
-    )
-}
-
-#[entry(cudaGetDeviceProperties_v2)]
-async fn properties_of_cuda_12(process: &Process, out: Void, device: i32) -> Result<()> {
-    write(process, out, device, &DEVICE_PROP_12)
-}
-
 /// All of a machine's GPUs are alike, so the first is as good a match as any.
 #[entry(cudaChooseDevice)]
-async fn choose(_: &Process, device: Out<i32>, wanted: Address) -> Result<()> {
+fn choose(_: &Process, device: Out<i32>, wanted: Address) -> Result {
     require(!wanted.is_null())?;
     device.set(0)
 }
 
-fn write(process: &Process, out: Void<'_>, ordinal: i32, layout: &Struct) -> Result<()> {
+#[entry(cudaGetDeviceProperties; layout = &DEVICE_PROP_13)]
+#[entry(cudaGetDeviceProperties_v2, cudaGetDeviceProperties_cuda12; layout = &DEVICE_PROP_12)]
+fn properties(process: &Process, out: Void, ordinal: i32, layout: &Struct) -> Result {
     let (out, device) = (out.output().required()?, process.ordinal(ordinal)?);
     let (info, mut bytes) = (process.info(device)?, vec![0; layout.bytes]);
     for field in layout.fields {
@@ -40,9 +27,8 @@ fn write(process: &Process, out: Void<'_>, ordinal: i32, layout: &Struct) -> Res
         };
         if let Some(first) = attribute_of(field.name) {
             for which in first..first + field.count {
-                value.extend(
-                    &i64::from(attribute(process, device, which)?).to_le_bytes()[..field.bytes],
-                );
+                let number = i64::from(attribute(process, device, which)?);
+                value.extend(&number.to_le_bytes()[..field.bytes]);
             }
         }
         bytes[field.offset..][..value.len()].copy_from_slice(&value);

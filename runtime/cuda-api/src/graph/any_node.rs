@@ -1,12 +1,13 @@
 //! The calls that take a node of any kind, as a `cudaGraphNodeParams` or `CUgraphNodeParams`.
 
-use egpusim_cuda::{Code, NodeKind, Result, Step};
+use egpusim_cuda::{Code, NodeKind, Op, Result, Step};
 use egpusim_ffi::{Handle, In, Library, Out, Process, Void, entry};
 
 use super::edges::{EdgeData, check_edges};
 use super::executable::ExecutableObject;
-use super::{NodeObject, Open, memory, nodes, object};
+use super::{Node, NodeObject, Open, memory, nodes};
 use crate::Fill;
+use crate::groups::List;
 
 /// The parameters start after the kind and three reserved words, and a copy's own start as far in again.
 const HEADER_BYTES: u64 = 16;
@@ -31,12 +32,12 @@ async fn step(process: &Process, parameters: Void<'_>) -> Result<Step> {
         }
         NodeKind::Copy => nodes::runtime_copy(process, copy.input()).await,
         NodeKind::Fill if is_driver => {
-            nodes::fill_in(process, body.input(), handle_at(size_of::<Fill>())?).await
+            nodes::fill(process, body.input(), handle_at(size_of::<Fill>())?).await
         }
-        NodeKind::Fill => nodes::fill(process, body.input()).await,
+        NodeKind::Fill => nodes::fill(process, body.input(), Handle::NULL).await,
         NodeKind::Host => nodes::host(process, body.input()).await,
         NodeKind::Graph => nodes::child(process, handle_at(0)?).await,
-        NodeKind::Empty => nodes::empty(process).await,
+        NodeKind::Empty => Ok(Step::Op(Op::nothing(), None)),
         NodeKind::Wait => nodes::wait(process, handle_at(0)?).await,
         NodeKind::Record => nodes::record(process, handle_at(0)?).await,
         NodeKind::Allocate | NodeKind::Free => {
@@ -46,51 +47,31 @@ async fn step(process: &Process, parameters: Void<'_>) -> Result<Step> {
 }
 
 #[entry(cuGraphAddNode_v2, cudaGraphAddNode_v2, cudaGraphAddNode)]
+#[entry(cuGraphAddNode, cudaGraphAddNode_cuda12; data = In::NULL)]
 async fn add(
-    process: &Process,
     out: Out<Handle>,
-    graph: Handle,
+    graph: &Open,
     after: In<Handle>,
     data: In<EdgeData>,
-    count: usize,
+    len: usize,
     parameters: Void,
-) -> Result<()> {
-    let (graph, body) = (Open::graph(process, graph)?, parameters.offset(HEADER_BYTES));
-    let after = graph.ids(after, count)?;
-    check_edges(data, count)?;
+) -> Result {
+    let (after, body) = (graph.ids(List { first: after, len })?, parameters.offset(HEADER_BYTES));
+    check_edges(data, len)?;
     let step = match kind_of(parameters)? {
-        NodeKind::Allocate => memory::allocate(&graph, &after, body.output()).await?,
-        NodeKind::Free => memory::free(process, body.input().get()?)?,
-        _ => step(process, parameters).await?,
+        NodeKind::Allocate => memory::allocate(graph, &after, body.output()).await?,
+        NodeKind::Free => memory::free(&graph.process, body.input().get()?)?,
+        _ => step(&graph.process, parameters).await?,
     };
     graph.add(out, step, &after)
 }
 
-#[entry(cuGraphAddNode, cudaGraphAddNode_cuda12)]
-async fn add_plainly(
-    process: &Process,
-    out: Out<Handle>,
-    graph: Handle,
-    after: In<Handle>,
-    count: usize,
-    parameters: Void,
-) -> Result<()> {
-    add(process, out, graph, after, In::NULL, count, parameters).await
-}
-
 #[entry(cuGraphNodeSetParams, cudaGraphNodeSetParams)]
-async fn set(process: &Process, node: Handle, parameters: Void) -> Result<()> {
-    let (graph, id) = Open::node(process, node)?;
-    graph.core().set_step(id, step(process, parameters).await?)
+async fn set(process: &Process, node: &Node, parameters: Void) -> Result {
+    node.set_step(step(process, parameters).await?)
 }
 
 #[entry(cuGraphExecNodeSetParams, cudaGraphExecNodeSetParams)]
-async fn set_in_executable(
-    process: &Process,
-    executable: Handle,
-    node: Handle,
-    parameters: Void,
-) -> Result<()> {
-    let (step, id) = (step(process, parameters).await?, object::<NodeObject>(process, node)?.id);
-    object::<ExecutableObject>(process, executable)?.executable.set_step(id, step)
+async fn set_in(process: &Process, it: &ExecutableObject, node: &NodeObject, to: Void) -> Result {
+    it.executable.set_step(node.id, step(process, to).await?)
 }

@@ -1,16 +1,16 @@
 //! A graph as a Graphviz file.
 
 use egpusim_cuda::{Code, Graph, Kernel, Result, Step};
-use egpusim_ffi::{Address, Handle, Process, Text, entry};
+use egpusim_ffi::{Address, Text, entry};
 
 use super::Open;
 use crate::nvidia::*;
 use crate::{Copy, Fill, HostFunction};
 
 #[entry(cuGraphDebugDotPrint, cudaGraphDebugDotPrint)]
-async fn print(process: &Process, graph: Handle, path: Text, flags: u32) -> Result<()> {
+fn print(graph: &Open, path: Text, flags: u32) -> Result {
     let flags = if flags & CU_GRAPH_DEBUG_DOT_FLAGS_VERBOSE == 0 { flags } else { u32::MAX };
-    let body = statements(Open::graph(process, graph)?.core(), "node", flags)?;
+    let body = statements(graph.core(), "node", flags)?;
     let path = path.get()?;
     std::fs::write(&*path, format!("digraph dot {{\n{body}}}\n"))
         .map_err(|error| Code::OperatingSystem.because(format!("{path}: {error}")))
@@ -30,9 +30,9 @@ fn statements(graph: &Graph, prefix: &str, flags: u32) -> Result<String> {
                 &format!("subgraph cluster_{name} {{\n{}}}\n", statements(child, &name, flags)?);
         }
     }
-    text.extend(
-        graph.edges().into_iter().map(|(from, to)| format!("{} -> {};\n", name(from), name(to))),
-    );
+    for (from, to) in graph.edges() {
+        text += &format!("{} -> {};\n", name(from), name(to));
+    }
     Ok(text)
 }
 
@@ -45,16 +45,11 @@ fn label(step: &Step, flags: u32) -> String {
             if let Some(Kernel { function, shape, cooperative, .. }) = op.kernel() {
                 label.clone_from(&function.info().name);
                 details.push((CU_GRAPH_DEBUG_DOT_FLAGS_KERNEL_NODE_PARAMS, format!("{shape:?}")));
-                details.push((
-                    CU_GRAPH_DEBUG_DOT_FLAGS_KERNEL_NODE_ATTRIBUTES,
-                    format!("cooperative: {cooperative}"),
-                ));
+                let text = format!("cooperative: {cooperative}");
+                details.push((CU_GRAPH_DEBUG_DOT_FLAGS_KERNEL_NODE_ATTRIBUTES, text));
             } else if let Some(Copy { to, from, extent, depth }) = op.note() {
-                let text = format!(
-                    "{depth} of {extent:?} from {:#x} to {:#x}",
-                    from.start.value(),
-                    to.start.value()
-                );
+                let [from, to] = [from, to].map(|side| side.start.value());
+                let text = format!("{depth} of {extent:?} from {from:#x} to {to:#x}");
                 details.push((CU_GRAPH_DEBUG_DOT_FLAGS_MEMCPY_NODE_PARAMS, text));
             } else if let Some(fill) = op.note::<Fill>() {
                 details.push((CU_GRAPH_DEBUG_DOT_FLAGS_MEMSET_NODE_PARAMS, format!("{fill:?}")));
@@ -67,10 +62,8 @@ fn label(step: &Step, flags: u32) -> String {
             details.push((CU_GRAPH_DEBUG_DOT_FLAGS_MEM_ALLOC_NODE_PARAMS, text));
         }
         Step::Free(memory) => {
-            details.push((
-                CU_GRAPH_DEBUG_DOT_FLAGS_MEM_FREE_NODE_PARAMS,
-                format!("{:#x}", memory.address().0),
-            ));
+            let text = format!("{:#x}", memory.address().0);
+            details.push((CU_GRAPH_DEBUG_DOT_FLAGS_MEM_FREE_NODE_PARAMS, text));
         }
         _ => {}
     }

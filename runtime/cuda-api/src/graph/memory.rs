@@ -3,7 +3,8 @@
 use egpusim_cuda::{Code, Context, NodeId, Result, Step, require};
 use egpusim_ffi::{Address, Handle, In, Out, Process, c_struct, entry};
 
-use super::{Open, step_of};
+use super::{Node, Open};
+use crate::groups::List;
 use crate::memory::pool::{Access, check_access};
 use crate::nvidia::*;
 use crate::{PoolProperties, context_on};
@@ -24,13 +25,13 @@ pub struct Allocation<'a> {
 
 /// Makes a node's memory, and tells the caller its address.
 pub(super) async fn allocate(
-    graph: &Open<'_>,
+    graph: &Open,
     after: &[NodeId],
     parameters: Out<'_, Allocation<'_>>,
 ) -> Result<Step> {
-    let (process, wanted) = (graph.process, parameters.get()?);
+    let (process, wanted) = (&graph.process, parameters.get()?);
     let context = context_on(process, wanted.pool.device(process)?).await?;
-    check_access(process, context.device(), wanted.peers, wanted.peer_count)?;
+    check_access(process, context.device(), List { first: wanted.peers, len: wanted.peer_count })?;
     let memory = context.graph_heap().allocate(&context, graph.core(), after, wanted.bytes).await?;
     parameters.set(Allocation { address: memory.address().0, ..wanted })?;
     Ok(Step::Allocate(memory))
@@ -46,37 +47,24 @@ fn owner(process: &Process, address: Address) -> Result<Context> {
 }
 
 #[entry(cuGraphAddMemAllocNode, cudaGraphAddMemAllocNode)]
-async fn add_allocation(
-    process: &Process,
+async fn add(
     out: Out<Handle>,
-    graph: Handle,
-    after: In<Handle>,
-    count: usize,
-    parameters: Out<Allocation<'_>>,
-) -> Result<()> {
-    let graph = Open::graph(process, graph)?;
-    let after = graph.ids(after, count)?;
-    graph.add(out, allocate(&graph, &after, parameters).await?, &after)
+    graph: &Open,
+    after: List<Handle>,
+    it: Out<Allocation<'_>>,
+) -> Result {
+    let after = graph.ids(after)?;
+    graph.add(out, allocate(graph, &after, it).await?, &after)
 }
 
 #[entry(cuGraphAddMemFreeNode, cudaGraphAddMemFreeNode)]
-async fn add_free(
-    process: &Process,
-    out: Out<Handle>,
-    graph: Handle,
-    after: In<Handle>,
-    count: usize,
-    address: Address,
-) -> Result<()> {
-    let graph = Open::graph(process, graph)?;
-    graph.add(out, free(process, address)?, &graph.ids(after, count)?)
+fn add_free(out: Out<Handle>, graph: &Open, after: List<Handle>, address: Address) -> Result {
+    graph.add(out, free(&graph.process, address)?, &graph.ids(after)?)
 }
 
 #[entry(cuGraphMemAllocNodeGetParams, cudaGraphMemAllocNodeGetParams)]
-async fn get_allocation(process: &Process, node: Handle, out: Out<Allocation<'_>>) -> Result<()> {
-    let Step::Allocate(memory) = step_of(process, node)? else {
-        return Err(Code::InvalidValue.into());
-    };
+fn get_allocation(process: &Process, node: &Node, out: Out<Allocation<'_>>) -> Result {
+    let Step::Allocate(memory) = node.step()? else { return Err(Code::InvalidValue.into()) };
     let (address, bytes) = (memory.address().0, memory.bytes());
     let device = owner(process, Address(address))?.device();
     let pool = PoolProperties::on(process.ordinal_of(device));
@@ -84,30 +72,27 @@ async fn get_allocation(process: &Process, node: Handle, out: Out<Allocation<'_>
 }
 
 #[entry(cuGraphMemFreeNodeGetParams, cudaGraphMemFreeNodeGetParams)]
-async fn get_freed(process: &Process, node: Handle, out: Out<u64>) -> Result<()> {
-    let Step::Free(memory) = step_of(process, node)? else { return Err(Code::InvalidValue.into()) };
+fn get_freed(node: &Node, out: Out<u64>) -> Result {
+    let Step::Free(memory) = node.step()? else { return Err(Code::InvalidValue.into()) };
     out.set(memory.address().0)
 }
 
 #[entry(cuDeviceGraphMemTrim, cudaDeviceGraphMemTrim)]
-async fn trim(process: &Process, device: i32) -> Result<()> {
+async fn trim(process: &Process, device: i32) -> Result {
     let context = context_on(process, process.ordinal(device)?).await?;
     context.graph_heap().trim(&context).await
 }
 
 #[entry(cuDeviceGetGraphMemAttribute, cudaDeviceGetGraphMemAttribute)]
-async fn get_count(process: &Process, device: i32, which: u32, out: Out<u64>) -> Result<()> {
+async fn get_count(process: &Process, device: i32, which: u32, out: Out<u64>) -> Result {
     let context = context_on(process, process.ordinal(device)?).await?;
     require(NOW.contains(&which) || PEAK.contains(&which))?;
-    out.set(if NOW.contains(&which) {
-        context.graph_heap().bytes()
-    } else {
-        context.graph_heap().peak_bytes()
-    })
+    let heap = context.graph_heap();
+    out.set(if NOW.contains(&which) { heap.bytes() } else { heap.peak_bytes() })
 }
 
 #[entry(cuDeviceSetGraphMemAttribute, cudaDeviceSetGraphMemAttribute)]
-async fn reset_peak(process: &Process, device: i32, which: u32, value: In<u64>) -> Result<()> {
+async fn reset_peak(process: &Process, device: i32, which: u32, value: In<u64>) -> Result {
     require(PEAK.contains(&which) && value.get()? == 0)?;
     context_on(process, process.ordinal(device)?).await?.graph_heap().reset_peak();
     Ok(())

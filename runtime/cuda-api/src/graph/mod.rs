@@ -17,7 +17,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use egpusim_cuda::{Code, Graph, NodeId, Result, Step, require};
-use egpusim_ffi::{Address, Handle, In, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Lookup, Object, Out, Process, entry};
+
+use crate::groups::{List, Listing};
 
 /// What a graph's handle stands for.
 struct GraphObject {
@@ -39,10 +41,48 @@ struct NodeObject {
 }
 
 /// A graph's object, and what is needed to give out handles to its nodes.
-struct Open<'a> {
-    process: &'a Process,
+struct Open {
+    process: Rc<Process>,
     handle: Handle,
     object: Rc<GraphObject>,
+}
+
+/// A node, and the graph that it is in.
+struct Node {
+    graph: Rc<Open>,
+    id: NodeId,
+    object: Rc<NodeObject>,
+}
+
+impl Lookup for Open {
+    type Error = egpusim_cuda::Error;
+
+    fn look_up(process: &Rc<Process>, handle: Handle) -> Result<Rc<Self>> {
+        Ok(Self { process: process.clone(), handle, object: object(process, handle)? }.into())
+    }
+}
+
+impl Lookup for Node {
+    type Error = egpusim_cuda::Error;
+
+    fn look_up(process: &Rc<Process>, handle: Handle) -> Result<Rc<Self>> {
+        let object = object::<NodeObject>(process, handle)?;
+        Ok(Self { graph: Open::look_up(process, object.graph)?, id: object.id, object }.into())
+    }
+}
+
+impl Node {
+    fn step(&self) -> Result<Step> {
+        self.graph.core().step(self.id)
+    }
+
+    fn set_step(&self, step: Step) -> Result {
+        self.graph.core().set_step(self.id, step)
+    }
+}
+
+impl Object for NodeObject {
+    const UNKNOWN: Code = Code::InvalidValue;
 }
 
 /// The graph calls answer a bad handle with this code.
@@ -60,47 +100,33 @@ fn handle_of(process: &Process, graph: &Graph) -> Handle {
     known.unwrap_or_else(|| new_handle(process, graph.clone(), None))
 }
 
-impl<'a> Open<'a> {
-    fn graph(process: &'a Process, handle: Handle) -> Result<Self> {
-        Ok(Self { process, handle, object: object(process, handle)? })
-    }
-
-    /// The graph that a node is in, and the node.
-    fn node(process: &'a Process, node: Handle) -> Result<(Self, NodeId)> {
-        let node = object::<NodeObject>(process, node)?;
-        Ok((Self::graph(process, node.graph)?, node.id))
-    }
-
+impl Open {
     fn core(&self) -> &Graph {
         &self.object.graph
     }
 
     fn handle_of(&self, id: NodeId) -> Handle {
         let node = NodeObject { graph: self.handle, id, lent_arguments: RefCell::default() };
-        *self
-            .object
-            .nodes
-            .borrow_mut()
-            .entry(id)
-            .or_insert_with(|| self.process.handles.insert(node))
+        let mut nodes = self.object.nodes.borrow_mut();
+        *nodes.entry(id).or_insert_with(|| self.process.handles.insert(node))
     }
 
     /// Reads an array of this graph's nodes.
-    fn ids(&self, nodes: In<Handle>, count: usize) -> Result<Vec<NodeId>> {
+    fn ids(&self, nodes: List<Handle>) -> Result<Vec<NodeId>> {
         let id = |handle| {
-            let node = object::<NodeObject>(self.process, handle)?;
+            let node = NodeObject::of(&self.process, handle)?;
             require(node.graph == self.handle).map(|()| node.id)
         };
-        nodes.array(count)?.into_iter().map(id).collect()
+        nodes.read()?.into_iter().map(id).collect()
     }
 
     /// Adds a node, and gives the caller its handle.
-    fn add(&self, out: Out<Handle>, step: Step, after: &[NodeId]) -> Result<()> {
+    fn add(&self, out: Out<Handle>, step: Step, after: &[NodeId]) -> Result {
         out.required()?.set(self.handle_of(self.core().add(step, after)?))
     }
 
     /// Gives the caller the number of `ids`, or as many as its array holds and then nulls.
-    fn list(&self, ids: &[NodeId], out: Out<Handle>, count: Out<usize>) -> Result<()> {
+    fn list(&self, ids: &[NodeId], Listing { handles: out, count }: Listing) -> Result {
         if out.is_null() {
             return count.set(ids.len());
         }
@@ -111,19 +137,14 @@ impl<'a> Open<'a> {
     }
 }
 
-fn step_of(process: &Process, node: Handle) -> Result<Step> {
-    let (graph, id) = Open::node(process, node)?;
-    graph.core().step(id)
-}
-
 #[entry(cuGraphCreate, cudaGraphCreate)]
-async fn create(process: &Process, out: Out<Handle>, flags: u32) -> Result<()> {
+fn create(process: &Process, out: Out<Handle>, flags: u32) -> Result {
     require(flags == 0)?;
     out.required()?.set(new_handle(process, Graph::default(), None))
 }
 
 #[entry(cuGraphDestroy, cudaGraphDestroy)]
-async fn destroy(process: &Process, graph: Handle) -> Result<()> {
+fn destroy(process: &Process, graph: Handle) -> Result {
     for node in object::<GraphObject>(process, graph)?.nodes.take().into_values() {
         process.handles.remove::<NodeObject>(node)?;
     }
@@ -131,60 +152,41 @@ async fn destroy(process: &Process, graph: Handle) -> Result<()> {
 }
 
 #[entry(cuGraphClone, cudaGraphClone)]
-async fn duplicate(process: &Process, out: Out<Handle>, graph: Handle) -> Result<()> {
-    let original = Open::graph(process, graph)?.core().clone();
+fn duplicate(process: &Process, out: Out<Handle>, graph: &Open) -> Result {
+    let original = graph.core();
     original.check_has_no_memory()?;
-    out.required()?.set(new_handle(process, original.duplicate(), Some(original)))
+    out.required()?.set(new_handle(process, original.duplicate(), Some(original.clone())))
 }
 
 #[entry(cuGraphNodeFindInClone, cudaGraphNodeFindInClone)]
-async fn find_in_clone(
-    process: &Process,
-    out: Out<Handle>,
-    node: Handle,
-    clone: Handle,
-) -> Result<()> {
-    let ((original, id), clone) = (Open::node(process, node)?, Open::graph(process, clone)?);
-    require(clone.object.original.as_ref() == Some(original.core()))?;
-    clone.core().step(id)?;
-    out.set(clone.handle_of(id))
+fn find_in_clone(out: Out<Handle>, node: &Node, clone: &Open) -> Result {
+    require(clone.object.original.as_ref() == Some(node.graph.core()))?;
+    clone.core().step(node.id)?;
+    out.set(clone.handle_of(node.id))
 }
 
 #[entry(cuGraphGetNodes, cudaGraphGetNodes)]
-async fn all_nodes(
-    process: &Process,
-    graph: Handle,
-    out: Out<Handle>,
-    count: Out<usize>,
-) -> Result<()> {
-    let graph = Open::graph(process, graph)?;
-    graph.list(&graph.core().nodes(), out, count)
+fn all_nodes(graph: &Open, to: Listing) -> Result {
+    graph.list(&graph.core().nodes(), to)
 }
 
 #[entry(cuGraphGetRootNodes, cudaGraphGetRootNodes)]
-async fn roots(
-    process: &Process,
-    graph: Handle,
-    out: Out<Handle>,
-    count: Out<usize>,
-) -> Result<()> {
-    let graph = Open::graph(process, graph)?;
+fn roots(graph: &Open, to: Listing) -> Result {
     let mut roots = std::collections::BTreeSet::from_iter(graph.core().nodes());
-    for (_, to) in graph.core().edges() {
-        roots.remove(&to);
+    for (_, later) in graph.core().edges() {
+        roots.remove(&later);
     }
-    graph.list(&Vec::from_iter(roots), out, count)
+    graph.list(&Vec::from_iter(roots), to)
 }
 
 #[entry(cuGraphNodeGetType, cudaGraphNodeGetType)]
-async fn kind(process: &Process, node: Handle, out: Out<u32>) -> Result<()> {
-    out.set(step_of(process, node)?.kind() as u32)
+fn kind(node: &Node, out: Out<u32>) -> Result {
+    out.set(node.step()?.kind() as u32)
 }
 
 #[entry(cuGraphDestroyNode, cudaGraphDestroyNode)]
-async fn destroy_node(process: &Process, node: Handle) -> Result<()> {
-    let (graph, id) = Open::node(process, node)?;
-    graph.core().remove(id)?;
-    graph.object.nodes.borrow_mut().remove(&id);
-    process.handles.remove::<NodeObject>(node).map(drop)
+fn destroy_node(process: &Process, Node { graph, id, .. }: &Node) -> Result {
+    graph.core().remove(*id)?;
+    let handle = graph.object.nodes.borrow_mut().remove(id);
+    process.handles.remove::<NodeObject>(handle.unwrap_or_default()).map(drop)
 }

@@ -4,9 +4,11 @@ use egpusim_cuda::{Code, Context, Event, Op, Result, Shape, Step};
 use egpusim_ffi::{Address, EventObject, Handle, In, Out, Process, Void, c_struct, entry};
 
 use super::executable::ExecutableObject;
-use super::{NodeObject, Open, object};
-use crate::kernel::{function_in, runtime_launch};
-use crate::memcpy::symbol::Part;
+use super::{GraphObject, Node, NodeObject, Open, object};
+use crate::groups::{List, Part};
+use crate::kernel::function_in;
+use crate::kernel::launch;
+use crate::memcpy::symbol;
 use crate::{Copy, DriverCopy3D, Fill, HostFunction, RuntimeCopy3D, host_op, live_context};
 
 /// `cudaKernelNodeParams` or `CUDA_KERNEL_NODE_PARAMS`.
@@ -40,52 +42,39 @@ pub struct HostParameters {
 
 /// Exports the calls for one kind of node, whose trailing arguments `$step` turns into a [`Step`].
 macro_rules! node_calls {
-    ($step:ident($($name:ident: $kind:ty),*); add $add:tt; $(set $set:tt;)? exec $set_in_executable:tt) => {
-        node_calls!(@add $add $step($($name: $kind),*));
-        node_calls!(@set [$($set)?] $step($($name: $kind),*));
+    ($step:ident($($name:ident: $kind:ty),*); add $add:tt; $(set $set:tt;)? exec $exec:tt) => {
         const _: () = {
-            #[entry $set_in_executable]
-            async fn set(process: &Process, executable: Handle, node: Handle, $($name: $kind),*) -> Result<()> {
-                let step = $step(process, $($name),*).await?;
-                let id = object::<NodeObject>(process, node)?.id;
-                object::<ExecutableObject>(process, executable)?.executable.set_step(id, step)
-            }
-        };
-    };
-    (@add $names:tt $step:ident($($name:ident: $kind:ty),*)) => {
-        const _: () = {
-            #[entry $names]
+            #[entry $add]
             async fn add(
-                process: &Process,
-                out: Out<Handle>,
-                graph: Handle,
-                after: In<Handle>,
-                after_count: usize,
-                $($name: $kind),*
-            ) -> Result<()> {
-                let graph = Open::graph(process, graph)?;
-                let step = $step(process, $($name),*).await?;
-                graph.add(out, step, &graph.ids(after, after_count)?)
+                out: Out<Handle>, graph: &Open, after: List<Handle>, $($name: $kind),*
+            ) -> Result {
+                graph.add(out, $step(&graph.process, $($name),*).await?, &graph.ids(after)?)
+            }
+
+            #[entry $exec]
+            async fn set_in(
+                process: &Process, it: &ExecutableObject, node: &NodeObject, $($name: $kind),*
+            ) -> Result {
+                it.executable.set_step(node.id, $step(process, $($name),*).await?)
             }
         };
+        node_calls!(@set [$($set)?] $step($($name: $kind),*));
     };
     (@set [] $($rest:tt)*) => {};
-    (@set [$names:tt] $step:ident($($name:ident: $kind:ty),*)) => {
+    (@set [$set:tt] $step:ident($($name:ident: $kind:ty),*)) => {
         const _: () = {
-            #[entry $names]
-            async fn set(process: &Process, node: Handle, $($name: $kind),*) -> Result<()> {
-                let (graph, id) = Open::node(process, node)?;
-                graph.core().set_step(id, $step(process, $($name),*).await?)
+            #[entry $set]
+            async fn set(process: &Process, node: &Node, $($name: $kind),*) -> Result {
+                node.set_step($step(process, $($name),*).await?)
             }
         };
     };
 }
 
-pub async fn empty(_process: &Process) -> Result<Step> {
-    Ok(Step::Op(Op::nothing(), None))
+#[entry(cuGraphAddEmptyNode, cudaGraphAddEmptyNode)]
+fn add_empty(out: Out<Handle>, graph: &Open, after: List<Handle>) -> Result {
+    graph.add(out, Step::Op(Op::nothing(), None), &graph.ids(after)?)
 }
-
-node_calls!(@add (cuGraphAddEmptyNode, cudaGraphAddEmptyNode) empty());
 
 async fn kernel_in(
     process: &Process,
@@ -96,11 +85,9 @@ async fn kernel_in(
     let function = function_in(process, &context, Handle(it.function.0)).await?;
     // A function of another GPU's context runs there.
     let context = function.module().context().ok_or(Code::ContextIsDestroyed)?;
-    let arguments = (it.each, it.extra);
-    Ok(context.step(
-        runtime_launch::kernel_op(process, &context, (it.function, shape), arguments, false)
-            .await?,
-    ))
+    let function = function_in(process, &context, Handle(it.function.0)).await?;
+    let kernel = launch::describe(process, function, shape, [it.each, it.extra])?;
+    Ok(context.step(Op::launch(&context, kernel)?))
 }
 
 pub async fn kernel(
@@ -123,8 +110,8 @@ pub async fn wider_kernel(
     let WiderKernelParameters { basics, kernel, context: named } = parameters.get()?;
     let (function, named) =
         if basics.function.is_null() { (kernel, named) } else { (basics.function, Handle::NULL) };
-    kernel_in(process, live_context(process, named).await?, KernelParameters { function, ..basics })
-        .await
+    let context = live_context(process, named).await?;
+    kernel_in(process, context, KernelParameters { function, ..basics }).await
 }
 
 node_calls!(wider_kernel(parameters: In<WiderKernelParameters<Arguments<'_>>>);
@@ -148,14 +135,9 @@ pub async fn driver_copy(
 
 node_calls!(driver_copy(copy: In<DriverCopy3D<'_>>, named: Handle);
     add (cuGraphAddMemcpyNode);
+    set (cuGraphMemcpyNodeSetParams; named = Handle::NULL);
     exec (cuGraphExecMemcpyNodeSetParams)
 );
-
-async fn current_driver_copy(process: &Process, copy: In<'_, DriverCopy3D<'_>>) -> Result<Step> {
-    driver_copy(process, copy, Handle::NULL).await
-}
-
-node_calls!(@set [(cuGraphMemcpyNodeSetParams)] current_driver_copy(copy: In<DriverCopy3D<'_>>));
 
 pub async fn runtime_copy(process: &Process, copy: In<'_, RuntimeCopy3D<'_>>) -> Result<Step> {
     copy_in(process, Handle::NULL, copy.get()?.copy(process)?).await
@@ -167,76 +149,52 @@ node_calls!(runtime_copy(copy: In<RuntimeCopy3D<'_>>);
     exec (cudaGraphExecMemcpyNodeSetParams)
 );
 
-async fn line_copy(
-    process: &Process,
-    to: Void<'_>,
-    from: Void<'_>,
-    bytes: u64,
-    kind: u32,
-) -> Result<Step> {
-    copy_in(process, Handle::NULL, Copy::line(to, from, bytes).of_kind(process, kind)?).await
+async fn line_copy(process: &Process, ends: [Void<'_>; 2], bytes: u64, kind: u32) -> Result<Step> {
+    let copy = Copy::line(ends[0], ends[1], bytes).of_kind(process, kind)?;
+    copy_in(process, Handle::NULL, copy).await
 }
 
-node_calls!(line_copy(to: Void, from: Void, bytes: u64, kind: u32);
+node_calls!(line_copy(ends: [Void; 2], bytes: u64, kind: u32);
     add (cudaGraphAddMemcpyNode1D);
     set (cudaGraphMemcpyNodeSetParams1D);
     exec (cudaGraphExecMemcpyNodeSetParams1D)
 );
 
-async fn symbol_write(
-    process: &Process,
-    symbol: Address,
-    from: Void<'_>,
-    bytes: u64,
-    offset: u64,
-    kind: u32,
-) -> Result<Step> {
-    let copy = Part { symbol, bytes, offset, kind }.copy_from(process, from).await?;
-    copy_in(process, Handle::NULL, copy).await
+async fn symbol_write(process: &Process, to: Address, from: Void<'_>, part: Part) -> Result<Step> {
+    copy_in(process, Handle::NULL, symbol::write(process, to, from, part).await?).await
 }
 
-node_calls!(symbol_write(symbol: Address, from: Void, bytes: u64, offset: u64, kind: u32);
+node_calls!(symbol_write(to: Address, from: Void, part: Part);
     add (cudaGraphAddMemcpyNodeToSymbol);
     set (cudaGraphMemcpyNodeSetParamsToSymbol);
     exec (cudaGraphExecMemcpyNodeSetParamsToSymbol)
 );
 
-async fn symbol_read(
-    process: &Process,
-    to: Void<'_>,
-    symbol: Address,
-    bytes: u64,
-    offset: u64,
-    kind: u32,
-) -> Result<Step> {
-    let copy = Part { symbol, bytes, offset, kind }.copy_to(process, to).await?;
-    copy_in(process, Handle::NULL, copy).await
+async fn symbol_read(process: &Process, to: Void<'_>, from: Address, part: Part) -> Result<Step> {
+    copy_in(process, Handle::NULL, symbol::read(process, to, from, part).await?).await
 }
 
-node_calls!(symbol_read(to: Void, symbol: Address, bytes: u64, offset: u64, kind: u32);
+node_calls!(symbol_read(to: Void, from: Address, part: Part);
     add (cudaGraphAddMemcpyNodeFromSymbol);
     set (cudaGraphMemcpyNodeSetParamsFromSymbol);
     exec (cudaGraphExecMemcpyNodeSetParamsFromSymbol)
 );
 
-pub async fn fill_in(process: &Process, parameters: In<'_, Fill>, named: Handle) -> Result<Step> {
+pub async fn fill(process: &Process, parameters: In<'_, Fill>, named: Handle) -> Result<Step> {
     let context = live_context(process, named).await?;
     Ok(context.step(parameters.get()?.op(process, &context)?))
 }
 
-node_calls!(fill_in(parameters: In<Fill>, named: Handle);
+node_calls!(fill(parameters: In<Fill>, named: Handle);
     add (cuGraphAddMemsetNode);
+    set (cuGraphMemsetNodeSetParams; named = Handle::NULL);
     exec (cuGraphExecMemsetNodeSetParams)
 );
 
-pub async fn fill(process: &Process, parameters: In<'_, Fill>) -> Result<Step> {
-    fill_in(process, parameters, Handle::NULL).await
-}
-
-node_calls!(fill(parameters: In<Fill>);
-    add (cudaGraphAddMemsetNode);
-    set (cuGraphMemsetNodeSetParams, cudaGraphMemsetNodeSetParams);
-    exec (cudaGraphExecMemsetNodeSetParams)
+node_calls!(fill(parameters: In<Fill>, named: Handle);
+    add (cudaGraphAddMemsetNode; named = Handle::NULL);
+    set (cudaGraphMemsetNodeSetParams; named = Handle::NULL);
+    exec (cudaGraphExecMemsetNodeSetParams; named = Handle::NULL)
 );
 
 pub async fn host(process: &Process, parameters: In<'_, HostParameters>) -> Result<Step> {
@@ -251,7 +209,7 @@ node_calls!(host(parameters: In<HostParameters>);
 );
 
 pub async fn child(process: &Process, child: Handle) -> Result<Step> {
-    Ok(Step::Graph(Open::graph(process, child)?.core().clone()))
+    Ok(Step::Graph(object::<GraphObject>(process, child)?.graph.clone()))
 }
 
 node_calls!(child(inner: Handle);

@@ -6,7 +6,7 @@ use egpusim_cuda::{Code, Error, Event, Kernel, Op, Result, Shape, Step};
 use egpusim_ffi::{Address, EventObject, Handle, Library, Out, Process, Void, entry};
 
 use super::nodes::{HostParameters, KernelParameters, WiderKernelParameters};
-use super::{NodeObject, Open, handle_of, object, step_of};
+use super::{Node, handle_of};
 use crate::nvidia::*;
 use crate::{Copy, DriverCopy3D, Fill, HostFunction, RuntimeCopy3D, kernel, registered};
 
@@ -14,24 +14,24 @@ use crate::{Copy, DriverCopy3D, Fill, HostFunction, RuntimeCopy3D, kernel, regis
 #[derive(Clone, Copy)]
 struct Priority(i32);
 
-fn op_of(process: &Process, node: Handle) -> Result<Op> {
-    let Step::Op(op, _) = step_of(process, node)? else { return Err(Code::InvalidValue.into()) };
+fn op_of(node: &Node) -> Result<Op> {
+    let Step::Op(op, _) = node.step()? else { return Err(Code::InvalidValue.into()) };
     Ok(op)
 }
 
-fn note_of<T: Any + Clone>(process: &Process, node: Handle) -> Result<T> {
-    op_of(process, node)?.note().cloned().ok_or(Code::InvalidValue.into())
+fn note_of<T: Any + Clone>(node: &Node) -> Result<T> {
+    op_of(node)?.note().cloned().ok_or(Code::InvalidValue.into())
 }
 
 /// The arguments that it points to last until the node is asked again, or destroyed.
-fn kernel_parameters(process: &Process, node: Handle) -> Result<KernelParameters<Address>> {
-    let op = op_of(process, node)?;
+fn kernel_parameters(process: &Process, node: &Node) -> Result<KernelParameters<Address>> {
+    let op = op_of(node)?;
     let Kernel { function, shape, arguments, .. } = op.kernel().ok_or(Code::InvalidValue)?.clone();
     let start = Address(arguments.as_ptr() as u64);
     let parameters = function.info().parameters.iter();
     let pointers = Vec::from_iter(parameters.map(|parameter| start + parameter.offset.into()));
     let each = Address(pointers.as_ptr() as u64);
-    object::<NodeObject>(process, node)?.lent_arguments.replace((arguments, pointers));
+    node.object.lent_arguments.replace((arguments, pointers));
     let function = match registered::stub_of(process, &function) {
         Some(stub) if process.library() == Library::Runtime => stub,
         _ => Address(kernel::handle_of(process, &function)?.0),
@@ -41,29 +41,25 @@ fn kernel_parameters(process: &Process, node: Handle) -> Result<KernelParameters
 }
 
 #[entry(cuGraphKernelNodeGetParams, cudaGraphKernelNodeGetParams)]
-async fn get_kernel(
-    process: &Process,
-    node: Handle,
-    out: Out<KernelParameters<Address>>,
-) -> Result<()> {
+fn get_kernel(process: &Process, node: &Node, out: Out<KernelParameters<Address>>) -> Result {
     out.set(kernel_parameters(process, node)?)
 }
 
 #[entry(cuGraphKernelNodeGetParams_v2)]
-async fn get_wider_kernel(
+fn get_wider_kernel(
     process: &Process,
-    node: Handle,
+    node: &Node,
     out: Out<WiderKernelParameters<Address>>,
-) -> Result<()> {
+) -> Result {
     let basics = kernel_parameters(process, node)?;
-    let context = op_of(process, node)?.kernel().and_then(|it| it.function.module().context());
+    let context = op_of(node)?.kernel().and_then(|it| it.function.module().context());
     let context = process.handle_of(&context.ok_or(Code::ContextIsDestroyed)?);
     out.set(WiderKernelParameters { basics, kernel: Address::NULL, context })
 }
 
 #[entry(cuGraphKernelNodeGetAttribute, cudaGraphKernelNodeGetAttribute)]
-async fn get_attribute(process: &Process, node: Handle, which: u32, out: Void) -> Result<()> {
-    let op = op_of(process, node)?;
+fn get_attribute(node: &Node, which: u32, out: Void) -> Result {
+    let op = op_of(node)?;
     let kernel = op.kernel().ok_or(Code::InvalidValue)?;
     let out = out.output::<i32>();
     match which {
@@ -76,8 +72,8 @@ async fn get_attribute(process: &Process, node: Handle, which: u32, out: Void) -
 }
 
 #[entry(cuGraphKernelNodeSetAttribute, cudaGraphKernelNodeSetAttribute)]
-async fn set_attribute(process: &Process, node: Handle, which: u32, value: Void) -> Result<()> {
-    let ((graph, id), op) = (Open::node(process, node)?, op_of(process, node)?);
+fn set_attribute(node: &Node, which: u32, value: Void) -> Result {
+    let op = op_of(node)?;
     let mut kernel = Kernel::clone(op.kernel().ok_or(Code::InvalidValue)?);
     let mut priority = op.note().copied().unwrap_or(Priority(0));
     match which {
@@ -86,7 +82,7 @@ async fn set_attribute(process: &Process, node: Handle, which: u32, value: Void)
         _ => return Err(unknown_attribute(which)),
     }
     let context = kernel.function.module().context().ok_or(Code::ContextIsDestroyed)?;
-    graph.core().set_step(id, context.step(Op::launch(&context, kernel)?.with_note(priority)))
+    node.set_step(context.step(Op::launch(&context, kernel)?.with_note(priority)))
 }
 
 fn unknown_attribute(which: u32) -> Error {
@@ -94,54 +90,46 @@ fn unknown_attribute(which: u32) -> Error {
 }
 
 #[entry(cuGraphMemcpyNodeGetParams)]
-async fn get_driver_copy(
-    process: &Process,
-    node: Handle,
-    out: Out<DriverCopy3D<'_>>,
-) -> Result<()> {
-    out.set(DriverCopy3D::of(note_of::<Copy>(process, node)?))
+fn get_driver_copy(node: &Node, out: Out<DriverCopy3D<'_>>) -> Result {
+    out.set(DriverCopy3D::of(note_of::<Copy>(node)?))
 }
 
 #[entry(cudaGraphMemcpyNodeGetParams)]
-async fn get_runtime_copy(
-    process: &Process,
-    node: Handle,
-    out: Out<RuntimeCopy3D<'_>>,
-) -> Result<()> {
-    out.set(RuntimeCopy3D::of(note_of::<Copy>(process, node)?, process))
+fn get_runtime_copy(process: &Process, node: &Node, out: Out<RuntimeCopy3D<'_>>) -> Result {
+    out.set(RuntimeCopy3D::of(note_of::<Copy>(node)?, process))
 }
 
 #[entry(cuGraphMemsetNodeGetParams, cudaGraphMemsetNodeGetParams)]
-async fn get_fill(process: &Process, node: Handle, out: Out<Fill>) -> Result<()> {
-    out.set(note_of(process, node)?)
+fn get_fill(node: &Node, out: Out<Fill>) -> Result {
+    out.set(note_of(node)?)
 }
 
 #[entry(cuGraphHostNodeGetParams, cudaGraphHostNodeGetParams)]
-async fn get_host(process: &Process, node: Handle, out: Out<HostParameters>) -> Result<()> {
-    let (function, data): (HostFunction, Address) = note_of(process, node)?;
+fn get_host(node: &Node, out: Out<HostParameters>) -> Result {
+    let (function, data): (HostFunction, Address) = note_of(node)?;
     out.set(HostParameters { function, data })
 }
 
 #[entry(cuGraphChildGraphNodeGetGraph, cudaGraphChildGraphNodeGetGraph)]
-async fn get_child(process: &Process, node: Handle, out: Out<Handle>) -> Result<()> {
-    let Step::Graph(child) = step_of(process, node)? else { return Err(Code::InvalidValue.into()) };
+fn get_child(process: &Process, node: &Node, out: Out<Handle>) -> Result {
+    let Step::Graph(child) = node.step()? else { return Err(Code::InvalidValue.into()) };
     out.set(handle_of(process, &child))
 }
 
-fn give_event(process: &Process, event: &Event, out: Out<Handle>) -> Result<()> {
+fn give_event(process: &Process, event: &Event, out: Out<Handle>) -> Result {
     out.set(process.handles.find(|it: &EventObject| it.event == *event).ok_or(Code::InvalidValue)?)
 }
 
 #[entry(cuGraphEventRecordNodeGetEvent, cudaGraphEventRecordNodeGetEvent)]
-async fn get_recorded(process: &Process, node: Handle, out: Out<Handle>) -> Result<()> {
-    let Step::Record(event) = step_of(process, node)? else {
+fn get_recorded(process: &Process, node: &Node, out: Out<Handle>) -> Result {
+    let Step::Record(event) = node.step()? else {
         return Err(Code::InvalidValue.into());
     };
     give_event(process, &event, out)
 }
 
 #[entry(cuGraphEventWaitNodeGetEvent, cudaGraphEventWaitNodeGetEvent)]
-async fn get_awaited(process: &Process, node: Handle, out: Out<Handle>) -> Result<()> {
-    let Step::Wait(event) = step_of(process, node)? else { return Err(Code::InvalidValue.into()) };
+fn get_awaited(process: &Process, node: &Node, out: Out<Handle>) -> Result {
+    let Step::Wait(event) = node.step()? else { return Err(Code::InvalidValue.into()) };
     give_event(process, &event, out)
 }

@@ -7,7 +7,7 @@ use std::thread;
 use egpusim_cuda::{Code, Result, require};
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 
-use super::{Open, object};
+use super::Open;
 use crate::HostFunction;
 use crate::nvidia::*;
 
@@ -20,6 +20,10 @@ struct UserObject {
     references: Cell<i64>,
     /// Present while the program has references.
     held: RefCell<Option<Rc<Life>>>,
+}
+
+impl egpusim_ffi::Object for UserObject {
+    const UNKNOWN: Code = Code::InvalidValue;
 }
 
 impl Drop for Life {
@@ -36,7 +40,7 @@ impl UserObject {
         self.life.upgrade().ok_or(Code::InvalidValue.into())
     }
 
-    fn change(&self, by: i64) -> Result<()> {
+    fn change(&self, by: i64) -> Result {
         let (life, references) = (self.life()?, self.references.get() + by);
         require(references >= 0)?;
         self.references.set(references);
@@ -50,14 +54,14 @@ fn checked(count: u32) -> Result<i64> {
 }
 
 #[entry(cuUserObjectCreate, cudaUserObjectCreate)]
-async fn create(
+fn create(
     process: &Process,
     out: Out<Handle>,
     data: Address,
     destroy: HostFunction,
     count: u32,
     flags: u32,
-) -> Result<()> {
+) -> Result {
     let (out, references) = (out.required()?, checked(count)?.into());
     require(flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)?;
     let destroy = destroy.ok_or(Code::InvalidValue)?;
@@ -66,25 +70,14 @@ async fn create(
     out.set(process.handles.insert(UserObject { life, references, held: Some(held).into() }))
 }
 
-#[entry(cuUserObjectRetain, cudaUserObjectRetain)]
-async fn retain(process: &Process, handle: Handle, count: u32) -> Result<()> {
-    object::<UserObject>(process, handle)?.change(checked(count)?)
-}
-
-#[entry(cuUserObjectRelease, cudaUserObjectRelease)]
-async fn release(process: &Process, handle: Handle, count: u32) -> Result<()> {
-    object::<UserObject>(process, handle)?.change(-checked(count)?)
+#[entry(cuUserObjectRetain(1), cudaUserObjectRetain(1))]
+#[entry(cuUserObjectRelease(-1), cudaUserObjectRelease(-1))]
+fn change(object: &UserObject, sign: i64, count: u32) -> Result {
+    object.change(sign * checked(count)?)
 }
 
 #[entry(cuGraphRetainUserObject, cudaGraphRetainUserObject)]
-async fn retain_in(
-    process: &Process,
-    graph: Handle,
-    handle: Handle,
-    count: u32,
-    flags: u32,
-) -> Result<()> {
-    let (graph, object) = (Open::graph(process, graph)?, object::<UserObject>(process, handle)?);
+fn retain_in(graph: &Open, object: &UserObject, count: u32, flags: u32) -> Result {
     let (life, count) = (object.life()?, checked(count)?);
     require(flags <= CU_GRAPH_USER_OBJECT_MOVE)?;
     object.change(if flags == CU_GRAPH_USER_OBJECT_MOVE { -count } else { 0 })?;
@@ -92,7 +85,6 @@ async fn retain_in(
 }
 
 #[entry(cuGraphReleaseUserObject, cudaGraphReleaseUserObject)]
-async fn release_in(process: &Process, graph: Handle, handle: Handle, count: u32) -> Result<()> {
-    let life = object::<UserObject>(process, handle)?.life()?;
-    Open::graph(process, graph)?.core().keep(life, -checked(count)?)
+fn release_in(graph: &Open, object: &UserObject, count: u32) -> Result {
+    graph.core().keep(object.life()?, -checked(count)?)
 }

@@ -73,57 +73,36 @@ pub fn wants_cooperation(attributes: In<LaunchAttribute>, count: u32) -> Result<
     })
 }
 
-async fn start(
+/// A launch that is not cooperative, with its arguments as [`pack_arguments`] takes them.
+pub fn describe(
     process: &Process,
-    (handle, shape, stream): (Handle, Shape, Handle),
-    (each, extra): (In<'_, Void<'_>>, In<'_, Void<'_>>),
-    cooperative: bool,
-) -> Result<()> {
-    let (context, stream) = process.stream(stream).await?;
-    let function = function(process, handle).await?;
+    function: Function,
+    shape: Shape,
+    [each, extra]: [In<Void>; 2],
+) -> Result<Kernel> {
     crate::texture::check_filtering(process, &function)?;
     let arguments = pack_arguments(&function, each, extra)?;
-    let op = Op::launch(&context, Kernel { function, shape, arguments, cooperative })?;
-    context.enqueue(&stream, op).await.map(drop)
+    Ok(Kernel { function, shape, arguments, cooperative: false })
 }
 
-#[entry(cuLaunchKernel, _ptsz)]
+#[entry(cuLaunchKernel(false), _ptsz)]
+#[entry(cuLaunchCooperativeKernel(true), _ptsz; extra = In::NULL)]
 async fn launch(
     process: &Process,
-    function: Handle,
-    grid_x: u32,
-    grid_y: u32,
-    grid_z: u32,
-    block_x: u32,
-    block_y: u32,
-    block_z: u32,
-    shared_bytes: u32,
+    cooperative: bool,
+    handle: Handle,
+    (grid, block, shared_bytes): ([u32; 3], [u32; 3], u32),
     stream: Handle,
     each: In<Void>,
     extra: In<Void>,
-) -> Result<()> {
-    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-    let shape = Shape { grid, block, shared_bytes };
-    start(process, (function, shape, stream), (each, extra), false).await
-}
-
-#[entry(cuLaunchCooperativeKernel, _ptsz)]
-async fn launch_cooperative(
-    process: &Process,
-    function: Handle,
-    grid_x: u32,
-    grid_y: u32,
-    grid_z: u32,
-    block_x: u32,
-    block_y: u32,
-    block_z: u32,
-    shared_bytes: u32,
-    stream: Handle,
-    each: In<Void>,
-) -> Result<()> {
-    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-    let (shape, no_extra) = (Shape { grid, block, shared_bytes }, In::NULL);
-    start(process, (function, shape, stream), (each, no_extra), true).await
+) -> Result {
+    let (context, stream) = process.stream(stream).await?;
+    let (function, shape) = (function(process, handle).await?, Shape { grid, block, shared_bytes });
+    let kernel = describe(process, function, shape, [each, extra])?;
+    context
+        .enqueue(&stream, Op::launch(&context, Kernel { cooperative, ..kernel })?)
+        .await
+        .map(drop)
 }
 
 #[entry(cuLaunchKernelEx, _ptsz)]
@@ -133,10 +112,9 @@ async fn launch_configured(
     function: Handle,
     each: In<Void>,
     extra: In<Void>,
-) -> Result<()> {
+) -> Result {
     let Configuration { grid, block, shared_bytes, stream, attributes, attribute_count } =
         configuration.get()?;
     let cooperative = wants_cooperation(attributes, attribute_count)?;
-    let shape = Shape { grid, block, shared_bytes };
-    start(process, (function, shape, stream), (each, extra), cooperative).await
+    launch(process, cooperative, function, (grid, block, shared_bytes), stream, each, extra).await
 }

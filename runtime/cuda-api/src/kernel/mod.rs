@@ -106,7 +106,7 @@ fn attribute(function: &Function, which: u32) -> Result<i32> {
 }
 
 /// Sets a `CUfunction_attribute` or a `cudaFuncAttribute`.
-pub(crate) fn set_attribute(function: &Function, which: u32, value: i32) -> Result<()> {
+pub(crate) fn set_attribute(function: &Function, which: u32, value: i32) -> Result {
     match (which, value) {
         (CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 0..) => {
             function.set_shared_limit(value as u32)
@@ -124,23 +124,17 @@ async fn function_on(process: &Process, handle: Handle, device: i32) -> Result<F
 }
 
 #[entry(cuFuncGetAttribute)]
-async fn get(process: &Process, value: Out<i32>, which: u32, handle: Handle) -> Result<()> {
+async fn get(process: &Process, value: Out<i32>, which: u32, handle: Handle) -> Result {
     value.set(attribute(&function(process, handle).await?, which)?)
 }
 
 #[entry(cuKernelGetAttribute)]
-async fn get_on_device(
-    process: &Process,
-    value: Out<i32>,
-    which: u32,
-    handle: Handle,
-    device: i32,
-) -> Result<()> {
-    value.set(attribute(&function_on(process, handle, device).await?, which)?)
+async fn get_on(process: &Process, to: Out<i32>, which: u32, of: Handle, device: i32) -> Result {
+    to.set(attribute(&function_on(process, of, device).await?, which)?)
 }
 
 #[entry(cudaFuncGetAttributes)]
-async fn get_all(process: &Process, out: Out<Attributes>, handle: Handle) -> Result<()> {
+async fn get_all(process: &Process, out: Out<Attributes>, handle: Handle) -> Result {
     let function = function(process, handle).await?;
     let get = |which| attribute(&function, which).unwrap_or(0);
     let sizes = SIZES.map(|which| get(which) as u64);
@@ -148,79 +142,58 @@ async fn get_all(process: &Process, out: Out<Attributes>, handle: Handle) -> Res
 }
 
 #[entry(cuFuncSetAttribute, cudaFuncSetAttribute)]
-async fn set(process: &Process, handle: Handle, which: u32, value: i32) -> Result<()> {
+async fn set(process: &Process, handle: Handle, which: u32, value: i32) -> Result {
     set_attribute(&function(process, handle).await?, which, value)
 }
 
 #[entry(cudaKernelSetAttributeForDevice)]
-async fn set_for_device(
-    process: &Process,
-    handle: Handle,
-    which: u32,
-    value: i32,
-    device: i32,
-) -> Result<()> {
+async fn set_on(process: &Process, handle: Handle, which: u32, value: i32, device: i32) -> Result {
     set_attribute(&function_on(process, handle, device).await?, which, value)?;
     if let Ok(kernel) = process.handles.get::<Kernel>(handle) {
-        kernel.set_in_every_context(process, process.ordinal(device)?, which, value)?;
+        kernel.set_everywhere(process, process.ordinal(device)?, which, value)?;
     }
     Ok(())
 }
 
 #[entry(cuKernelSetAttribute)]
-async fn set_on_device(
-    process: &Process,
-    which: u32,
-    value: i32,
-    handle: Handle,
-    device: i32,
-) -> Result<()> {
-    set_for_device(process, handle, which, value, device).await
+async fn set_last(process: &Process, which: u32, value: i32, of: Handle, device: i32) -> Result {
+    set_on(process, of, which, value, device).await
 }
 
 /// These are hints on a real GPU too.
-#[entry(
-    cuFuncSetCacheConfig,
-    cuFuncSetSharedMemConfig,
-    cudaFuncSetCacheConfig,
-    cudaFuncSetSharedMemConfig
-)]
-async fn set_cache_config(process: &Process, handle: Handle, preference: u32) -> Result<()> {
+#[entry(cuFuncSetCacheConfig, cuFuncSetSharedMemConfig)]
+#[entry(cudaFuncSetCacheConfig, cudaFuncSetSharedMemConfig)]
+async fn set_cache_config(process: &Process, handle: Handle, preference: u32) -> Result {
     function(process, handle).await?;
     require(preference <= CU_FUNC_CACHE_PREFER_EQUAL)
 }
 
 #[entry(cuKernelSetCacheConfig)]
-async fn set_cache_config_on(
-    process: &Process,
-    handle: Handle,
-    preference: u32,
-    device: i32,
-) -> Result<()> {
+async fn set_cache_on(process: &Process, handle: Handle, preference: u32, device: i32) -> Result {
     function_on(process, handle, device).await?;
     require(preference <= CU_FUNC_CACHE_PREFER_EQUAL)
 }
 
 #[entry(cudaGetFuncBySymbol, cuKernelGetFunction)]
-async fn get_function(process: &Process, out: Out<Handle>, handle: Handle) -> Result<()> {
+async fn get_function(process: &Process, out: Out<Handle>, handle: Handle) -> Result {
     out.set(handle_of(process, &function(process, handle).await?)?)
 }
 
 /// A stub's address is the one name of a kernel that holds in every context.
 #[entry(cudaGetKernel)]
-async fn get_kernel(process: &Process, out: Out<Handle>, stub: Handle) -> Result<()> {
+async fn get_kernel(process: &Process, out: Out<Handle>, stub: Handle) -> Result {
     function(process, stub).await?;
     out.set(stub)
 }
 
 #[entry(cuFuncGetParamCount, cuKernelGetParamCount, cudaFuncGetParamCount)]
-async fn parameter_count(process: &Process, handle: Handle, count: Out<usize>) -> Result<()> {
+async fn parameter_count(process: &Process, handle: Handle, count: Out<usize>) -> Result {
     count.set(function(process, handle).await?.info().parameters.len())
 }
 
 /// A kernel's name, as mangled.
 #[entry(cuFuncGetName, cuKernelGetName, cudaFuncGetName)]
-async fn function_name(process: &Process, out: Out<*const c_char>, handle: Handle) -> Result<()> {
+async fn function_name(process: &Process, out: Out<*const c_char>, handle: Handle) -> Result {
     let name = match process.handles.get::<Kernel>(handle) {
         Ok(kernel) => kernel.name.clone(),
         Err(_) => function(process, handle).await?.info().name.clone(),
@@ -233,33 +206,28 @@ async fn function_name(process: &Process, out: Out<*const c_char>, handle: Handl
 
 /// Where one of a kernel's parameters lies.
 #[entry(cuFuncGetParamInfo, cuKernelGetParamInfo, cudaFuncGetParamInfo)]
-async fn function_parameter(
-    process: &Process,
-    handle: Handle,
-    index: usize,
-    offset: Out<u64>,
-    bytes: Out<u64>,
-) -> Result<()> {
+async fn parameter(process: &Process, handle: Handle, index: usize, to: [Out<u64>; 2]) -> Result {
     let function = function(process, handle).await?;
     let parameter = function.info().parameters.get(index).ok_or(Code::InvalidValue)?;
+    let [offset, bytes] = to;
     bytes.set_if_wanted(parameter.bytes.into());
     offset.set(parameter.offset.into())
 }
 
 #[entry(cuFuncGetModule)]
-async fn module(process: &Process, module: Out<Handle>, function: Handle) -> Result<()> {
+fn module(process: &Process, module: Out<Handle>, function: Handle) -> Result {
     let function = process.handles.get::<Function>(function)?;
     let holder = process.handles.find(|it: &ModuleObject| it.module == *function.module());
     module.set(holder.ok_or(Code::InvalidResourceHandle)?)
 }
 
 #[entry(cuFuncLoad)]
-async fn load(process: &Process, handle: Handle) -> Result<()> {
+async fn load(process: &Process, handle: Handle) -> Result {
     function(process, handle).await.map(drop)
 }
 
 #[entry(cuFuncIsLoaded)]
-async fn is_loaded(process: &Process, state: Out<u32>, handle: Handle) -> Result<()> {
+async fn is_loaded(process: &Process, state: Out<u32>, handle: Handle) -> Result {
     load(process, handle).await?;
     state.set(CU_FUNCTION_LOADING_STATE_LOADED)
 }

@@ -13,18 +13,18 @@ struct Attributes {
     _hints: [u32; 5],
 }
 
-#[entry(cuMemcpyBatchAsync_v2, cudaMemcpyBatchAsync, _ptsz)]
+/// CUDA 12's form gives the index of a bad copy, as not known.
+#[entry(cuMemcpyBatchAsync, cudaMemcpyBatchAsync_cuda12, _ptsz)]
+#[entry(cuMemcpyBatchAsync_v2, cudaMemcpyBatchAsync, _ptsz; bad_index = Out::NULL)]
 async fn copy_all(
     process: &Process,
-    to: In<Void>,
-    from: In<Void>,
-    sizes: In<u64>,
-    count: usize,
-    attributes: In<Attributes>,
-    first_copies: In<usize>,
-    attribute_count: usize,
+    [to, from]: [In<Void>; 2],
+    (sizes, count): (In<u64>, usize),
+    (attributes, first_copies, attribute_count): (In<Attributes>, In<usize>, usize),
+    bad_index: Out<usize>,
     handle: Handle,
-) -> Result<()> {
+) -> Result {
+    bad_index.set_if_wanted(usize::MAX);
     let (context, stream) = process.stream(handle).await?;
     let attributes = attributes.array(attribute_count)?;
     require(stream != context.default_stream() && (1..=count).contains(&attribute_count))?;
@@ -39,29 +39,10 @@ async fn copy_all(
         // Pageable sources are read at once in any case.
         let reads_later = from.is_cuda() || process.alias_of(*from, 0).is_some();
         must_wait |= reads_later && order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL;
-        Copy::line(to.at(index)?, from, sizes.at(index)?).run_on(process, handle).await?;
+        Copy::line(to.at(index)?, from, sizes.at(index)?).run(process, Some(handle)).await?;
     }
     if must_wait {
         context.wait(&stream.tail()).await?;
     }
     Ok(())
-}
-
-/// The index of a bad copy is given as not known.
-#[entry(cuMemcpyBatchAsync, cudaMemcpyBatchAsync_cuda12, _ptsz)]
-async fn copy_all_of_cuda_12(
-    process: &Process,
-    to: In<Void>,
-    from: In<Void>,
-    sizes: In<u64>,
-    count: usize,
-    attributes: In<Attributes>,
-    first_copies: In<usize>,
-    attribute_count: usize,
-    bad_index: Out<usize>,
-    stream: Handle,
-) -> Result<()> {
-    bad_index.set_if_wanted(usize::MAX);
-    copy_all(process, to, from, sizes, count, attributes, first_copies, attribute_count, stream)
-        .await
 }

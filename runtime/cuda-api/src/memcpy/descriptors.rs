@@ -5,7 +5,6 @@ use std::rc::Rc;
 use egpusim_cuda::{Code, Extent, Result, require};
 use egpusim_ffi::{Handle, In, Process, Void, c_struct, entry};
 
-use super::calls::copy_calls;
 use crate::memory::{Pitched, Triple};
 use crate::nvidia::*;
 use crate::texture::Array;
@@ -113,9 +112,10 @@ impl<'a> DriverPlace<'a> {
         self,
         process: &Process,
         at: Triple,
-        [pitch, rows]: [u64; 2],
+        steps: [u64; 2],
         size: Triple,
     ) -> Result<Side<'a>> {
+        let [pitch, rows] = steps;
         match self.kind {
             CU_MEMORYTYPE_HOST => side(self.host, at, pitch, rows, size),
             CU_MEMORYTYPE_DEVICE | CU_MEMORYTYPE_UNIFIED => {
@@ -124,16 +124,6 @@ impl<'a> DriverPlace<'a> {
             CU_MEMORYTYPE_ARRAY => Array::get_for_driver(process, self.array)?.side(at, size),
             _ => Err(Code::InvalidValue.into()),
         }
-    }
-}
-
-impl<'a> DriverCopy2D<'a> {
-    fn copy(self, process: &Process) -> Result<Copy<'a>> {
-        let size = Triple { x: self.width, y: self.rows, z: 1 };
-        let side = |DriverSide2D { x, y, place, pitch }| {
-            place.side(process, Triple { x, y, z: 0 }, [pitch, 0], size)
-        };
-        Ok(volume(side(self.to)?, side(self.from)?, size))
     }
 }
 
@@ -174,7 +164,7 @@ impl<'a> RuntimeSide<'a> {
         Array::get(process, self.array).map(Some)
     }
 
-    fn check_pitch(self, size: Triple) -> Result<()> {
+    fn check_pitch(self, size: Triple) -> Result {
         let is_too_tall = size.z > 1 && size.y > self.memory.rows;
         if is_too_tall || (size.x > self.memory.pitch && (size.y > 1 || size.z > 1)) {
             return Err(Code::InvalidPitchValue.into());
@@ -226,28 +216,33 @@ impl<'a> RuntimeCopy3D<'a> {
     }
 }
 
-impl<'a> RuntimePeerCopy3D<'a> {
-    fn copy(self, process: &Process) -> Result<Copy<'a>> {
-        process.ordinal(self.from_device).and(process.ordinal(self.to_device))?;
-        runtime_volume(process, self.to, self.from, self.size)
-    }
-}
-
-macro_rules! described {
-    ($description:ident: $blocking:tt, $queued:tt) => {
-        copy_calls!($blocking, $queued, |process, copy: In<$description<'_>>| {
-            copy.get()?.copy(process)?
-        });
+#[entry(cuMemcpy2D_v2, cuMemcpy2DUnaligned_v2, _ptds; stream = None)]
+#[entry(cuMemcpy2DAsync_v2, _ptsz)]
+async fn flat(process: &Process, copy: In<DriverCopy2D<'_>>, stream: Option<Handle>) -> Result {
+    let DriverCopy2D { from, to, width, rows } = copy.get()?;
+    let size = Triple { x: width, y: rows, z: 1 };
+    let side = |DriverSide2D { x, y, place, pitch }| {
+        place.side(process, Triple { x, y, z: 0 }, [pitch, 0], size)
     };
+    volume(side(to)?, side(from)?, size).run(process, stream).await
 }
 
-described!(DriverCopy2D:
-    (cuMemcpy2D_v2, cuMemcpy2DUnaligned_v2, _ptds),
-    (cuMemcpy2DAsync_v2, _ptsz));
-described!(DriverCopy3D:
-    (cuMemcpy3D_v2, cuMemcpy3DPeer, _ptds),
-    (cuMemcpy3DAsync_v2, cuMemcpy3DPeerAsync, _ptsz));
-described!(RuntimeCopy3D:
-    (cudaMemcpy3D, _ptds), (cudaMemcpy3DAsync, _ptsz));
-described!(RuntimePeerCopy3D:
-    (cudaMemcpy3DPeer, _ptds), (cudaMemcpy3DPeerAsync, _ptsz));
+#[entry(cuMemcpy3D_v2, cuMemcpy3DPeer, _ptds; stream = None)]
+#[entry(cuMemcpy3DAsync_v2, cuMemcpy3DPeerAsync, _ptsz)]
+async fn driver(process: &Process, copy: In<DriverCopy3D<'_>>, stream: Option<Handle>) -> Result {
+    copy.get()?.copy(process)?.run(process, stream).await
+}
+
+#[entry(cudaMemcpy3D, _ptds; stream = None)]
+#[entry(cudaMemcpy3DAsync, _ptsz)]
+async fn runtime(process: &Process, copy: In<RuntimeCopy3D<'_>>, stream: Option<Handle>) -> Result {
+    copy.get()?.copy(process)?.run(process, stream).await
+}
+
+#[entry(cudaMemcpy3DPeer, _ptds; stream = None)]
+#[entry(cudaMemcpy3DPeerAsync, _ptsz)]
+async fn peer(process: &Process, it: In<RuntimePeerCopy3D<'_>>, stream: Option<Handle>) -> Result {
+    let RuntimePeerCopy3D { from, from_device, to, to_device, size } = it.get()?;
+    process.ordinal(from_device).and(process.ordinal(to_device))?;
+    runtime_volume(process, to, from, size)?.run(process, stream).await
+}

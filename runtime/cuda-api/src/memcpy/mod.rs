@@ -40,15 +40,8 @@ pub struct Side<'a> {
     pub slice_pitch: u64,
 }
 
-/// Whether a call returns before its copy is done, where it can.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Blocking,
-    Async(Handle),
-}
-
 /// Refuses a number that is no `cudaMemcpyKind`.
-pub fn check_kind(kind: u32) -> Result<()> {
+pub fn check_kind(kind: u32) -> Result {
     if kind <= cudaMemcpyDefault { Ok(()) } else { Err(Code::InvalidMemcpyDirection.into()) }
 }
 
@@ -97,7 +90,7 @@ impl<'a> Copy<'a> {
         Ok(self)
     }
 
-    pub(crate) fn rows(to: Side<'a>, from: Side<'a>, width: u64, rows: u64) -> Result<Self> {
+    pub(crate) fn rows(to: Side<'a>, from: Side<'a>, [width, rows]: [u64; 2]) -> Result<Self> {
         if width > to.pitch.min(from.pitch) && rows > 0 {
             return Err(if rows == 1 { Code::InvalidValue } else { Code::InvalidPitchValue }.into());
         }
@@ -118,18 +111,9 @@ impl<'a> Copy<'a> {
             + u32::from(is_on_device(self.from)) * cudaMemcpyDeviceToHost
     }
 
-    /// Makes the copy as a call without `Async` in its name does.
-    pub async fn run(&self, process: &Process) -> Result<()> {
-        self.start(process, Mode::Blocking).await
-    }
-
-    /// Makes the copy as a call with `Async` in its name does.
-    pub async fn run_on(&self, process: &Process, stream: Handle) -> Result<()> {
-        self.start(process, Mode::Async(stream)).await
-    }
-
-    async fn start(&self, process: &Process, mode: Mode) -> Result<()> {
-        let (context, stream) = process.stream(mode.stream()).await?;
+    /// Makes the copy, as a call with `Async` in its name does if there is a stream.
+    pub async fn run(&self, process: &Process, queue: Option<Handle>) -> Result {
+        let (context, stream) = process.stream(queue.unwrap_or_default()).await?;
         if self.is_empty() {
             return Ok(());
         }
@@ -141,19 +125,18 @@ impl<'a> Copy<'a> {
         };
         let mut waits = false;
         for (to, from) in &mut slices {
-            waits |= match mode {
-                Mode::Blocking => is_on_host(to) || is_on_host(from),
-                Mode::Async(_) if stream.is_capturing() => false,
-                Mode::Async(_) => !is_lent(to, false) || !is_lent(from, !is_on_host(to)),
+            waits |= match queue {
+                None => is_on_host(to) || is_on_host(from),
+                Some(_) if stream.is_capturing() => false,
+                Some(_) => !is_lent(to, false) || !is_lent(from, !is_on_host(to)),
             };
         }
         if waits && stream.is_capturing() {
             // This fails as the copy must, and ends the capture.
             return context.synchronize_stream(&stream).await;
         }
-        let done = context
-            .enqueue(&stream, op_for(&context, extent, slices)?.with_note(self.note()))
-            .await?;
+        let op = op_for(&context, extent, slices)?.with_note(self.note());
+        let done = context.enqueue(&stream, op).await?;
         if waits { context.wait(&done).await } else { Ok(()) }
     }
 
@@ -183,15 +166,6 @@ impl<'a> Copy<'a> {
         }
         let slice = |i| Ok((to.slice(process, i, extent)?, from.slice(process, i, extent)?));
         Ok((extent, (0..depth).map(slice).collect::<Result<_>>()?))
-    }
-}
-
-impl Mode {
-    pub fn stream(self) -> Handle {
-        match self {
-            Self::Blocking => Handle::NULL,
-            Self::Async(stream) => stream,
-        }
     }
 }
 

@@ -3,63 +3,60 @@
 use egpusim_cuda::{Code, Result, require};
 use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
 
-use super::calls::copy_calls;
+use crate::groups::Part;
 use crate::nvidia::*;
 use crate::{Copy, check_kind, registered};
 
-/// Part of a variable, and the `cudaMemcpyKind` of a copy to or from it.
-#[derive(Clone, Copy)]
-pub struct Part {
-    pub symbol: Address,
-    pub bytes: u64,
-    pub offset: u64,
-    pub kind: u32,
+/// The copy to part of a variable.
+pub async fn write<'a>(
+    process: &Process,
+    to: Address,
+    from: Void<'a>,
+    part: Part,
+) -> Result<Copy<'a>> {
+    let to = find(process, to, part, cudaMemcpyDeviceToHost).await?;
+    Copy::line(to, from, part.bytes).of_kind(process, part.kind)
 }
 
-impl Part {
-    pub async fn copy_from<'a>(self, process: &Process, from: Void<'a>) -> Result<Copy<'a>> {
-        let to = self.address(process, cudaMemcpyDeviceToHost).await?;
-        Copy::line(to, from, self.bytes).of_kind(process, self.kind)
-    }
+/// The copy from part of a variable.
+pub async fn read<'a>(
+    process: &Process,
+    to: Void<'a>,
+    from: Address,
+    part: Part,
+) -> Result<Copy<'a>> {
+    let from = find(process, from, part, cudaMemcpyHostToDevice).await?;
+    Copy::line(to, from, part.bytes).of_kind(process, part.kind)
+}
 
-    pub async fn copy_to<'a>(self, process: &Process, to: Void<'a>) -> Result<Copy<'a>> {
-        let from = self.address(process, cudaMemcpyHostToDevice).await?;
-        Copy::line(to, from, self.bytes).of_kind(process, self.kind)
+async fn find(process: &Process, symbol: Address, part: Part, wrong: u32) -> Result<Void<'static>> {
+    let (start, size) = registered::variable(process, symbol).await?;
+    require(part.offset.checked_add(part.bytes).is_some_and(|end| end <= size))?;
+    check_kind(part.kind)?;
+    if [cudaMemcpyHostToHost, wrong].contains(&part.kind) {
+        return Err(Code::InvalidMemcpyDirection.into());
     }
-
-    async fn address(self, process: &Process, wrong_kind: u32) -> Result<Void<'static>> {
-        let (start, size) = registered::variable(process, self.symbol).await?;
-        require(self.offset.checked_add(self.bytes).is_some_and(|end| end <= size))?;
-        check_kind(self.kind)?;
-        if [cudaMemcpyHostToHost, wrong_kind].contains(&self.kind) {
-            return Err(Code::InvalidMemcpyDirection.into());
-        }
-        Ok(Void::of_device(start + self.offset))
-    }
+    Ok(Void::of_device(start + part.offset))
 }
 
 #[entry(cudaGetSymbolAddress)]
-async fn address(process: &Process, out: Out<u64>, symbol: Address) -> Result<()> {
+async fn address(process: &Process, out: Out<u64>, symbol: Address) -> Result {
     out.set(registered::variable(process, symbol).await?.0.0)
 }
 
 #[entry(cudaGetSymbolSize)]
-async fn size(process: &Process, out: Out<u64>, symbol: Address) -> Result<()> {
+async fn size(process: &Process, out: Out<u64>, symbol: Address) -> Result {
     out.set(registered::variable(process, symbol).await?.1)
 }
 
-copy_calls!(
-    (cudaMemcpyToSymbol, _ptds),
-    (cudaMemcpyToSymbolAsync, _ptsz),
-    |process, symbol: Address, from: Void, bytes: u64, offset: u64, kind: u32| {
-        Part { symbol, bytes, offset, kind }.copy_from(process, from).await?
-    }
-);
+#[entry(cudaMemcpyToSymbol, _ptds; on = None)]
+#[entry(cudaMemcpyToSymbolAsync, _ptsz)]
+async fn set(process: &Process, to: Address, from: Void, part: Part, on: Option<Handle>) -> Result {
+    write(process, to, from, part).await?.run(process, on).await
+}
 
-copy_calls!(
-    (cudaMemcpyFromSymbol, _ptds),
-    (cudaMemcpyFromSymbolAsync, _ptsz),
-    |process, to: Void, symbol: Address, bytes: u64, offset: u64, kind: u32| {
-        Part { symbol, bytes, offset, kind }.copy_to(process, to).await?
-    }
-);
+#[entry(cudaMemcpyFromSymbol, _ptds; on = None)]
+#[entry(cudaMemcpyFromSymbolAsync, _ptsz)]
+async fn get(process: &Process, to: Void, from: Address, part: Part, on: Option<Handle>) -> Result {
+    read(process, to, from, part).await?.run(process, on).await
+}

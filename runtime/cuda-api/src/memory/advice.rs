@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use egpusim_cuda::{Code, RegionKind, Result, require};
-use egpusim_ffi::{Address, Handle, In, Process, Void, entry};
+use egpusim_ffi::{Handle, In, Process, Void, entry};
 
 use crate::check_flags;
+use crate::groups::Span;
 use crate::memory::Location;
 use crate::nvidia::*;
 
@@ -56,12 +57,8 @@ pub(crate) fn forget(process: &Process, range: Range<u64>) {
     }
 }
 
-async fn managed(
-    process: &Process,
-    stream: Handle,
-    address: Address,
-    bytes: u64,
-) -> Result<Range<u64>> {
+async fn managed(process: &Process, stream: Handle, span: Span) -> Result<Range<u64>> {
+    let Span { start: address, bytes } = span;
     process.stream(stream).await?.0.call().await?;
     let region = process.runtime().region(address.on_device());
     require(region.is_some_and(|region| {
@@ -76,42 +73,29 @@ fn ordinal(process: &Process, place: Location) -> Result<i32> {
 }
 
 #[entry(cuMemPrefetchAsync, cudaMemPrefetchAsync_cuda12, _ptsz)]
-async fn prefetch(
-    process: &Process,
-    address: Address,
-    bytes: u64,
-    device: i32,
-    stream: Handle,
-) -> Result<()> {
-    prefetch_to(process, address, bytes, Location::of_ordinal(device), 0, stream).await
+async fn prefetch(process: &Process, span: Span, device: i32, stream: Handle) -> Result {
+    prefetch_to(process, span, Location::of_ordinal(device), 0, stream).await
 }
 
 #[entry(cuMemPrefetchAsync_v2, cudaMemPrefetchAsync_v2, cudaMemPrefetchAsync, _ptsz)]
 async fn prefetch_to(
     process: &Process,
-    address: Address,
-    bytes: u64,
+    span: Span,
     place: Location,
     flags: u32,
     stream: Handle,
-) -> Result<()> {
+) -> Result {
     let place = ordinal(process, place)?;
     check_flags(flags, 0)?;
-    let range = managed(process, stream, address, bytes).await?;
+    let range = managed(process, stream, span).await?;
     process.extension::<Advice>().set(Topic::Prefetched, range, place);
     Ok(())
 }
 
 #[entry(cuMemAdvise_v2, cudaMemAdvise_v2, cudaMemAdvise)]
-async fn advise(
-    process: &Process,
-    address: Address,
-    bytes: u64,
-    advice: u32,
-    place: Location,
-) -> Result<()> {
-    let (range, place) =
-        (managed(process, Handle::NULL, address, bytes).await?, ordinal(process, place));
+async fn advise(process: &Process, span: Span, advice: u32, place: Location) -> Result {
+    let range = managed(process, Handle::NULL, span).await?;
+    let place = ordinal(process, place);
     let (topic, place) = match advice {
         CU_MEM_ADVISE_SET_READ_MOSTLY => (Topic::ReadMostly, HOST),
         CU_MEM_ADVISE_UNSET_READ_MOSTLY => (Topic::ReadMostly, NOWHERE),
@@ -126,40 +110,20 @@ async fn advise(
 }
 
 #[entry(cuMemAdvise, cudaMemAdvise_cuda12)]
-async fn advise_by_ordinal(
-    process: &Process,
-    address: Address,
-    bytes: u64,
-    advice: u32,
-    device: i32,
-) -> Result<()> {
-    advise(process, address, bytes, advice, Location::of_ordinal(device)).await
+async fn advise_on(process: &Process, span: Span, advice: u32, device: i32) -> Result {
+    advise(process, span, advice, Location::of_ordinal(device)).await
 }
 
 #[entry(cuMemRangeGetAttribute, cudaMemRangeGetAttribute)]
-async fn recall(
-    process: &Process,
-    out: Void,
-    out_bytes: usize,
-    which: u32,
-    address: Address,
-    bytes: u64,
-) -> Result<()> {
-    let (range, advice) =
-        (managed(process, Handle::NULL, address, bytes).await?, process.extension::<Advice>());
-    require(
-        out_bytes == 4
-            || (which == CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY
-                && out_bytes > 0
-                && out_bytes.is_multiple_of(4)),
-    )?;
+async fn recall(process: &Process, out: Void, out_bytes: usize, which: u32, span: Span) -> Result {
+    let range = managed(process, Handle::NULL, span).await?;
+    let advice = process.extension::<Advice>();
+    let is_list = which == CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY;
+    require(out_bytes == 4 || (is_list && out_bytes > 0 && out_bytes.is_multiple_of(4)))?;
     let get = |topic| advice.get(topic, &range);
-    let kind = |place| {
-        if place == NOWHERE {
-            CU_MEM_LOCATION_TYPE_INVALID
-        } else {
-            Location::of_ordinal(place).kind
-        }
+    let kind = |topic| match get(topic) {
+        NOWHERE => CU_MEM_LOCATION_TYPE_INVALID as i32,
+        place => Location::of_ordinal(place).kind as i32,
     };
     let places = HOST..process.device_count() as i32;
     let values = match which {
@@ -171,9 +135,9 @@ async fn recall(
         }
         CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION
         | CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION_ID => vec![get(Topic::Prefetched)],
-        CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION_TYPE => vec![kind(get(Topic::Preferred)) as i32],
+        CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION_TYPE => vec![kind(Topic::Preferred)],
         CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION_TYPE => {
-            vec![kind(get(Topic::Prefetched)) as i32]
+            vec![kind(Topic::Prefetched)]
         }
         _ => return Err(Code::InvalidValue.into()),
     };
@@ -187,23 +151,16 @@ async fn recall_many(
     out_bytes: In<usize>,
     which: In<u32>,
     count: usize,
-    address: Address,
-    bytes: u64,
-) -> Result<()> {
+    span: Span,
+) -> Result {
     for i in 0..count {
-        recall(process, outs.at(i)?, out_bytes.at(i)?, which.at(i)?, address, bytes).await?;
+        recall(process, outs.at(i)?, out_bytes.at(i)?, which.at(i)?, span).await?;
     }
     Ok(())
 }
 
 #[entry(cuStreamAttachMemAsync, cudaStreamAttachMemAsync, _ptsz)]
-async fn attach(
-    process: &Process,
-    stream: Handle,
-    address: Address,
-    bytes: u64,
-    flags: u32,
-) -> Result<()> {
+async fn attach(process: &Process, stream: Handle, span: Span, flags: u32) -> Result {
     require(matches!(flags, CU_MEM_ATTACH_GLOBAL | CU_MEM_ATTACH_HOST | CU_MEM_ATTACH_SINGLE))?;
-    managed(process, stream, address, bytes).await.map(drop)
+    managed(process, stream, span).await.map(drop)
 }

@@ -45,7 +45,7 @@ pub(crate) struct Triple {
 }
 
 /// Only the Runtime API lets a program ask for nothing.
-fn check_size(process: &Process, bytes: u64) -> Result<()> {
+fn check_size(process: &Process, bytes: u64) -> Result {
     require(bytes > 0 || process.library() == Library::Runtime)
 }
 
@@ -56,7 +56,7 @@ async fn context(process: &Process) -> Result<Context> {
 }
 
 #[entry(cuMemAlloc_v2, cudaMalloc)]
-async fn allocate(process: &Process, address: Out<u64>, bytes: u64) -> Result<()> {
+async fn allocate(process: &Process, address: Out<u64>, bytes: u64) -> Result {
     let (context, address) = (context(process).await?, address.required()?);
     check_size(process, bytes)?;
     address.set(0)?;
@@ -73,41 +73,29 @@ async fn allocate_rows(process: &Process, width: u64, rows: u64) -> Result<(Devi
     Ok((context.allocate(bytes).await?, if bytes == 0 { 0 } else { pitch }))
 }
 
-#[entry(cudaMallocPitch)]
+#[entry(cuMemAllocPitch_v2)]
+#[entry(cudaMallocPitch; element_bytes = 4)]
 async fn allocate_pitched(
     process: &Process,
-    address: Out<u64>,
-    pitch: Out<u64>,
-    width: u64,
-    rows: u64,
-) -> Result<()> {
+    [address, pitch]: [Out<u64>; 2],
+    [width, rows]: [u64; 2],
+    element_bytes: u32,
+) -> Result {
+    require(matches!(element_bytes, 4 | 8 | 16))?;
     let (address, pitch) = (address.required()?, pitch.required()?);
     let made = allocate_rows(process, width, rows).await?;
     address.set(made.0.0).and(pitch.set(made.1))
 }
 
-#[entry(cuMemAllocPitch_v2)]
-async fn allocate_pitched_for(
-    process: &Process,
-    address: Out<u64>,
-    pitch: Out<u64>,
-    width: u64,
-    rows: u64,
-    element_bytes: u32,
-) -> Result<()> {
-    require(matches!(element_bytes, 4 | 8 | 16))?;
-    allocate_pitched(process, address, pitch, width, rows).await
-}
-
 #[entry(cudaMalloc3D)]
-async fn allocate_volume(process: &Process, volume: Out<Pitched<u64>>, size: Triple) -> Result<()> {
+async fn allocate_volume(process: &Process, volume: Out<Pitched<u64>>, size: Triple) -> Result {
     let volume = volume.required()?;
     let (start, pitch) = allocate_rows(process, size.x, size.y.saturating_mul(size.z)).await?;
     volume.set(Pitched { start: start.0, pitch, width: size.x, rows: size.y })
 }
 
 #[entry(cuMemFree_v2, cudaFree)]
-async fn free(process: &Process, address: Address) -> Result<()> {
+async fn free(process: &Process, address: Address) -> Result {
     if address.is_null() && process.library() == Library::Driver {
         return Ok(());
     }
@@ -115,7 +103,7 @@ async fn free(process: &Process, address: Address) -> Result<()> {
 }
 
 #[entry(cuMemGetInfo_v2, cudaMemGetInfo)]
-async fn usage(process: &Process, free: Out<u64>, total: Out<u64>) -> Result<()> {
+async fn usage(process: &Process, free: Out<u64>, total: Out<u64>) -> Result {
     let usage = process.context().await?.vram_use().await?;
     free.set_if_wanted(usage.free_bytes);
     total.set_if_wanted(usage.total_bytes);
@@ -123,7 +111,8 @@ async fn usage(process: &Process, free: Out<u64>, total: Out<u64>) -> Result<()>
 }
 
 #[entry(cuMemHostAlloc, cudaHostAlloc)]
-async fn allocate_pinned(process: &Process, out: Out<u64>, bytes: usize, flags: u32) -> Result<()> {
+#[entry(cuMemAllocHost_v2, cudaMallocHost; flags = 0)]
+async fn allocate_pinned(process: &Process, out: Out<u64>, bytes: usize, flags: u32) -> Result {
     let (context, out) = (context(process).await?, out.required()?);
     check_flags(flags, HOST_ALLOC_FLAGS)?;
     let address = context.allocate_pinned(bytes).await?.address;
@@ -131,20 +120,15 @@ async fn allocate_pinned(process: &Process, out: Out<u64>, bytes: usize, flags: 
     out.set(address.0)
 }
 
-#[entry(cuMemAllocHost_v2, cudaMallocHost)]
-async fn allocate_plain_pinned(process: &Process, address: Out<u64>, bytes: usize) -> Result<()> {
-    allocate_pinned(process, address, bytes, 0).await
-}
-
 #[entry(cuMemFreeHost, cudaFreeHost)]
-async fn free_pinned(process: &Process, address: Address) -> Result<()> {
+async fn free_pinned(process: &Process, address: Address) -> Result {
     context(process).await?.free_pinned(address.on_device()).await?;
     process.extension::<HostFlags>().0.borrow_mut().remove(&address.on_device());
     Ok(())
 }
 
 #[entry(cuMemHostRegister_v2, cuMemHostRegister, cudaHostRegister)]
-async fn register(process: &Process, address: Void, bytes: u64, flags: u32) -> Result<()> {
+async fn register(process: &Process, address: Void, bytes: u64, flags: u32) -> Result {
     // As on a real GPU, `CU_MEMHOSTREGISTER_IOMEMORY` is a bad value for ordinary memory.
     check_flags(flags, HOST_REGISTER_FLAGS)?;
     if flags & CU_MEMHOSTREGISTER_READ_ONLY != 0 {
@@ -156,7 +140,7 @@ async fn register(process: &Process, address: Void, bytes: u64, flags: u32) -> R
 }
 
 #[entry(cuMemHostUnregister, cudaHostUnregister)]
-async fn unregister(process: &Process, address: Address) -> Result<()> {
+async fn unregister(process: &Process, address: Address) -> Result {
     process.unregister(address).await
 }
 
@@ -170,14 +154,14 @@ fn mapping(process: &Process, address: Address) -> Result<(DevicePtr, DevicePtr)
 }
 
 #[entry(cuMemHostGetDevicePointer_v2, cudaHostGetDevicePointer)]
-async fn device_pointer(process: &Process, out: Out<u64>, host: Address, flags: u32) -> Result<()> {
+async fn device_pointer(process: &Process, out: Out<u64>, host: Address, flags: u32) -> Result {
     process.context().await?.call().await?;
     check_flags(flags, 0)?;
     out.set(mapping(process, host)?.0.0)
 }
 
 #[entry(cuMemHostGetFlags, cudaHostGetFlags)]
-async fn pinned_flags(process: &Process, flags: Out<u32>, address: Address) -> Result<()> {
+async fn pinned_flags(process: &Process, flags: Out<u32>, address: Address) -> Result {
     process.context().await?.call().await?;
     let (_, start) = mapping(process, address)?;
     let given = process.extension::<HostFlags>().0.borrow().get(&start).copied();
@@ -185,12 +169,7 @@ async fn pinned_flags(process: &Process, flags: Out<u32>, address: Address) -> R
 }
 
 #[entry(cuMemAllocManaged, cudaMallocManaged)]
-async fn allocate_managed(
-    process: &Process,
-    out: Out<u64>,
-    bytes: usize,
-    flags: u32,
-) -> Result<()> {
+async fn allocate_managed(process: &Process, out: Out<u64>, bytes: usize, flags: u32) -> Result {
     let (context, out) = (context(process).await?, out.required()?);
     require(matches!(flags, CU_MEM_ATTACH_GLOBAL | CU_MEM_ATTACH_HOST))?;
     check_size(process, bytes as u64)?;
@@ -201,6 +180,7 @@ async fn allocate_managed(
 
 /// `CUmemLocation`.
 #[c_struct]
+#[derive(Default)]
 pub(crate) struct Location {
     pub kind: u32,
     pub id: i32,
@@ -209,10 +189,8 @@ pub(crate) struct Location {
 impl Location {
     /// From the older way to name a place: a device's ordinal, or -1 for the host.
     pub fn of_ordinal(id: i32) -> Self {
-        Self {
-            kind: if id == -1 { CU_MEM_LOCATION_TYPE_HOST } else { CU_MEM_LOCATION_TYPE_DEVICE },
-            id,
-        }
+        let kind = if id == -1 { CU_MEM_LOCATION_TYPE_HOST } else { CU_MEM_LOCATION_TYPE_DEVICE };
+        Self { kind, id }
     }
 
     /// The device, or none for the host.

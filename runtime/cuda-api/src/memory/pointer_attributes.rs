@@ -51,7 +51,7 @@ impl Known {
 }
 
 #[entry(cudaPointerGetAttributes)]
-async fn describe(process: &Process, out: Out<Attributes>, address: Address) -> Result<()> {
+async fn describe(process: &Process, out: Out<Attributes>, address: Address) -> Result {
     process.context().await?;
     out.set(match Known::find(process, address) {
         Some(known) => Attributes {
@@ -70,12 +70,7 @@ async fn describe(process: &Process, out: Out<Attributes>, address: Address) -> 
 }
 
 #[entry(cuMemGetAddressRange_v2)]
-async fn range(
-    process: &Process,
-    start: Out<u64>,
-    bytes: Out<u64>,
-    address: Address,
-) -> Result<()> {
+async fn range(process: &Process, start: Out<u64>, bytes: Out<u64>, address: Address) -> Result {
     process.context().await?;
     let known = Known::find(process, address).ok_or(Code::SymbolNotFound)?;
     start.set_if_wanted(known.start(address));
@@ -84,7 +79,7 @@ async fn range(
 }
 
 #[entry(cuPointerGetAttribute)]
-async fn get_one(process: &Process, out: Void, which: u32, address: Address) -> Result<()> {
+fn get_one(process: &Process, out: Void, which: u32, address: Address) -> Result {
     let known = Known::find(process, address).ok_or(Code::InvalidValue)?;
     require(which != CU_POINTER_ATTRIBUTE_HOST_POINTER || known.on_host.is_some())?;
     write(process, out, which, address, Some(&known))
@@ -92,13 +87,13 @@ async fn get_one(process: &Process, out: Void, which: u32, address: Address) -> 
 
 /// Unlike the single form, this gives defaults for a pointer that is not CUDA's.
 #[entry(cuPointerGetAttributes)]
-async fn get_many(
+fn get_many(
     process: &Process,
     count: u32,
     which: In<u32>,
     outs: In<Void>,
     address: Address,
-) -> Result<()> {
+) -> Result {
     let known = Known::find(process, address);
     (0..count as usize)
         .try_for_each(|i| write(process, outs.at(i)?, which.at(i)?, address, known.as_ref()))
@@ -106,7 +101,7 @@ async fn get_many(
 
 /// Memory operations are always as synchronous as this attribute asks.
 #[entry(cuPointerSetAttribute)]
-async fn set(process: &Process, value: In<u32>, which: u32, address: Address) -> Result<()> {
+fn set(process: &Process, value: In<u32>, which: u32, address: Address) -> Result {
     value.get()?;
     require(which == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && Known::find(process, address).is_some())
 }
@@ -118,17 +113,15 @@ fn write(
     which: u32,
     address: Address,
     known: Option<&Known>,
-) -> Result<()> {
+) -> Result {
     let wide = |read: &dyn Fn(&Known) -> u64| out.output().set(known.map_or(0, read));
     let narrow = |read: &dyn Fn(&Known) -> u32| out.output().set(known.map_or(0, read));
     let owner = |known: &Known| known.region.context().map(|context| process.handle_of(&context));
     let ordinal = |known: &Known| process.ordinal_of(known.region.device);
     match which {
-        CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READ => {
-            wide(&|known| owner(known).unwrap_or(Handle::NULL).0)
-        }
+        CU_POINTER_ATTRIBUTE_CONTEXT => wide(&|known| owner(known).unwrap_or(Handle::NULL).0),
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE => narrow(&|known| known.kind().min(cudaMemoryTypeDevice)),
-        CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE => wide(&|known| known.on_device.0),
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER => wide(&|known| known.on_device.0),
         CU_POINTER_ATTRIBUTE_HOST_POINTER => wide(&|known| known.on_host.unwrap_or(0)),
         CU_POINTER_ATTRIBUTE_MAPPED => narrow(&|_| 1),
         CU_POINTER_ATTRIBUTE_BUFFER_ID | CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID => {

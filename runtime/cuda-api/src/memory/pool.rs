@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use egpusim_cuda::{Code, DevicePtr, Pool, Result, require};
-use egpusim_ffi::{Address, Handle, In, Out, Process, Void, c_struct, entry};
+use egpusim_ffi::{Address, Handle, In, Object, Out, Process, Void, c_struct, entry};
 
+use crate::groups::List;
 use crate::memory::Location;
 use crate::nvidia::*;
 use crate::stream::capture_mode::check_no_capture_forbids;
@@ -18,6 +19,10 @@ struct PoolObject {
     reuse_is_off: [Cell<bool>; 3],
 }
 
+impl Object for PoolObject {
+    const UNKNOWN: Code = Code::InvalidValue;
+}
+
 #[derive(Default)]
 struct Pools {
     defaults: RefCell<BTreeMap<usize, Handle>>,
@@ -26,6 +31,7 @@ struct Pools {
 
 /// `CUmemPoolProps` or `cudaMemPoolProps`.
 #[c_struct]
+#[derive(Default)]
 pub struct PoolProperties {
     kind: u32,
     export_kinds: u32,
@@ -45,14 +51,7 @@ impl PoolProperties {
     /// Those of plain memory on the device with this ordinal.
     pub fn on(ordinal: i32) -> Self {
         let (kind, place) = (CU_MEM_ALLOCATION_TYPE_PINNED, Location::of_ordinal(ordinal));
-        Self {
-            kind,
-            export_kinds: 0,
-            place,
-            _windows_security: 0,
-            most_bytes: 0,
-            _reserved: [0; 7],
-        }
+        Self { kind, place, ..Self::default() }
     }
 
     /// The device that the memory is to be on.
@@ -62,14 +61,9 @@ impl PoolProperties {
 }
 
 /// Only VRAM that stays within the process can be pooled or mapped.
-pub(crate) fn device_for(
-    process: &Process,
-    kind: u32,
-    export_kinds: u32,
-    place: Location,
-) -> Result<usize> {
+pub fn device_for(process: &Process, kind: u32, exports: u32, place: Location) -> Result<usize> {
     require(kind == CU_MEM_ALLOCATION_TYPE_PINNED)?;
-    place.device(process)?.filter(|_| export_kinds == 0).ok_or_else(|| {
+    place.device(process)?.filter(|_| exports == 0).ok_or_else(|| {
         Code::NotSupported.because("the memory must be on a device, and cannot be exported")
     })
 }
@@ -89,12 +83,8 @@ fn add(process: &Process, device: usize, most_bytes: u64) -> Handle {
     process.handles.insert(PoolObject { pool, reuse_is_off: Default::default() })
 }
 
-fn object(process: &Process, handle: Handle) -> Result<Rc<PoolObject>> {
-    process.handles.get(handle).map_err(|_| Code::InvalidValue.into())
-}
-
 fn get(process: &Process, handle: Handle) -> Result<Rc<Pool>> {
-    Ok(object(process, handle)?.pool.clone())
+    Ok(PoolObject::of(process, handle)?.pool.clone())
 }
 
 /// The pool that an allocation came from, or null.
@@ -109,42 +99,32 @@ fn ordinal_at(process: &Process, place: In<Location>, kind: u32) -> Result<i32> 
 }
 
 #[entry(cuMemGetDefaultMemPool, cudaMemGetDefaultMemPool)]
-async fn get_default_at(
-    process: &Process,
-    pool: Out<Handle>,
-    place: In<Location>,
-    kind: u32,
-) -> Result<()> {
-    get_default(process, pool, ordinal_at(process, place, kind)?).await
+fn get_default_at(process: &Process, pool: Out<Handle>, place: In<Location>, kind: u32) -> Result {
+    get_default(process, pool, ordinal_at(process, place, kind)?)
 }
 
 #[entry(cuMemGetMemPool, cudaMemGetMemPool)]
-async fn get_chosen_at(
-    process: &Process,
-    pool: Out<Handle>,
-    place: In<Location>,
-    kind: u32,
-) -> Result<()> {
-    get_chosen(process, pool, ordinal_at(process, place, kind)?).await
+fn get_chosen_at(process: &Process, pool: Out<Handle>, place: In<Location>, kind: u32) -> Result {
+    get_chosen(process, pool, ordinal_at(process, place, kind)?)
 }
 
 #[entry(cuMemSetMemPool, cudaMemSetMemPool)]
-async fn choose_at(process: &Process, place: In<Location>, kind: u32, pool: Handle) -> Result<()> {
-    choose(process, ordinal_at(process, place, kind)?, pool).await
+fn choose_at(process: &Process, place: In<Location>, kind: u32, pool: Handle) -> Result {
+    choose(process, ordinal_at(process, place, kind)?, pool)
 }
 
 #[entry(cuDeviceGetDefaultMemPool, cudaDeviceGetDefaultMemPool)]
-async fn get_default(process: &Process, pool: Out<Handle>, device: i32) -> Result<()> {
+fn get_default(process: &Process, pool: Out<Handle>, device: i32) -> Result {
     pool.set(default_pool(process, process.ordinal(device)?))
 }
 
 #[entry(cuDeviceGetMemPool, cudaDeviceGetMemPool)]
-async fn get_chosen(process: &Process, pool: Out<Handle>, device: i32) -> Result<()> {
+fn get_chosen(process: &Process, pool: Out<Handle>, device: i32) -> Result {
     pool.set(chosen(process, process.ordinal(device)?))
 }
 
 #[entry(cuDeviceSetMemPool, cudaDeviceSetMemPool)]
-async fn choose(process: &Process, device: i32, handle: Handle) -> Result<()> {
+fn choose(process: &Process, device: i32, handle: Handle) -> Result {
     let device = process.ordinal(device)?;
     require(get(process, handle)?.device == device)?;
     process.extension::<Pools>().chosen.borrow_mut().insert(device, handle);
@@ -152,14 +132,14 @@ async fn choose(process: &Process, device: i32, handle: Handle) -> Result<()> {
 }
 
 #[entry(cuMemPoolCreate, cudaMemPoolCreate)]
-async fn create(process: &Process, out: Out<Handle>, properties: In<PoolProperties>) -> Result<()> {
+fn create(process: &Process, out: Out<Handle>, properties: In<PoolProperties>) -> Result {
     let (properties, out) = (properties.get()?, out.required()?);
     let (device, most_bytes) = (properties.device(process)?, properties.most_bytes);
     out.set(add(process, device, most_bytes))
 }
 
 #[entry(cuMemPoolDestroy, cudaMemPoolDestroy)]
-async fn destroy(process: &Process, handle: Handle) -> Result<()> {
+async fn destroy(process: &Process, handle: Handle) -> Result {
     require(handle != default_pool(process, get(process, handle)?.device))?;
     process.extension::<Pools>().chosen.borrow_mut().retain(|_, chosen| *chosen != handle);
     process.handles.remove::<PoolObject>(handle)?.pool.release_threshold.take();
@@ -168,14 +148,14 @@ async fn destroy(process: &Process, handle: Handle) -> Result<()> {
 }
 
 #[entry(cuMemPoolTrimTo, cudaMemPoolTrimTo)]
-async fn trim(process: &Process, handle: Handle, keep_bytes: u64) -> Result<()> {
+async fn trim(process: &Process, handle: Handle, keep_bytes: u64) -> Result {
     get(process, handle)?.trim(process.runtime(), keep_bytes).await;
     Ok(())
 }
 
 #[entry(cuMemPoolGetAttribute, cudaMemPoolGetAttribute)]
-async fn get_attribute(process: &Process, handle: Handle, which: u32, out: Void) -> Result<()> {
-    let PoolObject { pool, reuse_is_off } = &*object(process, handle)?;
+fn get_attribute(object: &PoolObject, which: u32, out: Void) -> Result {
+    let PoolObject { pool, reuse_is_off } = object;
     match which {
         CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES
             ..=CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES => {
@@ -191,8 +171,8 @@ async fn get_attribute(process: &Process, handle: Handle, which: u32, out: Void)
 }
 
 #[entry(cuMemPoolSetAttribute, cudaMemPoolSetAttribute)]
-async fn set_attribute(process: &Process, handle: Handle, which: u32, value: Void) -> Result<()> {
-    let PoolObject { pool, reuse_is_off } = &*object(process, handle)?;
+fn set_attribute(object: &PoolObject, which: u32, value: Void) -> Result {
+    let PoolObject { pool, reuse_is_off } = object;
     match which {
         CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES
             ..=CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES => {
@@ -209,58 +189,38 @@ async fn set_attribute(process: &Process, handle: Handle, which: u32, value: Voi
 }
 
 #[entry(cuMemPoolGetAccess, cudaMemPoolGetAccess)]
-async fn access(
-    process: &Process,
-    out: Out<u32>,
-    handle: Handle,
-    place: In<Location>,
-) -> Result<()> {
+fn access(process: &Process, out: Out<u32>, handle: Handle, place: In<Location>) -> Result {
     let is_own = place.get()?.device(process)? == Some(get(process, handle)?.device);
     out.set(if is_own { CU_MEM_ACCESS_FLAGS_PROT_READWRITE } else { 0 })
 }
 
 #[entry(cuMemPoolSetAccess, cudaMemPoolSetAccess)]
-async fn set_access(process: &Process, handle: Handle, list: In<Access>, len: usize) -> Result<()> {
-    check_access(process, get(process, handle)?.device, list, len)
+fn set_access(process: &Process, handle: Handle, list: List<Access>) -> Result {
+    check_access(process, get(process, handle)?.device, list)
 }
 
 /// Only a pool's own device can reach it, and always does.
-pub fn check_access(
-    process: &Process,
-    device: usize,
-    list: In<'_, Access>,
-    len: usize,
-) -> Result<()> {
-    for Access { place, flags } in list.array(len)? {
-        if flags
-            != if place.device(process)? == Some(device) {
-                CU_MEM_ACCESS_FLAGS_PROT_READWRITE
-            } else {
-                0
-            }
-        {
+pub fn check_access(process: &Process, device: usize, list: List<Access>) -> Result {
+    for Access { place, flags } in list.read()? {
+        let is_own = place.device(process)? == Some(device);
+        if flags != if is_own { CU_MEM_ACCESS_FLAGS_PROT_READWRITE } else { 0 } {
             return Err(Code::InvalidDevice.into());
         }
     }
     Ok(())
 }
 
-#[entry(cuMemAllocAsync, cudaMallocAsync, _ptsz)]
-async fn allocate(process: &Process, address: Out<u64>, bytes: u64, stream: Handle) -> Result<()> {
-    let pool = chosen(process, process.stream(stream).await?.0.device());
-    allocate_from(process, address, bytes, pool, stream).await
-}
-
 #[entry(cuMemAllocFromPoolAsync, cudaMallocFromPoolAsync, _ptsz)]
-async fn allocate_from(
+#[entry(cuMemAllocAsync, cudaMallocAsync, _ptsz; pool = None)]
+async fn allocate(
     process: &Process,
     out: Out<u64>,
     bytes: u64,
-    handle: Handle,
+    pool: Option<Handle>,
     stream: Handle,
-) -> Result<()> {
+) -> Result {
     let ((mut context, stream), out) = (process.stream(stream).await?, out.required()?);
-    let pool = get(process, handle)?;
+    let pool = get(process, pool.unwrap_or_else(|| chosen(process, context.device())))?;
     if pool.device != context.device() {
         context = process.primary_context(pool.device).await?;
     }
@@ -269,15 +229,15 @@ async fn allocate_from(
         return out.set(0);
     }
     if stream.is_capturing() {
-        return out
-            .set(context.graph_heap().allocate_in_capture(&context, &stream, bytes).await?.0);
+        let address = context.graph_heap().allocate_in_capture(&context, &stream, bytes).await?;
+        return out.set(address.0);
     }
     check_no_capture_forbids(process)?;
     out.set(pool.allocate(&context, &stream, bytes).await?.0)
 }
 
 #[entry(cuMemFreeAsync, cudaFreeAsync, _ptsz)]
-async fn free(process: &Process, address: Address, stream: Handle) -> Result<()> {
+async fn free(process: &Process, address: Address, stream: Handle) -> Result {
     let (context, stream) = process.stream(stream).await?;
     context.free_in_order(&stream, address.on_device()).await
 }

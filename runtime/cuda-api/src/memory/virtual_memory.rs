@@ -10,6 +10,7 @@ use egpusim_ffi::{Address, Handle, Hint, In, Out, Process, c_struct, entry};
 use super::Location;
 use super::pool::{Access, device_for};
 use crate::context_on;
+use crate::groups::List;
 use crate::nvidia::*;
 
 /// `CUmemAllocationProp`.
@@ -32,12 +33,12 @@ fn memory(process: &Process) -> Rc<VirtualMemory> {
     kept.get_or_init(|| VirtualMemory::new(process.runtime().clone()).into()).clone()
 }
 
-fn allocation(process: &Process, handle: Handle) -> Result<Rc<Allocation>> {
-    process.handles.get(handle).map_err(|_| Code::InvalidValue.into())
+impl egpusim_ffi::Object for Allocation {
+    const UNKNOWN: Code = Code::InvalidValue;
 }
 
 /// A handle lasts as long as its memory, which a mapping may keep.
-fn forget_freed(process: &Process) -> Result<()> {
+fn forget_freed(process: &Process) -> Result {
     while let Some(handle) = process.handles.find(|it: &Allocation| it.physical.is_freed()) {
         process.handles.remove::<Allocation>(handle)?;
     }
@@ -45,32 +46,32 @@ fn forget_freed(process: &Process) -> Result<()> {
 }
 
 #[entry(cuMemGetAllocationGranularity)]
-async fn granularity(
+fn granularity(
     process: &Process,
     bytes: Out<u64>,
     properties: In<Properties>,
     which: u32,
-) -> Result<()> {
+) -> Result {
     properties.get()?.place.device(process)?;
     require(which <= CU_MEM_ALLOC_GRANULARITY_RECOMMENDED)?;
     bytes.set(LARGE_PAGE_BYTES)
 }
 
 #[entry(cuMemAddressReserve)]
-async fn reserve(
+fn reserve(
     process: &Process,
     out: Out<u64>,
     bytes: u64,
     alignment: u64,
     _wanted: Hint<Address>,
     flags: u64,
-) -> Result<()> {
+) -> Result {
     require(flags == 0)?;
     out.required()?.set(memory(process).reserve(bytes, alignment)?)
 }
 
 #[entry(cuMemAddressFree)]
-async fn free_addresses(process: &Process, start: u64, bytes: u64) -> Result<()> {
+fn free_addresses(process: &Process, start: u64, bytes: u64) -> Result {
     memory(process).free(start, bytes)
 }
 
@@ -81,7 +82,7 @@ async fn create(
     bytes: u64,
     properties: In<Properties>,
     flags: u64,
-) -> Result<()> {
+) -> Result {
     let (out, properties) = (out.required()?, properties.get()?);
     require(flags == 0)?;
     let device = device_for(process, properties.kind, properties.export_kinds, properties.place)?;
@@ -90,13 +91,13 @@ async fn create(
 }
 
 #[entry(cuMemRelease)]
-async fn release(process: &Process, handle: Handle) -> Result<()> {
-    allocation(process, handle)?.physical.release().await;
+async fn release(process: &Process, allocation: &Allocation) -> Result {
+    allocation.physical.release().await;
     forget_freed(process)
 }
 
 #[entry(cuMemRetainAllocationHandle)]
-async fn retain(process: &Process, out: Out<Handle>, address: u64) -> Result<()> {
+fn retain(process: &Process, out: Out<Handle>, address: u64) -> Result {
     let (out, mapping) = (out.required()?, memory(process).at(address)?);
     let is_mapped = |it: &Allocation| Rc::ptr_eq(&it.physical, &mapping.physical);
     let handle = process.handles.find(is_mapped).ok_or(Code::InvalidValue)?;
@@ -105,38 +106,26 @@ async fn retain(process: &Process, out: Out<Handle>, address: u64) -> Result<()>
 }
 
 #[entry(cuMemGetAllocationPropertiesFromHandle)]
-async fn describe(process: &Process, out: Out<Properties>, handle: Handle) -> Result<()> {
-    out.set(allocation(process, handle)?.properties)
+fn describe(out: Out<Properties>, allocation: &Allocation) -> Result {
+    out.set(allocation.properties)
 }
 
 #[entry(cuMemMap)]
-async fn map(
-    process: &Process,
-    start: u64,
-    bytes: u64,
-    offset: u64,
-    handle: Handle,
-    flags: u64,
-) -> Result<()> {
+fn map(process: &Process, span: [u64; 3], allocation: &Allocation, flags: u64) -> Result {
     require(flags == 0)?;
-    memory(process).map(start, bytes, offset, allocation(process, handle)?.physical.clone())
+    let [start, bytes, offset] = span;
+    memory(process).map(start, bytes, offset, allocation.physical.clone())
 }
 
 #[entry(cuMemUnmap)]
-async fn unmap(process: &Process, start: u64, bytes: u64) -> Result<()> {
+async fn unmap(process: &Process, start: u64, bytes: u64) -> Result {
     memory(process).unmap(start, bytes).await.and(forget_freed(process))
 }
 
 #[entry(cuMemSetAccess)]
-async fn set_access(
-    process: &Process,
-    start: u64,
-    bytes: u64,
-    list: In<Access>,
-    len: usize,
-) -> Result<()> {
+async fn set_access(process: &Process, start: u64, bytes: u64, list: List<Access>) -> Result {
     for mapping in memory(process).tiling(start, bytes)? {
-        for Access { place, flags } in list.array(len)? {
+        for Access { place, flags } in list.read()? {
             let is_own = place.device(process)? == Some(mapping.physical.device());
             match (flags, is_own) {
                 (CU_MEM_ACCESS_FLAGS_PROT_READWRITE, true) => mapping.set_open(true).await?,
@@ -153,12 +142,7 @@ async fn set_access(
 }
 
 #[entry(cuMemGetAccess)]
-async fn get_access(
-    process: &Process,
-    out: Out<u64>,
-    place: In<Location>,
-    address: u64,
-) -> Result<()> {
+fn get_access(process: &Process, out: Out<u64>, place: In<Location>, address: u64) -> Result {
     let mapping = memory(process).at(address)?;
     let is_own = place.get()?.device(process)? == Some(mapping.physical.device());
     out.set(if is_own && mapping.is_open() { CU_MEM_ACCESS_FLAGS_PROT_READWRITE.into() } else { 0 })

@@ -9,9 +9,10 @@ use std::io::Read;
 use std::rc::Rc;
 
 use egpusim_cuda::{Code, Result, require};
-use egpusim_ffi::{Address, Handle, Hint, In, Out, Process, Text, Void, entry, fatbin};
+use egpusim_ffi::{Address, Handle, Hint, Out, Process, Text, Void, entry, fatbin};
 use egpusim_spec::program::ModuleImage;
 
+use crate::groups::JitOptions;
 use crate::nvidia::*;
 
 /// Stands between the sources of a linked image.
@@ -41,8 +42,10 @@ struct Linker {
     output: RefCell<Vec<u8>>,
 }
 
+impl egpusim_ffi::Object for Linker {}
+
 impl Logs {
-    pub fn from_options(count: u32, options: In<'_, u32>, values: Void<'_>) -> Result<Self> {
+    pub fn from_options(JitOptions { count, options, values }: JitOptions) -> Result<Self> {
         let mut logs = Self::default();
         require(count == 0 || !values.is_null())?;
         // SAFETY: a linker's options must last as long as it does, and no other call keeps its logs.
@@ -60,9 +63,8 @@ impl Logs {
                     (log.capacity, log.length) = (value.input().get()?, value);
                 }
                 CU_JIT_GLOBAL_SYMBOL_COUNT if value.input::<u32>().get()? > 0 => {
-                    return Err(
-                        Code::NotSupported.refusal("symbols cannot be bound to host addresses")
-                    );
+                    let why = "symbols cannot be bound to host addresses";
+                    return Err(Code::NotSupported.refusal(why));
                 }
                 _ => require(option < CU_JIT_NUM_OPTIONS)?,
             }
@@ -114,46 +116,36 @@ pub(crate) fn sources_in_file(path: Text) -> Result<Vec<String>> {
 }
 
 #[entry(cuLinkCreate_v2, cuLinkCreate)]
-async fn create(
-    process: &Process,
-    option_count: u32,
-    options: In<u32>,
-    values: Void,
-    linker: Out<Handle>,
-) -> Result<()> {
+async fn create(process: &Process, options: JitOptions, linker: Out<Handle>) -> Result {
     let (context, linker) = (process.context().await?, linker.required()?);
-    let logs = Logs::from_options(option_count, options, values)?;
+    let logs = Logs::from_options(options)?;
     let object = Linker { logs, sources: RefCell::default(), output: RefCell::default() };
     linker.set(process.handles.insert_in(&context, object))
 }
 
 #[entry(cuLinkAddData_v2, cuLinkAddData)]
-async fn add_data(
+fn add_data(
     process: &Process,
     linker: Handle,
     kind: u32,
     data: Void,
     len: usize,
     _name: Hint<Text>,
-    option_count: u32,
-    options: In<u32>,
-    values: Void,
-) -> Result<()> {
+    options: JitOptions,
+) -> Result {
     let sources = data.bytes(len).and_then(fatbin::source_in).map(|source| vec![source]);
-    add(process, linker, kind, Logs::from_options(option_count, options, values)?, sources)
+    add(process, linker, kind, Logs::from_options(options)?, sources)
 }
 
 #[entry(cuLinkAddFile_v2, cuLinkAddFile)]
-async fn add_file(
+fn add_file(
     process: &Process,
     linker: Handle,
     kind: u32,
     path: Text,
-    option_count: u32,
-    options: In<u32>,
-    values: Void,
-) -> Result<()> {
-    let logs = Logs::from_options(option_count, options, values)?;
+    options: JitOptions,
+) -> Result {
+    let logs = Logs::from_options(options)?;
     add(process, linker, kind, logs, sources_in_file(path))
 }
 
@@ -164,7 +156,7 @@ fn add(
     kind: u32,
     logs: Logs,
     sources: Result<Vec<String>>,
-) -> Result<()> {
+) -> Result {
     let linker = process.handles.get::<Linker>(linker)?;
     require(kind < CU_JIT_NUM_INPUT_TYPES)?;
     if kind == CU_JIT_INPUT_NVVM {
@@ -176,13 +168,7 @@ fn add(
 }
 
 #[entry(cuLinkComplete)]
-async fn complete(
-    process: &Process,
-    linker: Handle,
-    image: Out<*const u8>,
-    len: Out<usize>,
-) -> Result<()> {
-    let linker = process.handles.get::<Linker>(linker)?;
+fn complete(process: &Process, linker: &Linker, image: Out<*const u8>, len: Out<usize>) -> Result {
     let (sources, mut output) = (linker.sources.borrow(), linker.output.borrow_mut());
     linker.logs.keep(assemble_whole(process, &sources))?;
     *output = (sources.join(SEPARATOR) + "\0").into_bytes();
@@ -191,6 +177,6 @@ async fn complete(
 }
 
 #[entry(cuLinkDestroy)]
-async fn destroy(process: &Process, linker: Handle) -> Result<()> {
+fn destroy(process: &Process, linker: Handle) -> Result {
     process.handles.remove::<Linker>(linker).map(drop)
 }

@@ -9,6 +9,7 @@ use egpusim_driver::task::Turnstile;
 use egpusim_ffi::{Address, Handle, Hint, In, Out, Process, Text, Void, entry, fatbin};
 use egpusim_spec::program::ModuleImage;
 
+use crate::groups::JitOptions;
 use crate::kernel::set_attribute;
 use crate::module::jit::{self, Logs};
 use crate::module::{self, ModuleObject};
@@ -22,6 +23,8 @@ struct Library {
     modules: RefCell<BTreeMap<u64, Handle>>,
     loading: Turnstile,
 }
+
+impl egpusim_ffi::Object for Library {}
 
 /// What a `CUkernel` stands for.
 pub(crate) struct Kernel {
@@ -39,13 +42,13 @@ impl Kernel {
     }
 
     /// Sets an attribute in all of a device's contexts, those to come included.
-    pub fn set_in_every_context(
+    pub fn set_everywhere(
         &self,
         process: &Process,
         device: usize,
         which: u32,
         value: i32,
-    ) -> Result<()> {
+    ) -> Result {
         self.settings.borrow_mut().insert((device, which), value);
         for &module in process.handles.get::<Library>(self.library)?.modules.borrow().values() {
             if let Ok(object) = process.handles.get::<ModuleObject>(module)
@@ -83,7 +86,7 @@ async fn module_of(process: &Process, library: Handle) -> Result<Handle> {
 }
 
 /// That the caller keeps its copy of the image is no use here, and no harm.
-fn check_options(options: In<'_, u32>, count: u32) -> Result<()> {
+fn check_options(options: In<'_, u32>, count: u32) -> Result {
     for option in options.array(count as usize)? {
         if option == CU_LIBRARY_HOST_UNIVERSAL_FUNCTION_AND_DATA_TABLE {
             return Err(Code::NotSupported.refusal("unified function pointers are not supported"));
@@ -93,7 +96,21 @@ fn check_options(options: In<'_, u32>, count: u32) -> Result<()> {
     Ok(())
 }
 
-fn create(process: &Process, logs: Logs, sources: Result<Vec<String>>) -> Result<Handle> {
+/// Takes code from memory, or else from the file that `code` names.
+#[entry(cuLibraryLoadData, cudaLibraryLoadData; is_path = false)]
+#[entry(cuLibraryLoadFromFile, cudaLibraryLoadFromFile; is_path = true)]
+fn load(
+    process: &Process,
+    out: Out<Handle>,
+    code: Void,
+    is_path: bool,
+    (options, values, count): (In<u32>, Void, u32),
+    (own_options, _, own_count): (In<u32>, Hint<Address>, u32),
+) -> Result {
+    check_options(own_options, own_count)?;
+    let (out, logs) = (out.required()?, Logs::from_options(JitOptions { count, options, values })?);
+    let sources =
+        if is_path { jit::sources_in_file(code.text()) } else { fatbin::sources_at(code) };
     let image = logs.keep(sources.and_then(|sources| jit::assemble_whole(process, &sources)))?;
     let (kernels, modules, loading) = Default::default();
     let library =
@@ -101,45 +118,11 @@ fn create(process: &Process, logs: Logs, sources: Result<Vec<String>>) -> Result
     let add = |name| process.handles.insert(Kernel { library, name, settings: RefCell::default() });
     let kernels = image.kernels.iter().map(|kernel| add(kernel.name.clone())).collect();
     process.handles.get::<Library>(library)?.kernels.replace(kernels);
-    Ok(library)
-}
-
-#[entry(cuLibraryLoadData, cudaLibraryLoadData)]
-async fn load(
-    process: &Process,
-    library: Out<Handle>,
-    image: Void,
-    options: In<u32>,
-    values: Void,
-    option_count: u32,
-    library_options: In<u32>,
-    _library_values: Hint<Address>,
-    library_option_count: u32,
-) -> Result<()> {
-    check_options(library_options, library_option_count)?;
-    let (library, logs) = (library.required()?, Logs::from_options(option_count, options, values)?);
-    library.set(create(process, logs, fatbin::sources_at(image))?)
-}
-
-#[entry(cuLibraryLoadFromFile, cudaLibraryLoadFromFile)]
-async fn load_file(
-    process: &Process,
-    library: Out<Handle>,
-    path: Text,
-    options: In<u32>,
-    values: Void,
-    option_count: u32,
-    library_options: In<u32>,
-    _library_values: Hint<Address>,
-    library_option_count: u32,
-) -> Result<()> {
-    check_options(library_options, library_option_count)?;
-    let (library, logs) = (library.required()?, Logs::from_options(option_count, options, values)?);
-    library.set(create(process, logs, jit::sources_in_file(path))?)
+    out.set(library)
 }
 
 #[entry(cuLibraryUnload, cudaLibraryUnload)]
-async fn unload(process: &Process, library: Handle) -> Result<()> {
+async fn unload(process: &Process, library: Handle) -> Result {
     let library = process.handles.remove::<Library>(library)?;
     for kernel in library.kernels.take() {
         process.handles.remove::<Kernel>(kernel)?;
@@ -152,45 +135,33 @@ async fn unload(process: &Process, library: Handle) -> Result<()> {
 }
 
 #[entry(cuLibraryGetKernel, cudaLibraryGetKernel)]
-async fn kernel(process: &Process, out: Out<Handle>, library: Handle, name: Text) -> Result<()> {
-    let (library, name) = (process.handles.get::<Library>(library)?, name.get()?);
+fn kernel(out: Out<Handle>, library: &Library, name: Text) -> Result {
+    let name = name.get()?;
     let index = library.image.kernels.iter().position(|kernel| kernel.name == name);
     out.set(library.kernels.borrow()[index.ok_or(Code::SymbolNotFound)?])
 }
 
 #[entry(cuLibraryGetKernelCount, cudaLibraryGetKernelCount)]
-async fn kernel_count(process: &Process, count: Out<u32>, library: Handle) -> Result<()> {
-    count.set(process.handles.get::<Library>(library)?.image.kernels.len() as u32)
+fn kernel_count(count: Out<u32>, library: &Library) -> Result {
+    count.set(library.image.kernels.len() as u32)
 }
 
 #[entry(cuLibraryEnumerateKernels, cudaLibraryEnumerateKernels)]
-async fn kernels(
-    process: &Process,
-    out: Out<Handle>,
-    capacity: u32,
-    library: Handle,
-) -> Result<()> {
-    let library = process.handles.get::<Library>(library)?;
+fn kernels(out: Out<Handle>, capacity: u32, library: &Library) -> Result {
     out.set_all(library.kernels.borrow().iter().copied().take(capacity as usize))
 }
 
 #[entry(cuLibraryGetModule)]
-async fn get_module(process: &Process, module: Out<Handle>, library: Handle) -> Result<()> {
+async fn get_module(process: &Process, module: Out<Handle>, library: Handle) -> Result {
     module.set(module_of(process, library).await?)
 }
 
 #[entry(cuLibraryGetGlobal, cudaLibraryGetGlobal)]
-async fn variable(
-    process: &Process,
-    address: Out<u64>,
-    bytes: Out<u64>,
-    library: Handle,
-    name: Text,
-) -> Result<()> {
-    module::variable(process, address, bytes, module_of(process, library).await?, name).await
+async fn variable(process: &Process, to: [Out<u64>; 2], library: Handle, name: Text) -> Result {
+    module::variable(process, to, module_of(process, library).await?, name)
 }
 
 #[entry(cuKernelGetLibrary)]
-async fn library_of(process: &Process, library: Out<Handle>, kernel: Handle) -> Result<()> {
+fn library_of(process: &Process, library: Out<Handle>, kernel: Handle) -> Result {
     library.set(process.handles.get::<Kernel>(kernel)?.library)
 }

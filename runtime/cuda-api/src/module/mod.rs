@@ -7,11 +7,12 @@ pub mod registry;
 
 use std::rc::Rc;
 
-use egpusim_cuda::{Code, Context, Function, Module, Result};
-use egpusim_ffi::{Handle, In, Out, Process, Text, Void, entry, fatbin};
+use egpusim_cuda::{Context, Function, Module, Result, require};
+use egpusim_ffi::{Handle, Out, Process, Text, Void, entry, fatbin};
 use egpusim_spec::program::ModuleImage;
 
 use self::jit::Logs;
+use crate::groups::JitOptions;
 use crate::kernel::handle_of;
 use crate::nvidia::*;
 
@@ -19,6 +20,8 @@ pub(crate) struct ModuleObject {
     pub context: Context,
     pub module: Module,
 }
+
+impl egpusim_ffi::Object for ModuleObject {}
 
 impl ModuleObject {
     pub async fn load(
@@ -32,25 +35,23 @@ impl ModuleObject {
 }
 
 #[entry(cuModuleLoadData, cuModuleLoadFatBinary)]
-pub async fn load(process: &Process, module: Out<Handle>, image: Void) -> Result<()> {
+pub async fn load(process: &Process, module: Out<Handle>, image: Void) -> Result {
     load_logged(process, module, Logs::default(), || fatbin::sources_at(image)).await
 }
 
 #[entry(cuModuleLoadDataEx)]
-async fn load_with_options(
+async fn load_with(
     process: &Process,
     module: Out<Handle>,
     image: Void,
-    option_count: u32,
-    options: In<u32>,
-    values: Void,
-) -> Result<()> {
-    let logs = Logs::from_options(option_count, options, values)?;
+    options: JitOptions,
+) -> Result {
+    let logs = Logs::from_options(options)?;
     load_logged(process, module, logs, || fatbin::sources_at(image)).await
 }
 
 #[entry(cuModuleLoad)]
-pub async fn load_file(process: &Process, module: Out<Handle>, path: Text) -> Result<()> {
+pub async fn load_file(process: &Process, module: Out<Handle>, path: Text) -> Result {
     load_logged(process, module, Logs::default(), || jit::sources_in_file(path)).await
 }
 
@@ -59,7 +60,7 @@ async fn load_logged(
     module: Out<'_, Handle>,
     logs: Logs,
     sources: impl FnOnce() -> Result<Vec<String>>,
-) -> Result<()> {
+) -> Result {
     let module = module.required()?;
     let context = process.context().await?;
     context.status()?;
@@ -68,7 +69,7 @@ async fn load_logged(
 }
 
 #[entry(cuModuleUnload)]
-pub async fn unload(process: &Process, module: Handle) -> Result<()> {
+pub async fn unload(process: &Process, module: Handle) -> Result {
     let object = process.handles.remove::<ModuleObject>(module)?;
     while let Some(function) = process.handles.find(|it: &Function| *it.module() == object.module) {
         process.handles.remove::<Function>(function)?;
@@ -77,52 +78,34 @@ pub async fn unload(process: &Process, module: Handle) -> Result<()> {
 }
 
 #[entry(cuModuleGetFunction)]
-pub async fn function(
-    process: &Process,
-    out: Out<Handle>,
-    module: Handle,
-    name: Text,
-) -> Result<()> {
+pub fn function(process: &Process, out: Out<Handle>, module: Handle, name: Text) -> Result {
     let function = process.handles.get::<ModuleObject>(module)?.module.function(&name.get()?)?;
     out.set(handle_of(process, &function)?)
 }
 
 #[entry(cuModuleGetFunctionCount)]
-async fn function_count(process: &Process, count: Out<u32>, module: Handle) -> Result<()> {
-    count.set(process.handles.get::<ModuleObject>(module)?.module.functions().count() as u32)
+fn function_count(count: Out<u32>, object: &ModuleObject) -> Result {
+    count.set(object.module.functions().count() as u32)
 }
 
 #[entry(cuModuleEnumerateFunctions)]
-async fn functions(
-    process: &Process,
-    out: Out<Handle>,
-    capacity: u32,
-    module: Handle,
-) -> Result<()> {
-    let object = process.handles.get::<ModuleObject>(module)?;
+fn functions(process: &Process, out: Out<Handle>, capacity: u32, object: &ModuleObject) -> Result {
     let functions = object.module.functions().take(capacity as usize);
     let handles = functions.map(|function| handle_of(process, &function));
     out.set_all(handles.collect::<Result<Vec<_>>>()?)
 }
 
 #[entry(cuModuleGetGlobal_v2)]
-pub(crate) async fn variable(
-    process: &Process,
-    address: Out<u64>,
-    bytes: Out<u64>,
-    module: Handle,
-    name: Text,
-) -> Result<()> {
+pub(crate) fn variable(process: &Process, to: [Out<u64>; 2], module: Handle, name: Text) -> Result {
+    let [address, bytes] = to;
     let found = process.handles.get::<ModuleObject>(module)?.module.variable(&name.get()?)?;
-    if address.is_null() && bytes.is_null() {
-        return Err(Code::InvalidValue.into());
-    }
+    require(!address.is_null() || !bytes.is_null())?;
     address.set_if_wanted(found.0.0);
     bytes.set_if_wanted(found.1);
     Ok(())
 }
 
 #[entry(cuModuleGetLoadingMode)]
-async fn loading_mode(_: &Process, mode: Out<u32>) -> Result<()> {
+fn loading_mode(_: &Process, mode: Out<u32>) -> Result {
     mode.set(CU_MODULE_EAGER_LOADING)
 }

@@ -76,12 +76,8 @@ async fn module(process: &Process, context: &Context, fatbin: Handle) -> Result<
     if let Some(module) = modules.loaded.borrow().get(&key) {
         return Ok(module.clone());
     }
-    let image = modules
-        .images
-        .borrow_mut()
-        .entry(fatbin)
-        .or_insert_with(|| link(process, fatbin))
-        .clone()?;
+    let linked = || link(process, fatbin);
+    let image = modules.images.borrow_mut().entry(fatbin).or_insert_with(linked).clone()?;
     let managed = registry::managed(fatbin);
     let module = if managed.is_empty() {
         Module::load(context, image).await?

@@ -51,7 +51,9 @@ pub fn managed(fatbin: Handle) -> Vec<(Void<'static>, String)> {
     own.map(|(_, symbol)| (symbol.on_host, symbol.name.clone())).collect()
 }
 
-fn add(fatbin: Handle, address: Void<'_>, name: Text<'_>, kind: Kind) {
+#[entry(__cudaRegisterFunction(Kind::Kernel), __cudaRegisterVar(Kind::Variable))]
+#[entry(__cudaRegisterManagedVar(Kind::Managed))]
+fn register(kind: Kind, fatbin: Handle, address: Void, _mangled: Hint<Address>, name: Text) {
     if let Ok(name) = name.get() {
         // SAFETY: it is in the fatbin's own file, which unregisters it before it is unloaded.
         let on_host = unsafe { address.keep() };
@@ -82,23 +84,8 @@ fn unregister_fatbin(fatbin: Handle) {
     registry.symbols.retain(|_, symbol| symbol.fatbin != fatbin);
 }
 
-#[entry(__cudaRegisterFunction)]
-fn register_kernel(fatbin: Handle, stub: Void, _mangled: Hint<Address>, name: Text) {
-    add(fatbin, stub, name, Kind::Kernel);
-}
-
-#[entry(__cudaRegisterVar)]
-fn register_variable(fatbin: Handle, shadow: Void, _mangled: Hint<Address>, name: Text) {
-    add(fatbin, shadow, name, Kind::Variable);
-}
-
-#[entry(__cudaRegisterManagedVar)]
-fn register_managed(fatbin: Handle, pointer: Void, _mangled: Hint<Address>, name: Text) {
-    add(fatbin, pointer, name, Kind::Managed);
-}
-
 /// nvcc's stubs keep the answer for good, so it is the one name that outlives every context.
 #[entry(__cudaGetKernel)]
-fn kernel_of_stub(kernel: Out<Address>, stub: Address) -> Result<()> {
+fn kernel_of_stub(kernel: Out<Address>, stub: Address) -> Result {
     kernel.set(stub)
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use egpusim_driver::Cause;
 use egpusim_driver::gpu::{self, Card};
-use egpusim_ffi::{Handle, Out, Process, c_struct, entry};
+use egpusim_ffi::{Handle, Lookup, Out, Process, Status as _, c_struct, entry};
 
-use crate::nvml::system::{card_of, check_started, index_of};
+use crate::nvml::system::{Device, check_started};
 use crate::nvml::{Result, Status};
 
 const XID_EVENTS: u64 = 0x8;
@@ -45,60 +45,51 @@ impl Watch {
             return self.next(process);
         };
         self.given += 1;
-        Some(Event {
-            device: self.device,
-            kind: XID_EVENTS,
-            xid: xid.into(),
-            instances: [u32::MAX; 2],
-        })
+        let instances = [u32::MAX; 2];
+        Some(Event { device: self.device, kind: XID_EVENTS, xid: xid.into(), instances })
     }
 }
 
 #[entry(nvmlEventSetCreate)]
-async fn create(process: &Process, set: Out<Handle>) -> Result<()> {
+fn create(process: &Process, set: Out<Handle>) -> Result {
     check_started(process)?;
     Ok(set.required()?.set(process.handles.insert(EventSet::default()))?)
 }
 
 #[entry(nvmlEventSetFree)]
-async fn free(process: &Process, set: Handle) -> Result<()> {
+fn free(process: &Process, set: Handle) -> Result {
     process.handles.remove::<EventSet>(set)?;
     Ok(())
 }
 
 #[entry(nvmlDeviceGetSupportedEventTypes)]
-async fn supported(process: &Process, device: Handle, kinds: Out<u64>) -> Result<()> {
-    card_of(process, device)?;
+fn supported(_: &Device, kinds: Out<u64>) -> Result {
     Ok(kinds.set(XID_EVENTS)?)
 }
 
 /// Other kinds may be asked for beside Xids, and never come.
 #[entry(nvmlDeviceRegisterEvents)]
-async fn register(process: &Process, device: Handle, kinds: u64, set: Handle) -> Result<()> {
-    let (card, set) = (card_of(process, device)?, process.handles.get::<EventSet>(set)?);
-    if kinds & XID_EVENTS == 0 {
-        return Err(Status::NotSupported.into());
-    }
-    let (index, given, mut watches) =
-        (index_of(process, device)?, card.xids().len(), set.0.borrow_mut());
+fn register(process: &Rc<Process>, device: Handle, kinds: u64, set: Handle) -> Result {
+    let Device { index, card } = &*Device::look_up(process, device)?;
+    let set = process.handles.get::<EventSet>(set)?;
+    Status::NotSupported.unless(kinds & XID_EVENTS != 0)?;
+    let mut watches = set.0.borrow_mut();
     if watches.iter().all(|watch| watch.device != device) {
-        watches.push(Watch { device, index, card, given });
+        watches.push(Watch { device, index: *index, card: card.clone(), given: card.xids().len() });
     }
     Ok(())
 }
 
 /// The time-out is in simulated time.
 #[entry(nvmlEventSetWait_v2)]
-async fn wait(process: &Process, set: Handle, out: Out<Event>, timeout_millis: u32) -> Result<()> {
+async fn wait(process: &Process, set: Handle, out: Out<Event>, timeout_millis: u32) -> Result {
     let (set, out) = (process.handles.get::<EventSet>(set)?, out.required()?);
     let mut left = Duration::from_millis(timeout_millis.into());
     loop {
         if let Some(event) = set.0.borrow_mut().iter_mut().find_map(|watch| watch.next(process)) {
             return Ok(out.set(event)?);
         }
-        if left.is_zero() {
-            return Err(Status::Timeout.into());
-        }
+        Status::Timeout.unless(!left.is_zero())?;
         process.runtime().sleep(left.min(LOOK_INTERVAL)).await;
         left = left.saturating_sub(LOOK_INTERVAL);
     }

@@ -7,7 +7,7 @@ use egpusim_ffi::{EntryPoint, Failure, entry};
 
 use crate::nvidia::*;
 
-pub type Result<T> = std::result::Result<T, Failure<Status>>;
+pub type Result<T = ()> = std::result::Result<T, Failure<Status>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 #[repr(u32)]

@@ -31,7 +31,7 @@ fn hint(process: &Process, stream: Handle, which: u32) -> Result<Vec<u32>> {
 }
 
 #[entry(cuStreamGetAttribute, cudaStreamGetAttribute, _ptsz)]
-async fn get(process: &Process, handle: Handle, which: u32, value: Void) -> Result<()> {
+async fn get(process: &Process, handle: Handle, which: u32, value: Void) -> Result {
     let (_, stream) = process.stream(handle).await?;
     match which {
         CU_LAUNCH_ATTRIBUTE_PRIORITY => value.output().set(stream.priority()),
@@ -40,7 +40,7 @@ async fn get(process: &Process, handle: Handle, which: u32, value: Void) -> Resu
 }
 
 #[entry(cuStreamSetAttribute, cudaStreamSetAttribute, _ptsz)]
-async fn set(process: &Process, handle: Handle, which: u32, value: Void) -> Result<()> {
+async fn set(process: &Process, handle: Handle, which: u32, value: Void) -> Result {
     let (_, stream) = process.stream(handle).await?;
     if which == CU_LAUNCH_ATTRIBUTE_PRIORITY {
         return value.input().get().map(|priority| stream.set_priority(priority));
@@ -51,7 +51,7 @@ async fn set(process: &Process, handle: Handle, which: u32, value: Void) -> Resu
 }
 
 #[entry(cuStreamCopyAttributes, cudaStreamCopyAttributes, _ptsz)]
-async fn copy(process: &Process, to: Handle, from: Handle) -> Result<()> {
+async fn copy(process: &Process, to: Handle, from: Handle) -> Result {
     let priority = process.stream(from).await?.1.priority();
     process.stream(to).await?.1.set_priority(priority);
     for (which, _) in HINTS {

@@ -18,7 +18,7 @@ thread_local! {
 struct Guarded(RefCell<Vec<(Stream, u32, ThreadId)>>);
 
 #[entry(cuThreadExchangeStreamCaptureMode, cudaThreadExchangeStreamCaptureMode)]
-fn exchange(mode: Out<u32>) -> Result<()> {
+fn exchange(mode: Out<u32>) -> Result {
     require(mode.get()? <= CU_STREAM_CAPTURE_MODE_RELAXED)?;
     mode.set(MODE.replace(mode.get()?))
 }
@@ -52,7 +52,7 @@ pub async fn end_capture(process: &Process, stream: Handle) -> Result<Graph> {
 }
 
 /// Refuses such a call, and spoils the capture that forbids it.
-pub(crate) fn check_no_capture_forbids(process: &Process) -> Result<()> {
+pub(crate) fn check_no_capture_forbids(process: &Process) -> Result {
     let (guarded, own_mode) = (process.extension::<Guarded>(), MODE.get());
     let forbids = |(stream, mode, owner): &&(Stream, u32, ThreadId)| {
         let reaches = (*mode, own_mode)

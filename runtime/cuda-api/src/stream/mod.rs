@@ -21,7 +21,9 @@ pub fn host_op(process: &Process, function: HostFunction, data: Address) -> Resu
 }
 
 #[entry(cuStreamCreateWithPriority, cudaStreamCreateWithPriority)]
-async fn create(process: &Process, out: Out<Handle>, flags: u32, priority: i32) -> Result<()> {
+#[entry(cuStreamCreate, cudaStreamCreateWithFlags; priority = 0)]
+#[entry(cudaStreamCreate; flags = 0, priority = 0)]
+pub async fn create(process: &Process, out: Out<Handle>, flags: u32, priority: i32) -> Result {
     let (context, out) = (process.context().await?, out.required()?);
     check_flags(flags, CU_STREAM_NON_BLOCKING)?;
     let stream = match flags {
@@ -33,25 +35,15 @@ async fn create(process: &Process, out: Out<Handle>, flags: u32, priority: i32) 
     out.set(process.handles.insert_in(&context, object))
 }
 
-#[entry(cuStreamCreate, cudaStreamCreateWithFlags)]
-async fn create_with_flags(process: &Process, stream: Out<Handle>, flags: u32) -> Result<()> {
-    create(process, stream, flags, 0).await
-}
-
-#[entry(cudaStreamCreate)]
-pub async fn create_plain(process: &Process, stream: Out<Handle>) -> Result<()> {
-    create(process, stream, 0, 0).await
-}
-
 /// Work that is queued still runs.
 #[entry(cuStreamDestroy_v2, cuStreamDestroy, cudaStreamDestroy)]
-async fn destroy(process: &Process, stream: Handle) -> Result<()> {
+async fn destroy(process: &Process, stream: Handle) -> Result {
     attributes::forget(process, stream);
     process.handles.remove::<StreamObject>(stream)?.context.call().await
 }
 
 #[entry(cuStreamQuery, cudaStreamQuery, _ptsz)]
-async fn query(process: &Process, stream: Handle) -> Result<()> {
+async fn query(process: &Process, stream: Handle) -> Result {
     let (context, stream) = process.stream(stream).await?;
     let is_done = context.query_stream(&stream).await?;
     check_no_capture_forbids(process)?;
@@ -59,7 +51,7 @@ async fn query(process: &Process, stream: Handle) -> Result<()> {
 }
 
 #[entry(cuStreamSynchronize, cudaStreamSynchronize, _ptsz)]
-async fn synchronize(process: &Process, stream: Handle) -> Result<()> {
+async fn synchronize(process: &Process, stream: Handle) -> Result {
     let (context, stream) = process.stream(stream).await?;
     context.captures().check_none_in(Some(&stream))?;
     check_no_capture_forbids(process)?;
@@ -69,65 +61,47 @@ async fn synchronize(process: &Process, stream: Handle) -> Result<()> {
 }
 
 #[entry(cuStreamGetFlags, cudaStreamGetFlags, _ptsz)]
-async fn flags(process: &Process, stream: Handle, flags: Out<u32>) -> Result<()> {
+async fn flags(process: &Process, stream: Handle, flags: Out<u32>) -> Result {
     process.stream(stream).await?;
     // The default streams have none.
     flags.set(process.handles.get::<StreamObject>(stream).map_or(0, |object| object.flags))
 }
 
 #[entry(cuStreamGetPriority, cudaStreamGetPriority, _ptsz)]
-async fn priority(process: &Process, stream: Handle, priority: Out<i32>) -> Result<()> {
+async fn priority(process: &Process, stream: Handle, priority: Out<i32>) -> Result {
     priority.set(process.stream(stream).await?.1.priority())
 }
 
 #[entry(cuStreamGetId, cudaStreamGetId, _ptsz)]
-async fn id(process: &Process, stream: Handle, id: Out<u64>) -> Result<()> {
+async fn id(process: &Process, stream: Handle, id: Out<u64>) -> Result {
     let (context, queue) = process.stream(stream).await?;
     id.set(if queue == context.default_stream() { context.id() } else { stream.0 })
 }
 
 #[entry(cuStreamGetDevice, cudaStreamGetDevice, _ptsz)]
-async fn device(process: &Process, stream: Handle, device: Out<i32>) -> Result<()> {
+async fn device(process: &Process, stream: Handle, device: Out<i32>) -> Result {
     device.set(process.ordinal_of(process.stream(stream).await?.0.device()))
 }
 
-#[entry(cuStreamGetCtx, _ptsz)]
-async fn context(process: &Process, stream: Handle, context: Out<Handle>) -> Result<()> {
-    context.set(process.handle_of(&process.stream(stream).await?.0))
-}
-
 #[entry(cuStreamGetCtx_v2, _ptsz)]
-async fn contexts(
-    process: &Process,
-    stream: Handle,
-    whole: Out<Handle>,
-    green: Out<Handle>,
-) -> Result<()> {
+#[entry(cuStreamGetCtx, _ptsz; green = Out::NULL)]
+async fn context(process: &Process, stream: Handle, to: Out<Handle>, green: Out<Handle>) -> Result {
     green.set_if_wanted(Handle::NULL);
-    context(process, stream, whole).await
+    to.set(process.handle_of(&process.stream(stream).await?.0))
 }
 
-#[entry(cuLaunchHostFunc, cudaLaunchHostFunc, _ptsz)]
+#[entry(cuLaunchHostFunc_v2, cudaLaunchHostFunc_v2, _ptsz)]
+#[entry(cuLaunchHostFunc, cudaLaunchHostFunc, _ptsz; way_to_wait = 0)]
 async fn launch_host_function(
     process: &Process,
     stream: Handle,
     function: HostFunction,
     data: Address,
-) -> Result<()> {
+    way_to_wait: u32,
+) -> Result {
+    require(way_to_wait <= CU_HOST_TASK_SPINWAIT)?;
     let (context, stream) = process.stream(stream).await?;
     context.enqueue(&stream, host_op(process, function, data)?).await.map(drop)
-}
-
-#[entry(cuLaunchHostFunc_v2, cudaLaunchHostFunc_v2, _ptsz)]
-async fn launch_host_function_with_mode(
-    process: &Process,
-    stream: Handle,
-    function: HostFunction,
-    data: Address,
-    way_to_wait: u32,
-) -> Result<()> {
-    require(way_to_wait <= CU_HOST_TASK_SPINWAIT)?;
-    launch_host_function(process, stream, function, data).await
 }
 
 /// Unlike a host function, a callback that has been queued comes even if the context fails.
@@ -138,7 +112,7 @@ async fn add_callback(
     callback: Option<extern "C" fn(Handle, u32, Address)>,
     data: Address,
     flags: u32,
-) -> Result<()> {
+) -> Result {
     let (context, stream) = process.stream(handle).await?;
     let callback = callback.ok_or(Code::InvalidValue)?;
     check_flags(flags, 0)?;

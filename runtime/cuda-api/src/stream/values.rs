@@ -42,32 +42,27 @@ impl Operation {
     }
 }
 
-async fn queue(process: &Process, stream: Handle, operations: &[Operation]) -> Result<()> {
+async fn queue(process: &Process, stream: Handle, operations: &[Operation]) -> Result {
     let (context, stream) = process.stream(stream).await?;
     let ops = operations.iter().map(|operation| operation.op(process, &context));
     context.enqueue(&stream, Op::sequence(ops.collect::<Result<Vec<_>>>()?)).await.map(drop)
 }
 
-macro_rules! single {
-    ($name:ident $names:tt: $kind:ident, $word:ty) => {
-        #[entry $names]
-        async fn $name(
-            process: &Process,
-            stream: Handle,
-            address: Address,
-            value: $word,
-            flags: u32,
-        ) -> Result<()> {
-            let (kind, value, _reserved) = ($kind, value.into(), [0; 2]);
-            queue(process, stream, &[Operation { kind, address, value, flags, _reserved }]).await
-        }
-    };
+#[entry(cuStreamWaitValue64, cuStreamWaitValue64_v2, _ptsz; kind = CU_STREAM_MEM_OP_WAIT_VALUE_64)]
+#[entry(cuStreamWriteValue64, cuStreamWriteValue64_v2, _ptsz;
+    kind = CU_STREAM_MEM_OP_WRITE_VALUE_64)]
+async fn wide(process: &Process, kind: u32, stream: Handle, word: (Address, u64, u32)) -> Result {
+    let (address, value, flags) = word;
+    queue(process, stream, &[Operation { kind, address, value, flags, _reserved: [0; 2] }]).await
 }
 
-single!(wait_32(cuStreamWaitValue32, cuStreamWaitValue32_v2, _ptsz): CU_STREAM_MEM_OP_WAIT_VALUE_32, u32);
-single!(wait_64(cuStreamWaitValue64, cuStreamWaitValue64_v2, _ptsz): CU_STREAM_MEM_OP_WAIT_VALUE_64, u64);
-single!(write_32(cuStreamWriteValue32, cuStreamWriteValue32_v2, _ptsz): CU_STREAM_MEM_OP_WRITE_VALUE_32, u32);
-single!(write_64(cuStreamWriteValue64, cuStreamWriteValue64_v2, _ptsz): CU_STREAM_MEM_OP_WRITE_VALUE_64, u64);
+#[entry(cuStreamWaitValue32, cuStreamWaitValue32_v2, _ptsz; kind = CU_STREAM_MEM_OP_WAIT_VALUE_32)]
+#[entry(cuStreamWriteValue32, cuStreamWriteValue32_v2, _ptsz;
+    kind = CU_STREAM_MEM_OP_WRITE_VALUE_32)]
+async fn narrow(process: &Process, kind: u32, stream: Handle, word: (Address, u32, u32)) -> Result {
+    let (address, value, flags) = word;
+    wide(process, kind, stream, (address, value.into(), flags)).await
+}
 
 #[entry(cuStreamBatchMemOp, cuStreamBatchMemOp_v2, _ptsz)]
 async fn batch(
@@ -76,7 +71,7 @@ async fn batch(
     count: u32,
     operations: In<Operation>,
     flags: u32,
-) -> Result<()> {
+) -> Result {
     require(flags == 0 && count <= MOST_IN_A_BATCH)?;
     queue(process, stream, &operations.array(count as usize)?).await
 }

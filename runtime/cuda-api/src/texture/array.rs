@@ -12,6 +12,10 @@ use crate::memory::Triple;
 use crate::nvidia::*;
 use crate::{Side, check_flags};
 
+const FLAGS: u32 = CUDA_ARRAY3D_LAYERED
+    | CUDA_ARRAY3D_SURFACE_LDST
+    | CUDA_ARRAY3D_CUBEMAP
+    | CUDA_ARRAY3D_TEXTURE_GATHER;
 const UNSUPPORTED_FLAGS: u32 = CUDA_ARRAY3D_DEPTH_TEXTURE
     | CUDA_ARRAY3D_COLOR_ATTACHMENT
     | CUDA_ARRAY3D_SPARSE
@@ -35,6 +39,8 @@ pub struct Array {
     /// A level of a [`Mipmap`] has no memory of its own.
     pub is_level: bool,
 }
+
+impl egpusim_ffi::Object for Array {}
 
 /// What a `CUmipmappedArray` stands for.
 pub struct Mipmap {
@@ -63,20 +69,13 @@ impl Request {
     /// Its texels, with no address yet. A count of levels is cut to what its size allows.
     fn image(self, levels: Option<u32>) -> Result<Image> {
         let Self { element, size: Triple { x, y, z }, flags } = self;
-        check_flags(
-            flags,
-            CUDA_ARRAY3D_LAYERED
-                | CUDA_ARRAY3D_SURFACE_LDST
-                | CUDA_ARRAY3D_CUBEMAP
-                | CUDA_ARRAY3D_TEXTURE_GATHER
-                | UNSUPPORTED_FLAGS,
-        )?;
+        check_flags(flags, FLAGS | UNSUPPORTED_FLAGS)?;
         if flags & UNSUPPORTED_FLAGS != 0 {
             return Err(Code::NotSupported
                 .because("sparse, deferred, graphics and video arrays are not supported"));
         }
-        let (size, layered) =
-            ([x, y, z].map(|size| size.max(1)), flags & CUDA_ARRAY3D_LAYERED != 0);
+        let size = [x, y, z].map(|size| size.max(1));
+        let layered = flags & CUDA_ARRAY3D_LAYERED != 0;
         let fits = |&geometry: &Geometry| {
             limits::allow_array(geometry, layered, size)
                 && (flags & CUDA_ARRAY3D_TEXTURE_GATHER == 0
@@ -106,7 +105,7 @@ impl Array {
         Ok(Self { context, request, image: Image { address, ..image }, is_level: false })
     }
 
-    pub async fn free(&self) -> Result<()> {
+    pub async fn free(&self) -> Result {
         self.context.free(DevicePtr(self.image.address.get())).await
     }
 

@@ -25,54 +25,45 @@ struct Descriptor3D {
 
 impl Descriptor3D {
     fn request(self) -> Result<Request> {
-        Ok(Request {
-            element: Element::of_driver(self.format)?,
-            size: self.size,
-            flags: self.flags,
-        })
+        let Self { size, format, flags } = self;
+        Ok(Request { element: Element::of_driver(format)?, size, flags })
     }
 }
 
-async fn create(process: &Process, out: Out<'_, Handle>, request: Request) -> Result<()> {
-    out.set(Handle::NULL)?;
-    let array = Array::allocate(process, request, None).await?;
-    out.set(process.handles.insert_in(&array.context.clone(), array))
-}
-
-async fn create_mipmap(
+/// Makes a mipmapped array if there are `levels`.
+async fn create(
     process: &Process,
     out: Out<'_, Handle>,
-    request: Request,
-    levels: u32,
-) -> Result<()> {
+    it: Request,
+    levels: Option<u32>,
+) -> Result {
     out.set(Handle::NULL)?;
-    let whole = Array::allocate(process, request, Some(levels)).await?;
+    let whole = Array::allocate(process, it, levels).await?;
     let context = whole.context.clone();
+    if levels.is_none() {
+        return out.set(process.handles.insert_in(&context, whole));
+    }
     let level = |index| process.handles.insert_in(&context, whole.level(index));
     let levels = (0..whole.image.levels).map(level).collect();
     out.set(process.handles.insert_in(&context, Mipmap { whole, levels }))
 }
 
 #[entry(cuArrayCreate_v2)]
-async fn create_flat(process: &Process, out: Out<Handle>, wanted: In<Descriptor2D>) -> Result<()> {
+async fn create_flat(process: &Process, out: Out<Handle>, wanted: In<Descriptor2D>) -> Result {
     let Descriptor2D { width, height, format } = wanted.get()?;
     let wanted = Descriptor3D { size: Triple { x: width, y: height, z: 0 }, format, flags: 0 };
-    create(process, out, wanted.request()?).await
-}
-
-#[entry(cuArray3DCreate_v2)]
-async fn create_any(process: &Process, out: Out<Handle>, wanted: In<Descriptor3D>) -> Result<()> {
-    create(process, out, wanted.get()?.request()?).await
+    create(process, out, wanted.request()?, None).await
 }
 
 #[entry(cuMipmappedArrayCreate)]
-async fn create_levels(
+#[entry(cuArray3DCreate_v2; levels = None)]
+async fn create_any(
     process: &Process,
     out: Out<Handle>,
     wanted: In<Descriptor3D>,
-    levels: u32,
-) -> Result<()> {
-    create_mipmap(process, out, wanted.get()?.request()?, levels).await
+    levels: Option<u32>,
+) -> Result {
+    create(process, out, wanted.get()?.request()?, levels).await
 }
 
 #[entry(cudaMallocArray)]
@@ -80,40 +71,28 @@ async fn allocate_flat(
     process: &Process,
     out: Out<Handle>,
     channels: In<Channels>,
-    width: u64,
-    height: u64,
+    [x, y]: [u64; 2],
     flags: u32,
-) -> Result<()> {
-    allocate_any(process, out, channels, Triple { x: width, y: height, z: 0 }, flags).await
+) -> Result {
+    allocate_any(process, out, channels, Triple { x, y, z: 0 }, None, flags).await
 }
 
-#[entry(cudaMalloc3DArray)]
+#[entry(cudaMallocMipmappedArray)]
+#[entry(cudaMalloc3DArray; levels = None)]
 async fn allocate_any(
     process: &Process,
     out: Out<Handle>,
     channels: In<Channels>,
     size: Triple,
+    levels: Option<u32>,
     flags: u32,
-) -> Result<()> {
-    create(process, out, Request { element: Element::of_channels(channels.get()?)?, size, flags })
-        .await
-}
-
-#[entry(cudaMallocMipmappedArray)]
-async fn allocate_levels(
-    process: &Process,
-    out: Out<Handle>,
-    channels: In<Channels>,
-    size: Triple,
-    levels: u32,
-    flags: u32,
-) -> Result<()> {
+) -> Result {
     let element = Element::of_channels(channels.get()?)?;
-    create_mipmap(process, out, Request { element, size, flags }, levels).await
+    create(process, out, Request { element, size, flags }, levels).await
 }
 
 #[entry(cuMipmappedArrayGetLevel, cudaGetMipmappedArrayLevel)]
-async fn level(process: &Process, out: Out<Handle>, mipmap: Handle, level: u32) -> Result<()> {
+fn level(process: &Process, out: Out<Handle>, mipmap: Handle, level: u32) -> Result {
     let level = process.handles.get::<Mipmap>(mipmap)?.levels.get(level as usize).copied();
     out.set(level.ok_or(Code::InvalidValue.because("the array has fewer levels"))?)
 }
@@ -123,7 +102,7 @@ fn frees_nothing(process: &Process, handle: Handle) -> bool {
 }
 
 #[entry(cuArrayDestroy, cudaFreeArray)]
-async fn free(process: &Process, array: Handle) -> Result<()> {
+async fn free(process: &Process, array: Handle) -> Result {
     if frees_nothing(process, array) || Array::get(process, array)?.is_level {
         return Ok(());
     }
@@ -131,7 +110,7 @@ async fn free(process: &Process, array: Handle) -> Result<()> {
 }
 
 #[entry(cuMipmappedArrayDestroy, cudaFreeMipmappedArray)]
-async fn free_levels(process: &Process, mipmap: Handle) -> Result<()> {
+async fn free_levels(process: &Process, mipmap: Handle) -> Result {
     if frees_nothing(process, mipmap) {
         return Ok(());
     }
@@ -141,31 +120,31 @@ async fn free_levels(process: &Process, mipmap: Handle) -> Result<()> {
 }
 
 #[entry(cuArrayGetDescriptor_v2)]
-async fn describe_flat(process: &Process, out: Out<Descriptor2D>, array: Handle) -> Result<()> {
-    let Request { element, size, .. } = Array::get(process, array)?.request;
+fn describe_flat(out: Out<Descriptor2D>, array: &Array) -> Result {
+    let Request { element, size, .. } = array.request;
     out.set(Descriptor2D { width: size.x, height: size.y, format: element.driver() })
 }
 
 #[entry(cuArray3DGetDescriptor_v2)]
-async fn describe_any(process: &Process, out: Out<Descriptor3D>, array: Handle) -> Result<()> {
-    let Request { element, size, flags } = Array::get(process, array)?.request;
+fn describe_any(out: Out<Descriptor3D>, array: &Array) -> Result {
+    let Request { element, size, flags } = array.request;
     out.set(Descriptor3D { size, format: element.driver(), flags })
 }
 
 #[entry(cudaGetChannelDesc)]
-async fn channels(process: &Process, out: Out<Channels>, array: Handle) -> Result<()> {
-    out.set(Array::get(process, array)?.request.element.channels())
+fn channels(out: Out<Channels>, array: &Array) -> Result {
+    out.set(array.request.element.channels())
 }
 
 /// A failure gives zeros.
 #[entry(cudaArrayGetInfo)]
-async fn info(
+fn info(
     process: &Process,
     channels: Out<Channels>,
     size: Out<Triple>,
     flags: Out<u32>,
     array: Handle,
-) -> Result<()> {
+) -> Result {
     let request = Array::get(process, array).map(|array| array.request);
     let known = request.as_ref().ok();
     channels.set_if_wanted(known.map(|it| it.element.channels()).unwrap_or_default());

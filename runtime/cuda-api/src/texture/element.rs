@@ -1,11 +1,11 @@
 //! What one texel holds, and the three ways in which CUDA's interfaces say so.
 
-use Format::{F16, F32, S8, S16, S32, U8, U16, U32};
 use egpusim_cuda::{Code, Error, Result};
-use egpusim_ffi::{Answer, EntryPoint, c_struct, entry};
+use egpusim_ffi::{Plain, c_struct, entry};
 use egpusim_spec::texture::{Format, Geometry, Image};
 
 use crate::nvidia::*;
+use Format::{F16, F32, S8, S16, S32, U8, U16, U32};
 
 const CHANNEL_COUNTS: [u8; 3] = [1, 2, 4];
 /// Enumerations list these formats in this order, each with all its channel counts.
@@ -91,10 +91,8 @@ impl Element {
 
     pub fn driver(self) -> DriverFormat {
         let normalized = self.normalized_index().map(|index| CU_AD_FORMAT_UNORM_INT8X1 + index);
-        DriverFormat {
-            format: normalized.unwrap_or(self.format as u32),
-            channels: self.channels.into(),
-        }
+        let format = normalized.unwrap_or(self.format as u32);
+        DriverFormat { format, channels: self.channels.into() }
     }
 
     fn normalized_index(self) -> Option<u32> {
@@ -113,17 +111,7 @@ impl Element {
     }
 }
 
-impl Answer for Channels {
-    type C = Self;
-
-    fn refused(_: Error) -> Self {
-        Self::default()
-    }
-
-    fn into_c(self, _: &EntryPoint) -> Self {
-        self
-    }
-}
+impl Plain for Channels {}
 
 #[entry(cudaCreateChannelDesc)]
 fn describe(x: i32, y: i32, z: i32, w: i32, kind: u32) -> Channels {

@@ -85,24 +85,19 @@ pub fn buffer_width(element: Element) -> u64 {
 }
 
 #[entry(cuDeviceGetTexture1DLinearMaxWidth)]
-async fn driver_buffer_width(
-    process: &Process,
-    width: Out<u64>,
-    format: u32,
-    channels: u32,
-    device: i32,
-) -> Result<()> {
+fn driver_width(process: &Process, width: Out<u64>, element: [u32; 2], device: i32) -> Result {
+    let [format, channels] = element;
     process.ordinal(device)?;
     width.set(buffer_width(Element::of_driver(DriverFormat { format, channels })?))
 }
 
 #[entry(cudaDeviceGetTexture1DLinearMaxWidth)]
-async fn runtime_buffer_width(
+fn runtime_width(
     process: &Process,
     width: Out<u64>,
     channels: In<Channels>,
     device: i32,
-) -> Result<()> {
+) -> Result {
     process.ordinal(device)?;
     width.set(buffer_width(Element::of_channels(channels.get()?)?))
 }

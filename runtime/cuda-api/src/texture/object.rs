@@ -24,7 +24,7 @@ async fn create(
     resource: Resource,
     sampler: Sampler,
     view: Option<View>,
-) -> Result<()> {
+) -> Result {
     let (context, out) = (process.context().await?, out.required()?);
     let image = view.map_or(Ok(resource.image), |view| resource.seen_through(view))?;
     let header = sampler.header(&resource, image)?;
@@ -35,13 +35,12 @@ async fn create(
 }
 
 /// Refuses a kernel that might filter anisotropically, which only `tex.grad` does and ours cannot.
-pub fn check_filtering(process: &Process, function: &Function) -> Result<()> {
+pub fn check_filtering(process: &Process, function: &Function) -> Result {
     if function.module().samples_by_gradient()
         && process.handles.find(|it: &Object| it.sampler.is_anisotropic()).is_some()
     {
-        return Err(
-            Code::NotSupported.refusal("`tex.grad` cannot be used with a `maxAnisotropy` over 1")
-        );
+        let why = "`tex.grad` cannot be used with a `maxAnisotropy` over 1";
+        return Err(Code::NotSupported.refusal(why));
     }
     Ok(())
 }
@@ -62,7 +61,7 @@ async fn create_driver_texture(
     resource: In<DriverDescription>,
     sampler: In<Sampler>,
     view: In<View>,
-) -> Result<()> {
+) -> Result {
     create(process, out, resource.get()?.resource(process)?, sampler.get()?, view.get().ok()).await
 }
 
@@ -73,7 +72,7 @@ async fn create_runtime_texture(
     resource: In<Description<Channels>>,
     sampler: In<RuntimeSampler>,
     view: In<View>,
-) -> Result<()> {
+) -> Result {
     let resource = resource.get()?.resource(process)?;
     let sampler =
         sampler.get().map_err(|_| Code::InvalidResourceHandle.because("a pointer is null"))?;
@@ -81,7 +80,7 @@ async fn create_runtime_texture(
         .await
 }
 
-async fn create_surface(process: &Process, out: Out<'_, u64>, resource: Resource) -> Result<()> {
+async fn create_surface(process: &Process, out: Out<'_, u64>, resource: Resource) -> Result {
     if resource.kind != Kind::Array {
         return Err(Code::InvalidValue.because("a surface needs an array"));
     }
@@ -89,66 +88,50 @@ async fn create_surface(process: &Process, out: Out<'_, u64>, resource: Resource
 }
 
 #[entry(cuSurfObjectCreate)]
-async fn create_driver_surface(
+async fn driver_surface(
     process: &Process,
     out: Out<u64>,
     resource: In<DriverDescription>,
-) -> Result<()> {
+) -> Result {
     create_surface(process, out, resource.get()?.resource(process)?).await
 }
 
 #[entry(cudaCreateSurfaceObject)]
-async fn create_runtime_surface(
-    process: &Process,
-    out: Out<u64>,
-    resource: In<Description<Channels>>,
-) -> Result<()> {
-    create_surface(process, out, resource.get()?.resource(process)?).await
+async fn surface(process: &Process, out: Out<u64>, of: In<Description<Channels>>) -> Result {
+    create_surface(process, out, of.get()?.resource(process)?).await
 }
 
 /// Destroying what is not an object is no error.
-#[entry(
-    cuTexObjectDestroy,
-    cuSurfObjectDestroy,
-    cudaDestroyTextureObject,
-    cudaDestroySurfaceObject
-)]
-async fn destroy(process: &Process, object: u64) -> Result<()> {
+#[entry(cuTexObjectDestroy, cuSurfObjectDestroy)]
+#[entry(cudaDestroyTextureObject, cudaDestroySurfaceObject)]
+async fn destroy(process: &Process, object: u64) -> Result {
     let Some(handle) = handle_of(process, object) else { return Ok(()) };
     let object = process.handles.remove::<Object>(handle)?;
     object.context.destroy_object(object.address).await
 }
 
 #[entry(cuTexObjectGetResourceDesc, cuSurfObjectGetResourceDesc)]
-async fn driver_resource(
-    process: &Process,
-    out: Out<DriverDescription>,
-    object: u64,
-) -> Result<()> {
+fn driver_resource(process: &Process, out: Out<DriverDescription>, object: u64) -> Result {
     out.set(get(process, object)?.resource.for_driver())
 }
 
 #[entry(cudaGetTextureObjectResourceDesc, cudaGetSurfaceObjectResourceDesc)]
-async fn runtime_resource(
-    process: &Process,
-    out: Out<Description<Channels>>,
-    object: u64,
-) -> Result<()> {
+fn runtime_resource(process: &Process, out: Out<Description<Channels>>, object: u64) -> Result {
     out.set(get(process, object)?.resource.for_runtime())
 }
 
 #[entry(cuTexObjectGetTextureDesc)]
-async fn driver_sampler(process: &Process, out: Out<Sampler>, object: u64) -> Result<()> {
+fn driver_sampler(process: &Process, out: Out<Sampler>, object: u64) -> Result {
     out.set(get(process, object)?.sampler)
 }
 
 #[entry(cudaGetTextureObjectTextureDesc)]
-async fn runtime_sampler(process: &Process, out: Out<RuntimeSampler>, object: u64) -> Result<()> {
+fn runtime_sampler(process: &Process, out: Out<RuntimeSampler>, object: u64) -> Result {
     let object = get(process, object)?;
     out.set(object.sampler.for_runtime(object.resource.request.element))
 }
 
 #[entry(cuTexObjectGetResourceViewDesc, cudaGetTextureObjectResourceViewDesc)]
-async fn view(process: &Process, out: Out<View>, object: u64) -> Result<()> {
+fn view(process: &Process, out: Out<View>, object: u64) -> Result {
     out.set(get(process, object)?.view.unwrap_or_default())
 }

@@ -9,6 +9,12 @@ use super::resource::{Kind, Resource};
 use crate::check_flags;
 use crate::nvidia::*;
 
+const FLAGS: u32 = CU_TRSF_READ_AS_INTEGER
+    | CU_TRSF_NORMALIZED_COORDINATES
+    | CU_TRSF_SRGB
+    | CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION
+    | CU_TRSF_SEAMLESS_CUBEMAP;
+
 /// What both structures say of mipmaps.
 #[c_struct]
 #[derive(Default)]
@@ -48,8 +54,8 @@ pub struct RuntimeSampler {
 impl RuntimeSampler {
     /// The Runtime API refuses more than the Driver API does.
     pub fn for_driver(self, element: Element) -> Result<Sampler> {
-        let (is_integer, to_float) =
-            (!element.format.is_float(), self.read_mode == cudaReadModeNormalizedFloat);
+        let is_integer = !element.format.is_float();
+        let to_float = self.read_mode == cudaReadModeNormalizedFloat;
         let can_normalize = is_integer && element.format.bytes() < 4;
         if if to_float { !can_normalize } else { element.is_normalized } {
             return Err(Code::InvalidNormSetting.into());
@@ -94,31 +100,20 @@ impl Sampler {
 
     /// The header for `image`, which is all or part of `resource`.
     pub fn header(&self, resource: &Resource, image: Image) -> Result<Header> {
-        check_flags(
-            self.flags,
-            CU_TRSF_READ_AS_INTEGER
-                | CU_TRSF_NORMALIZED_COORDINATES
-                | CU_TRSF_SRGB
-                | CU_TRSF_DISABLE_TRILINEAR_OPTIMIZATION
-                | CU_TRSF_SEAMLESS_CUBEMAP,
-        )?;
-        require(
-            self.filter <= CU_TR_FILTER_MODE_LINEAR
-                && self.levels.filter <= CU_TR_FILTER_MODE_LINEAR,
-        )?;
+        check_flags(self.flags, FLAGS)?;
+        require(self.filter.max(self.levels.filter) <= CU_TR_FILTER_MODE_LINEAR)?;
         require(!self.has(CU_TRSF_SEAMLESS_CUBEMAP) || image.geometry == Geometry::Cube)?;
         let [x, y, z] = self.address_modes.map(|mode| {
             u8::try_from(mode).ok().and_then(AddressMode::from_repr).ok_or(Code::InvalidValue)
         });
+        let is_mipmap = resource.kind == Kind::Mipmap;
+        let is_normalized = resource.request.element.is_normalized;
         let switches = [
             (
                 Sampling::NORMALIZED_COORDINATES,
-                self.has(CU_TRSF_NORMALIZED_COORDINATES) || resource.kind == Kind::Mipmap,
+                self.has(CU_TRSF_NORMALIZED_COORDINATES) || is_mipmap,
             ),
-            (
-                Sampling::NORMALIZED_READS,
-                !self.has(CU_TRSF_READ_AS_INTEGER) || resource.request.element.is_normalized,
-            ),
+            (Sampling::NORMALIZED_READS, !self.has(CU_TRSF_READ_AS_INTEGER) || is_normalized),
             (Sampling::LINEAR, self.filter == CU_TR_FILTER_MODE_LINEAR),
             (Sampling::LINEAR_LEVELS, self.levels.filter == CU_TR_FILTER_MODE_LINEAR),
             (Sampling::SRGB, self.has(CU_TRSF_SRGB)),
@@ -127,10 +122,7 @@ impl Sampler {
         Ok(Header {
             image,
             address_modes: [x?, y?, z?],
-            sampling: switches
-                .into_iter()
-                .filter_map(|(switch, on)| on.then_some(switch))
-                .collect(),
+            sampling: switches.into_iter().filter_map(|(bit, on)| on.then_some(bit)).collect(),
             border: self.border.map(Into::into),
             level_bias: self.levels.bias.into(),
             level_range: self.levels.range.map(Into::into),

@@ -38,7 +38,7 @@ impl Context {
     }
 
     /// Waits for the owning context's work, then frees device or managed memory.
-    pub async fn free(&self, address: DevicePtr) -> Result<()> {
+    pub async fn free(&self, address: DevicePtr) -> Result {
         self.call().await?;
         if address.0 == 0 {
             return Ok(());
@@ -55,7 +55,7 @@ impl Context {
     }
 
     /// Frees device memory when the stream gets there.
-    pub async fn free_in_order(&self, stream: &Stream, address: DevicePtr) -> Result<()> {
+    pub async fn free_in_order(&self, stream: &Stream, address: DevicePtr) -> Result {
         self.call().await?;
         if address.0 == 0 {
             return Ok(());
@@ -168,12 +168,12 @@ impl Context {
     }
 
     /// Waits for the context's work, then frees pinned memory.
-    pub async fn free_pinned(&self, address: DevicePtr) -> Result<()> {
+    pub async fn free_pinned(&self, address: DevicePtr) -> Result {
         self.unpin(RegionKind::Pinned, address).await
     }
 
     /// Waits for the context's work, then undoes [`Self::register`].
-    pub async fn unregister(&self, address: DevicePtr) -> Result<()> {
+    pub async fn unregister(&self, address: DevicePtr) -> Result {
         self.unpin(RegionKind::Registered, address).await
     }
 
@@ -196,7 +196,7 @@ impl Context {
         address: DevicePtr,
         bytes: usize,
         pages: HostPages,
-    ) -> Result<()> {
+    ) -> Result {
         self.with_space(async |space| space.map_host(address.0, &pages)).await?;
         let others = self.runtime().contexts().into_iter().filter(|other| other != self);
         for other in others {
@@ -210,7 +210,7 @@ impl Context {
         Ok(())
     }
 
-    async fn unpin(&self, kind: RegionKind, address: DevicePtr) -> Result<()> {
+    async fn unpin(&self, kind: RegionKind, address: DevicePtr) -> Result {
         self.call().await?;
         if address.0 == 0 {
             return Ok(());
@@ -241,7 +241,7 @@ impl Context {
     }
 
     /// Copies pageable memory to the GPU on the default stream, and waits.
-    pub async fn upload(&self, to: DevicePtr, data: &[u8]) -> Result<()> {
+    pub async fn upload(&self, to: DevicePtr, data: &[u8]) -> Result {
         self.call().await?;
         self.upload_on(&self.0.default_stream, to, data.to_vec()).await
     }
@@ -262,23 +262,18 @@ impl Context {
         to: DevicePtr,
         from: DevicePtr,
         bytes: u64,
-    ) -> Result<()> {
+    ) -> Result {
         let op = Op::copy(self, to.into(), from.into(), Extent::line(bytes))?;
         self.enqueue(stream, op).await.map(drop)
     }
 
     /// Queues a memset.
-    pub async fn fill(&self, stream: &Stream, to: DevicePtr, value: u8, bytes: u64) -> Result<()> {
+    pub async fn fill(&self, stream: &Stream, to: DevicePtr, value: u8, bytes: u64) -> Result {
         let op = Op::fill(self, to, 0, &[value], Extent::line(bytes))?;
         self.enqueue(stream, op).await.map(drop)
     }
 
-    pub(crate) async fn upload_on(
-        &self,
-        stream: &Stream,
-        to: DevicePtr,
-        data: Vec<u8>,
-    ) -> Result<()> {
+    pub(crate) async fn upload_on(&self, stream: &Stream, to: DevicePtr, data: Vec<u8>) -> Result {
         let extent = Extent::line(data.len() as u64);
         let op = Op::copy(self, to.into(), HostPages::new(data).into(), extent)?;
         self.wait(&self.queue(stream, op).await?).await
@@ -293,7 +288,7 @@ impl Context {
     }
 
     /// Ends an object without waiting. Work that is already queued can still use it.
-    pub async fn destroy_object(&self, address: DevicePtr) -> Result<()> {
+    pub async fn destroy_object(&self, address: DevicePtr) -> Result {
         self.call().await?;
         let busy = self.0.busy_streams.borrow().clone();
         let actions = busy.iter().map(|stream| Action::Wait(stream.tail()));

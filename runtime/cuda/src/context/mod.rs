@@ -144,13 +144,13 @@ impl Context {
     }
 
     /// Sets a limit. The heap's is fixed once a kernel has used the heap.
-    pub fn set_limit(&self, limit: Limit, bytes: u64) -> Result<()> {
+    pub fn set_limit(&self, limit: Limit, bytes: u64) -> Result {
         self.status()?;
         self.0.services.set_limit(limit, bytes, self.info().vram_bytes)
     }
 
     /// The sticky error, if there is one. Takes no time.
-    pub fn status(&self) -> Result<()> {
+    pub fn status(&self) -> Result {
         if let Some(error) = &*self.0.sticky.borrow() {
             return Err(error.clone());
         }
@@ -162,12 +162,12 @@ impl Context {
     }
 
     /// Spends the time of one call, and gives the sticky error if there is one.
-    pub async fn call(&self) -> Result<()> {
+    pub async fn call(&self) -> Result {
         self.call_taking(CALL_TIME).await
     }
 
     /// Replaces this with a fresh context on the same GPU, as `cudaDeviceReset` does.
-    pub async fn reset(&mut self) -> Result<()> {
+    pub async fn reset(&mut self) -> Result {
         self.destroy().await;
         *self = self.runtime().create_context(self.device()).await?;
         Ok(())
@@ -184,7 +184,7 @@ impl Context {
         self.0.forget_memory();
     }
 
-    pub(crate) async fn call_taking(&self, time: Duration) -> Result<()> {
+    pub(crate) async fn call_taking(&self, time: Duration) -> Result {
         self.runtime().sleep(time).await;
         self.status()
     }

@@ -38,7 +38,7 @@ impl Context {
     }
 
     /// Waits for the work before `point`.
-    pub async fn wait(&self, point: &Point) -> Result<()> {
+    pub async fn wait(&self, point: &Point) -> Result {
         self.runtime().0.changed.until(|| point.outcome()).await
     }
 
@@ -53,21 +53,21 @@ impl Context {
     }
 
     /// Waits for a stream's work.
-    pub async fn synchronize_stream(&self, stream: &Stream) -> Result<()> {
+    pub async fn synchronize_stream(&self, stream: &Stream) -> Result {
         self.call_that_waits().await?;
         self.captures().check_none_in(Some(stream))?;
         self.wait_for_all(self.tails_before(stream)).await
     }
 
     /// Waits for the work of every stream.
-    pub async fn synchronize(&self) -> Result<()> {
+    pub async fn synchronize(&self) -> Result {
         self.call_that_waits().await?;
         self.captures().check_none_in(None)?;
         self.until_idle().await
     }
 
     /// As [`Self::call`], but a failure is given only once the callbacks have been told of it.
-    async fn call_that_waits(&self) -> Result<()> {
+    async fn call_that_waits(&self) -> Result {
         let status = self.call().await;
         if status.is_err() {
             let are_told =
@@ -77,7 +77,7 @@ impl Context {
         status
     }
 
-    pub(crate) async fn until_idle(&self) -> Result<()> {
+    pub(crate) async fn until_idle(&self) -> Result {
         self.wait_for_all(self.tails()).await
     }
 
@@ -86,7 +86,7 @@ impl Context {
         self.0.busy_streams.borrow().iter().map(Stream::tail).collect()
     }
 
-    async fn wait_for_all(&self, points: Vec<Point>) -> Result<()> {
+    async fn wait_for_all(&self, points: Vec<Point>) -> Result {
         for point in points {
             self.wait(&point).await?;
         }
@@ -111,7 +111,7 @@ impl Context {
     }
 
     /// Does the core's own work, which waits for no stream.
-    pub(crate) async fn run_own(&self, op: Op) -> Result<()> {
+    pub(crate) async fn run_own(&self, op: Op) -> Result {
         self.wait(&self.push(&self.0.own_stream, op)?).await
     }
 
@@ -142,13 +142,13 @@ impl Context {
     }
 
     /// Puts the event after the stream's work so far.
-    pub async fn record(&self, stream: &Stream, event: &Event) -> Result<()> {
+    pub async fn record(&self, stream: &Stream, event: &Event) -> Result {
         self.call().await?;
         event.queue_record(self, stream).await
     }
 
     /// Puts the event after the work so far of every stream.
-    pub async fn record_all(&self, event: &Event) -> Result<()> {
+    pub async fn record_all(&self, event: &Event) -> Result {
         let stream = self.create_stream().await?;
         self.captures().check_none_in(None)?;
         let waits = self.tails().into_iter().map(|tail| Op(Action::Wait(tail)));
@@ -157,7 +157,7 @@ impl Context {
     }
 
     /// Makes the stream's later work wait for the event as it was last recorded, in any context.
-    pub async fn wait_event(&self, stream: &Stream, event: &Event) -> Result<()> {
+    pub async fn wait_event(&self, stream: &Stream, event: &Event) -> Result {
         self.call().await?;
         event.queue_wait(self, stream).await
     }
@@ -170,7 +170,7 @@ impl Context {
     }
 
     /// Waits for the work before the event.
-    pub async fn synchronize_event(&self, event: &Event) -> Result<()> {
+    pub async fn synchronize_event(&self, event: &Event) -> Result {
         self.call().await?;
         event.check_not_captured()?;
         match event.point() {
@@ -197,12 +197,12 @@ impl Context {
         function: &Function,
         shape: Shape,
         arguments: &[u8],
-    ) -> Result<()> {
+    ) -> Result {
         self.enqueue(stream, self.launch_op(function, shape, arguments)?).await.map(drop)
     }
 
     /// Queues a load that lasts `duration` at the boost clock. `intensity` is 0 to 1.
-    pub async fn burn(&self, stream: &Stream, duration: Duration, intensity: f64) -> Result<()> {
+    pub async fn burn(&self, stream: &Stream, duration: Duration, intensity: f64) -> Result {
         if !(0.0..=1.0).contains(&intensity) {
             return Err(Code::InvalidValue.because("the intensity must be from 0 to 1"));
         }

@@ -41,12 +41,12 @@ impl Graph {
 
 impl Executable {
     /// Gives a node other parameters, for later launches.
-    pub fn set_step(&self, id: NodeId, step: Step) -> Result<()> {
+    pub fn set_step(&self, id: NodeId, step: Step) -> Result {
         self.graph.set_step(id, step)
     }
 
     /// A disabled node is passed over.
-    pub fn set_enabled(&self, id: NodeId, enabled: bool) -> Result<()> {
+    pub fn set_enabled(&self, id: NodeId, enabled: bool) -> Result {
         self.graph.change(id, |node| {
             let can =
                 matches!(node.step.kind(), NodeKind::Kernel | NodeKind::Copy | NodeKind::Fill);
@@ -82,7 +82,7 @@ impl Executable {
     }
 
     /// Queues a graph's work, for the price of one call.
-    pub async fn launch(&self, context: &Context, stream: &Stream) -> Result<()> {
+    pub async fn launch(&self, context: &Context, stream: &Stream) -> Result {
         context.call().await?;
         context.captures().check_none_in(Some(stream))?;
         let steps = self.graph.steps(&self.order)?;

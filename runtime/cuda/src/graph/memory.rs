@@ -38,7 +38,7 @@ impl GraphMemory {
     }
 
     /// The program frees it, outside any graph.
-    pub(crate) fn end(&self) -> Result<()> {
+    pub(crate) fn end(&self) -> Result {
         if self.0.is_allocated.take() { Ok(()) } else { Err(not_allocated()) }
     }
 
@@ -52,16 +52,15 @@ fn not_allocated() -> crate::Error {
 }
 
 /// Does a launch's allocations and frees, or if one of them cannot be done, none.
-pub(crate) fn follow_launch(steps: &[Step], frees_leftovers: bool) -> Result<()> {
+pub(crate) fn follow_launch(steps: &[Step], frees_leftovers: bool) -> Result {
     let mut changes = BTreeMap::new();
     for (memory, allocates) in steps.iter().filter_map(Step::memory) {
         let before = changes.insert(memory.address(), (memory, allocates));
         match (before.map_or(memory.0.is_allocated.get(), |(_, is)| is), allocates) {
             (false, false) => return Err(not_allocated()),
             (true, true) if !frees_leftovers => {
-                return Err(
-                    Code::InvalidValue.because("the last launch's memory has not been freed")
-                );
+                let why = "the last launch's memory has not been freed";
+                return Err(Code::InvalidValue.because(why));
             }
             _ => {}
         }
@@ -124,7 +123,7 @@ impl GraphHeap {
     }
 
     /// Frees what no graph can use again, once the work that is queued has finished.
-    pub async fn trim(&self, context: &Context) -> Result<()> {
+    pub async fn trim(&self, context: &Context) -> Result {
         let blocks = &self.blocks;
         let orphans: Vec<_> = blocks.borrow_mut().extract_if(.., |_, it| it.is_orphan()).collect();
         for (address, _) in orphans {

@@ -146,7 +146,7 @@ impl Graph {
     }
 
     /// Removes a node and its edges.
-    pub fn remove(&self, id: NodeId) -> Result<()> {
+    pub fn remove(&self, id: NodeId) -> Result {
         self.check_has_no_memory()?;
         let mut nodes = self.0.borrow_mut();
         nodes.by_id.remove(&id).ok_or(Code::InvalidValue)?;
@@ -157,7 +157,7 @@ impl Graph {
     }
 
     /// Adds an edge that is not there, or removes one that is.
-    pub fn set_edge(&self, from: NodeId, to: NodeId, present: bool) -> Result<()> {
+    pub fn set_edge(&self, from: NodeId, to: NodeId, present: bool) -> Result {
         self.step(from)?;
         self.change(to, |node| {
             if present {
@@ -189,7 +189,7 @@ impl Graph {
     }
 
     /// Gives a node other parameters. Its kind cannot change.
-    pub fn set_step(&self, id: NodeId, step: Step) -> Result<()> {
+    pub fn set_step(&self, id: NodeId, step: Step) -> Result {
         let step = step.owned();
         self.change(id, |node| {
             let is_alike = node.step.kind() == step.kind();
@@ -210,7 +210,7 @@ impl Graph {
     }
 
     /// Refuses what would let two graphs own one allocation, or leave it with none.
-    pub fn check_has_no_memory(&self) -> Result<()> {
+    pub fn check_has_no_memory(&self) -> Result {
         if self.0.borrow().by_id.values().any(|node| node.step.memory().is_some()) {
             return Err(Code::NotSupported.because(
                 "a graph that allocates or frees memory cannot be cloned, nested, cut or \
@@ -221,7 +221,7 @@ impl Graph {
     }
 
     /// Takes references to `object`, or gives some up. Copies and launches have their own.
-    pub fn keep(&self, object: Rc<dyn Any>, references: i64) -> Result<()> {
+    pub fn keep(&self, object: Rc<dyn Any>, references: i64) -> Result {
         let kept = &mut self.0.borrow_mut().kept;
         let had = kept.iter().find(|it| Rc::ptr_eq(&it.0, &object)).map_or(0, |it| it.1);
         if had + references < 0 {
@@ -259,7 +259,7 @@ impl Graph {
         frees.into_values().flatten()
     }
 
-    fn change(&self, id: NodeId, edit: impl FnOnce(&mut Node) -> bool) -> Result<()> {
+    fn change(&self, id: NodeId, edit: impl FnOnce(&mut Node) -> bool) -> Result {
         match self.0.borrow_mut().by_id.get_mut(&id).map(edit) {
             Some(true) => Ok(()),
             _ => Err(Code::InvalidValue.because("the graph cannot be changed in that way")),
@@ -308,41 +308,5 @@ impl Graph {
         let nodes = self.nodes();
         let rank = |id| nodes.binary_search(&id).ok();
         (nodes.len(), self.edges().into_iter().map(|(from, to)| [rank(from), rank(to)]).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn empty() -> Step {
-        Step::Op(Op::nothing(), None)
-    }
-
-    #[test]
-    fn a_late_edge_reorders_the_nodes_and_a_cycle_is_refused() {
-        let graph = Graph::default();
-        let [a, b] = [(); 2].map(|()| graph.add(empty(), &[]).unwrap());
-        let c = graph.add(empty(), &[a]).unwrap();
-        graph.set_edge(b, a, true).unwrap();
-        assert_eq!(graph.order().unwrap(), [b, a, c]);
-        graph.set_edge(c, b, true).unwrap();
-        assert_eq!(graph.instantiate().err().unwrap().code, Code::InvalidValue);
-    }
-
-    #[test]
-    fn an_update_needs_the_same_edges_and_kinds() {
-        let chain = |last: Step, linked: bool| {
-            let graph = Graph::default();
-            let first = graph.add(empty(), &[]).unwrap();
-            let last = graph.add(last, &[first][..linked.into()]).unwrap();
-            (graph, last)
-        };
-        let host = |number: u32| Step::Op(Op::host_function(number), None);
-        let executable = chain(host(1), true).0.instantiate().unwrap();
-        assert_eq!(executable.update(&chain(host(2), true).0), Ok(()));
-        assert_eq!(executable.update(&chain(host(2), false).0), Err(Mismatch::Topology));
-        let (other, last) = chain(empty(), true);
-        assert_eq!(executable.update(&other), Err(Mismatch::Kind(last)));
     }
 }

@@ -31,7 +31,7 @@ impl Context {
     }
 
     /// Takes a checkpoint if one is still due, or waits for the one that another stream is taking.
-    pub(crate) async fn checkpoint(&self, space: &Space) -> Result<()> {
+    pub(crate) async fn checkpoint(&self, space: &Space) -> Result {
         let Some(keeper) = &self.0.keeper else { return Ok(()) };
         let _turn = keeper.turnstile.enter().await;
         space.check()?;
@@ -91,7 +91,7 @@ impl Context {
     }
 
     /// Copies what has changed. The old checkpoint stands until the last byte has arrived.
-    async fn save(&self, keeper: &Keeper, space: &Space) -> Result<()> {
+    async fn save(&self, keeper: &Keeper, space: &Space) -> Result {
         space.check()?;
         let dirty = self.dirty_allocations(&keeper.journal.borrow());
         let channel = space.channel().await?;

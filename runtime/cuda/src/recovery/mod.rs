@@ -114,7 +114,7 @@ impl Context {
 
     /// Answers `error`, which work on `space` ended with. Succeeds if the work can be tried again
     /// on [`Self::space`].
-    pub(crate) async fn recover(&self, space: &Space, error: Error) -> Result<()> {
+    pub(crate) async fn recover(&self, space: &Space, error: Error) -> Result {
         let (Some(keeper), Err(gpu::Error::Lost(cause))) = (&self.0.keeper, space.check()) else {
             return Err(error);
         };

@@ -12,7 +12,7 @@ use super::{Keeper, Refusal};
 use crate::Context;
 use crate::pump::read_rows;
 
-type Result<T> = std::result::Result<T, Refusal>;
+type Result<T = ()> = std::result::Result<T, Refusal>;
 
 /// Work that takes this much longer than it did is waiting for something that ran beside it.
 const SLOWDOWN_LIMIT: u32 = 16;
@@ -54,7 +54,7 @@ impl Context {
 
     /// Runs the interrupted work in a space that is then thrown away. If it had used host memory
     /// before the GPU was lost, starting it again would do that twice.
-    async fn rehearse(&self, space: Space, interrupted: &[(Vec<Command>, Duration)]) -> Result<()> {
+    async fn rehearse(&self, space: Space, interrupted: &[(Vec<Command>, Duration)]) -> Result {
         let run = async {
             let (mut channels, mut fences) = (Vec::new(), Vec::new());
             for (commands, _) in interrupted {
@@ -78,7 +78,7 @@ impl Context {
         Ok(())
     }
 
-    async fn replay(&self, space: &Space, channel: &Channel, entry: Entry) -> Result<()> {
+    async fn replay(&self, space: &Space, channel: &Channel, entry: Entry) -> Result {
         match entry {
             Entry::Allocate(block) => space.allocate(block).await?,
             Entry::Free(start) => space.free(start),
@@ -101,7 +101,7 @@ impl Context {
     }
 }
 
-fn explain_fault(space: &Space) -> Result<()> {
+fn explain_fault(space: &Space) -> Result {
     match space.check() {
         Err(gpu::Error::Fault(fault)) if fault.kind == gpu::FaultKind::IllegalAddress => {
             Err(Refusal::UsedHostMemory)

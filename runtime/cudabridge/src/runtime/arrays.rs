@@ -13,7 +13,7 @@ use egpusim_kernels::{self as kernels, Dtype, Input, Launch, Operation, Reducer,
 use parking_lot::Mutex;
 
 use super::{in_context, initialise};
-use crate::value::{Succeeded, Value, c_string};
+use crate::value::{Succeeded, c_string};
 
 const MOST_DIMENSIONS: usize = 8;
 
@@ -62,7 +62,7 @@ struct Arrays {
     kernels: RefCell<BTreeMap<(u64, String), Function>>,
 }
 
-fn require(condition: bool, otherwise: &str) -> Result<()> {
+fn require(condition: bool, otherwise: &str) -> Result {
     if condition { Ok(()) } else { Err(Code::InvalidValue.because(otherwise)) }
 }
 
@@ -114,7 +114,7 @@ impl Bench<'_> {
         &self,
         dtype: Dtype,
         shape: &[u64],
-        fill: impl AsyncFnOnce(&Array) -> Result<()>,
+        fill: impl AsyncFnOnce(&Array) -> Result,
     ) -> Result<u64> {
         let bytes = shape.iter().fold(dtype.bytes(), |bytes, &side| bytes.saturating_mul(side));
         let address = self.context.allocate(bytes).await?.0;
@@ -153,7 +153,7 @@ impl Bench<'_> {
         self.make(dtype, shape, async |result| self.run(plan(&result.on_gpu)).await).await
     }
 
-    async fn run(&self, launches: impl IntoIterator<Item = Launch>) -> Result<()> {
+    async fn run(&self, launches: impl IntoIterator<Item = Launch>) -> Result {
         let stream = self.context.default_stream();
         for Launch { name, ptx, grid, block, arguments } in launches {
             let key = (self.context.id(), ptx);
@@ -176,21 +176,17 @@ async fn attempt<T>(
     work: impl AsyncFnOnce(Bench<'_>) -> Result<T>,
 ) -> Result<T> {
     let arrays = process.extension::<Arrays>();
-    let started = require(arrays.is_started.get(), "cbpy_init has not been called");
-    let result = match started {
-        Ok(()) => {
-            in_context(process, async |context| work(Bench { arrays: &arrays, context }).await)
-                .await
-                .map_err(super::core_error)
-        }
-        Err(error) => Err(error),
+    let result = async {
+        require(arrays.is_started.get(), "cbpy_init has not been called")?;
+        let work = async |context: &Context| work(Bench { arrays: &arrays, context }).await;
+        in_context(process, work).await.map_err(super::core_error)
     };
-    result.inspect_err(|error| tracing::error!(target: "python", "{error}"))
+    result.await.inspect_err(|error| tracing::error!(target: "python", "{error}"))
 }
 
 /// A pointer to a new array, or null.
-async fn made(process: &Process, work: impl AsyncFnOnce(Bench<'_>) -> Result<u64>) -> Value<u64> {
-    Value(attempt(process, work).await.unwrap_or(0))
+async fn made(process: &Process, work: impl AsyncFnOnce(Bench<'_>) -> Result<u64>) -> u64 {
+    attempt(process, work).await.unwrap_or(0)
 }
 
 #[entry(cbpy_init)]
@@ -220,12 +216,12 @@ async fn free(process: &Process, array: Address) {
 }
 
 #[entry(cbpy_dtype_size)]
-fn dtype_size(dtype: i32) -> Value<u64> {
-    Value(numbered(&DTYPES, dtype).map_or(0, Dtype::bytes))
+fn dtype_size(dtype: i32) -> u64 {
+    numbered(&DTYPES, dtype).map_or(0, Dtype::bytes)
 }
 
 #[entry(cbpy_device_name)]
-async fn device_name(process: &Process) -> &'static CStr {
+fn device_name(process: &Process) -> &'static CStr {
     static NAMES: Mutex<BTreeSet<&CStr>> = Mutex::new(BTreeSet::new());
     let Ok(info) = process.device().and_then(|device| process.info(device)) else {
         return c"No device";
@@ -254,7 +250,7 @@ async fn upload(
     dtype: i32,
     dimensions: i32,
     shape: In<u64>,
-) -> Value<u64> {
+) -> u64 {
     made(process, async |bench| {
         let (dtype, dimensions) = (numbered(&DTYPES, dtype)?, dimensions as usize);
         require((1..=MOST_DIMENSIONS).contains(&dimensions), "an array has 1 to 8 dimensions")?;
@@ -283,7 +279,8 @@ async fn download(process: &Process, array: Address, host: Void) -> Succeeded {
     Succeeded(result.await.is_ok())
 }
 
-async fn combine(process: &Process, operation: Operation, operands: [Address; 2]) -> Value<u64> {
+#[entry(cbpy_add(Operation::Add), cbpy_multiply(Operation::Multiply))]
+async fn combine(process: &Process, operation: Operation, operands: [Address; 2]) -> u64 {
     made(process, async |bench| {
         let [a, b] = bench.find_pair(operands, NUMBERS)?;
         require(a.shape == b.shape, "the shapes differ")?;
@@ -293,18 +290,8 @@ async fn combine(process: &Process, operation: Operation, operands: [Address; 2]
     .await
 }
 
-#[entry(cbpy_add)]
-async fn add(process: &Process, a: Address, b: Address) -> Value<u64> {
-    combine(process, Operation::Add, [a, b]).await
-}
-
-#[entry(cbpy_multiply)]
-async fn multiply(process: &Process, a: Address, b: Address) -> Value<u64> {
-    combine(process, Operation::Multiply, [a, b]).await
-}
-
 #[entry(cbpy_matmul)]
-async fn matmul(process: &Process, a: Address, b: Address) -> Value<u64> {
+async fn matmul(process: &Process, a: Address, b: Address) -> u64 {
     made(process, async |bench| {
         let [a, b] = bench.find_pair([a, b], FLOATS)?;
         let fits = a.shape.len() == 2 && b.shape.len() == 2 && a.shape[1] == b.shape[0];
@@ -316,7 +303,7 @@ async fn matmul(process: &Process, a: Address, b: Address) -> Value<u64> {
 }
 
 #[entry(cbpy_scalar_op)]
-async fn with_scalar(process: &Process, array: Address, scalar: f64, operation: i32) -> Value<u64> {
+async fn with_scalar(process: &Process, array: Address, scalar: f64, operation: i32) -> u64 {
     made(process, async |bench| {
         let array = bench.find(array, FLOATS)?.on_gpu.clone();
         let (dtype, operation) = (array.dtype, numbered(&OPERATIONS, operation)?);

@@ -76,14 +76,11 @@ async fn properties(process: &Process, out: Out<Properties>, ordinal: i32) -> Re
     for (value, which) in attributes.iter_mut().zip(ATTRIBUTES) {
         *value = attribute(process, device, which)?;
     }
+    let shared_bytes = attribute(process, device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?;
     Ok(out.set(Properties {
         name: char_array(&egpusim_admin::display_name(&info)),
         vram_bytes: info.vram_bytes,
-        shared_bytes_per_block: attribute(
-            process,
-            device,
-            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK,
-        )? as u64,
+        shared_bytes_per_block: shared_bytes as u64,
         attributes,
     })?)
 }
@@ -99,7 +96,7 @@ async fn reset(process: &Process) -> Result {
     Ok(reset_device(process, process.device()?).await?)
 }
 
-pub(super) async fn reset_device(process: &Process, device: usize) -> cuda::Result<()> {
+pub(super) async fn reset_device(process: &Process, device: usize) -> cuda::Result {
     let slot = process.slot(process.primary(device))?;
     if let Some(context) = slot.core() {
         // As on a real GPU, what kernels have yet to print still comes out.

@@ -60,12 +60,12 @@ fn own_connection() -> (ConnectionInfo, u32) {
     has_started.then(|| visit(async |process| connection(process))).flatten().unwrap_or_default()
 }
 
-fn set_both<T: Copy>(first: (Out<T>, T), second: (Out<T>, T)) -> cuda::Result<()> {
+fn set_both<T: Copy>(first: (Out<T>, T), second: (Out<T>, T)) -> cuda::Result {
     second.0.required()?;
     first.0.set(first.1).and_then(|()| second.0.set(second.1))
 }
 
-fn set_bandwidths(info: &ConnectionInfo, up: Out<u64>, down: Out<u64>) -> cuda::Result<()> {
+fn set_bandwidths(info: &ConnectionInfo, up: Out<u64>, down: Out<u64>) -> cuda::Result {
     set_both((up, info.upstream_bytes_per_second), (down, info.downstream_bytes_per_second))
 }
 
@@ -94,11 +94,11 @@ fn set_hotplug_callback(callback: Option<HotplugCallback>) -> Result {
 }
 
 #[entry(cudaBridgeGetConnectionStatus)]
-async fn status_for_cuda(process: &Process, out: Out<i32>) -> cuda::Result<()> {
+fn status_for_cuda(process: &Process, out: Out<i32>) -> cuda::Result {
     out.set(connection(process).0.is_connected)
 }
 
 #[entry(cudaBridgeGetBandwidthInfo)]
-async fn bandwidth_for_cuda(process: &Process, up: Out<u64>, down: Out<u64>) -> cuda::Result<()> {
+fn bandwidth_for_cuda(process: &Process, up: Out<u64>, down: Out<u64>) -> cuda::Result {
     set_bandwidths(&connection(process).0, up, down)
 }

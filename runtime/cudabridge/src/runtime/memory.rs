@@ -15,12 +15,11 @@ const HOST_TO_HOST: u32 = 0;
 impl Session {
     /// Drops what has gone with a context, or has been freed through a CUDA call.
     pub(super) fn forget_freed(&self, process: &Process) {
-        self.allocations
-            .borrow_mut()
-            .retain(|&address| process.runtime().region(address).is_some());
+        let is_live = |address: &DevicePtr| process.runtime().region(*address).is_some();
+        self.allocations.borrow_mut().retain(is_live);
     }
 
-    fn check_room(&self, process: &Process) -> cuda::Result<()> {
+    fn check_room(&self, process: &Process) -> cuda::Result {
         let is_full = || self.allocations.borrow().len() >= MOST_ALLOCATIONS;
         if is_full() {
             self.forget_freed(process);
@@ -105,16 +104,18 @@ async fn usage(process: &Process, free: Out<u64>, total: Out<u64>) -> Result {
 }
 
 /// Fails for VRAM that was lost, before it can fail the work of a sound context.
-fn check_not_lost(process: &Process, address: Address) -> cuda::Result<()> {
+fn check_not_lost(process: &Process, address: Address) -> cuda::Result {
     let region = process.runtime().region(address.on_device());
     let in_vram = region.filter(|region| region.kind == RegionKind::Device);
     in_vram.as_ref().and_then(Region::context).map_or(Ok(()), |owner| owner.status())
 }
 
 /// Without a stream, the copy is over when this returns, whichever way it goes.
-async fn start_copy(
+#[entry(cbMemcpy; stream = None)]
+#[entry(cbMemcpyAsync)]
+async fn copy(
     process: &Process,
-    (to, from, bytes): (Void<'_>, Void<'_>, u64),
+    (to, from, bytes): (Void, Void, u64),
     kind: u32,
     stream: Option<Handle>,
 ) -> Result {
@@ -124,33 +125,14 @@ async fn start_copy(
     }
     in_context(process, async |context| {
         check_not_lost(process, *to).and(check_not_lost(process, *from))?;
-        Copy::line(to, from, bytes)
-            .of_kind(process, kind)?
-            .run_on(process, stream.unwrap_or_default())
-            .await?;
+        let copy = Copy::line(to, from, bytes).of_kind(process, kind)?;
+        copy.run(process, Some(stream.unwrap_or_default())).await?;
         match stream {
             Some(_) => Ok(()),
             None => context.synchronize_stream(&context.default_stream()).await,
         }
     })
     .await
-}
-
-#[entry(cbMemcpy)]
-async fn copy(process: &Process, to: Void, from: Void, bytes: u64, kind: u32) -> Result {
-    start_copy(process, (to, from, bytes), kind, None).await
-}
-
-#[entry(cbMemcpyAsync)]
-async fn copy_on(
-    process: &Process,
-    to: Void,
-    from: Void,
-    bytes: u64,
-    kind: u32,
-    stream: Handle,
-) -> Result {
-    start_copy(process, (to, from, bytes), kind, Some(stream)).await
 }
 
 #[entry(cbMemset)]

@@ -160,13 +160,13 @@ fn core_error(failure: egpusim_ffi::Failure<Number>) -> cuda::Error {
 }
 
 #[entry(cudaBridgeInit)]
-fn init_for_cuda() -> cuda::Result<()> {
+fn init_for_cuda() -> cuda::Result {
     init().map_err(core_error)
 }
 
 /// Memory from `cudaMalloc` is not listed here, so all of it goes with its context.
 #[entry(cudaBridgeShutdown)]
-async fn shutdown_for_cuda(process: &Process) -> cuda::Result<()> {
+async fn shutdown_for_cuda(process: &Process) -> cuda::Result {
     IS_INITIALISED.store(false, Ordering::Release);
     for device in 0..process.runtime().device_count() {
         device::reset_device(process, device).await?;

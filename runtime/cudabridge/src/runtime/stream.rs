@@ -10,13 +10,13 @@ use super::{device, in_context, on_device};
 #[entry(cbStreamCreate)]
 async fn new_stream(process: &Process, out: Out<Handle>) -> Result {
     out.required()?;
-    on_device(process, async |_| create_stream(process, out).await).await
+    on_device(process, async |_| create_stream(process, out, 0, 0).await).await
 }
 
 #[entry(cbEventCreate)]
 async fn new_event(process: &Process, out: Out<Handle>) -> Result {
     out.required()?;
-    in_context(process, async |_| create_event(process, out).await).await
+    in_context(process, async |_| create_event(process, out, 0).await).await
 }
 
 fn destroy<T: 'static>(process: &Process, handle: Handle) -> Result {
@@ -28,12 +28,12 @@ fn destroy<T: 'static>(process: &Process, handle: Handle) -> Result {
 
 /// Work that is queued still runs.
 #[entry(cbStreamDestroy)]
-async fn destroy_stream(process: &Process, stream: Handle) -> Result {
+fn destroy_stream(process: &Process, stream: Handle) -> Result {
     destroy::<StreamObject>(process, stream)
 }
 
 #[entry(cbEventDestroy)]
-async fn destroy_event(process: &Process, event: Handle) -> Result {
+fn destroy_event(process: &Process, event: Handle) -> Result {
     destroy::<EventObject>(process, event)
 }
 
@@ -52,24 +52,23 @@ async fn record(process: &Process, event: Handle, stream: Handle) -> Result {
     let object = process.handles.get::<EventObject>(event)?;
     in_context(process, async |_| {
         object.context.status()?;
-        record_event(process, event, stream).await
+        record_event(process, event, stream, 0).await
     })
     .await
 }
 
 #[entry(cbEventSynchronize)]
-async fn synchronize_event(process: &Process, event: Handle) -> Result {
-    let object = process.handles.get::<EventObject>(event)?;
+async fn synchronize_event(process: &Process, object: &EventObject) -> Result {
     in_context(process, async |_| object.context.synchronize_event(&object.event).await).await
 }
 
 #[entry(cbEventElapsedTime)]
 async fn elapsed(process: &Process, millis: Out<f32>, start: Handle, end: Handle) -> Result {
     millis.required()?;
-    synchronize_event(process, start).await?;
-    synchronize_event(process, end).await?;
-    let get = |event| process.handles.get::<EventObject>(event);
-    let (start, end) = (get(start)?, get(end)?);
+    let start = process.handles.get::<EventObject>(start)?;
+    synchronize_event(process, &start).await?;
+    let end = process.handles.get::<EventObject>(end)?;
+    synchronize_event(process, &end).await?;
     if start.context != end.context {
         return Err(Code::InvalidValue.because("the events are on different clocks").into());
     }

@@ -3,8 +3,6 @@
 use egpusim_driver::Policy;
 use egpusim_ffi::{c_struct, entry};
 
-use crate::value::Value;
-
 /// `EGPUSafetyPolicy`.
 #[c_struct]
 #[derive(Default)]
@@ -20,6 +18,8 @@ pub(super) struct SafetyPolicy {
     force_disconnect_on_incompatible: i32,
     safe_disconnect_timeout_ms: i32,
 }
+
+impl egpusim_ffi::Plain for SafetyPolicy {}
 
 impl SafetyPolicy {
     /// `policy` with these fields, unless one is negative.
@@ -44,9 +44,9 @@ impl SafetyPolicy {
 }
 
 #[entry(egpu_safety_default_policy)]
-fn default_policy() -> Value<SafetyPolicy> {
+fn default_policy() -> SafetyPolicy {
     let policy = Policy::default();
-    Value(SafetyPolicy {
+    SafetyPolicy {
         max_retry_count: policy.max_retry_count as i32,
         retry_delay_ms: policy.retry_delay_ms as i32,
         heartbeat_interval_ms: policy.heartbeat_interval_ms as i32,
@@ -57,5 +57,5 @@ fn default_policy() -> Value<SafetyPolicy> {
         enable_data_integrity: policy.enable_data_integrity.into(),
         force_disconnect_on_incompatible: policy.force_disconnect_on_incompatible.into(),
         safe_disconnect_timeout_ms: policy.safe_disconnect_timeout_ms as i32,
-    })
+    }
 }

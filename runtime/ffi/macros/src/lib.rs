@@ -3,67 +3,126 @@
 //! There are thousands of names, so each gets only a stub that passes its `EntryPoint` on to a body
 //! which all of a function's names share.
 
-mod lifetimes;
+mod arguments;
 mod name;
 
+use arguments::{Groups, Spelling, make_static};
 use name::Name;
 use proc_macro::TokenStream;
 use proc_macro2::TokenStream as Tokens;
 use quote::{format_ident, quote};
-use syn::parse::ParseStream;
-use syn::{Expr, FnArg, ItemFn, ItemStruct, ReturnType, Token, parse_macro_input, parse_quote};
+use syn::parse::{Parse, ParseStream};
+use syn::{
+    Expr, FnArg, ItemFn, ItemStruct, MetaNameValue, ReturnType, Token, Type, parse_macro_input,
+    parse_quote,
+};
 
-/// Exports a function under each of the names given, and lists it as an entry point. A last name of
-/// `_ptsz` or `_ptds` adds the per-thread form of each.
+/// Exports a function under each of the names given, and lists it as an entry point. The function
+/// returns an `Answer`, and runs on the process's machine if it takes any reference.
 ///
-/// An `async fn` takes `&Process` and then the C arguments, and runs on the process's machine.
-/// A plain `fn` takes the C arguments alone, and starts no machine. Both return an `Answer`.
+/// | Among the names | Means |
+/// |---|---|
+/// | A last `_ptsz`, `_ptds` or `_64` | Each name has a twin with that suffix |
+/// | `NAME(VALUE, ...)` | The first arguments that are not references have these values |
+/// | `; flags = 0, ...` | The names lack these arguments, which have these values |
 ///
-/// An argument that is not read must be a `Hint`. The caller's pointers get a lifetime that ends
-/// with the call, so `Out<T>` can stand for `Out<'_, T>`.
+/// | An argument of the type | Is in C |
+/// |---|---|
+/// | `&Process` | Nothing |
+/// | `&T` | A handle, which is looked up first: `T` is a `Lookup` |
+/// | A tuple, an array, or a struct in the crate's `src/groups.rs` | Its members, one after another |
+/// | `Int` | An `int`, or an `int64_t` under a name that ends in `_64` |
+/// | `Option<Handle>`, `Option<u32>` | The value. Other names may fix it as `None` |
+///
+/// A function may have several of these attributes. An argument that is not read must be a `Hint`.
+/// The caller's pointers get a lifetime that ends with the call, so `Out<T>` can stand for `Out<'_, T>`.
 #[proc_macro_attribute]
 pub fn entry(names: TokenStream, function: TokenStream) -> TokenStream {
-    let names = parse_macro_input!(names with name::parse_list);
-    let mut function = parse_macro_input!(function as ItemFn);
-    let (inner, is_async) = (function.sig.ident.clone(), function.sig.asyncness.is_some());
-    let mut types = Vec::new();
-    for input in function.sig.inputs.iter_mut().skip(is_async.into()) {
+    fn parse(input: ParseStream<'_>) -> syn::Result<(Vec<Name>, Vec<MetaNameValue>)> {
+        let names = name::parse_list(input)?;
+        input.parse::<Option<Token![;]>>()?;
+        Ok((names, Vec::from_iter(input.parse_terminated(MetaNameValue::parse, Token![,])?)))
+    }
+    let (names, mut lacking) = parse_macro_input!(names with parse);
+    let (mut function, groups) = (parse_macro_input!(function as ItemFn), Groups::of_crate());
+
+    // What the shared body takes, each with whether a name can fix it, and what it passes on.
+    let (mut taken, mut passed, mut needs_machine) = (Vec::new(), Vec::new(), false);
+    for input in &mut function.sig.inputs {
         let FnArg::Typed(syn::PatType { pat, ty, .. }) = input else { continue };
-        if quote!(#pat).to_string().starts_with('_') && !quote!(#ty).to_string().contains("Hint") {
+        let (pattern, text) = (quote!(#pat).to_string(), quote!(#ty).to_string());
+        if pattern.starts_with('_') && !text.contains("Hint") && !text.starts_with('&') {
             let why = "use this argument, refuse it, or declare it a `Hint`";
             return syn::Error::new_spanned(pat, why).into_compile_error().into();
         }
-        **ty = syn::Type::Verbatim(lifetimes::add_elided(quote!(#ty)));
-        types.push(lifetimes::make_static(quote!(#ty)));
+        let elided = groups.add_elided(quote!(#ty));
+        let name = format_ident!("argument{}", taken.len());
+        **ty = parse_quote!(#elided);
+        needs_machine |= matches!(**ty, Type::Reference(_));
+        if let Some(fixed) = lacking.extract_if(.., |it| it.path.is_ident(&pattern)).next() {
+            let value = fixed.value;
+            passed.push(quote!(#value));
+        } else if text.starts_with('&') && text.contains("Process") {
+            passed.push(quote!(process));
+        } else if let Type::Reference(syn::TypeReference { elem, .. }) = &**ty {
+            taken.push((parse_quote!(::egpusim_ffi::Handle), false));
+            passed.push(quote!(&*<#elem as ::egpusim_ffi::Lookup>::look_up(process, #name)?));
+        } else {
+            taken.push((Type::clone(ty), true));
+            passed.push(quote!(#name));
+        }
     }
-    let arguments: Vec<_> = (0..types.len()).map(|i| format_ident!("argument{i}")).collect();
+    if let Some(MetaNameValue { path, .. }) = lacking.first() {
+        return syn::Error::new_spanned(path, "there is no such argument")
+            .into_compile_error()
+            .into();
+    }
+
     let answer = match &function.sig.output {
         ReturnType::Default => quote!(()),
         ReturnType::Type(_, answer) => quote!(<#answer as ::egpusim_ffi::Answer>::C),
     };
-    let call = if is_async {
-        quote!(call(entry, &|process| Box::pin(#inner(process, #(#arguments),*))))
-    } else {
-        quote!(call_plain(entry, &|| #inner(#(#arguments),*)))
+    let (inner, looks_up) = (&function.sig.ident, taken.iter().any(|(_, is_plain)| !is_plain));
+    let inner = quote!(#inner(#(#passed),*));
+    let call = match function.sig.asyncness {
+        Some(_) if looks_up => {
+            quote!(call(entry, &|process| Box::pin(async move { #inner.await })))
+        }
+        Some(_) => quote!(call(entry, &|process| Box::pin(#inner))),
+        None if needs_machine => quote!(call_at_once(entry, &|process| #inner)),
+        None => quote!(call_plain(entry, &|| #inner)),
     };
-    let (parameters, passed) = (quote!(#(#arguments: #types),*), quote!(#(#arguments),*));
+    // A name's C parameters, and what its stub passes to the shared body.
+    let spell = |name: &Name| {
+        let (is_wide, mut values) = (name.is_wide(), name.values.iter());
+        let mut spelling = Spelling { groups: &groups, is_wide, types: Vec::new() };
+        let arguments = Vec::from_iter(taken.iter().map(|(ty, is_plain)| {
+            let value = is_plain.then(|| values.next()).flatten();
+            value.map_or_else(|| spelling.gather(ty), |value| quote!(#value))
+        }));
+        (spelling.types, arguments)
+    };
     // Only the interfaces whose headers are in the table are worth the time that this takes.
-    let layouts = names.iter().any(Name::is_in_table).then(|| {
-        quote!(<#answer as ::egpusim_ffi::CType>::LAYOUT, #(<#types as ::egpusim_ffi::CType>::LAYOUT),*)
+    let layouts = [false, true].map(|is_wide| {
+        let name = names.iter().find(|name| name.is_in_table() && name.is_wide() == is_wide);
+        let types =
+            name.map(|name| [vec![answer.clone()], spell(name).0].concat()).unwrap_or_default();
+        quote!(#(<#types as ::egpusim_ffi::CType>::LAYOUT),*)
     });
-    let exports = export(
-        &names,
-        true,
-        quote!(#layouts),
-        |symbol, entry| quote!(extern "C" fn #symbol(#parameters) -> #answer { shared_body(#entry, #passed) }),
-    );
+    let exports = export(&names, true, layouts, |name, entry| {
+        let (symbol, (types, arguments)) = (&name.symbol, spell(name));
+        let given = (0..types.len()).map(|index| format_ident!("given{index}"));
+        quote!(extern "C" fn #symbol(#(#given: #types),*) -> #answer { shared_body(#entry, #(#arguments),*) })
+    });
+    let arguments = (0..taken.len()).map(|index| format_ident!("argument{index}"));
+    let types = taken.iter().map(|(ty, _)| make_static(quote!(#ty)));
     quote! {
         #function
 
-        #[allow(unsafe_code, clippy::too_many_arguments, clippy::unused_unit)]
+        #[allow(unsafe_code, clippy::too_many_arguments, clippy::unused_unit, clippy::unnecessary_cast)]
         const _: () = {
             #[inline(never)]
-            fn shared_body(entry: &'static ::egpusim_ffi::EntryPoint, #parameters) -> #answer {
+            fn shared_body(entry: &'static ::egpusim_ffi::EntryPoint, #(#arguments: #types),*) -> #answer {
                 ::egpusim_ffi::#call
             }
             #exports
@@ -85,8 +144,8 @@ pub fn unsupported(input: TokenStream) -> TokenStream {
     let exports = export(
         &names,
         false,
-        quote!(),
-        |symbol, entry| quote!(extern "C" fn #symbol() -> u32 { ::egpusim_ffi::refuse(#entry, STATUS) }),
+        Default::default(),
+        |Name { symbol, .. }, entry| quote!(extern "C" fn #symbol() -> u32 { ::egpusim_ffi::refuse(#entry, STATUS) }),
     );
     quote! {
         #[allow(unsafe_code)]
@@ -125,18 +184,18 @@ pub fn c_struct(_: TokenStream, item: TokenStream) -> TokenStream {
     .into()
 }
 
-/// Lists the names, and exports for each what `stub` makes of its symbol and its entry point.
+/// Lists the names, and exports for each what `stub` makes of it and its entry point.
 fn export(
     names: &[Name],
     supported: bool,
-    layouts: Tokens,
-    stub: impl Fn(&syn::Ident, Tokens) -> Tokens,
+    layouts: [Tokens; 2],
+    stub: impl Fn(&Name, Tokens) -> Tokens,
 ) -> Tokens {
     let count = names.len();
     let entries = names.iter().map(|name| name.entry_point(supported));
-    let stubs = (0..count).map(|index| stub(&names[index].symbol, quote!(&ENTRIES[#index])));
+    let stubs = (0..count).map(|index| stub(&names[index], quote!(&ENTRIES[#index])));
     quote! {
-        const SIGNATURE: &[::egpusim_ffi::Layout] = &[#layouts];
+        const SIGNATURES: [&[::egpusim_ffi::Layout]; 2] = [#(&[#layouts]),*];
         static ENTRIES: [::egpusim_ffi::EntryPoint; #count] = [#(#entries),*];
 
         #[::egpusim_ffi::linkme::distributed_slice(::egpusim_ffi::ENTRY_POINTS)]

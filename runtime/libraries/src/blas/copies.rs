@@ -2,7 +2,7 @@
 
 use egpusim_cuda::{Extent, require};
 use egpusim_cuda_api::{Copy, Side};
-use egpusim_ffi::{Handle, Process, Void, entry, log};
+use egpusim_ffi::{Handle, Int, Process, Void, entry, log};
 
 use super::{Result, Status};
 
@@ -27,58 +27,31 @@ async fn copy(
     } else {
         Copy { to, from, extent: Extent { width: bytes(rows), rows: columns as u64 }, depth: 1 }
     };
-    let copied = match stream {
-        Some(stream) => copy.run_on(process, stream).await,
-        None => copy.run(process).await,
-    };
-    copied
-        .inspect_err(|error| log::explain("a cuBLAS copy", error))
-        .map_err(|_| Status::MappingError.into())
+    let copied = copy.run(process, stream).await;
+    let copied = copied.inspect_err(|error| log::explain("a cuBLAS copy", error));
+    copied.map_err(|_| Status::MappingError.into())
 }
 
 /// A vector is a matrix of one row. The direction follows from the pointers.
-macro_rules! helpers {
-    ($int:ty, ($($stream:ident)?), [$($vector:ident),*], [$($matrix:ident),*]) => {
-        #[allow(clippy::too_many_arguments, clippy::useless_conversion, reason = "the signatures are cuBLAS's")]
-        const _: () = {
-            #[entry($($vector),*)]
-            async fn vector(
-                process: &Process, len: $int, size: $int, x: Void, x_step: $int, y: Void, y_step: $int,
-                $($stream: Handle)?
-            ) -> Result {
-                let ends = [(x, x_step.into()), (y, y_step.into())];
-                copy(process, [1, len, size].map(i64::from), ends, None$(.or(Some($stream)))?).await
-            }
-
-            #[entry($($matrix),*)]
-            async fn matrix(
-                process: &Process, rows: $int, columns: $int, size: $int, a: Void, lda: $int, b: Void, ldb: $int,
-                $($stream: Handle)?
-            ) -> Result {
-                require(columns >= 0)?;
-                let ends = [(a, lda.into()), (b, ldb.into())];
-                copy(process, [rows, columns, size].map(i64::from), ends, None$(.or(Some($stream)))?).await
-            }
-        };
-    };
+#[entry(cublasSetVector, cublasGetVector, _64; stream = None)]
+#[entry(cublasSetVectorAsync, cublasGetVectorAsync, _64)]
+async fn vector(
+    process: &Process,
+    [len, size]: [Int; 2],
+    ends: [(Void, Int); 2],
+    stream: Option<Handle>,
+) -> Result {
+    copy(process, [1, len, size], ends, stream).await
 }
 
-helpers!(i32, (), [cublasSetVector, cublasGetVector], [cublasSetMatrix, cublasGetMatrix]);
-helpers!(
-    i64,
-    (),
-    [cublasSetVector_64, cublasGetVector_64],
-    [cublasSetMatrix_64, cublasGetMatrix_64]
-);
-helpers!(
-    i32,
-    (stream),
-    [cublasSetVectorAsync, cublasGetVectorAsync],
-    [cublasSetMatrixAsync, cublasGetMatrixAsync]
-);
-helpers!(
-    i64,
-    (stream),
-    [cublasSetVectorAsync_64, cublasGetVectorAsync_64],
-    [cublasSetMatrixAsync_64, cublasGetMatrixAsync_64]
-);
+#[entry(cublasSetMatrix, cublasGetMatrix, _64; stream = None)]
+#[entry(cublasSetMatrixAsync, cublasGetMatrixAsync, _64)]
+async fn matrix(
+    process: &Process,
+    [rows, columns, size]: [Int; 3],
+    ends: [(Void, Int); 2],
+    stream: Option<Handle>,
+) -> Result {
+    require(columns >= 0)?;
+    copy(process, [rows, columns, size], ends, stream).await
+}

@@ -1,312 +1,151 @@
 //! Level 1: sums, copies and reductions of vectors.
-#![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
-use egpusim_ffi::{Address, Status as _, Void};
-use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F32, F64};
-use egpusim_spec::routines::blas::{Blas, Gemm, Matrix, Reduction};
+use egpusim_ffi::{Int, Status as _, Void, entry};
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::blas::Reduction::{self, Largest, Norm, Smallest, SumOfMagnitudes};
+use egpusim_spec::routines::blas::{Blas, Gemm, Matrix};
 
 use super::session::{Call, Small};
-use super::types::{check_execution, common_type, data_type};
+use super::types::{C, D, S, Z, check_execution, common_type, data_type};
 use super::{Result, Status};
-use crate::queue::pointer;
+use crate::groups::{Strided, Typed};
 
-/// A vector of `len` elements. A negative length is taken for none.
-pub(super) fn vector(kind: Type, len: i64, at: Address, step: i64) -> Matrix {
-    Matrix::vector(kind, pointer(at), count(len), step)
-}
+pub(super) const PLAIN: bool = false;
+pub(super) const CONJUGATED: bool = true;
+const COPY: bool = false;
+const SWAP: bool = true;
 
 pub(super) fn count(len: i64) -> u64 {
     len.max(0) as u64
 }
 
+#[entry(cublasSaxpy_v2(S, S), cublasDaxpy_v2(D, D), _64)]
+#[entry(cublasCaxpy_v2(C, C), cublasZaxpy_v2(Z, Z), _64)]
 async fn axpy(
-    call: &Call<'_>,
+    call: &Call,
     kind: Type,
     alpha_kind: Type,
-    len: i64,
-    alpha: Void<'_>,
-    x: Address,
-    x_step: i64,
-    y: Address,
-    y_step: i64,
+    len: Int,
+    alpha: Void,
+    [x, y]: [Strided; 2],
 ) -> Result {
-    let to = vector(kind, len, y, y_step);
-    let terms =
-        vec![(1.0.into(), to), (call.scalar(alpha, alpha_kind)?, vector(kind, len, x, x_step))];
+    let to = y.vector(kind, len);
+    let terms = vec![(1.0.into(), to), (call.scalar(alpha, alpha_kind)?, x.vector(kind, len))];
     call.run(Blas::Geam { shape: [count(len), 1], terms, to }).await
 }
 
-typed! {
-    axpy(len: Int, alpha: Void, x: Address, x_step: Int, y: Address, y_step: Int):
-    [F32, F32] cublasSaxpy_v2 / cublasSaxpy_v2_64;
-    [F64, F64] cublasDaxpy_v2 / cublasDaxpy_v2_64;
-    [ComplexF32, ComplexF32] cublasCaxpy_v2 / cublasCaxpy_v2_64;
-    [ComplexF64, ComplexF64] cublasZaxpy_v2 / cublasZaxpy_v2_64;
-}
-
+#[entry(cublasAxpyEx, _64)]
 async fn axpy_ex(
-    call: &Call<'_>,
-    len: i64,
-    alpha: Void<'_>,
-    alpha_type: u32,
-    x: Address,
-    x_type: u32,
-    x_step: i64,
-    y: Address,
-    y_type: u32,
-    y_step: i64,
+    call: &Call,
+    len: Int,
+    (alpha, alpha_type): (Void, u32),
+    [x, y]: [Typed; 2],
     execution: u32,
 ) -> Result {
-    let (kind, alpha_kind) =
-        (common_type(&[x_type, y_type])?, common_type(&[alpha_type, execution])?);
+    let kind = common_type(&[x.kind, y.kind])?;
+    let alpha_kind = common_type(&[alpha_type, execution])?;
     check_execution(kind, execution)?;
-    axpy(call, kind, alpha_kind, len, alpha, x, x_step, y, y_step).await
+    axpy(call, kind, alpha_kind, len, alpha, [x.untyped(), y.untyped()]).await
 }
 
-typed! {
-    axpy_ex(len: Int, alpha: Void, alpha_type: u32, x: Address, x_type: u32, x_step: Int,
-        y: Address, y_type: u32, y_step: Int, execution: u32):
-    [] cublasAxpyEx / cublasAxpyEx_64;
+#[entry(cublasSscal_v2(S, S), cublasCscal_v2(C, C), cublasCsscal_v2(C, S), _64)]
+#[entry(cublasDscal_v2(D, D), cublasZscal_v2(Z, Z), cublasZdscal_v2(Z, D), _64)]
+async fn scal(call: &Call, kind: Type, scale: Type, len: Int, alpha: Void, x: Strided) -> Result {
+    let len = if x.step > 0 { len } else { 0 };
+    let to = x.vector(kind, len);
+    let terms = vec![(call.scalar(alpha, scale)?, to)];
+    call.run(Blas::Geam { shape: [count(len), 1], terms, to }).await
 }
 
-async fn scal(
-    call: &Call<'_>,
-    kind: Type,
-    alpha_kind: Type,
-    len: i64,
-    alpha: Void<'_>,
-    x: Address,
-    x_step: i64,
-) -> Result {
-    let len = if x_step > 0 { len } else { 0 };
-    let to = vector(kind, len, x, x_step);
-    call.run(Blas::Geam {
-        shape: [count(len), 1],
-        terms: vec![(call.scalar(alpha, alpha_kind)?, to)],
-        to,
-    })
-    .await
+#[entry(cublasScalEx, _64)]
+async fn scal_ex(call: &Call, len: Int, alpha: (Void, u32), x: Typed, execution: u32) -> Result {
+    check_execution(data_type(x.kind)?, execution)?;
+    scal(call, data_type(x.kind)?, data_type(alpha.1)?, len, alpha.0, x.untyped()).await
 }
 
-typed! {
-    scal(len: Int, alpha: Void, x: Address, x_step: Int):
-    [F32, F32] cublasSscal_v2 / cublasSscal_v2_64;
-    [F64, F64] cublasDscal_v2 / cublasDscal_v2_64;
-    [ComplexF32, ComplexF32] cublasCscal_v2 / cublasCscal_v2_64;
-    [ComplexF64, ComplexF64] cublasZscal_v2 / cublasZscal_v2_64;
-    [ComplexF32, F32] cublasCsscal_v2 / cublasCsscal_v2_64;
-    [ComplexF64, F64] cublasZdscal_v2 / cublasZdscal_v2_64;
-}
-
-async fn scal_ex(
-    call: &Call<'_>,
-    len: i64,
-    alpha: Void<'_>,
-    alpha_type: u32,
-    x: Address,
-    x_type: u32,
-    x_step: i64,
-    execution: u32,
-) -> Result {
-    check_execution(data_type(x_type)?, execution)?;
-    scal(call, data_type(x_type)?, data_type(alpha_type)?, len, alpha, x, x_step).await
-}
-
-typed! {
-    scal_ex(len: Int, alpha: Void, alpha_type: u32, x: Address, x_type: u32, x_step: Int,
-        execution: u32):
-    [] cublasScalEx / cublasScalEx_64;
-}
-
-const SWAP: bool = true;
-
-async fn copy(
-    call: &Call<'_>,
-    kind: Type,
-    swap: bool,
-    len: i64,
-    x: Address,
-    x_step: i64,
-    y: Address,
-    y_step: i64,
-) -> Result {
-    let (x, y) = (vector(kind, len, x, x_step), vector(kind, len, y, y_step));
+#[entry(cublasScopy_v2(S, COPY), cublasDcopy_v2(D, COPY), _64)]
+#[entry(cublasCcopy_v2(C, COPY), cublasZcopy_v2(Z, COPY), _64)]
+#[entry(cublasSswap_v2(S, SWAP), cublasDswap_v2(D, SWAP), _64)]
+#[entry(cublasCswap_v2(C, SWAP), cublasZswap_v2(Z, SWAP), _64)]
+async fn copy(call: &Call, kind: Type, swap: bool, len: Int, x: Strided, y: Strided) -> Result {
+    let (x, y) = (x.vector(kind, len), y.vector(kind, len));
     call.run(Blas::Copy { len: count(len), x, y, swap }).await
 }
 
-typed! {
-    copy(len: Int, x: Address, x_step: Int, y: Address, y_step: Int):
-    [F32, !SWAP] cublasScopy_v2 / cublasScopy_v2_64;
-    [F64, !SWAP] cublasDcopy_v2 / cublasDcopy_v2_64;
-    [ComplexF32, !SWAP] cublasCcopy_v2 / cublasCcopy_v2_64;
-    [ComplexF64, !SWAP] cublasZcopy_v2 / cublasZcopy_v2_64;
-    [F32, SWAP] cublasSswap_v2 / cublasSswap_v2_64;
-    [F64, SWAP] cublasDswap_v2 / cublasDswap_v2_64;
-    [ComplexF32, SWAP] cublasCswap_v2 / cublasCswap_v2_64;
-    [ComplexF64, SWAP] cublasZswap_v2 / cublasZswap_v2_64;
+#[entry(cublasCopyEx(COPY), cublasSwapEx(SWAP), _64)]
+async fn copy_ex(call: &Call, swap: bool, len: Int, x: Typed, y: Typed) -> Result {
+    copy(call, common_type(&[x.kind, y.kind])?, swap, len, x.untyped(), y.untyped()).await
 }
 
-async fn copy_ex(
-    call: &Call<'_>,
-    swap: bool,
-    len: i64,
-    x: Address,
-    x_type: u32,
-    x_step: i64,
-    y: Address,
-    y_type: u32,
-    y_step: i64,
-) -> Result {
-    copy(call, common_type(&[x_type, y_type])?, swap, len, x, x_step, y, y_step).await
-}
-
-typed! {
-    copy_ex(len: Int, x: Address, x_type: u32, x_step: Int, y: Address, y_type: u32,
-        y_step: Int):
-    [!SWAP] cublasCopyEx / cublasCopyEx_64;
-    [SWAP] cublasSwapEx / cublasSwapEx_64;
-}
-
-pub(super) const CONJUGATED: bool = true;
-
+#[entry(cublasSdot_v2(S, PLAIN), cublasDdot_v2(D, PLAIN), _64)]
+#[entry(cublasCdotu_v2(C, PLAIN), cublasZdotu_v2(Z, PLAIN), _64)]
+#[entry(cublasCdotc_v2(C, CONJUGATED), cublasZdotc_v2(Z, CONJUGATED), _64)]
 async fn dot(
-    call: &Call<'_>,
+    call: &Call,
     kind: Type,
     conjugated: bool,
-    len: i64,
-    x: Address,
-    x_step: i64,
-    y: Address,
-    y_step: i64,
-    result: Void<'_>,
+    len: Int,
+    [x, y]: [Strided; 2],
+    result: Void,
 ) -> Result {
-    let x = Matrix { conjugated, ..vector(kind, len, x, x_step).transposed() };
+    let x = Matrix { conjugated, ..x.vector(kind, len).transposed() };
     call.run_with([Small::result(result, kind.bytes())], |[result]| {
-        let operands = [x, vector(kind, len, y, y_step), Matrix::vector(kind, result, 1, 1)];
+        let operands = [x, y.vector(kind, len), Matrix::vector(kind, result, 1, 1)];
         Gemm::plain([1, 1, count(len)], [1.0.into(), 0.0.into()], operands).into()
     })
     .await
 }
 
-typed! {
-    dot(len: Int, x: Address, x_step: Int, y: Address, y_step: Int, result: Void):
-    [F32, !CONJUGATED] cublasSdot_v2 / cublasSdot_v2_64;
-    [F64, !CONJUGATED] cublasDdot_v2 / cublasDdot_v2_64;
-    [ComplexF32, !CONJUGATED] cublasCdotu_v2 / cublasCdotu_v2_64;
-    [ComplexF64, !CONJUGATED] cublasZdotu_v2 / cublasZdotu_v2_64;
-    [ComplexF32, CONJUGATED] cublasCdotc_v2 / cublasCdotc_v2_64;
-    [ComplexF64, CONJUGATED] cublasZdotc_v2 / cublasZdotc_v2_64;
-}
-
+#[entry(cublasDotEx(PLAIN), cublasDotcEx(CONJUGATED), _64)]
 async fn dot_ex(
-    call: &Call<'_>,
+    call: &Call,
     conjugated: bool,
-    len: i64,
-    x: Address,
-    x_type: u32,
-    x_step: i64,
-    y: Address,
-    y_type: u32,
-    y_step: i64,
-    result: Void<'_>,
-    result_type: u32,
+    len: Int,
+    [x, y]: [Typed; 2],
+    (result, result_type): (Void, u32),
     execution: u32,
 ) -> Result {
-    let kind = common_type(&[x_type, y_type, result_type])?;
+    let kind = common_type(&[x.kind, y.kind, result_type])?;
     check_execution(kind, execution)?;
-    dot(call, kind, conjugated, len, x, x_step, y, y_step, result).await
+    dot(call, kind, conjugated, len, [x.untyped(), y.untyped()], result).await
 }
 
-typed! {
-    dot_ex(len: Int, x: Address, x_type: u32, x_step: Int, y: Address, y_type: u32, y_step: Int,
-        result: Void, result_type: u32, execution: u32):
-    [!CONJUGATED] cublasDotEx / cublasDotEx_64;
-    [CONJUGATED] cublasDotcEx / cublasDotcEx_64;
-}
-
-const NORM: Reduction = Reduction::Norm;
-const SUM: Reduction = Reduction::SumOfMagnitudes;
-const LARGEST: Reduction = Reduction::Largest;
-const SMALLEST: Reduction = Reduction::Smallest;
-
-async fn reduce(
-    call: &Call<'_>,
-    kind: Type,
-    reduction: Reduction,
-    len: i64,
-    x: Address,
-    x_step: i64,
-    result: Void<'_>,
-) -> Result {
-    let (len, wide) = (if x_step > 0 { len } else { 0 }, call.is_wide);
-    let bytes = match reduction {
-        NORM | SUM => kind.part().bytes(),
-        LARGEST | SMALLEST if wide => 8,
-        LARGEST | SMALLEST => 4,
+#[entry(cublasSnrm2_v2(S, Norm), cublasDnrm2_v2(D, Norm), _64)]
+#[entry(cublasScnrm2_v2(C, Norm), cublasDznrm2_v2(Z, Norm), _64)]
+#[entry(cublasSasum_v2(S, SumOfMagnitudes), cublasDasum_v2(D, SumOfMagnitudes), _64)]
+#[entry(cublasScasum_v2(C, SumOfMagnitudes), cublasDzasum_v2(Z, SumOfMagnitudes), _64)]
+#[entry(cublasIsamax_v2(S, Largest), cublasIdamax_v2(D, Largest), _64)]
+#[entry(cublasIcamax_v2(C, Largest), cublasIzamax_v2(Z, Largest), _64)]
+#[entry(cublasIsamin_v2(S, Smallest), cublasIdamin_v2(D, Smallest), _64)]
+#[entry(cublasIcamin_v2(C, Smallest), cublasIzamin_v2(Z, Smallest), _64)]
+async fn reduce(call: &Call, kind: Type, how: Reduction, len: Int, x: Strided, to: Void) -> Result {
+    let (len, wide) = (if x.step > 0 { len } else { 0 }, call.process.is_wide());
+    let bytes = match how {
+        Norm | SumOfMagnitudes => kind.part().bytes(),
+        Largest | Smallest if wide => 8,
+        Largest | Smallest => 4,
     };
-    let x = vector(kind, len, x, x_step);
-    let routine = |[result]: [_; 1]| Blas::Reduce { len: count(len), x, reduction, wide, result };
-    call.run_with([Small::result(result, bytes)], routine).await
+    let (x, len) = (x.vector(kind, len), count(len));
+    let routine = |[result]: [_; 1]| Blas::Reduce { len, x, reduction: how, wide, result };
+    call.run_with([Small::result(to, bytes)], routine).await
 }
 
-typed! {
-    reduce(len: Int, x: Address, x_step: Int, result: Void):
-    [F32, NORM] cublasSnrm2_v2 / cublasSnrm2_v2_64;
-    [F64, NORM] cublasDnrm2_v2 / cublasDnrm2_v2_64;
-    [ComplexF32, NORM] cublasScnrm2_v2 / cublasScnrm2_v2_64;
-    [ComplexF64, NORM] cublasDznrm2_v2 / cublasDznrm2_v2_64;
-    [F32, SUM] cublasSasum_v2 / cublasSasum_v2_64;
-    [F64, SUM] cublasDasum_v2 / cublasDasum_v2_64;
-    [ComplexF32, SUM] cublasScasum_v2 / cublasScasum_v2_64;
-    [ComplexF64, SUM] cublasDzasum_v2 / cublasDzasum_v2_64;
-    [F32, LARGEST] cublasIsamax_v2 / cublasIsamax_v2_64;
-    [F64, LARGEST] cublasIdamax_v2 / cublasIdamax_v2_64;
-    [ComplexF32, LARGEST] cublasIcamax_v2 / cublasIcamax_v2_64;
-    [ComplexF64, LARGEST] cublasIzamax_v2 / cublasIzamax_v2_64;
-    [F32, SMALLEST] cublasIsamin_v2 / cublasIsamin_v2_64;
-    [F64, SMALLEST] cublasIdamin_v2 / cublasIdamin_v2_64;
-    [ComplexF32, SMALLEST] cublasIcamin_v2 / cublasIcamin_v2_64;
-    [ComplexF64, SMALLEST] cublasIzamin_v2 / cublasIzamin_v2_64;
+#[entry(cublasIamaxEx(Largest), cublasIaminEx(Smallest), _64)]
+async fn index_ex(call: &Call, how: Reduction, len: Int, x: Typed, result: Void) -> Result {
+    reduce(call, data_type(x.kind)?, how, len, x.untyped(), result).await
 }
 
-async fn index_ex(
-    call: &Call<'_>,
-    reduction: Reduction,
-    len: i64,
-    x: Address,
-    x_type: u32,
-    x_step: i64,
-    result: Void<'_>,
-) -> Result {
-    reduce(call, data_type(x_type)?, reduction, len, x, x_step, result).await
-}
-
-typed! {
-    index_ex(len: Int, x: Address, x_type: u32, x_step: Int, result: Void):
-    [LARGEST] cublasIamaxEx / cublasIamaxEx_64;
-    [SMALLEST] cublasIaminEx / cublasIaminEx_64;
-}
-
+#[entry(cublasNrm2Ex(Norm), cublasAsumEx(SumOfMagnitudes), _64)]
 async fn reduce_ex(
-    call: &Call<'_>,
-    reduction: Reduction,
-    len: i64,
-    x: Address,
-    x_type: u32,
-    x_step: i64,
-    result: Void<'_>,
-    result_type: u32,
+    call: &Call,
+    how: Reduction,
+    len: Int,
+    x: Typed,
+    (result, result_type): (Void, u32),
     execution: u32,
 ) -> Result {
-    Status::NotSupported.unless(data_type(x_type)?.part() == data_type(result_type)?)?;
+    Status::NotSupported.unless(data_type(x.kind)?.part() == data_type(result_type)?)?;
     // A norm is worked out in the real type, and a sum of magnitudes in the vector's own.
-    check_execution(data_type(if reduction == NORM { result_type } else { x_type })?, execution)?;
-    index_ex(call, reduction, len, x, x_type, x_step, result).await
-}
-
-typed! {
-    reduce_ex(len: Int, x: Address, x_type: u32, x_step: Int, result: Void, result_type: u32,
-        execution: u32):
-    [NORM] cublasNrm2Ex / cublasNrm2Ex_64;
-    [SUM] cublasAsumEx / cublasAsumEx_64;
+    check_execution(data_type(if how == Norm { result_type } else { x.kind })?, execution)?;
+    index_ex(call, how, len, x, result).await
 }

@@ -1,44 +1,39 @@
 //! Level 3: products and sums of matrices, singly and in batches.
-#![allow(clippy::too_many_arguments, reason = "the signatures are cuBLAS's")]
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Status as _, Void};
-use egpusim_spec::routines::Type::{self, ComplexF32, ComplexF64, F16, F32, F64};
-use egpusim_spec::routines::blas::{Blas, Gemm, Matrix, Place};
+use egpusim_ffi::{Address, Int, Status as _, Void, entry};
+use egpusim_spec::routines::Type;
+use egpusim_spec::routines::blas::{Blas, Gemm, Matrix};
 
 use super::level1::count;
 use super::session::Call;
-use super::types::{Compute, data_type, operated};
+use super::types::{C, Compute, D, H, S, Z, data_type, operated};
 use super::{Result, Status};
+use crate::groups::{Product, Strided, Typed};
 use crate::queue::pointer;
-
-pub(super) fn strided(first: Address, stride: i64) -> Place {
-    Place::Strided(pointer(first), stride)
-}
-
-fn listed(list: Address) -> Place {
-    Place::Listed(pointer(list))
-}
 
 pub(super) fn batch_count(batches: i64) -> Result<u32> {
     Ok(batches.try_into().map_err(|_| Status::InvalidValue)?)
 }
 
-/// Every algorithm gives the same result.
-fn chosen(compute: u32, algorithm: i32) -> Result<Compute> {
+/// From a compute type and an algorithm, each of which gives the same result.
+fn chosen((compute, algorithm): (u32, i32)) -> Result<Compute> {
     require(matches!(algorithm, -1..=23 | 99..=115 | 999))?;
     Compute::from_number(compute)
 }
 
-async fn multiply(
-    call: &Call<'_>,
-    [transa, transb]: [u32; 2],
-    [m, n, k]: [i64; 3],
-    [alpha, beta]: [Void<'_>; 2],
-    [a, b, c]: [Matrix; 3],
-    batches: i64,
-    compute: Compute,
-) -> Result {
+fn matrices(it: Typed, stride: i64) -> Result<Matrix> {
+    Ok(it.untyped().matrices(data_type(it.kind)?, stride))
+}
+
+/// The same product, with each operand as `matrix` reads it.
+fn read<T>(given: Product<T>, matrix: impl Fn(T) -> Result<Matrix>) -> Result<Product<Matrix>> {
+    let Product { operations, mnk, alpha, a, b, beta, c } = given;
+    Ok(Product { operations, mnk, alpha, a: matrix(a)?, b: matrix(b)?, beta, c: matrix(c)? })
+}
+
+async fn multiply(call: &Call, it: Product<'_, Matrix>, batches: i64, compute: Compute) -> Result {
+    let Product { operations: [transa, transb], mnk: [m, n, k], alpha, a, b, beta, c } = it;
     let operands =
         [operated(a, transa, [m, k])?, operated(b, transb, [k, n])?, operated(c, 0, [m, n])?];
     let batches = batch_count(batches)?;
@@ -52,348 +47,73 @@ async fn multiply(
     call.run(Gemm { batches, tf32, ..Gemm::plain([m, n, k].map(count), factors, operands) }).await
 }
 
-async fn gemm(
-    call: &Call<'_>,
-    kind: Type,
-    transa: u32,
-    transb: u32,
-    m: i64,
-    n: i64,
-    k: i64,
-    alpha: Void<'_>,
-    a: Address,
-    lda: i64,
-    b: Address,
-    ldb: i64,
-    beta: Void<'_>,
-    c: Address,
-    ldc: i64,
+#[entry(cublasSgemm_v2(S), cublasDgemm_v2(D), cublasCgemm_v2(C), cublasZgemm_v2(Z), _64)]
+#[entry(cublasHgemm(H), cublasCgemm3m(C), cublasZgemm3m(Z), _64)]
+async fn gemm(call: &Call, kind: Type, product: Product<Strided>) -> Result {
+    multiply(call, read(product, |it| Ok(it.matrices(kind, 0)))?, 1, Compute::of(kind)).await
+}
+
+#[entry(cublasSgemmStridedBatched(S), cublasDgemmStridedBatched(D), _64)]
+#[entry(cublasCgemmStridedBatched(C), cublasZgemmStridedBatched(Z), _64)]
+#[entry(cublasHgemmStridedBatched(H), _64)]
+async fn strided(call: &Call, kind: Type, given: Product<(Strided, i64)>, batches: Int) -> Result {
+    let product = read(given, |(it, stride)| Ok(it.matrices(kind, stride)))?;
+    multiply(call, product, batches, Compute::of(kind)).await
+}
+
+#[entry(cublasSgemmBatched(S), cublasDgemmBatched(D), cublasHgemmBatched(H), _64)]
+#[entry(cublasCgemmBatched(C), cublasZgemmBatched(Z), _64)]
+async fn listed(call: &Call, kind: Type, product: Product<Strided>, batches: Int) -> Result {
+    multiply(call, read(product, |it| Ok(it.listed(kind)))?, batches, Compute::of(kind)).await
+}
+
+#[entry(cublasSgemmEx, cublasCgemmEx, _64)]
+async fn single_ex(call: &Call, product: Product<Typed>) -> Result {
+    multiply(call, read(product, |it| matrices(it, 0))?, 1, Compute::of(S)).await
+}
+
+#[entry(cublasGemmEx, _64)]
+async fn gemm_ex(call: &Call, product: Product<Typed>, choice: (u32, i32)) -> Result {
+    multiply(call, read(product, |it| matrices(it, 0))?, 1, chosen(choice)?).await
+}
+
+#[entry(cublasGemmStridedBatchedEx, _64)]
+async fn strided_ex(
+    call: &Call,
+    product: Product<(Typed, i64)>,
+    batches: Int,
+    choice: (u32, i32),
 ) -> Result {
-    gemm_strided(
-        call, kind, transa, transb, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, 1,
-    )
-    .await
+    let product = read(product, |(it, stride)| matrices(it, stride))?;
+    multiply(call, product, batches, chosen(choice)?).await
 }
 
-typed! {
-    gemm(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address, lda: Int,
-        b: Address, ldb: Int, beta: Void, c: Address, ldc: Int):
-    [F32] cublasSgemm_v2 / cublasSgemm_v2_64;
-    [F64] cublasDgemm_v2 / cublasDgemm_v2_64;
-    [ComplexF32] cublasCgemm_v2 / cublasCgemm_v2_64;
-    [ComplexF64] cublasZgemm_v2 / cublasZgemm_v2_64;
-    [F16] cublasHgemm / cublasHgemm_64;
-    [ComplexF32] cublasCgemm3m / cublasCgemm3m_64;
-    [ComplexF64] cublasZgemm3m / cublasZgemm3m_64;
+#[entry(cublasGemmBatchedEx, _64)]
+async fn listed_ex(call: &Call, given: Product<Typed>, batches: Int, choice: (u32, i32)) -> Result {
+    let product = read(given, |it| Ok(it.untyped().listed(data_type(it.kind)?)))?;
+    multiply(call, product, batches, chosen(choice)?).await
 }
 
-async fn gemm_strided(
-    call: &Call<'_>,
-    kind: Type,
-    transa: u32,
-    transb: u32,
-    m: i64,
-    n: i64,
-    k: i64,
-    alpha: Void<'_>,
-    a: Address,
-    lda: i64,
-    a_stride: i64,
-    b: Address,
-    ldb: i64,
-    b_stride: i64,
-    beta: Void<'_>,
-    c: Address,
-    ldc: i64,
-    c_stride: i64,
-    batches: i64,
-) -> Result {
-    let operands = [
-        Matrix::by_columns(kind, strided(a, a_stride), lda),
-        Matrix::by_columns(kind, strided(b, b_stride), ldb),
-        Matrix::by_columns(kind, strided(c, c_stride), ldc),
-    ];
-    multiply(call, [transa, transb], [m, n, k], [alpha, beta], operands, batches, Compute::of(kind))
-        .await
-}
-
-typed! {
-    gemm_strided(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address,
-        lda: Int, a_stride: i64, b: Address, ldb: Int, b_stride: i64, beta: Void, c: Address,
-        ldc: Int, c_stride: i64, batches: Int):
-    [F16] cublasHgemmStridedBatched / cublasHgemmStridedBatched_64;
-    [F32] cublasSgemmStridedBatched / cublasSgemmStridedBatched_64;
-    [F64] cublasDgemmStridedBatched / cublasDgemmStridedBatched_64;
-    [ComplexF32] cublasCgemmStridedBatched / cublasCgemmStridedBatched_64;
-    [ComplexF64] cublasZgemmStridedBatched / cublasZgemmStridedBatched_64;
-}
-
-async fn gemm_listed(
-    call: &Call<'_>,
-    kind: Type,
-    transa: u32,
-    transb: u32,
-    m: i64,
-    n: i64,
-    k: i64,
-    alpha: Void<'_>,
-    a: Address,
-    lda: i64,
-    b: Address,
-    ldb: i64,
-    beta: Void<'_>,
-    c: Address,
-    ldc: i64,
-    batches: i64,
-) -> Result {
-    let operands = [
-        Matrix::by_columns(kind, listed(a), lda),
-        Matrix::by_columns(kind, listed(b), ldb),
-        Matrix::by_columns(kind, listed(c), ldc),
-    ];
-    multiply(call, [transa, transb], [m, n, k], [alpha, beta], operands, batches, Compute::of(kind))
-        .await
-}
-
-typed! {
-    gemm_listed(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address,
-        lda: Int, b: Address, ldb: Int, beta: Void, c: Address, ldc: Int, batches: Int):
-    [F16] cublasHgemmBatched / cublasHgemmBatched_64;
-    [F32] cublasSgemmBatched / cublasSgemmBatched_64;
-    [F64] cublasDgemmBatched / cublasDgemmBatched_64;
-    [ComplexF32] cublasCgemmBatched / cublasCgemmBatched_64;
-    [ComplexF64] cublasZgemmBatched / cublasZgemmBatched_64;
-}
-
-async fn gemm_single_ex(
-    call: &Call<'_>,
-    transa: u32,
-    transb: u32,
-    m: i64,
-    n: i64,
-    k: i64,
-    alpha: Void<'_>,
-    a: Address,
-    a_type: u32,
-    lda: i64,
-    b: Address,
-    b_type: u32,
-    ldb: i64,
-    beta: Void<'_>,
-    c: Address,
-    c_type: u32,
-    ldc: i64,
-) -> Result {
-    let operands = [
-        Matrix::by_columns(data_type(a_type)?, strided(a, 0), lda),
-        Matrix::by_columns(data_type(b_type)?, strided(b, 0), ldb),
-        Matrix::by_columns(data_type(c_type)?, strided(c, 0), ldc),
-    ];
-    multiply(call, [transa, transb], [m, n, k], [alpha, beta], operands, 1, Compute::of(F32)).await
-}
-
-typed! {
-    gemm_single_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address,
-        a_type: u32, lda: Int, b: Address, b_type: u32, ldb: Int, beta: Void, c: Address,
-        c_type: u32, ldc: Int):
-    [] cublasSgemmEx / cublasSgemmEx_64;
-    [] cublasCgemmEx / cublasCgemmEx_64;
-}
-
-async fn gemm_ex(
-    call: &Call<'_>,
-    transa: u32,
-    transb: u32,
-    m: i64,
-    n: i64,
-    k: i64,
-    alpha: Void<'_>,
-    a: Address,
-    a_type: u32,
-    lda: i64,
-    b: Address,
-    b_type: u32,
-    ldb: i64,
-    beta: Void<'_>,
-    c: Address,
-    c_type: u32,
-    ldc: i64,
-    compute: u32,
-    algorithm: i32,
-) -> Result {
-    let operands = [
-        Matrix::by_columns(data_type(a_type)?, strided(a, 0), lda),
-        Matrix::by_columns(data_type(b_type)?, strided(b, 0), ldb),
-        Matrix::by_columns(data_type(c_type)?, strided(c, 0), ldc),
-    ];
-    multiply(
-        call,
-        [transa, transb],
-        [m, n, k],
-        [alpha, beta],
-        operands,
-        1,
-        chosen(compute, algorithm)?,
-    )
-    .await
-}
-
-typed! {
-    gemm_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address,
-        a_type: u32, lda: Int, b: Address, b_type: u32, ldb: Int, beta: Void, c: Address,
-        c_type: u32, ldc: Int, compute: u32, algorithm: i32):
-    [] cublasGemmEx / cublasGemmEx_64;
-}
-
-async fn gemm_strided_ex(
-    call: &Call<'_>,
-    transa: u32,
-    transb: u32,
-    m: i64,
-    n: i64,
-    k: i64,
-    alpha: Void<'_>,
-    a: Address,
-    a_type: u32,
-    lda: i64,
-    a_stride: i64,
-    b: Address,
-    b_type: u32,
-    ldb: i64,
-    b_stride: i64,
-    beta: Void<'_>,
-    c: Address,
-    c_type: u32,
-    ldc: i64,
-    c_stride: i64,
-    batches: i64,
-    compute: u32,
-    algorithm: i32,
-) -> Result {
-    let operands = [
-        Matrix::by_columns(data_type(a_type)?, strided(a, a_stride), lda),
-        Matrix::by_columns(data_type(b_type)?, strided(b, b_stride), ldb),
-        Matrix::by_columns(data_type(c_type)?, strided(c, c_stride), ldc),
-    ];
-    multiply(
-        call,
-        [transa, transb],
-        [m, n, k],
-        [alpha, beta],
-        operands,
-        batches,
-        chosen(compute, algorithm)?,
-    )
-    .await
-}
-
-typed! {
-    gemm_strided_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void,
-        a: Address, a_type: u32, lda: Int, a_stride: i64, b: Address, b_type: u32, ldb: Int,
-        b_stride: i64, beta: Void, c: Address, c_type: u32, ldc: Int, c_stride: i64,
-        batches: Int, compute: u32, algorithm: i32):
-    [] cublasGemmStridedBatchedEx / cublasGemmStridedBatchedEx_64;
-}
-
-async fn gemm_listed_ex(
-    call: &Call<'_>,
-    transa: u32,
-    transb: u32,
-    m: i64,
-    n: i64,
-    k: i64,
-    alpha: Void<'_>,
-    a: Address,
-    a_type: u32,
-    lda: i64,
-    b: Address,
-    b_type: u32,
-    ldb: i64,
-    beta: Void<'_>,
-    c: Address,
-    c_type: u32,
-    ldc: i64,
-    batches: i64,
-    compute: u32,
-    algorithm: i32,
-) -> Result {
-    let operands = [
-        Matrix::by_columns(data_type(a_type)?, listed(a), lda),
-        Matrix::by_columns(data_type(b_type)?, listed(b), ldb),
-        Matrix::by_columns(data_type(c_type)?, listed(c), ldc),
-    ];
-    multiply(
-        call,
-        [transa, transb],
-        [m, n, k],
-        [alpha, beta],
-        operands,
-        batches,
-        chosen(compute, algorithm)?,
-    )
-    .await
-}
-
-typed! {
-    gemm_listed_ex(transa: u32, transb: u32, m: Int, n: Int, k: Int, alpha: Void, a: Address,
-        a_type: u32, lda: Int, b: Address, b_type: u32, ldb: Int, beta: Void, c: Address,
-        c_type: u32, ldc: Int, batches: Int, compute: u32, algorithm: i32):
-    [] cublasGemmBatchedEx / cublasGemmBatchedEx_64;
-}
-
+#[entry(cublasSgeam(S), cublasDgeam(D), cublasCgeam(C), cublasZgeam(Z), _64)]
 async fn geam(
-    call: &Call<'_>,
+    call: &Call,
     kind: Type,
-    transa: u32,
-    transb: u32,
-    m: i64,
-    n: i64,
-    alpha: Void<'_>,
-    a: Address,
-    lda: i64,
-    beta: Void<'_>,
-    b: Address,
-    ldb: i64,
-    c: Address,
-    ldc: i64,
+    [transa, transb]: [u32; 2],
+    mn: [Int; 2],
+    [(alpha, a), (beta, b)]: [(Void, Strided); 2],
+    c: Strided,
 ) -> Result {
-    let matrix = |at, leading, operation| {
-        operated(Matrix::by_columns(kind, strided(at, 0), leading), operation, [m, n])
-    };
+    let matrix = |it: Strided, operation| operated(it.matrices(kind, 0), operation, mn);
     let terms = vec![
-        (call.scalar(alpha, kind)?, matrix(a, lda, transa)?),
-        (call.scalar(beta, kind)?, matrix(b, ldb, transb)?),
+        (call.scalar(alpha, kind)?, matrix(a, transa)?),
+        (call.scalar(beta, kind)?, matrix(b, transb)?),
     ];
-    call.run(Blas::Geam { shape: [m, n].map(count), terms, to: matrix(c, ldc, 0)? }).await
+    call.run(Blas::Geam { shape: mn.map(count), terms, to: matrix(c, 0)? }).await
 }
 
-typed! {
-    geam(transa: u32, transb: u32, m: Int, n: Int, alpha: Void, a: Address, lda: Int,
-        beta: Void, b: Address, ldb: Int, c: Address, ldc: Int):
-    [F32] cublasSgeam / cublasSgeam_64;
-    [F64] cublasDgeam / cublasDgeam_64;
-    [ComplexF32] cublasCgeam / cublasCgeam_64;
-    [ComplexF64] cublasZgeam / cublasZgeam_64;
-}
-
-async fn getrf(
-    call: &Call<'_>,
-    kind: Type,
-    order: i64,
-    a: Address,
-    lda: i64,
-    pivots: Address,
-    infos: Address,
-    batches: i64,
-) -> Result {
-    let a = operated(Matrix::by_columns(kind, listed(a), lda), 0, [order; 2])?;
-    let [pivots, infos] = [pivots, infos].map(|at| (!at.is_null()).then(|| pointer(at)));
-    call.run(Blas::Getrf { order: count(order), batches: batch_count(batches)?, a, pivots, infos })
-        .await
-}
-
-typed! {
-    getrf(order: Int, a: Address, lda: Int, pivots: Address, infos: Address, batches: Int):
-    [F32] cublasSgetrfBatched;
-    [F64] cublasDgetrfBatched;
+#[entry(cublasSgetrfBatched(S), cublasDgetrfBatched(D))]
+async fn getrf(call: &Call, kind: Type, n: Int, a: Strided, to: [Address; 2], len: Int) -> Result {
+    let (a, batches) = (operated(a.listed(kind), 0, [n; 2])?, batch_count(len)?);
+    let [pivots, infos] = to.map(|at| (!at.is_null()).then(|| pointer(at)));
+    call.run(Blas::Getrf { order: count(n), batches, a, pivots, infos }).await
 }

@@ -1,31 +1,5 @@
 //! cuBLAS and cuBLASLt. Where NVIDIA's manual and its library differ, this follows the library.
 
-/// Exports a function under names that each fix its first arguments, and, after a slash, under the
-/// names whose integers are 64 bits wide. The function takes those as `Int`.
-macro_rules! typed {
-    ($function:ident $parameters:tt: $($fixed:tt $narrow:ident $(/ $wide:ident)?;)*) => {$(
-        typed!(@one $function $parameters $narrow i32 $fixed);
-        $(typed!(@one $function $parameters $wide i64 $fixed);)?
-    )*};
-    (@one $function:ident ($($name:ident: $type:ty),*) $export:ident $int:ty [$($fixed:expr),*]) => {
-        const _: () = {
-            #[allow(dead_code, reason = "a few calls take no integer")]
-            type Int = $int;
-
-            #[allow(clippy::useless_conversion, reason = "only integers are widened")]
-            #[egpusim_ffi::entry($export)]
-            async fn export(
-                process: &egpusim_ffi::Process,
-                handle: egpusim_ffi::Handle,
-                $($name: $type),*
-            ) -> super::Result {
-                let call = super::session::Call::new(process, handle, size_of::<Int>() == 8)?;
-                $function(&call, $($fixed,)* $($name.into()),*).await
-            }
-        };
-    };
-}
-
 mod copies;
 mod level1;
 mod level2;
@@ -34,7 +8,6 @@ mod lt;
 mod rotations;
 mod session;
 mod types;
-mod unsupported;
 
 use std::ffi::CStr;
 
@@ -43,8 +16,10 @@ use egpusim_ffi::{Failure, Handle, Hint, Out, entry};
 
 use crate::status::{name_of, statuses};
 
+const MINOR_VERSION: usize = 1;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Status {
+pub enum Status {
     NotInitialized = 1,
     AllocFailed = 3,
     InvalidValue = 7,
@@ -101,33 +76,22 @@ fn status_meaning(status: u32) -> &'static CStr {
     name_of(status, &MEANINGS).unwrap_or(UNKNOWN)
 }
 
-/// Exports the calls that give the version, which follows the release of CUDA.
-macro_rules! versions {
-    ($major:literal: $number:tt, $number_into:tt, $property:tt) => {
-        const _: () = {
-            const RELEASE: [usize; 3] = [$major, 1, 0];
-
-            #[entry $number]
-            fn version() -> usize {
-                RELEASE.iter().fold(0, |number, part| number * 100 + part)
-            }
-
-            #[entry $number_into]
-            fn version_into(_: Hint<Handle>, to: Out<i32>) -> Result {
-                Ok(to.set(version() as i32)?)
-            }
-
-            #[entry $property]
-            fn property(which: u32, to: Out<i32>) -> Result {
-                Ok(to.set(*RELEASE.get(which as usize).ok_or(Status::InvalidValue)? as i32)?)
-            }
-        };
-    };
+/// The version follows the release of CUDA.
+#[entry(cublasLtGetVersion(13), cublasLtGetVersion_cuda12(12))]
+fn version(major: usize) -> usize {
+    major * 10_000 + MINOR_VERSION * 100
 }
 
-versions!(13: (cublasLtGetVersion), (cublasGetVersion_v2), (cublasGetProperty, cublasLtGetProperty));
-versions!(12: (cublasLtGetVersion_cuda12), (cublasGetVersion_v2_cuda12),
-    (cublasGetProperty_cuda12, cublasLtGetProperty_cuda12));
+#[entry(cublasGetVersion_v2(13), cublasGetVersion_v2_cuda12(12))]
+fn version_into(major: usize, _: Hint<Handle>, to: Out<i32>) -> Result {
+    Ok(to.set(version(major) as i32)?)
+}
+
+#[entry(cublasGetProperty(13), cublasLtGetProperty(13))]
+#[entry(cublasGetProperty_cuda12(12), cublasLtGetProperty_cuda12(12))]
+fn property(major: usize, which: u32, to: Out<i32>) -> Result {
+    Ok(to.set(*[major, MINOR_VERSION, 0].get(which as usize).ok_or(Status::InvalidValue)? as i32)?)
+}
 
 #[entry(cublasGetCudartVersion, cublasLtGetCudartVersion)]
 fn runtime_version() -> usize {

@@ -5,12 +5,14 @@ use std::rc::Rc;
 
 use egpusim_cuda::require;
 use egpusim_cuda_api::Copy;
-use egpusim_ffi::{Address, Handle, Hint, Out, Process, Void, entry};
+use egpusim_ffi::{Handle, Hint, Lookup, Out, Process, Void, entry};
 use egpusim_spec::routines::blas::Blas;
 use egpusim_spec::routines::{Pointer, Routine, Scalar, Type};
 
 use super::{Result, Status};
+use crate::groups::Workspace;
 use crate::queue::{Queue, host_scalar, pointer};
+use Mode::{Atomics, Math, Pointers, SmCount};
 
 /// Room for one of a routine's small operands, the largest of which is five doubles.
 const SLOT_BYTES: u64 = 64;
@@ -18,18 +20,21 @@ const SLOT_BYTES: u64 = 64;
 #[derive(Default)]
 struct Session {
     queue: Queue,
-    pointer_mode: Cell<u32>,
-    math_mode: Cell<u32>,
-    atomics_mode: Cell<u32>,
-    sm_count_target: Cell<u32>,
+    modes: [Cell<u32>; 4],
+}
+
+#[derive(Clone, Copy)]
+enum Mode {
+    Pointers,
+    Math,
+    Atomics,
+    SmCount,
 }
 
 /// A call whose handle has been checked.
-pub(super) struct Call<'a> {
-    process: &'a Process,
+pub(super) struct Call {
+    pub process: Rc<Process>,
     session: Rc<Session>,
-    /// Whether its integers are 64 bits wide.
-    pub is_wide: bool,
 }
 
 /// A small operand that lies where the pointer mode says.
@@ -57,18 +62,27 @@ pub(super) fn scalar(at: Void<'_>, kind: Type, is_on_gpu: bool) -> Result<Scalar
     Ok(if is_on_gpu { Scalar::At(pointer(*at), kind) } else { host_scalar(at, kind)? })
 }
 
-impl<'a> Call<'a> {
-    pub fn new(process: &'a Process, handle: Handle, is_wide: bool) -> Result<Self> {
-        Ok(Self { process, session: session(process, handle)?, is_wide })
+impl Lookup for Call {
+    type Error = Status;
+
+    fn look_up(process: &Rc<Process>, handle: Handle) -> std::result::Result<Rc<Self>, Status> {
+        let session = process.handles.get(handle).map_err(|_| Status::NotInitialized)?;
+        Ok(Self { process: process.clone(), session }.into())
+    }
+}
+
+impl Call {
+    fn mode(&self, which: Mode) -> &Cell<u32> {
+        &self.session.modes[which as usize]
     }
 
     fn scalars_are_on_gpu(&self) -> bool {
-        self.session.pointer_mode.get() == 1
+        self.mode(Pointers).get() == 1
     }
 
     /// Whether the math mode lets single precision use the tensor cores.
     pub fn allows_tf32(&self) -> bool {
-        matches!(self.session.math_mode.get() & 0xf, 1 | 3)
+        matches!(self.mode(Math).get() & 0xf, 1 | 3)
     }
 
     pub fn scalar(&self, at: Void<'_>, kind: Type) -> Result<Scalar> {
@@ -76,7 +90,7 @@ impl<'a> Call<'a> {
     }
 
     pub async fn run(&self, routine: impl Into<Blas>) -> Result {
-        Ok(self.session.queue.run(self.process, Routine::Blas(routine.into())).await?)
+        Ok(self.session.queue.run(&self.process, Routine::Blas(routine.into())).await?)
     }
 
     /// Runs a routine on small operands. In the host pointer mode they cross the link, and the call
@@ -96,15 +110,13 @@ impl<'a> Call<'a> {
         let slots: [_; N] = std::array::from_fn(|index| scratch + index as u64 * SLOT_BYTES);
         let outcome = async {
             for (operand, slot) in operands.iter().zip(slots).filter(|(it, _)| it.is_read) {
-                Copy::line(Void::of_device(slot), operand.at, operand.bytes as u64)
-                    .run_on(self.process, handle)
-                    .await?;
+                let copy = Copy::line(Void::of_device(slot), operand.at, operand.bytes as u64);
+                copy.run(&self.process, Some(handle)).await?;
             }
             self.run(routine(slots.map(|slot| Pointer(slot.0)))).await?;
             for (operand, slot) in operands.iter().zip(slots).filter(|(it, _)| it.is_written) {
-                Copy::line(operand.at, Void::of_device(slot), operand.bytes as u64)
-                    .run_on(self.process, handle)
-                    .await?;
+                let copy = Copy::line(operand.at, Void::of_device(slot), operand.bytes as u64);
+                copy.run(&self.process, Some(handle)).await?;
             }
             Result::Ok(context.synchronize_stream(&stream).await?)
         };
@@ -112,10 +124,6 @@ impl<'a> Call<'a> {
         let freed = context.free_in_order(&stream, scratch).await;
         outcome.and(freed.map_err(Into::into))
     }
-}
-
-fn session(process: &Process, handle: Handle) -> Result<Rc<Session>> {
-    Ok(process.handles.get(handle).map_err(|_| Status::NotInitialized)?)
 }
 
 #[entry(cublasCreate_v2, cublasLtCreate)]
@@ -126,53 +134,36 @@ async fn create(process: &Process, handle: Out<Handle>) -> Result {
 }
 
 #[entry(cublasDestroy_v2, cublasLtDestroy)]
-async fn destroy(process: &Process, handle: Handle) -> Result {
+fn destroy(process: &Process, handle: Handle) -> Result {
     process.handles.remove::<Session>(handle).map_err(|_| Status::NotInitialized)?;
     Ok(())
 }
 
 #[entry(cublasSetStream_v2)]
-async fn set_stream(process: &Process, handle: Handle, stream: Handle) -> Result {
-    session(process, handle)?.queue.stream.set(stream);
+fn set_stream(call: &Call, stream: Handle) -> Result {
+    call.session.queue.stream.set(stream);
     Ok(())
 }
 
 #[entry(cublasGetStream_v2)]
-async fn stream(process: &Process, handle: Handle, to: Out<Handle>) -> Result {
-    Ok(to.set(session(process, handle)?.queue.stream.get())?)
+fn stream(call: &Call, to: Out<Handle>) -> Result {
+    Ok(to.set(call.session.queue.stream.get())?)
 }
 
 /// Routines need no workspace.
 #[entry(cublasSetWorkspace_v2)]
-async fn set_workspace(
-    process: &Process,
-    handle: Handle,
-    _: Hint<Address>,
-    _: Hint<usize>,
-) -> Result {
-    session(process, handle).map(drop)
+fn set_workspace(_: &Call, _: Hint<Workspace>) -> Result {
+    Ok(())
 }
 
-macro_rules! modes {
-    ($($field:ident below $count:expr, $set:ident, $get:ident;)*) => {$(
-        const _: () = {
-            #[entry($set)]
-            async fn set(process: &Process, handle: Handle, mode: u32) -> Result {
-                let session = session(process, handle)?;
-                Ok(require(mode < $count)?).map(|()| session.$field.set(mode))
-            }
-
-            #[entry($get)]
-            async fn get(process: &Process, handle: Handle, to: Out<u32>) -> Result {
-                Ok(to.set(session(process, handle)?.$field.get())?)
-            }
-        };
-    )*};
+#[entry(cublasSetPointerMode_v2(Pointers, 1), cublasSetMathMode(Math, 31))]
+#[entry(cublasSetAtomicsMode(Atomics, 1), cublasSetSmCountTarget(SmCount, i32::MAX as u32))]
+fn set_mode(call: &Call, which: Mode, greatest: u32, value: u32) -> Result {
+    Ok(require(value <= greatest).map(|()| call.mode(which).set(value))?)
 }
 
-modes! {
-    pointer_mode below 2, cublasSetPointerMode_v2, cublasGetPointerMode_v2;
-    math_mode below 32, cublasSetMathMode, cublasGetMathMode;
-    atomics_mode below 2, cublasSetAtomicsMode, cublasGetAtomicsMode;
-    sm_count_target below 1 << 31, cublasSetSmCountTarget, cublasGetSmCountTarget;
+#[entry(cublasGetPointerMode_v2(Pointers), cublasGetMathMode(Math))]
+#[entry(cublasGetAtomicsMode(Atomics), cublasGetSmCountTarget(SmCount))]
+fn mode(call: &Call, which: Mode, to: Out<u32>) -> Result {
+    Ok(to.set(call.mode(which).get())?)
 }

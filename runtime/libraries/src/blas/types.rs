@@ -7,6 +7,13 @@ use egpusim_spec::routines::blas::Matrix;
 
 use super::{Failure, Result, Status};
 
+// The letters that BLAS has for types.
+pub(super) const S: Type = Type::F32;
+pub(super) const D: Type = Type::F64;
+pub(super) const C: Type = Type::ComplexF32;
+pub(super) const Z: Type = Type::ComplexF64;
+pub(super) const H: Type = Type::F16;
+
 const CUBLAS_OP_N: u32 = 0;
 const CUBLAS_OP_C: u32 = 2;
 

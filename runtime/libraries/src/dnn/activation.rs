@@ -1,13 +1,14 @@
 //! Activation functions.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
+use egpusim_ffi::{Handle, Out, entry};
 use egpusim_spec::routines::dnn::{Activation, Curve, Dnn, Nans};
 
-use super::descriptor::{self, lifetime, tell};
+use super::descriptor::{Descriptor, lifetime, tell};
 use super::status::{Result, choice, supported};
 use super::tensor::lie_alike;
 use super::{Call, are_alike, output};
+use crate::groups::{Described, Scaled};
 
 #[derive(Clone, Copy)]
 pub(super) struct Setting {
@@ -24,8 +25,8 @@ impl Default for Setting {
 }
 
 /// The identity serves only in a fused convolution.
-fn activation(process: &Process, setting: Handle) -> Result<Activation> {
-    let Setting { curve, nans, coefficient, swish_beta } = descriptor::get(process, setting)?;
+fn activation(call: &Call, setting: Handle) -> Result<Activation> {
+    let Setting { curve, nans, coefficient, swish_beta } = call.get(setting)?;
     let coefficient = if curve == Curve::Swish { swish_beta } else { coefficient };
     Ok(require(curve != Curve::Identity)?).map(|()| Activation { curve, nans, coefficient })
 }
@@ -33,79 +34,49 @@ fn activation(process: &Process, setting: Handle) -> Result<Activation> {
 lifetime!(Setting, cudnnCreateActivationDescriptor, cudnnDestroyActivationDescriptor);
 
 #[entry(cudnnSetActivationDescriptor)]
-async fn set(
-    process: &Process,
-    setting: Handle,
-    curve: u32,
-    nans: u32,
-    coefficient: f64,
-) -> Result {
+fn set(setting: &Descriptor<Setting>, curve: u32, nans: u32, coefficient: f64) -> Result {
     let curve = choice(Curve::from_repr(curve as usize))?;
     let nans = choice(Nans::from_repr(nans as usize))?;
-    descriptor::change(process, setting, |old| *old = Setting { curve, nans, coefficient, ..*old })
+    setting.set(Setting { curve, nans, coefficient, ..setting.get() })
 }
 
 #[entry(cudnnGetActivationDescriptor)]
-async fn get(
-    process: &Process,
-    setting: Handle,
-    curve: Out<i32>,
-    nans: Out<i32>,
-    coefficient: Out<f64>,
-) -> Result {
-    let setting: Setting = descriptor::get(process, setting)?;
-    coefficient.set(setting.coefficient)?;
-    tell(&[curve, nans], [setting.curve as i32, setting.nans as i32])
+fn get(setting: &Descriptor<Setting>, choices: [Out<i32>; 2], coefficient: Out<f64>) -> Result {
+    coefficient.set(setting.get().coefficient)?;
+    tell(&choices, [setting.get().curve as i32, setting.get().nans as i32])
 }
 
 #[entry(cudnnSetActivationDescriptorSwishBeta)]
-async fn set_swish_beta(process: &Process, setting: Handle, beta: f64) -> Result {
-    descriptor::change(process, setting, |setting: &mut Setting| setting.swish_beta = beta)
+fn set_swish_beta(setting: &Descriptor<Setting>, swish_beta: f64) -> Result {
+    setting.set(Setting { swish_beta, ..setting.get() })
 }
 
 #[entry(cudnnGetActivationDescriptorSwishBeta)]
-async fn get_swish_beta(process: &Process, setting: Handle, beta: Out<f64>) -> Result {
-    Ok(beta.set(descriptor::get::<Setting>(process, setting)?.swish_beta)?)
+fn get_swish_beta(setting: &Descriptor<Setting>, beta: Out<f64>) -> Result {
+    Ok(beta.set(setting.get().swish_beta)?)
 }
 
 #[entry(cudnnActivationForward)]
-async fn forward(
-    process: &Process,
-    handle: Handle,
-    setting: Handle,
-    alpha: Void,
-    x: Handle,
-    x_data: Address,
-    beta: Void,
-    y: Handle,
-    y_data: Address,
-) -> Result {
-    let (call, how) = (Call::on(process, handle)?, activation(process, setting)?);
-    let [x, y] = call.alike((x, x_data), (y, y_data))?;
-    call.run(Dnn::Activation { how, x, y: output(alpha, beta, y)? }).await
+async fn forward(call: &Call, setting: Handle, x: Scaled, y: Scaled) -> Result {
+    let (how, factors) = (activation(call, setting)?, [x.factor, y.factor]);
+    let [x, y] = call.alike(x.tensor, y.tensor)?;
+    call.run(Dnn::Activation { how, x, y: output(factors, y)? }).await
 }
 
 #[entry(cudnnActivationBackward)]
 async fn backward(
-    process: &Process,
-    handle: Handle,
-    setting: Handle,
-    alpha: Void,
-    y: Handle,
-    y_data: Address,
-    dy: Handle,
-    dy_data: Address,
-    x: Handle,
-    x_data: Address,
-    beta: Void,
-    dx: Handle,
-    dx_data: Address,
+    call: &Call,
+    how: Handle,
+    y: Scaled,
+    dy: Described,
+    x: Described,
+    dx: Scaled,
 ) -> Result {
-    let (call, how) = (Call::on(process, handle)?, activation(process, setting)?);
-    let [y, dy] = call.alike((y, y_data), (dy, dy_data))?;
-    let (x, dx) = (call.tensor(x, x_data)?, call.tensor(dx, dx_data)?);
+    let (how, factors) = (activation(call, how)?, [y.factor, dx.factor]);
+    let [y, dy] = call.alike(y.tensor, dy)?;
+    let (x, dx) = (call.tensor(x)?, call.tensor(dx.tensor)?);
     require(x.axes.len() == dx.axes.len())?;
     let agree = are_alike(&x, &y) && are_alike(&x, &dx) && lie_alike(&x, &dx);
     supported(agree, "a gradient that is not laid out like its tensor")?;
-    call.run(Dnn::ActivationBackward { how, x, y, dy, dx: output(alpha, beta, dx)? }).await
+    call.run(Dnn::ActivationBackward { how, x, y, dy, dx: output(factors, dx)? }).await
 }

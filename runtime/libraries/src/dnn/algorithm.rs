@@ -4,13 +4,15 @@
 //! wants a workspace where that did, so that a program's handling of both is exercised.
 
 use egpusim_cuda::{DevicePtr, Event, require};
-use egpusim_ffi::{Address, Handle, Hint, Out, Process, entry};
+use egpusim_ffi::{Handle, Out, c_struct, entry};
 use egpusim_spec::routines::dnn::Convolution;
 use egpusim_spec::routines::{Pointer, Type};
 
 use super::Call;
-use super::convolution::{Direction, Problem};
+use super::convolution::Direction::{self, BackwardData, BackwardFilter, Forward};
+use super::convolution::Problem;
 use super::status::{Result, Status, choice, supported};
+use crate::groups::{Convolved, Described, Ranking, Workspace};
 
 /// What the forward direction's favourite asks for. It does without, as cuDNN's does.
 const INDEX_TABLE_BYTES: usize = 1024;
@@ -28,8 +30,8 @@ enum Method {
 }
 
 /// A `cudnnConvolutionFwdAlgoPerf_t`, or its like for another direction.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
+#[c_struct]
+#[derive(Default)]
 struct Rating {
     algorithm: i32,
     status: u32,
@@ -90,8 +92,9 @@ impl Problem {
         }
     }
 
-    pub(super) fn check_workspace(&self, algorithm: i32, at: Address, bytes: usize) -> Result {
-        let (method, given) = (self.method(algorithm)?, if at.is_null() { 0 } else { bytes });
+    pub(super) fn check_workspace(&self, algorithm: i32, lent: Workspace) -> Result {
+        let method = self.method(algorithm)?;
+        let given = if lent.at.is_null() { 0 } else { lent.bytes };
         Ok(require(method == Method::Indexed || given >= self.workspace_bytes(method))?)
     }
 
@@ -118,7 +121,7 @@ impl Problem {
     }
 
     /// Runs it, and gives the milliseconds that it took.
-    async fn measure(&self, call: &Call<'_>) -> Result<f32> {
+    async fn measure(&self, call: &Call) -> Result<f32> {
         let (context, stream) = call.process.stream(call.session.0.stream.get()).await?;
         supported(!stream.is_capturing(), "timing a convolution during a capture")?;
         let (start, end) = (Event::new(), Event::new());
@@ -130,7 +133,7 @@ impl Problem {
     }
 
     /// The best `wanted` algorithms, the fastest first. Each that can run is timed in a run of its own.
-    async fn find(&self, call: &Call<'_>, wanted: i32, most_bytes: usize) -> Result<Vec<Rating>> {
+    async fn find(&self, call: &Call, wanted: i32, most_bytes: usize) -> Result<Vec<Rating>> {
         let mut ratings = self.ratings(most_bytes);
         ratings.truncate(wanted as usize);
         let runnable = ratings.partition_point(|rating| rating.status == 0);
@@ -142,7 +145,7 @@ impl Problem {
     }
 
     /// As [`Self::find`], on memory of its own.
-    async fn rehearse(&mut self, call: &Call<'_>, wanted: i32) -> Result<Vec<Rating>> {
+    async fn rehearse(&mut self, call: &Call, wanted: i32) -> Result<Vec<Rating>> {
         let (context, _) = call.process.stream(call.session.0.stream.get()).await?;
         let sizes = self.tensors().map(|tensor| (tensor.span() * tensor.kind.bytes()) as u64);
         let DevicePtr(start) = context.allocate(sizes.iter().sum()).await?;
@@ -156,133 +159,54 @@ impl Problem {
     }
 }
 
-fn list(mut ratings: Vec<Rating>, wanted: i32, count: Out<i32>, to: Out<Rating>) -> Result {
-    ratings.truncate(choice(usize::try_from(wanted).ok())?);
-    count.set(ratings.len() as i32)?;
-    Ok(to.set_all(ratings)?)
+fn list(mut ratings: Vec<Rating>, to: Ranking<Rating>) -> Result {
+    ratings.truncate(choice(usize::try_from(to.wanted).ok())?);
+    to.count.set(ratings.len() as i32)?;
+    Ok(to.list.set_all(ratings)?)
 }
 
-macro_rules! queries {
-    ($direction:ident, $most:literal, $count:ident, $size:ident, $guess:ident, $find:ident, $find_in:ident) => {
-        const _: () = {
-            fn problem(
-                call: &Call<'_>,
-                tensors: [Handle; 3],
-                convolution: Handle,
-            ) -> Result<Problem> {
-                Problem::new(call, Direction::$direction, tensors, convolution)
-            }
-
-            #[entry($count)]
-            async fn count(process: &Process, handle: Handle, count: Out<i32>) -> Result {
-                Call::on(process, handle)?;
-                Ok(count.set($most)?)
-            }
-
-            #[entry($size)]
-            async fn size(
-                process: &Process,
-                handle: Handle,
-                first: Handle,
-                second: Handle,
-                convolution: Handle,
-                result: Handle,
-                algorithm: i32,
-                bytes: Out<usize>,
-            ) -> Result {
-                let problem =
-                    problem(&Call::on(process, handle)?, [first, second, result], convolution)?;
-                Ok(bytes.set(problem.workspace_bytes(problem.method(algorithm)?))?)
-            }
-
-            #[entry($guess)]
-            async fn guess(
-                process: &Process,
-                handle: Handle,
-                first: Handle,
-                second: Handle,
-                convolution: Handle,
-                result: Handle,
-                wanted: i32,
-                count: Out<i32>,
-                ratings: Out<Rating>,
-            ) -> Result {
-                let problem =
-                    problem(&Call::on(process, handle)?, [first, second, result], convolution)?;
-                list(problem.ratings(usize::MAX), wanted, count, ratings)
-            }
-
-            #[entry($find)]
-            async fn find(
-                process: &Process,
-                handle: Handle,
-                first: Handle,
-                second: Handle,
-                convolution: Handle,
-                result: Handle,
-                wanted: i32,
-                count: Out<i32>,
-                ratings: Out<Rating>,
-            ) -> Result {
-                let call = Call::on(process, handle)?;
-                let mut problem = problem(&call, [first, second, result], convolution)?;
-                require(wanted > 0)?;
-                list(problem.rehearse(&call, wanted).await?, wanted, count, ratings)
-            }
-
-            #[entry($find_in)]
-            async fn find_in(
-                process: &Process,
-                handle: Handle,
-                first: Handle,
-                first_data: Address,
-                second: Handle,
-                second_data: Address,
-                convolution: Handle,
-                result: Handle,
-                result_data: Address,
-                wanted: i32,
-                count: Out<i32>,
-                ratings: Out<Rating>,
-                _workspace: Hint<Address>,
-                workspace_bytes: usize,
-            ) -> Result {
-                let call = Call::on(process, handle)?;
-                let mut problem = problem(&call, [first, second, result], convolution)?;
-                require(wanted > 0)?;
-                problem.place([first_data, second_data, result_data])?;
-                list(problem.find(&call, wanted, workspace_bytes).await?, wanted, count, ratings)
-            }
-        };
-    };
+#[entry(cudnnGetConvolutionForwardAlgorithmMaxCount(10))]
+#[entry(cudnnGetConvolutionBackwardDataAlgorithmMaxCount(8))]
+#[entry(cudnnGetConvolutionBackwardFilterAlgorithmMaxCount(9))]
+fn count(_: &Call, most: i32, count: Out<i32>) -> Result {
+    Ok(count.set(most)?)
 }
 
-queries!(
-    Forward,
-    10,
-    cudnnGetConvolutionForwardAlgorithmMaxCount,
-    cudnnGetConvolutionForwardWorkspaceSize,
-    cudnnGetConvolutionForwardAlgorithm_v7,
-    cudnnFindConvolutionForwardAlgorithm,
-    cudnnFindConvolutionForwardAlgorithmEx
-);
+#[entry(cudnnGetConvolutionForwardWorkspaceSize(Forward))]
+#[entry(cudnnGetConvolutionBackwardDataWorkspaceSize(BackwardData))]
+#[entry(cudnnGetConvolutionBackwardFilterWorkspaceSize(BackwardFilter))]
+fn size(call: &Call, way: Direction, it: Convolved<Handle>, which: i32, to: Out<usize>) -> Result {
+    let problem = Problem::new(call, way, it)?;
+    Ok(to.set(problem.workspace_bytes(problem.method(which)?))?)
+}
 
-queries!(
-    BackwardData,
-    8,
-    cudnnGetConvolutionBackwardDataAlgorithmMaxCount,
-    cudnnGetConvolutionBackwardDataWorkspaceSize,
-    cudnnGetConvolutionBackwardDataAlgorithm_v7,
-    cudnnFindConvolutionBackwardDataAlgorithm,
-    cudnnFindConvolutionBackwardDataAlgorithmEx
-);
+#[entry(cudnnGetConvolutionForwardAlgorithm_v7(Forward))]
+#[entry(cudnnGetConvolutionBackwardDataAlgorithm_v7(BackwardData))]
+#[entry(cudnnGetConvolutionBackwardFilterAlgorithm_v7(BackwardFilter))]
+fn guess(call: &Call, way: Direction, it: Convolved<Handle>, to: Ranking<Rating>) -> Result {
+    list(Problem::new(call, way, it)?.ratings(usize::MAX), to)
+}
 
-queries!(
-    BackwardFilter,
-    9,
-    cudnnGetConvolutionBackwardFilterAlgorithmMaxCount,
-    cudnnGetConvolutionBackwardFilterWorkspaceSize,
-    cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-    cudnnFindConvolutionBackwardFilterAlgorithm,
-    cudnnFindConvolutionBackwardFilterAlgorithmEx
-);
+#[entry(cudnnFindConvolutionForwardAlgorithm(Forward))]
+#[entry(cudnnFindConvolutionBackwardDataAlgorithm(BackwardData))]
+#[entry(cudnnFindConvolutionBackwardFilterAlgorithm(BackwardFilter))]
+async fn find(call: &Call, way: Direction, it: Convolved<Handle>, to: Ranking<Rating>) -> Result {
+    let mut problem = Problem::new(call, way, it)?;
+    require(to.wanted > 0)?;
+    list(problem.rehearse(call, to.wanted).await?, to)
+}
+
+#[entry(cudnnFindConvolutionForwardAlgorithmEx(Forward))]
+#[entry(cudnnFindConvolutionBackwardDataAlgorithmEx(BackwardData))]
+#[entry(cudnnFindConvolutionBackwardFilterAlgorithmEx(BackwardFilter))]
+async fn find_in(
+    call: &Call,
+    way: Direction,
+    operands: Convolved<Described>,
+    to: Ranking<Rating>,
+    workspace: Workspace,
+) -> Result {
+    let problem = Problem::placed(call, way, operands)?;
+    require(to.wanted > 0)?;
+    list(problem.find(call, to.wanted, workspace.bytes).await?, to)
+}

@@ -1,13 +1,14 @@
 //! Copying, setting, scaling and combining tensors.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
+use egpusim_ffi::{Handle, Out, Void, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Operation, Output, Tensor};
 
-use super::descriptor::{self, lifetime, tell};
+use super::descriptor::{Descriptor, lifetime, tell};
 use super::status::{Result, choice, supported};
 use super::tensor::{Element, spreads_over};
 use super::{Call, factor, output};
+use crate::groups::{Described, Scaled};
 
 #[derive(Clone, Copy, Default)]
 struct Setting {
@@ -22,50 +23,29 @@ fn check_term(term: &Tensor, result: &Tensor) -> Result {
 }
 
 #[entry(cudnnAddTensor)]
-async fn add(
-    process: &Process,
-    handle: Handle,
-    alpha: Void,
-    a: Handle,
-    a_data: Address,
-    beta: Void,
-    c: Handle,
-    c_data: Address,
-) -> Result {
-    let call = Call::on(process, handle)?;
-    let (from, to) = (call.tensor(a, a_data)?, call.tensor(c, c_data)?);
-    Ok(require(from.kind == to.kind)?).and_then(|()| check_term(&from, &to))?;
-    call.run(Dnn::CopyTensor { from, to: output(alpha, beta, to)? }).await
+async fn add(call: &Call, a: Scaled, c: Scaled) -> Result {
+    let (from, to) = (call.tensor(a.tensor)?, call.tensor(c.tensor)?);
+    require(from.kind == to.kind)?;
+    check_term(&from, &to)?;
+    call.run(Dnn::CopyTensor { from, to: output([a.factor, c.factor], to)? }).await
 }
 
 #[entry(cudnnTransformTensor)]
-async fn transform(
-    process: &Process,
-    handle: Handle,
-    alpha: Void,
-    x: Handle,
-    x_data: Address,
-    beta: Void,
-    y: Handle,
-    y_data: Address,
-) -> Result {
-    let call = Call::on(process, handle)?;
-    let [from, to] = [call.tensor(x, x_data)?, call.tensor(y, y_data)?];
+async fn transform(call: &Call, x: Scaled, y: Scaled) -> Result {
+    let (from, to) = (call.tensor(x.tensor)?, call.tensor(y.tensor)?);
     require(from.shape() == to.shape())?;
-    call.run(Dnn::CopyTensor { from, to: output(alpha, beta, to)? }).await
+    call.run(Dnn::CopyTensor { from, to: output([x.factor, y.factor], to)? }).await
 }
 
 #[entry(cudnnSetTensor)]
-async fn fill(process: &Process, handle: Handle, y: Handle, data: Address, value: Void) -> Result {
-    let call = Call::on(process, handle)?;
-    let to = call.tensor(y, data)?;
+async fn fill(call: &Call, y: Described, value: Void) -> Result {
+    let to = call.tensor(y)?;
     call.run(Dnn::SetTensor { value: factor(value, &to)?, to }).await
 }
 
 #[entry(cudnnScaleTensor)]
-async fn scale(process: &Process, handle: Handle, y: Handle, data: Address, alpha: Void) -> Result {
-    let call = Call::on(process, handle)?;
-    let from = call.tensor(y, data)?;
+async fn scale(call: &Call, y: Described, alpha: Void) -> Result {
+    let from = call.tensor(y)?;
     let to = Output { tensor: from.clone(), alpha: factor(alpha, &from)?, beta: 0.0 };
     call.run(Dnn::CopyTensor { from, to }).await
 }
@@ -73,59 +53,29 @@ async fn scale(process: &Process, handle: Handle, y: Handle, data: Address, alph
 lifetime!(Setting, cudnnCreateOpTensorDescriptor, cudnnDestroyOpTensorDescriptor);
 
 #[entry(cudnnSetOpTensorDescriptor)]
-async fn set(
-    process: &Process,
-    setting: Handle,
-    operation: u32,
-    compute: i32,
-    nans: u32,
-) -> Result {
+fn set(setting: &Descriptor<Setting>, operation: u32, compute: i32, nans: u32) -> Result {
     let operation = choice(Operation::from_repr(operation as usize))?;
     let (compute, nans) = (Element::of(compute)?, choice(Nans::from_repr(nans as usize))?);
-    descriptor::set(process, setting, Setting { operation, compute, nans })
+    setting.set(Setting { operation, compute, nans })
 }
 
 #[entry(cudnnGetOpTensorDescriptor)]
-async fn get(
-    process: &Process,
-    setting: Handle,
-    operation: Out<i32>,
-    compute: Out<i32>,
-    nans: Out<i32>,
-) -> Result {
-    let kept: Setting = descriptor::get(process, setting)?;
-    tell(
-        &[operation, compute, nans],
-        [kept.operation as i32, kept.compute as i32, kept.nans as i32],
-    )
+fn get(setting: &Descriptor<Setting>, places: [Out<i32>; 3]) -> Result {
+    let Setting { operation, compute, nans } = setting.get();
+    tell(&places, [operation as i32, compute as i32, nans as i32])
 }
 
 #[entry(cudnnOpTensor)]
-async fn operate(
-    process: &Process,
-    handle: Handle,
-    setting: Handle,
-    a_factor: Void,
-    a: Handle,
-    a_data: Address,
-    b_factor: Void,
-    b: Handle,
-    b_data: Address,
-    beta: Void,
-    c: Handle,
-    c_data: Address,
-) -> Result {
-    let call = Call::on(process, handle)?;
-    let Setting { operation, nans, .. } = descriptor::get(process, setting)?;
-    let tensor = call.tensor(c, c_data)?;
-    let term = |scale, descriptor, data| -> Result<_> {
-        let term = call.tensor(descriptor, data)?;
+async fn operate(call: &Call, setting: Handle, a: Scaled, b: Scaled, c: Scaled) -> Result {
+    let Setting { operation, nans, .. } = call.get(setting)?;
+    let tensor = call.tensor(c.tensor)?;
+    let term = |given: Scaled| -> Result<_> {
+        let term = call.tensor(given.tensor)?;
         check_term(&term, &tensor)?;
-        Ok((factor(scale, &tensor)?, term))
+        Ok((factor(given.factor, &tensor)?, term))
     };
-    let a = term(a_factor, a, a_data)?;
     let is_unary = matches!(operation, Operation::SquareRoot | Operation::Not);
-    let b = if is_unary { a.clone() } else { term(b_factor, b, b_data)? };
-    let to = Output { alpha: 1.0, beta: factor(beta, &tensor)?, tensor };
-    call.run(Dnn::OpTensor { operation, nans, terms: [a, b], to }).await
+    let terms = [term(a)?, term(if is_unary { a } else { b })?];
+    let to = Output { alpha: 1.0, beta: factor(c.factor, &tensor)?, tensor };
+    call.run(Dnn::OpTensor { operation, nans, terms, to }).await
 }

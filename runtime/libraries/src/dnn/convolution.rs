@@ -1,16 +1,17 @@
 //! Convolutions, in their three directions.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Process, Void, entry};
+use egpusim_ffi::{Handle, Void, entry};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::dnn::{Convolution, Curve, Dnn, Epilogue, Tensor};
 
 use super::activation::Setting;
-use super::convolution_descriptor::{ConvolutionDescriptor, FLIPPING, FMA_MATH};
+use super::convolution_descriptor::{FLIPPING, FMA_MATH, Sweep};
 use super::filter::Filter;
 use super::status::{Result, supported};
 use super::tensor::{Layout, NHWC, required};
-use super::{Call, are_alike, descriptor, factor, wide};
+use super::{Call, are_alike, factor, wide};
+use crate::groups::{Convolved, Described, Scaled, Workspace};
 
 /// Which tensor is the result. Calls take the other two first, and it last.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,19 +41,13 @@ pub(super) struct Problem {
 }
 
 impl Problem {
-    pub fn new(
-        call: &Call<'_>,
-        direction: Direction,
-        tensors: [Handle; 3],
-        convolution: Handle,
-    ) -> Result<Self> {
-        let (process, [x, w, y]) = (call.process, direction.sorted(tensors));
-        let (x, y) = (Layout::of(process, x)?, Layout::of(process, y)?);
-        let Filter { layout: w, format } = descriptor::get(process, w)?;
-        let convolution: ConvolutionDescriptor = descriptor::get(process, convolution)?;
-        require(
-            convolution.output(&x.lens, &w.lens)? == y.lens && w.lens[0] % convolution.groups == 0,
-        )?;
+    pub fn new(call: &Call, direction: Direction, given: Convolved<Handle>) -> Result<Self> {
+        let [x, w, y] = direction.sorted([given.inputs[0], given.inputs[1], given.result]);
+        let (x, y) = (call.get::<Layout>(x)?.if_set()?, call.get::<Layout>(y)?.if_set()?);
+        let Filter { layout: w, format } = call.get(w)?;
+        let convolution: Sweep = call.get(given.convolution)?;
+        require(convolution.output(&x.lens, &w.lens)? == y.lens)?;
+        require(w.lens[0] % convolution.groups == 0)?;
         supported(matches!(x.lens.len(), 4 | 5), "a convolution in other than 2 or 3 dimensions")?;
         let how = Convolution {
             x: x.tensor()?,
@@ -80,11 +75,16 @@ impl Problem {
         }
     }
 
-    pub fn place(&mut self, data: [Address; 3]) -> Result {
-        for (tensor, data) in self.tensors().into_iter().zip(data) {
-            tensor.at = required(data)?;
+    /// As [`Self::new`], with the tensors' memory.
+    pub fn placed(call: &Call, direction: Direction, given: Convolved<Described>) -> Result<Self> {
+        let Convolved { inputs: [first, second], convolution, result } = given;
+        let inputs = [first.descriptor, second.descriptor];
+        let descriptors = Convolved { inputs, convolution, result: result.descriptor };
+        let mut problem = Self::new(call, direction, descriptors)?;
+        for (tensor, given) in problem.tensors().into_iter().zip([first, second, result]) {
+            tensor.at = required(given.data)?;
         }
-        Ok(())
+        Ok(problem)
     }
 
     fn scale(&mut self, alpha: Void, beta: Void) -> Result {
@@ -102,70 +102,40 @@ impl Problem {
     }
 }
 
-macro_rules! convolve {
-    ($function:ident, $direction:ident, $name:ident) => {
-        #[entry($name)]
-        async fn $function(
-            process: &Process,
-            handle: Handle,
-            alpha: Void,
-            first: Handle,
-            first_data: Address,
-            second: Handle,
-            second_data: Address,
-            convolution: Handle,
-            algorithm: i32,
-            workspace: Address,
-            workspace_bytes: usize,
-            beta: Void,
-            result: Handle,
-            result_data: Address,
-        ) -> Result {
-            let (call, tensors) = (Call::on(process, handle)?, [first, second, result]);
-            let mut problem = Problem::new(&call, Direction::$direction, tensors, convolution)?;
-            problem.place([first_data, second_data, result_data])?;
-            problem.scale(alpha, beta)?;
-            problem.check_workspace(algorithm, workspace, workspace_bytes)?;
-            call.run(problem.routine()).await
-        }
-    };
+#[entry(cudnnConvolutionForward(Direction::Forward))]
+#[entry(cudnnConvolutionBackwardData(Direction::BackwardData))]
+#[entry(cudnnConvolutionBackwardFilter(Direction::BackwardFilter))]
+async fn convolve(
+    call: &Call,
+    direction: Direction,
+    (alpha, inputs, convolution): (Void, [Described; 2], Handle),
+    (algorithm, workspace): (i32, Workspace),
+    (beta, result): (Void, Described),
+) -> Result {
+    let mut problem = Problem::placed(call, direction, Convolved { inputs, convolution, result })?;
+    problem.scale(alpha, beta)?;
+    problem.check_workspace(algorithm, workspace)?;
+    call.run(problem.routine()).await
 }
-
-convolve!(forward, Forward, cudnnConvolutionForward);
-convolve!(backward_data, BackwardData, cudnnConvolutionBackwardData);
-convolve!(backward_filter, BackwardFilter, cudnnConvolutionBackwardFilter);
 
 #[entry(cudnnConvolutionBiasActivationForward)]
 async fn fused(
-    process: &Process,
-    handle: Handle,
-    alpha: Void,
-    x: Handle,
-    x_data: Address,
-    w: Handle,
-    w_data: Address,
-    convolution: Handle,
-    algorithm: i32,
-    workspace: Address,
-    workspace_bytes: usize,
-    z_factor: Void,
-    z: Handle,
-    z_data: Address,
-    bias: Handle,
-    bias_data: Address,
+    call: &Call,
+    (alpha, inputs, convolution): (Void, [Described; 2], Handle),
+    (algorithm, workspace): (i32, Workspace),
+    z: Scaled,
+    bias: Described,
     activation: Handle,
-    y: Handle,
-    y_data: Address,
+    result: Described,
 ) -> Result {
-    let call = Call::on(process, handle)?;
-    let mut problem = Problem::new(&call, Direction::Forward, [x, w, y], convolution)?;
-    problem.place([x_data, w_data, y_data])?;
-    problem.scale(alpha, z_factor)?;
-    let (z, bias) = (call.tensor(z, z_data)?, call.tensor(bias, bias_data)?);
+    let operands = Convolved { inputs, convolution, result };
+    let mut problem = Problem::placed(call, Direction::Forward, operands)?;
+    problem.scale(alpha, z.factor)?;
+    let (z, bias) = (call.tensor(z.tensor)?, call.tensor(bias)?);
     require(are_alike(&z, &problem.how.y) && is_bias_of(&bias, &z))?;
-    let curve = descriptor::get::<Setting>(process, activation)?.curve;
+    let curve = call.get::<Setting>(activation)?.curve;
     supported(matches!(curve, Curve::Relu | Curve::Identity), "fusing this activation")?;
-    problem.check_workspace(algorithm, workspace, workspace_bytes)?;
+    problem.check_workspace(algorithm, workspace)?;
     let epilogue = Epilogue { z, bias, relu: curve == Curve::Relu };
     call.run(Dnn::Convolution(problem.how, Some(epilogue))).await
 }

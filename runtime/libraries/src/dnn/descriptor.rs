@@ -4,52 +4,55 @@
 use std::cell::RefCell;
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Handle, In, Out, Process};
+use egpusim_ffi::{Handle, In, Object, Out, Process};
 
 use super::status::{Result, supported};
 
 /// Exports the calls that make and end a kind of descriptor.
 macro_rules! lifetime {
     ($value:ty, $create:ident, $destroy:ident) => {
-        #[entry($create)]
-        async fn create(process: &Process, handle: Out<Handle>) -> Result {
-            let fresh = std::cell::RefCell::<$value>::default();
-            Ok(handle.required()?.set(process.handles.insert(fresh))?)
-        }
+        const _: () = {
+            use egpusim_ffi::{Handle, Process};
 
-        #[entry($destroy)]
-        async fn destroy(process: &Process, handle: Handle) -> Result {
-            $crate::dnn::descriptor::destroy::<std::cell::RefCell<$value>>(process, handle)
-        }
+            #[entry($create)]
+            fn create(process: &Process, handle: Out<Handle>) -> Result {
+                Ok(handle
+                    .required()?
+                    .set(process.handles.insert(Descriptor::<$value>::default()))?)
+            }
+
+            #[entry($destroy)]
+            fn destroy(process: &Process, handle: Handle) -> Result {
+                $crate::dnn::descriptor::destroy::<Descriptor<$value>>(process, handle)
+            }
+        };
     };
 }
-
 pub(super) use lifetime;
 
 /// `CUDNN_DIM_MAX`.
 pub(super) const MOST_DIMENSIONS: usize = 8;
 
+#[derive(Default)]
+pub(super) struct Descriptor<T>(RefCell<T>);
+
+impl<T: 'static> Object for Descriptor<T> {}
+
+impl<T: Clone> Descriptor<T> {
+    pub fn get(&self) -> T {
+        self.0.borrow().clone()
+    }
+
+    pub fn set(&self, value: T) -> Result {
+        self.0.replace(value);
+        Ok(())
+    }
+}
+
 pub(super) fn destroy<T: 'static>(process: &Process, handle: Handle) -> Result {
     if handle != Handle::NULL {
         process.handles.remove::<T>(handle)?;
     }
-    Ok(())
-}
-
-pub(super) fn get<T: Clone + 'static>(process: &Process, handle: Handle) -> Result<T> {
-    Ok(process.handles.get::<RefCell<T>>(handle)?.borrow().clone())
-}
-
-pub(super) fn set<T: 'static>(process: &Process, handle: Handle, value: T) -> Result {
-    change(process, handle, |old| *old = value)
-}
-
-pub(super) fn change<T: 'static>(
-    process: &Process,
-    handle: Handle,
-    edit: impl FnOnce(&mut T),
-) -> Result {
-    edit(&mut process.handles.get::<RefCell<T>>(handle)?.borrow_mut());
     Ok(())
 }
 

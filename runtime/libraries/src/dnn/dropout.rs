@@ -1,14 +1,15 @@
 //! Dropout. The masks are as random as cuDNN's, but not the same.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, entry};
+use egpusim_ffi::{Address, Handle, Out, entry};
 use egpusim_spec::routines::Pointer;
 use egpusim_spec::routines::dnn::{Dnn, Tensor};
 
 use super::Call;
-use super::descriptor::{self, lifetime};
+use super::descriptor::{Descriptor, lifetime};
 use super::status::Result;
 use super::tensor::{Layout, required};
+use crate::groups::{Described, Workspace};
 use crate::queue::pointer;
 
 /// Only the first eight are used. The rest lets a program's check for a short buffer fail.
@@ -28,114 +29,71 @@ fn mask_bytes(elements: usize) -> usize {
 
 /// Checks a pass in either direction, and gives its mask and its tensors.
 fn pass(
-    call: &Call<'_>,
-    from: (Handle, Address),
-    to: (Handle, Address),
-    (mask, bytes): (Address, usize),
-) -> Result<(Pointer, Tensor, Tensor)> {
-    let (from, to) = (call.tensor(from.0, from.1)?, call.tensor(to.0, to.1)?);
-    require(from.kind == to.kind && from.count() == to.count() && bytes >= mask_bytes(to.count()))?;
-    Ok((required(mask)?, from, to))
+    call: &Call,
+    [from, to]: [Described; 2],
+    mask: Workspace,
+) -> Result<(Pointer, [Tensor; 2])> {
+    let (from, to) = (call.tensor(from)?, call.tensor(to)?);
+    require(from.kind == to.kind && from.count() == to.count())?;
+    require(mask.bytes >= mask_bytes(to.count()))?;
+    Ok((required(mask.at)?, [from, to]))
 }
 
 lifetime!(Setting, cudnnCreateDropoutDescriptor, cudnnDestroyDropoutDescriptor);
 
 #[entry(cudnnDropoutGetStatesSize)]
-async fn state_size(process: &Process, handle: Handle, bytes: Out<usize>) -> Result {
-    Call::on(process, handle)?;
+fn state_size(_: &Call, bytes: Out<usize>) -> Result {
     Ok(bytes.set(STATE_BYTES)?)
 }
 
 #[entry(cudnnDropoutGetReserveSpaceSize)]
-async fn mask_size(process: &Process, x: Handle, bytes: Out<usize>) -> Result {
-    Ok(bytes.set(mask_bytes(Layout::of(process, x)?.count()))?)
+fn mask_size(x: &Descriptor<Layout>, bytes: Out<usize>) -> Result {
+    Ok(bytes.set(mask_bytes(x.get().if_set()?.count()))?)
 }
 
 /// With no state given, the descriptor keeps the one that it has.
-#[entry(cudnnRestoreDropoutDescriptor)]
-async fn restore(
-    process: &Process,
-    setting: Handle,
-    handle: Handle,
-    rate: f32,
-    state: Address,
-    state_bytes: usize,
-    seed: u64,
-) -> Result {
-    Call::on(process, handle)?;
-    require(state.is_null() || state_bytes >= STATE_BYTES)?;
-    descriptor::change(process, setting, |old: &mut Setting| {
-        *old = Setting { rate, state: if state.is_null() { old.state } else { state }, seed };
-    })
-}
-
-#[entry(cudnnSetDropoutDescriptor)]
+#[entry(cudnnSetDropoutDescriptor; seeds = true)]
+#[entry(cudnnRestoreDropoutDescriptor; seeds = false)]
 async fn set(
-    process: &Process,
-    setting: Handle,
-    handle: Handle,
+    setting: &Descriptor<Setting>,
+    call: &Call,
     rate: f32,
-    state: Address,
-    state_bytes: usize,
+    state: Workspace,
     seed: u64,
+    seeds: bool,
 ) -> Result {
-    restore(process, setting, handle, rate, state, state_bytes, seed).await?;
-    if state.is_null() {
-        return Ok(());
+    if state.at.is_null() {
+        return setting.set(Setting { rate, seed, ..setting.get() });
     }
-    let call = Call::on(process, handle)?;
-    call.run(Dnn::DropoutSeed { state: pointer(state), seed }).await
+    require(state.bytes >= STATE_BYTES)?;
+    setting.set(Setting { rate, state: state.at, seed })?;
+    if seeds { call.run(Dnn::DropoutSeed { state: pointer(state.at), seed }).await } else { Ok(()) }
 }
 
 #[entry(cudnnGetDropoutDescriptor)]
-async fn get(
-    process: &Process,
-    setting: Handle,
-    handle: Handle,
+fn get(
+    setting: &Descriptor<Setting>,
+    _: &Call,
     rate: Out<f32>,
     state: Out<Address>,
     seed: Out<u64>,
 ) -> Result {
-    Call::on(process, handle)?;
-    let kept: Setting = descriptor::get(process, setting)?;
-    rate.set_if_wanted(kept.rate);
-    state.set_if_wanted(kept.state);
-    seed.set_if_wanted(kept.seed);
+    rate.set_if_wanted(setting.get().rate);
+    state.set_if_wanted(setting.get().state);
+    seed.set_if_wanted(setting.get().seed);
     Ok(())
 }
 
 #[entry(cudnnDropoutForward)]
-async fn forward(
-    process: &Process,
-    handle: Handle,
-    setting: Handle,
-    x: Handle,
-    x_data: Address,
-    y: Handle,
-    y_data: Address,
-    mask: Address,
-    mask_bytes: usize,
-) -> Result {
-    let call = Call::on(process, handle)?;
-    let Setting { rate, state, .. } = descriptor::get(process, setting)?;
-    let (mask, x, y) = pass(&call, (x, x_data), (y, y_data), (mask, mask_bytes))?;
+async fn forward(call: &Call, setting: Handle, tensors: [Described; 2], mask: Workspace) -> Result {
+    let Setting { rate, state, .. } = call.get(setting)?;
+    let (mask, [x, y]) = pass(call, tensors, mask)?;
     call.run(Dnn::Dropout { rate, state: required(state)?, mask, x, y }).await
 }
 
 #[entry(cudnnDropoutBackward)]
-async fn backward(
-    process: &Process,
-    handle: Handle,
-    setting: Handle,
-    dy: Handle,
-    dy_data: Address,
-    dx: Handle,
-    dx_data: Address,
-    mask: Address,
-    mask_bytes: usize,
-) -> Result {
-    let call = Call::on(process, handle)?;
-    let rate = descriptor::get::<Setting>(process, setting)?.rate;
-    let (mask, dy, dx) = pass(&call, (dy, dy_data), (dx, dx_data), (mask, mask_bytes))?;
+async fn backward(call: &Call, setting: Handle, ends: [Described; 2], mask: Workspace) -> Result {
+    let Setting { rate, .. } = call.get(setting)?;
+    let (mask, [dy, dx]) = pass(call, ends, mask)?;
     call.run(Dnn::DropoutBackward { rate, mask, dy, dx }).await
 }

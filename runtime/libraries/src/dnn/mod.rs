@@ -1,5 +1,4 @@
 //! cuDNN 9's classic API. The graph API, recurrent networks and attention are left out.
-#![allow(clippy::too_many_arguments, reason = "the signatures are cuDNN's")]
 
 mod activation;
 mod algorithm;
@@ -13,20 +12,20 @@ mod filter;
 mod pooling;
 mod reduction;
 mod rows;
-mod status;
+pub mod status;
 mod tensor;
-mod unsupported;
 
 use std::rc::Rc;
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Out, Process, Void, entry};
+use egpusim_ffi::{Handle, Lookup, Out, Process, Void, entry};
 use egpusim_spec::routines::dnn::{Dnn, Output, Tensor};
 use egpusim_spec::routines::{Routine, Type};
+
+use crate::groups::Described;
+use crate::queue::Queue;
 use status::{Result, Status, supported};
 use tensor::Layout;
-
-use crate::queue::Queue;
 
 /// The release whose answers the tests hold: major, minor and patch level.
 const VERSION: [i32; 3] = [9, 19, 0];
@@ -34,30 +33,39 @@ const VERSION: [i32; 3] = [9, 19, 0];
 struct Session(Queue);
 
 /// A call that came with a good handle.
-struct Call<'a> {
-    process: &'a Process,
+struct Call {
+    process: Rc<Process>,
     session: Rc<Session>,
 }
 
-impl<'a> Call<'a> {
-    fn on(process: &'a Process, handle: Handle) -> Result<Self> {
-        Ok(Self { process, session: process.handles.get(handle)? })
+impl Lookup for Call {
+    type Error = egpusim_cuda::Error;
+
+    fn look_up(process: &Rc<Process>, handle: Handle) -> egpusim_cuda::Result<Rc<Self>> {
+        Ok(Self { process: process.clone(), session: process.handles.get(handle)? }.into())
+    }
+}
+
+impl Call {
+    /// What a descriptor says now.
+    fn get<T: Clone + 'static>(&self, descriptor: Handle) -> Result<T> {
+        Ok(self.process.handles.get::<descriptor::Descriptor<T>>(descriptor)?.get())
     }
 
-    fn tensor(&self, descriptor: Handle, data: Address) -> Result<Tensor> {
-        Layout::of(self.process, descriptor)?.holding(data)
+    fn tensor(&self, it: Described) -> Result<Tensor> {
+        self.get::<Layout>(it.descriptor)?.if_set()?.holding(it.data)
     }
 
     /// The input and the result of a layer that keeps its input's shape.
-    fn alike(&self, from: (Handle, Address), to: (Handle, Address)) -> Result<[Tensor; 2]> {
-        let (from, to) = (self.tensor(from.0, from.1)?, self.tensor(to.0, to.1)?);
+    fn alike(&self, from: Described, to: Described) -> Result<[Tensor; 2]> {
+        let (from, to) = (self.tensor(from)?, self.tensor(to)?);
         require(are_alike(&from, &to) && from.axes.len() > 2)?;
         supported(from.axes.len() > 3, "a tensor of three dimensions")?;
         Ok([from, to])
     }
 
     async fn run(&self, routine: Dnn) -> Result {
-        Ok(self.session.0.run(self.process, Routine::Dnn(Box::new(routine))).await?)
+        Ok(self.session.0.run(&self.process, Routine::Dnn(Box::new(routine))).await?)
     }
 }
 
@@ -75,7 +83,7 @@ fn factor(at: Void, tensor: &Tensor) -> Result<f64> {
     Ok(if tensor.kind == Type::F64 { at.input().get()? } else { at.input::<f32>().get()?.into() })
 }
 
-fn output(alpha: Void, beta: Void, tensor: Tensor) -> Result<Output> {
+fn output([alpha, beta]: [Void; 2], tensor: Tensor) -> Result<Output> {
     Ok(Output { alpha: factor(alpha, &tensor)?, beta: factor(beta, &tensor)?, tensor })
 }
 
@@ -85,21 +93,20 @@ async fn create(process: &Process, handle: Out<Handle>) -> Result {
 }
 
 #[entry(cudnnDestroy)]
-async fn destroy(process: &Process, handle: Handle) -> Result {
+fn destroy(process: &Process, handle: Handle) -> Result {
     descriptor::destroy::<Session>(process, handle)
 }
 
 #[entry(cudnnSetStream)]
-async fn set_stream(process: &Process, handle: Handle, stream: Handle) -> Result {
-    let call = Call::on(process, handle)?;
-    process.stream(stream).await?;
+async fn set_stream(call: &Call, stream: Handle) -> Result {
+    call.process.stream(stream).await?;
     call.session.0.stream.set(stream);
     Ok(())
 }
 
 #[entry(cudnnGetStream)]
-async fn get_stream(process: &Process, handle: Handle, stream: Out<Handle>) -> Result {
-    Ok(stream.set(Call::on(process, handle)?.session.0.stream.get())?)
+fn get_stream(call: &Call, stream: Out<Handle>) -> Result {
+    Ok(stream.set(call.session.0.stream.get())?)
 }
 
 #[entry(cudnnGetVersion)]

@@ -1,21 +1,18 @@
 //! Pooling. As in cuDNN, the output may have any size: that is how callers round it up.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, In, Out, Process, Void, entry};
+use egpusim_ffi::{Handle, In, Out, entry};
 use egpusim_spec::routines::dnn::{Dnn, Nans, Pool, Pooling, Slide, Tensor};
 
 use super::convolution_descriptor::swept;
-use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
+use super::descriptor::{Descriptor, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
 use super::status::{Result, choice, supported};
 use super::tensor::Layout;
 use super::{Call, are_alike, output};
+use crate::groups::{Described, Scaled};
 
-fn set(
-    process: &Process,
-    pooling: Handle,
-    [pool, nans]: [u32; 2],
-    [sizes, pads, strides]: [Vec<i32>; 3],
-) -> Result {
+fn set(pooling: &Descriptor<Pooling>, [pool, nans]: [u32; 2], lists: [Vec<i32>; 3]) -> Result {
+    let [sizes, pads, strides] = lists;
     require(sizes.iter().chain(&strides).all(|&number| number > 0))?;
     let slide = |axis: usize| Slide {
         size: sizes[axis] as u32,
@@ -26,25 +23,24 @@ fn set(
     let pool = choice(Pool::from_repr(pool as usize))?;
     let nans = choice(Nans::from_repr(nans as usize))?;
     let slides = (0..sizes.len()).map(slide).collect();
-    descriptor::set(process, pooling, Pooling { pool, nans, slides })
+    pooling.set(Pooling { pool, nans, slides })
 }
 
 /// Tells the choices, and gives the sizes, the pads and the strides.
-fn get(process: &Process, pooling: Handle, choices: [Out<i32>; 2]) -> Result<[Vec<i32>; 3]> {
-    let Pooling { pool, nans, slides } = descriptor::get(process, pooling)?;
+fn get(pooling: &Descriptor<Pooling>, choices: [Out<i32>; 2]) -> Result<[Vec<i32>; 3]> {
+    let Pooling { pool, nans, slides } = pooling.get();
     tell(&choices, [pool as i32, nans as i32])?;
     let fields: [fn(&Slide) -> i32; 3] = [|it| it.size as i32, |it| it.pad, |it| it.stride as i32];
     Ok(fields.map(|field| slides.iter().map(field).collect()))
 }
 
-fn output_lens(process: &Process, pooling: Handle, x: Handle, rank: i32) -> Result<Vec<i32>> {
-    let slides = descriptor::get::<Pooling>(process, pooling)?.slides;
-    let lens = swept(&Layout::of(process, x)?.lens, &slides)?;
+fn output_lens(pooling: Pooling, x: Layout, rank: i32) -> Result<Vec<i32>> {
+    let lens = swept(&x.if_set()?.lens, &pooling.slides)?;
     Ok(require(lens.len() as i32 == rank)?).map(|()| lens)
 }
 
-fn pooling_of(process: &Process, pooling: Handle, x: &Tensor, y: &Tensor) -> Result<Pooling> {
-    let pooling: Pooling = descriptor::get(process, pooling)?;
+fn pooling_of(call: &Call, pooling: Handle, x: &Tensor, y: &Tensor) -> Result<Pooling> {
+    let pooling: Pooling = call.get(pooling)?;
     let rank = pooling.slides.len() + 2;
     require(rank > 2 && [x.axes.len(), y.axes.len()] == [rank; 2])?;
     require(x.kind == y.kind && x.shape()[..2] == y.shape()[..2])?;
@@ -54,140 +50,63 @@ fn pooling_of(process: &Process, pooling: Handle, x: &Tensor, y: &Tensor) -> Res
 lifetime!(Pooling, cudnnCreatePoolingDescriptor, cudnnDestroyPoolingDescriptor);
 
 #[entry(cudnnSetPooling2dDescriptor)]
-async fn set_2d(
-    process: &Process,
-    pooling: Handle,
-    pool: u32,
-    nans: u32,
-    height: i32,
-    width: i32,
-    pad_h: i32,
-    pad_w: i32,
-    stride_h: i32,
-    stride_w: i32,
-) -> Result {
-    let lists = [[height, width], [pad_h, pad_w], [stride_h, stride_w]].map(Vec::from);
-    set(process, pooling, [pool, nans], lists)
+fn set_2d(pooling: &Descriptor<Pooling>, choices: [u32; 2], lists: [[i32; 2]; 3]) -> Result {
+    set(pooling, choices, lists.map(Vec::from))
 }
 
 #[entry(cudnnSetPoolingNdDescriptor)]
-async fn set_nd(
-    process: &Process,
-    pooling: Handle,
-    pool: u32,
-    nans: u32,
-    len: i32,
-    sizes: In<i32>,
-    pads: In<i32>,
-    strides: In<i32>,
-) -> Result {
-    let read = |numbers| list(numbers, len, 1, MOST_DIMENSIONS - 2);
-    set(process, pooling, [pool, nans], [read(sizes)?, read(pads)?, read(strides)?])
+fn set_nd(it: &Descriptor<Pooling>, choices: [u32; 2], len: i32, lists: [In<i32>; 3]) -> Result {
+    let [sizes, pads, strides] = lists.map(|numbers| list(numbers, len, 1, MOST_DIMENSIONS - 2));
+    set(it, choices, [sizes?, pads?, strides?])
 }
 
 #[entry(cudnnGetPooling2dDescriptor)]
-async fn get_2d(
-    process: &Process,
-    pooling: Handle,
-    pool: Out<i32>,
-    nans: Out<i32>,
-    height: Out<i32>,
-    width: Out<i32>,
-    pad_h: Out<i32>,
-    pad_w: Out<i32>,
-    stride_h: Out<i32>,
-    stride_w: Out<i32>,
-) -> Result {
-    let places = [[height, width], [pad_h, pad_w], [stride_h, stride_w]];
-    let lists = get(process, pooling, [pool, nans])?;
-    places.iter().zip(lists).try_for_each(|(places, list)| tell(places, list))
+fn get_2d(it: &Descriptor<Pooling>, choices: [Out<i32>; 2], places: [[Out<i32>; 2]; 3]) -> Result {
+    places.iter().zip(get(it, choices)?).try_for_each(|(places, list)| tell(places, list))
 }
 
 #[entry(cudnnGetPoolingNdDescriptor)]
-async fn get_nd(
-    process: &Process,
-    pooling: Handle,
-    room: i32,
-    pool: Out<i32>,
-    nans: Out<i32>,
-    len: Out<i32>,
-    sizes: Out<i32>,
-    pads: Out<i32>,
-    strides: Out<i32>,
-) -> Result {
-    let lists = get(process, pooling, [pool, nans])?;
+fn get_nd(pooling: &Descriptor<Pooling>, room: i32, places: [Out<i32>; 6]) -> Result {
+    let [pool, nans, len, sizes, pads, strides] = places;
+    let lists = get(pooling, [pool, nans])?;
     len.set(lists[0].len() as i32)?;
     tell_lists(room, &[(sizes, &lists[0]), (pads, &lists[1]), (strides, &lists[2])])
 }
 
 #[entry(cudnnGetPooling2dForwardOutputDim)]
-async fn output_2d(
-    process: &Process,
-    pooling: Handle,
-    x: Handle,
-    n: Out<i32>,
-    c: Out<i32>,
-    h: Out<i32>,
-    w: Out<i32>,
-) -> Result {
-    tell(&[n, c, h, w], output_lens(process, pooling, x, 4)?)
+fn output_2d(pooling: &Descriptor<Pooling>, x: &Descriptor<Layout>, nchw: [Out<i32>; 4]) -> Result {
+    tell(&nchw, output_lens(pooling.get(), x.get(), 4)?)
 }
 
 #[entry(cudnnGetPoolingNdForwardOutputDim)]
-async fn output_nd(
-    process: &Process,
-    pooling: Handle,
-    x: Handle,
-    rank: i32,
-    lens: Out<i32>,
-) -> Result {
-    Ok(lens.set_all(output_lens(process, pooling, x, rank)?)?)
+fn output_nd(it: &Descriptor<Pooling>, x: &Descriptor<Layout>, rank: i32, to: Out<i32>) -> Result {
+    Ok(to.set_all(output_lens(it.get(), x.get(), rank)?)?)
 }
 
 #[entry(cudnnPoolingForward)]
-async fn forward(
-    process: &Process,
-    handle: Handle,
-    pooling: Handle,
-    alpha: Void,
-    x: Handle,
-    x_data: Address,
-    beta: Void,
-    y: Handle,
-    y_data: Address,
-) -> Result {
-    let call = Call::on(process, handle)?;
-    let (x, y) = (call.tensor(x, x_data)?, call.tensor(y, y_data)?);
-    let how = pooling_of(process, pooling, &x, &y)?;
-    call.run(Dnn::Pooling { how, x, y: output(alpha, beta, y)? }).await
+async fn forward(call: &Call, pooling: Handle, x: Scaled, y: Scaled) -> Result {
+    let (factors, x, y) = ([x.factor, y.factor], call.tensor(x.tensor)?, call.tensor(y.tensor)?);
+    let how = pooling_of(call, pooling, &x, &y)?;
+    call.run(Dnn::Pooling { how, x, y: output(factors, y)? }).await
 }
 
 #[entry(cudnnPoolingBackward)]
 async fn backward(
-    process: &Process,
-    handle: Handle,
+    call: &Call,
     pooling: Handle,
-    alpha: Void,
-    y: Handle,
-    y_data: Address,
-    dy: Handle,
-    dy_data: Address,
-    x: Handle,
-    x_data: Address,
-    beta: Void,
-    dx: Handle,
-    dx_data: Address,
+    y: Scaled,
+    [dy, x]: [Described; 2],
+    dx: Scaled,
 ) -> Result {
-    let call = Call::on(process, handle)?;
-    let (dy, dx) = (call.tensor(dy, dy_data)?, call.tensor(dx, dx_data)?);
-    let how = pooling_of(process, pooling, &dx, &dy)?;
+    let (factors, dy, dx) = ([y.factor, dx.factor], call.tensor(dy)?, call.tensor(dx.tensor)?);
+    let how = pooling_of(call, pooling, &dx, &dy)?;
     let x = match how.pool {
         Pool::Max | Pool::DeterministicMax => {
-            let (x, y) = (call.tensor(x, x_data)?, call.tensor(y, y_data)?);
+            let (x, y) = (call.tensor(x)?, call.tensor(y.tensor)?);
             require(are_alike(&x, &dx) && are_alike(&y, &dy))?;
             Some(x)
         }
         Pool::Mean | Pool::MeanWithPadding => None,
     };
-    call.run(Dnn::PoolingBackward { how, x, dy, dx: output(alpha, beta, dx)? }).await
+    call.run(Dnn::PoolingBackward { how, x, dy, dx: output(factors, dx)? }).await
 }

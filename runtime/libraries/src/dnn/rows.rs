@@ -1,14 +1,15 @@
 //! The layers that work across channels: softmax and local response normalisation.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Hint, Out, Process, Void, entry};
+use egpusim_ffi::{Handle, Hint, Out, entry};
 use egpusim_spec::routines::Type;
 use egpusim_spec::routines::dnn::{Dnn, Response, Softmax, Tensor};
 
-use super::descriptor::{self, lifetime};
+use super::descriptor::{Descriptor, lifetime};
 use super::status::{Result, supported};
 use super::tensor::in_rows;
 use super::{Call, are_alike, output};
+use crate::groups::{Described, Scaled};
 
 /// The last `cudnnSoftmaxAlgorithm_t`. The fast one is computed as the accurate one is.
 const LOG_SOFTMAX: u32 = 2;
@@ -19,11 +20,12 @@ fn channels_last(tensor: Tensor) -> Tensor {
     in_rows(tensor, |axis| axis == 1)
 }
 
+/// `choices` are the algorithm and the mode.
 fn softmax<const N: usize>(
-    algorithm: u32,
-    mode: u32,
+    choices: [u32; 2],
     tensors: [Tensor; N],
 ) -> Result<(Softmax, [Tensor; N])> {
+    let [algorithm, mode] = choices;
     require(algorithm <= LOG_SOFTMAX && mode <= PER_CHANNEL)?;
     let (axes, is_log) = (&tensors[0].axes, algorithm == LOG_SOFTMAX);
     Ok(match mode {
@@ -33,43 +35,24 @@ fn softmax<const N: usize>(
 }
 
 #[entry(cudnnSoftmaxForward)]
-async fn softmax_forward(
-    process: &Process,
-    handle: Handle,
-    algorithm: u32,
-    mode: u32,
-    alpha: Void,
-    x: Handle,
-    x_data: Address,
-    beta: Void,
-    y: Handle,
-    y_data: Address,
-) -> Result {
-    let call = Call::on(process, handle)?;
-    let (how, [x, y]) = softmax(algorithm, mode, call.alike((x, x_data), (y, y_data))?)?;
-    call.run(Dnn::Softmax { how, x, y: output(alpha, beta, y)? }).await
+async fn softmax_forward(call: &Call, choices: [u32; 2], x: Scaled, y: Scaled) -> Result {
+    let factors = [x.factor, y.factor];
+    let (how, [x, y]) = softmax(choices, call.alike(x.tensor, y.tensor)?)?;
+    call.run(Dnn::Softmax { how, x, y: output(factors, y)? }).await
 }
 
 #[entry(cudnnSoftmaxBackward)]
 async fn softmax_backward(
-    process: &Process,
-    handle: Handle,
-    algorithm: u32,
-    mode: u32,
-    alpha: Void,
-    y: Handle,
-    y_data: Address,
-    dy: Handle,
-    dy_data: Address,
-    beta: Void,
-    dx: Handle,
-    dx_data: Address,
+    call: &Call,
+    choices: [u32; 2],
+    y: Scaled,
+    dy: Described,
+    dx: Scaled,
 ) -> Result {
-    let call = Call::on(process, handle)?;
-    let [y, _] = call.alike((y, y_data), (dy, dy_data))?;
-    let [dy, dx] = call.alike((dy, dy_data), (dx, dx_data))?;
-    let (how, [y, dy, dx]) = softmax(algorithm, mode, [y, dy, dx])?;
-    call.run(Dnn::SoftmaxBackward { how, y, dy, dx: output(alpha, beta, dx)? }).await
+    let (factors, [y, _]) = ([y.factor, dx.factor], call.alike(y.tensor, dy)?);
+    let [dy, dx] = call.alike(dy, dx.tensor)?;
+    let (how, [y, dy, dx]) = softmax(choices, [y, dy, dx])?;
+    call.run(Dnn::SoftmaxBackward { how, y, dy, dx: output(factors, dx)? }).await
 }
 
 #[derive(Clone, Copy)]
@@ -81,38 +64,24 @@ impl Default for Setting {
     }
 }
 
-fn response(process: &Process, setting: Handle, x: &Tensor) -> Result<Response> {
+fn response(call: &Call, setting: Handle, x: &Tensor) -> Result<Response> {
     require(x.axes.len() == 4)?;
     supported(x.kind != Type::Bf16, "bfloat16")?;
-    Ok(descriptor::get::<Setting>(process, setting)?.0)
+    Ok(call.get::<Setting>(setting)?.0)
 }
 
 lifetime!(Setting, cudnnCreateLRNDescriptor, cudnnDestroyLRNDescriptor);
 
 /// The limits are `CUDNN_LRN_MAX_N` and its neighbours.
 #[entry(cudnnSetLRNDescriptor)]
-async fn set(
-    process: &Process,
-    setting: Handle,
-    window: u32,
-    alpha: f64,
-    beta: f64,
-    k: f64,
-) -> Result {
+fn set(setting: &Descriptor<Setting>, window: u32, alpha: f64, beta: f64, k: f64) -> Result {
     require((1..=16).contains(&window) && beta >= 0.01 && k >= 1e-5)?;
-    descriptor::set(process, setting, Setting(Response { window, alpha, beta, k }))
+    setting.set(Setting(Response { window, alpha, beta, k }))
 }
 
 #[entry(cudnnGetLRNDescriptor)]
-async fn get(
-    process: &Process,
-    setting: Handle,
-    window: Out<u32>,
-    alpha: Out<f64>,
-    beta: Out<f64>,
-    k: Out<f64>,
-) -> Result {
-    let Setting(kept) = descriptor::get(process, setting)?;
+fn get(setting: &Descriptor<Setting>, window: Out<u32>, [alpha, beta, k]: [Out<f64>; 3]) -> Result {
+    let Setting(kept) = setting.get();
     window.set_if_wanted(kept.window);
     alpha.set_if_wanted(kept.alpha);
     beta.set_if_wanted(kept.beta);
@@ -122,45 +91,25 @@ async fn get(
 
 /// There is one mode, and cuDNN 9.19 takes any number for it.
 #[entry(cudnnLRNCrossChannelForward)]
-async fn response_forward(
-    process: &Process,
-    handle: Handle,
-    setting: Handle,
-    _mode: Hint<u32>,
-    alpha: Void,
-    x: Handle,
-    x_data: Address,
-    beta: Void,
-    y: Handle,
-    y_data: Address,
-) -> Result {
-    let call = Call::on(process, handle)?;
-    let [x, y] = call.alike((x, x_data), (y, y_data))?.map(channels_last);
-    let how = response(process, setting, &x)?;
-    call.run(Dnn::Lrn { how, x, y: output(alpha, beta, y)? }).await
+async fn lrn(call: &Call, setting: Handle, _mode: Hint<u32>, x: Scaled, y: Scaled) -> Result {
+    let factors = [x.factor, y.factor];
+    let [x, y] = call.alike(x.tensor, y.tensor)?.map(channels_last);
+    call.run(Dnn::Lrn { how: response(call, setting, &x)?, x, y: output(factors, y)? }).await
 }
 
 #[entry(cudnnLRNCrossChannelBackward)]
-async fn response_backward(
-    process: &Process,
-    handle: Handle,
+async fn lrn_backward(
+    call: &Call,
     setting: Handle,
     _mode: Hint<u32>,
-    alpha: Void,
-    y: Handle,
-    y_data: Address,
-    dy: Handle,
-    dy_data: Address,
-    x: Handle,
-    x_data: Address,
-    beta: Void,
-    dx: Handle,
-    dx_data: Address,
+    y: Scaled,
+    [dy, x]: [Described; 2],
+    dx: Scaled,
 ) -> Result {
-    let call = Call::on(process, handle)?;
-    let [x, _] = call.alike((x, x_data), (y, y_data))?.map(channels_last);
-    let [dy, dx] = call.alike((dy, dy_data), (dx, dx_data))?.map(channels_last);
+    let factors = [y.factor, dx.factor];
+    let [x, _] = call.alike(x, y.tensor)?.map(channels_last);
+    let [dy, dx] = call.alike(dy, dx.tensor)?.map(channels_last);
     require(are_alike(&x, &dx))?;
-    let how = response(process, setting, &x)?;
-    call.run(Dnn::LrnBackward { how, x, dy, dx: output(alpha, beta, dx)? }).await
+    let how = response(call, setting, &x)?;
+    call.run(Dnn::LrnBackward { how, x, dy, dx: output(factors, dx)? }).await
 }

@@ -7,7 +7,7 @@ use egpusim_ffi::{Failure, Out, entry};
 use crate::status::{name_of, statuses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Status {
+pub enum Status {
     NotInitialized = 1001,
     BadParam = 2000,
     NotSupported = 3000,

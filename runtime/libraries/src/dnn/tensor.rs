@@ -1,11 +1,11 @@
 //! Tensor descriptors.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Failure, Handle, In, Out, Process, entry};
+use egpusim_ffi::{Address, Failure, In, Out, entry};
 use egpusim_spec::routines::dnn::{Axis, Tensor};
 use egpusim_spec::routines::{Pointer, Type};
 
-use super::descriptor::{self, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
+use super::descriptor::{Descriptor, MOST_DIMENSIONS, lifetime, list, tell, tell_lists};
 use super::status::{Result, choice, supported};
 use crate::queue::pointer;
 
@@ -55,10 +55,9 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// What a descriptor has been set to.
-    pub fn of(process: &Process, descriptor: Handle) -> Result<Self> {
-        let layout: Self = descriptor::get(process, descriptor)?;
-        Ok(require(!layout.lens.is_empty())?).map(|()| layout)
+    /// Refuses a descriptor that has not been set.
+    pub fn if_set(self) -> Result<Self> {
+        Ok(require(!self.lens.is_empty())?).map(|()| self)
     }
 
     fn strided(element: i32, lens: Vec<i32>, strides: Vec<i32>) -> Result<Self> {
@@ -94,11 +93,8 @@ impl Layout {
     fn shaped(&self, kind: Type) -> Tensor {
         let axis =
             |(len, stride): (&i32, &i32)| Axis { len: *len as u32, stride: stride.unsigned_abs() };
-        Tensor {
-            at: Pointer(0),
-            kind,
-            axes: self.lens.iter().zip(&self.strides).map(axis).collect(),
-        }
+        let axes = self.lens.iter().zip(&self.strides).map(axis).collect();
+        Tensor { at: Pointer(0), kind, axes }
     }
 
     /// A tensor that is nowhere yet.
@@ -143,99 +139,42 @@ pub(super) fn lie_alike(one: &Tensor, other: &Tensor) -> bool {
 lifetime!(Layout, cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor);
 
 #[entry(cudnnSetTensor4dDescriptor)]
-async fn set_4d(
-    process: &Process,
-    tensor: Handle,
-    format: i32,
-    element: i32,
-    n: i32,
-    c: i32,
-    h: i32,
-    w: i32,
-) -> Result {
-    descriptor::set(process, tensor, Layout::packed(element, format, vec![n, c, h, w])?)
+fn set_4d(tensor: &Descriptor<Layout>, format: i32, element: i32, nchw: [i32; 4]) -> Result {
+    tensor.set(Layout::packed(element, format, nchw.into())?)
 }
 
 #[entry(cudnnSetTensor4dDescriptorEx)]
-async fn set_4d_strided(
-    process: &Process,
-    tensor: Handle,
-    element: i32,
-    n: i32,
-    c: i32,
-    h: i32,
-    w: i32,
-    n_stride: i32,
-    c_stride: i32,
-    h_stride: i32,
-    w_stride: i32,
-) -> Result {
-    let strides = vec![n_stride, c_stride, h_stride, w_stride];
-    descriptor::set(process, tensor, Layout::strided(element, vec![n, c, h, w], strides)?)
+fn set_4d_ex(it: &Descriptor<Layout>, element: i32, nchw: [i32; 4], strides: [i32; 4]) -> Result {
+    it.set(Layout::strided(element, nchw.into(), strides.into())?)
 }
 
 #[entry(cudnnSetTensorNdDescriptor)]
-async fn set_nd(
-    process: &Process,
-    tensor: Handle,
-    element: i32,
-    rank: i32,
-    lens: In<i32>,
-    strides: In<i32>,
-) -> Result {
-    let [lens, strides] = [lens, strides].map(|numbers| list(numbers, rank, 2, MOST_DIMENSIONS));
-    descriptor::set(process, tensor, Layout::strided(element, lens?, strides?)?)
+fn set_nd(tensor: &Descriptor<Layout>, element: i32, rank: i32, lists: [In<i32>; 2]) -> Result {
+    let [lens, strides] = lists.map(|numbers| list(numbers, rank, 2, MOST_DIMENSIONS));
+    tensor.set(Layout::strided(element, lens?, strides?)?)
 }
 
 #[entry(cudnnSetTensorNdDescriptorEx)]
-async fn set_nd_packed(
-    process: &Process,
-    tensor: Handle,
-    format: i32,
-    element: i32,
-    rank: i32,
-    lens: In<i32>,
-) -> Result {
-    let lens = list(lens, rank, 2, MOST_DIMENSIONS)?;
-    descriptor::set(process, tensor, Layout::packed(element, format, lens)?)
+fn set_nd_ex(it: &Descriptor<Layout>, [format, element, rank]: [i32; 3], lens: In<i32>) -> Result {
+    it.set(Layout::packed(element, format, list(lens, rank, 2, MOST_DIMENSIONS)?)?)
 }
 
 #[entry(cudnnGetTensor4dDescriptor)]
-async fn get_4d(
-    process: &Process,
-    tensor: Handle,
-    element: Out<i32>,
-    n: Out<i32>,
-    c: Out<i32>,
-    h: Out<i32>,
-    w: Out<i32>,
-    n_stride: Out<i32>,
-    c_stride: Out<i32>,
-    h_stride: Out<i32>,
-    w_stride: Out<i32>,
-) -> Result {
-    let layout: Layout = descriptor::get(process, tensor)?;
+fn get_4d(tensor: &Descriptor<Layout>, element: Out<i32>, lists: [[Out<i32>; 4]; 2]) -> Result {
+    let layout = tensor.get();
     element.set(layout.element as i32)?;
-    tell(&[n, c, h, w], layout.lens)?;
-    tell(&[n_stride, c_stride, h_stride, w_stride], layout.strides)
+    tell(&lists[0], layout.lens)?;
+    tell(&lists[1], layout.strides)
 }
 
 #[entry(cudnnGetTensorNdDescriptor)]
-async fn get_nd(
-    process: &Process,
-    tensor: Handle,
-    room: i32,
-    element: Out<i32>,
-    rank: Out<i32>,
-    lens: Out<i32>,
-    strides: Out<i32>,
-) -> Result {
-    let layout: Layout = descriptor::get(process, tensor)?;
+fn get_nd(tensor: &Descriptor<Layout>, room: i32, places: [Out<i32>; 4]) -> Result {
+    let (layout, [element, rank, lens, strides]) = (tensor.get(), places);
     tell(&[element, rank], [layout.element as i32, layout.lens.len() as i32])?;
     tell_lists(room, &[(lens, &layout.lens), (strides, &layout.strides)])
 }
 
 #[entry(cudnnGetTensorSizeInBytes)]
-async fn size(process: &Process, tensor: Handle, bytes: Out<usize>) -> Result {
-    Ok(bytes.set(descriptor::get::<Layout>(process, tensor)?.bytes())?)
+fn size(tensor: &Descriptor<Layout>, bytes: Out<usize>) -> Result {
+    Ok(bytes.set(tensor.get().bytes())?)
 }

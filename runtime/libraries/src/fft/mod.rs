@@ -2,7 +2,6 @@
 
 mod planning;
 mod shape;
-mod unsupported;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -20,7 +19,7 @@ const VERSION: Version = Version([12, 0, 0]);
 const NULL_PLAN: i32 = -1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Status {
+pub enum Status {
     InvalidPlan = 1,
     AllocFailed = 2,
     InvalidType = 3,
@@ -84,24 +83,24 @@ async fn create(process: &Process, handle: Out<i32>) -> Result {
 }
 
 #[entry(cufftDestroy)]
-async fn destroy(process: &Process, number: i32) -> Result {
+fn destroy(process: &Process, number: i32) -> Result {
     let plan = process.extension::<Plans>().by_number.borrow_mut().remove(&number);
     Status::InvalidPlan.unless(plan.is_some() || number == NULL_PLAN)
 }
 
 #[entry(cufftSetStream)]
-async fn set_stream(process: &Process, number: i32, stream: Handle) -> Result {
+fn set_stream(process: &Process, number: i32, stream: Handle) -> Result {
     plan(process, number)?.queue.stream.set(stream);
     Ok(())
 }
 
 #[entry(cufftSetAutoAllocation, cufftSetWorkArea)]
-async fn set_work_area(process: &Process, number: i32) -> Result {
+fn set_work_area(process: &Process, number: i32) -> Result {
     plan(process, number).map(drop)
 }
 
 #[entry(cufftGetSize)]
-async fn work_size(process: &Process, number: i32, size: Out<usize>) -> Result {
+fn work_size(process: &Process, number: i32, size: Out<usize>) -> Result {
     let size = size.required()?;
     plan(process, number)?.shape.get().ok_or(Status::InvalidPlan)?;
     Ok(size.set(0)?)

@@ -20,14 +20,13 @@ macro_rules! descriptions {
         $make:ident $get_size:ident $([$plan:ident $estimate:ident])?
         ($($name:ident: $type:ty),* $(; $last:ident: $last_type:ty)?) => $shape:expr;
     )*) => {$(
-        #[allow(clippy::too_many_arguments, reason = "the signatures are cuFFT's")]
         const _: () = {
             fn shape($($name: $type,)* $($last: $last_type)?) -> Result<Shape> {
                 $shape
             }
 
             #[entry($make)]
-            async fn make(
+            fn make(
                 process: &Process, number: i32, $($name: $type,)* size: Out<usize>,
                 $($last: $last_type)?
             ) -> Result {
@@ -35,7 +34,7 @@ macro_rules! descriptions {
             }
 
             #[entry($get_size)]
-            async fn get_size(
+            fn get_size(
                 process: &Process, number: i32, $($name: $type,)* size: Out<usize>,
                 $($last: $last_type)?
             ) -> Result {

@@ -6,56 +6,60 @@ use egpusim_spec::routines::nccl::{Number, Operator};
 
 use super::communicator::Communicator;
 use super::group::{self, Task};
-use super::schedule::{Pattern, Work};
+use super::schedule::Pattern::{self, *};
+use super::schedule::Work;
 use super::{Result, Status, insist};
 
 /// The `ncclDataType_t` of the two 8-bit floats, which can be moved but not reduced.
 const FLOAT8: [u32; 2] = [10, 11];
 
-/// What every call gives.
-struct Arguments {
-    from: Address,
-    to: Address,
-    count: u64,
-    number: u32,
-    /// Only for a reduction.
+#[entry(ncclReduce(Reduce))]
+#[entry(ncclAllReduce(AllReduce), ncclReduceScatter(ReduceScatter); root = 0)]
+#[entry(ncclBroadcast(Broadcast), ncclGather(Gather), ncclScatter(Scatter); operator = None)]
+#[entry(ncclAllGather(AllGather), ncclAlltoAll(AllToAll); operator = None, root = 0)]
+async fn collective(
+    process: &Process,
+    pattern: Pattern,
+    buffers: [Address; 2],
+    (count, number): (u64, u32),
     operator: Option<u32>,
-    communicator: Handle,
-    stream: Handle,
-}
-
-impl Arguments {
-    async fn task(self, process: &Process, pattern: Pattern, root: i32) -> Result<Task> {
-        let communicator = process.handles.get::<Communicator>(self.communicator)?;
+    root: i32,
+    [communicator, stream]: [Handle; 2],
+) -> Result {
+    let task = async {
+        let communicator = process.handles.get::<Communicator>(communicator)?;
         let Communicator { context, rank, ranks, exchange, .. } = &*communicator;
         require((0..*ranks as i32).contains(&root))?;
-        let is_byte = self.operator.is_none() && FLOAT8.contains(&self.number);
-        let number =
-            if is_byte { Some(Number::U8) } else { Number::from_repr(self.number as usize) };
-        let work = Work {
-            pattern,
-            from: self.from.on_device(),
-            to: self.to.on_device(),
-            count: self.count,
-            number: number.ok_or(Status::InvalidArgument)?,
-            operator: Operator::from_repr(self.operator.unwrap_or(0) as usize)
-                .ok_or(Status::InvalidArgument)?,
-            root: root as usize,
-        };
+        let is_byte = operator.is_none() && FLOAT8.contains(&number);
+        let number = if is_byte { Some(Number::U8) } else { Number::from_repr(number as usize) };
+        let operator = Operator::from_repr(operator.unwrap_or(0) as usize);
+        let (number, operator) = number.zip(operator).ok_or(Status::InvalidArgument)?;
+        let [from, to] = buffers.map(Address::on_device);
+        let work = Work { pattern, from, to, count, number, operator, root: root as usize };
         context.status().and_then(|()| exchange.status())?;
         let blocks = pattern.blocks(*ranks as u64, *rank == work.root);
-        for (buffer, blocks) in [work.from, work.to].into_iter().zip(blocks) {
-            let bytes = work.count.saturating_mul(blocks * work.number.bytes());
+        for (buffer, blocks) in [from, to].into_iter().zip(blocks) {
+            let bytes = count.saturating_mul(blocks * number.bytes());
             let why = "a buffer is not within an allocation that the GPU can reach";
             insist(is_allocated(process, buffer, bytes), Status::UnhandledCudaError, why)?;
         }
-        let stream = stream_in(process, context, self.stream).await?;
+        let stream = stream_in(process, context, stream).await?;
         Ok(Task { communicator, stream, work })
-    }
+    };
+    group::submit(process, task.await).await
+}
 
-    async fn submit(self, process: &Process, pattern: Pattern, root: i32) -> Result {
-        group::submit(process, self.task(process, pattern, root).await).await
-    }
+#[entry(ncclBcast(Broadcast), ncclSend(Send), ncclRecv(Receive))]
+async fn with_one_buffer(
+    process: &Process,
+    pattern: Pattern,
+    buffer: Address,
+    count_and_type: (u64, u32),
+    peer: i32,
+    communicator_and_stream: [Handle; 2],
+) -> Result {
+    collective(process, pattern, [buffer; 2], count_and_type, None, peer, communicator_and_stream)
+        .await
 }
 
 /// A default stream is that of the communicator's GPU, whichever is the current one.
@@ -72,63 +76,3 @@ fn is_allocated(process: &Process, start: DevicePtr, bytes: u64) -> bool {
     let room = process.runtime().region(start).map(|it| it.address.0 + it.bytes - start.0);
     bytes <= room.unwrap_or(0)
 }
-
-/// Exports a call whose arguments are the usual ones, with or without an operator and a root.
-macro_rules! collective {
-    ($name:ident, $pattern:ident $(, operator: $operator:ident)? $(, root: $root:ident)?) => {
-        const _: () = {
-            #[entry($name)]
-            async fn call(
-                process: &Process,
-                from: Address,
-                to: Address,
-                count: u64,
-                number: u32,
-                $($operator: u32,)?
-                $($root: i32,)?
-                communicator: Handle,
-                stream: Handle,
-            ) -> Result {
-                let (operator, root) = ([$($operator)?].first().copied(), [$($root,)? 0][0]);
-                let arguments = Arguments { from, to, count, number, operator, communicator, stream };
-                arguments.submit(process, Pattern::$pattern, root).await
-            }
-        };
-    };
-}
-
-collective!(ncclAllReduce, AllReduce, operator: operator);
-collective!(ncclReduce, Reduce, operator: operator, root: root);
-collective!(ncclReduceScatter, ReduceScatter, operator: operator);
-collective!(ncclBroadcast, Broadcast, root: root);
-collective!(ncclAllGather, AllGather);
-collective!(ncclAlltoAll, AllToAll);
-collective!(ncclGather, Gather, root: root);
-collective!(ncclScatter, Scatter, root: root);
-
-/// Exports a call that has one buffer.
-macro_rules! one_buffer {
-    ($name:ident, $pattern:ident) => {
-        const _: () = {
-            #[entry($name)]
-            async fn call(
-                process: &Process,
-                buffer: Address,
-                count: u64,
-                number: u32,
-                peer: i32,
-                communicator: Handle,
-                stream: Handle,
-            ) -> Result {
-                let (from, to, operator) = (buffer, buffer, None);
-                let arguments =
-                    Arguments { from, to, count, number, operator, communicator, stream };
-                arguments.submit(process, Pattern::$pattern, peer).await
-            }
-        };
-    };
-}
-
-one_buffer!(ncclBcast, Broadcast);
-one_buffer!(ncclSend, Send);
-one_buffer!(ncclRecv, Receive);

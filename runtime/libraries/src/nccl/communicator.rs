@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use egpusim_cuda::{Context, DevicePtr, Event, Exchange, Stream, require};
-use egpusim_ffi::{Address, Failure, Handle, Hint, In, Out, Process, entry};
+use egpusim_ffi::{Address, Failure, Handle, Hint, In, Object, Out, Process, entry};
 
 use super::{Result, Status, group, insist};
 
@@ -30,6 +30,8 @@ pub(super) struct Communicator {
     /// Its latest work outside a capture, which work on another stream must follow.
     pub latest: RefCell<Option<(Stream, Event)>>,
 }
+
+impl Object for Communicator {}
 
 /// The ranks that have come with one id.
 #[derive(Default)]
@@ -57,8 +59,7 @@ impl Lobby {
     fn admit(
         &self,
         id: UniqueId,
-        ranks: usize,
-        rank: usize,
+        [ranks, rank]: [usize; 2],
         context: &Context,
     ) -> Result<Exchange> {
         let (UniqueId { process, serial, .. }, mut meetings) = (id, self.meetings.borrow_mut());
@@ -89,38 +90,25 @@ async fn join(
     ranks: usize,
     rank: usize,
 ) -> Result<Handle> {
-    let exchange = process.extension::<Lobby>().admit(id, ranks, rank, &context)?;
+    let exchange = process.extension::<Lobby>().admit(id, [ranks, rank], &context)?;
     let scratch = context.allocate(if ranks > 1 { SCRATCH_BYTES } else { 0 }).await?;
     let latest = RefCell::default();
     Ok(process.handles.insert(Communicator { exchange, context, rank, ranks, scratch, latest }))
 }
 
 #[entry(ncclGetUniqueId)]
-async fn unique_id(process: &Process, id: Out<UniqueId>) -> Result {
+fn unique_id(process: &Process, id: Out<UniqueId>) -> Result {
     Ok(id.required()?.set(process.extension::<Lobby>().open())?)
 }
 
-/// Nothing that a configuration tunes exists here.
-/// The configuration tunes transports that are not here, or lets a call not wait, and none does.
+/// A configuration tunes transports that are not here, or lets a call not wait, and none does.
 #[entry(ncclCommInitRankConfig)]
-async fn init_configured_rank(
-    process: &Process,
-    made: Out<Handle>,
-    ranks: i32,
-    id: UniqueId,
-    rank: i32,
-    _configuration: Hint<Address>,
-) -> Result {
-    init_rank(process, made, ranks, id, rank).await
-}
-
-#[entry(ncclCommInitRank)]
+#[entry(ncclCommInitRank; _configuration = Hint::default())]
 async fn init_rank(
     process: &Process,
     made: Out<Handle>,
-    ranks: i32,
-    id: UniqueId,
-    rank: i32,
+    (ranks, id, rank): (i32, UniqueId, i32),
+    _configuration: Hint<Address>,
 ) -> Result {
     require((0..ranks).contains(&rank))?;
     made.set(Handle::NULL)?;
@@ -155,33 +143,23 @@ async fn init_all(process: &Process, made: Out<Handle>, ranks: i32, ordinals: In
     Ok(made.set_all(handles)?)
 }
 
-fn ask(
-    process: &Process,
-    handle: Handle,
-    to: Out<i32>,
-    answer: impl Fn(&Communicator) -> i32,
-) -> Result {
-    Ok(to.set(answer(&*process.handles.get(handle)?))?)
-}
-
 #[entry(ncclCommCount)]
-async fn count(process: &Process, handle: Handle, ranks: Out<i32>) -> Result {
-    ask(process, handle, ranks, |it| it.ranks as i32)
+fn count(communicator: &Communicator, ranks: Out<i32>) -> Result {
+    Ok(ranks.set(communicator.ranks as i32)?)
 }
 
 #[entry(ncclCommUserRank)]
-async fn rank(process: &Process, handle: Handle, rank: Out<i32>) -> Result {
-    ask(process, handle, rank, |it| it.rank as i32)
+fn rank(communicator: &Communicator, rank: Out<i32>) -> Result {
+    Ok(rank.set(communicator.rank as i32)?)
 }
 
 #[entry(ncclCommCuDevice)]
-async fn device(process: &Process, handle: Handle, ordinal: Out<i32>) -> Result {
-    ask(process, handle, ordinal, |it| process.ordinal_of(it.context.device()))
+fn device(process: &Process, communicator: &Communicator, ordinal: Out<i32>) -> Result {
+    Ok(ordinal.set(process.ordinal_of(communicator.context.device()))?)
 }
 
 #[entry(ncclCommGetAsyncError)]
-async fn async_error(process: &Process, handle: Handle, error: Out<u32>) -> Result {
-    let communicator = process.handles.get::<Communicator>(handle)?;
+async fn async_error(communicator: &Communicator, error: Out<u32>) -> Result {
     // This takes time, so that a program that polls with it sees the GPUs move on.
     let status = match communicator.context.call().await {
         Err(_) => Status::UnhandledCudaError as u32,
@@ -202,7 +180,8 @@ async fn finalize(process: &Process, handle: Handle) -> Result {
 }
 
 /// It ends also when its GPU has been lost, and its memory with it.
-async fn end(process: &Process, handle: Handle, abandons: bool) -> Result {
+#[entry(ncclCommDestroy(false), ncclCommAbort(true))]
+async fn end(process: &Process, abandons: bool, handle: Handle) -> Result {
     if handle == Handle::NULL {
         return Ok(());
     }
@@ -214,14 +193,4 @@ async fn end(process: &Process, handle: Handle, abandons: bool) -> Result {
     _ = context.free(*scratch).await;
     exchange.leave(*rank);
     Ok(())
-}
-
-#[entry(ncclCommDestroy)]
-async fn destroy(process: &Process, handle: Handle) -> Result {
-    end(process, handle, false).await
-}
-
-#[entry(ncclCommAbort)]
-async fn abort(process: &Process, handle: Handle) -> Result {
-    end(process, handle, true).await
 }

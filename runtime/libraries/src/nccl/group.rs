@@ -61,7 +61,7 @@ pub(super) async fn submit(process: &Process, task: Result<Task>) -> Result {
 }
 
 #[entry(ncclGroupStart)]
-async fn start(process: &Process) -> Result {
+fn start(process: &Process) -> Result {
     if with_group(process, |group| group.depth += 1).is_none() {
         let group = Group { thread: std::thread::current().id(), depth: 1, tasks: Ok(Vec::new()) };
         process.extension::<Groups>().0.borrow_mut().push(group);

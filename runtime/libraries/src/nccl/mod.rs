@@ -2,7 +2,6 @@
 //!
 //! No call waits for another rank. It queues this rank's part of the work, whose sends and receives
 //! meet the others' in an [`egpusim_cuda::Exchange`].
-#![allow(clippy::too_many_arguments, reason = "the signatures are NCCL's")]
 
 mod calls;
 mod communicator;

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::sync::OnceLock;
 
 use egpusim_cuda::{Context, DevicePtr};
-use egpusim_ffi::{Failure, Process, Status as _, Void};
+use egpusim_ffi::{Failure, Object, Process, Status as _, Void};
 use egpusim_spec::routines::rand::{Distribution, Draw, Engine, Rand};
 use egpusim_spec::routines::{Pointer, Routine};
 
@@ -47,6 +47,8 @@ pub(super) struct Generator {
     position: Cell<Option<u64>>,
 }
 
+impl Object for Generator {}
+
 impl Generator {
     pub async fn on_device(process: &Process, engine: Engine) -> Result<Self> {
         let context = process.context().await?;
@@ -60,15 +62,8 @@ impl Generator {
 
     fn new(engine: Engine, lanes: Lanes) -> Self {
         let (seed, offset, position, queue) = Default::default();
-        Self {
-            queue,
-            engine,
-            lanes,
-            seed,
-            offset,
-            ordering: Cell::new(CURAND_ORDERING_PSEUDO_DEFAULT),
-            position,
-        }
+        let ordering = Cell::new(CURAND_ORDERING_PSEUDO_DEFAULT);
+        Self { queue, engine, lanes, seed, offset, ordering, position }
     }
 
     pub async fn free(&self) {

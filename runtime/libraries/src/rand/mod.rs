@@ -3,7 +3,8 @@
 mod generator;
 
 use egpusim_ffi::{Failure, Handle, Out, Process, Void, entry};
-use egpusim_spec::routines::rand::{Distribution, Engine};
+use egpusim_spec::routines::rand::Distribution::{self, Bits, Normal, Uniform};
+use egpusim_spec::routines::rand::Engine;
 use generator::Generator;
 pub use generator::generate_on_host_with;
 
@@ -13,7 +14,7 @@ use crate::version::Version;
 const VERSION: Version = Version([10, 4, 0]);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Status {
+pub enum Status {
     NotInitialized = 101,
     AllocationFailed = 102,
     TypeError = 103,
@@ -74,7 +75,7 @@ async fn create(process: &Process, handle: Out<Handle>, kind: u32) -> Result {
 }
 
 #[entry(curandCreateGeneratorHost)]
-async fn create_on_host(process: &Process, handle: Out<Handle>, kind: u32) -> Result {
+fn create_on_host(process: &Process, handle: Out<Handle>, kind: u32) -> Result {
     Ok(handle.required()?.set(process.handles.insert(Generator::on_host(engine(kind)?)))?)
 }
 
@@ -85,73 +86,70 @@ async fn destroy(process: &Process, handle: Handle) -> Result {
 }
 
 #[entry(curandSetStream)]
-async fn set_stream(process: &Process, handle: Handle, stream: Handle) -> Result {
-    process.handles.get::<Generator>(handle)?.queue.stream.set(stream);
+fn set_stream(generator: &Generator, stream: Handle) -> Result {
+    generator.queue.stream.set(stream);
     Ok(())
 }
 
 #[entry(curandSetPseudoRandomGeneratorSeed)]
-async fn set_seed(process: &Process, handle: Handle, seed: u64) -> Result {
-    process.handles.get::<Generator>(handle)?.set_seed(seed);
+fn set_seed(generator: &Generator, seed: u64) -> Result {
+    generator.set_seed(seed);
     Ok(())
 }
 
 #[entry(curandSetGeneratorOffset)]
-async fn set_offset(process: &Process, handle: Handle, offset: u64) -> Result {
-    process.handles.get::<Generator>(handle)?.set_offset(offset);
+fn set_offset(generator: &Generator, offset: u64) -> Result {
+    generator.set_offset(offset);
     Ok(())
 }
 
 #[entry(curandSetGeneratorOrdering)]
-async fn set_ordering(process: &Process, handle: Handle, ordering: u32) -> Result {
-    process.handles.get::<Generator>(handle)?.set_ordering(ordering)
+fn set_ordering(generator: &Generator, ordering: u32) -> Result {
+    generator.set_ordering(ordering)
 }
 
 #[entry(curandGenerateSeeds)]
-async fn generate_seeds(process: &Process, handle: Handle) -> Result {
-    process.handles.get::<Generator>(handle)?.start(process).await
+async fn generate_seeds(process: &Process, generator: &Generator) -> Result {
+    generator.start(process).await
 }
 
 /// These are for quasirandom generators.
 #[entry(curandSetQuasiRandomGeneratorDimensions, curandGenerateLongLong)]
-async fn wrong_type(process: &Process, handle: Handle) -> Result {
-    process.handles.get::<Generator>(handle)?;
+fn wrong_type(_: &Generator) -> Result {
     Err(Status::TypeError.into())
 }
 
-fn normal(mean: impl Into<f64>, deviation: impl Into<f64>, is_logarithm: bool) -> Distribution {
-    Distribution::Normal { mean: mean.into(), deviation: deviation.into(), is_logarithm }
+#[entry(curandGenerate(Bits, false))]
+#[entry(curandGenerateUniform(Uniform, false), curandGenerateUniformDouble(Uniform, true))]
+async fn generate(
+    process: &Process,
+    generator: &Generator,
+    distribution: Distribution,
+    is_double: bool,
+    (out, count): (Void, u64),
+) -> Result {
+    generator.generate(process, distribution, is_double, out, count).await
 }
 
-macro_rules! generate {
-    ($($export:ident($($name:ident),*: $real:ty) => $distribution:expr;)*) => {$(
-        const _: () = {
-            #[entry($export)]
-            async fn export(
-                process: &Process, handle: Handle, out: Void, count: u64, $($name: $real),*
-            ) -> Result {
-                let generator = process.handles.get::<Generator>(handle)?;
-                let is_double = size_of::<$real>() == 8;
-                generator.generate(process, $distribution, is_double, out, count).await
-            }
-        };
-    )*};
+#[entry(curandGenerateNormal(false), curandGenerateLogNormal(true))]
+async fn normal(
+    process: &Process,
+    generator: &Generator,
+    is_logarithm: bool,
+    (out, count): (Void, u64),
+    [mean, deviation]: [f32; 2],
+) -> Result {
+    let normal = Normal { mean: mean.into(), deviation: deviation.into(), is_logarithm };
+    generator.generate(process, normal, false, out, count).await
 }
 
-generate! {
-    curandGenerate(: u32) => Distribution::Bits;
-    curandGenerateUniform(: f32) => Distribution::Uniform;
-    curandGenerateUniformDouble(: f64) => Distribution::Uniform;
-    curandGenerateNormal(mean, deviation: f32) => normal(mean, deviation, false);
-    curandGenerateNormalDouble(mean, deviation: f64) => normal(mean, deviation, false);
-    curandGenerateLogNormal(mean, deviation: f32) => normal(mean, deviation, true);
-    curandGenerateLogNormalDouble(mean, deviation: f64) => normal(mean, deviation, true);
-}
-
-egpusim_ffi::unsupported! {
-    Status::TypeError;
-    curandCreatePoissonDistribution curandDestroyDistribution curandGenerateBinomial
-    curandGenerateBinomialMethod curandGeneratePoisson curandGeneratePoissonMethod
-    curandGetDirectionVectors32 curandGetDirectionVectors64 curandGetScrambleConstants32
-    curandGetScrambleConstants64
+#[entry(curandGenerateNormalDouble(false), curandGenerateLogNormalDouble(true))]
+async fn normal_double(
+    process: &Process,
+    generator: &Generator,
+    is_logarithm: bool,
+    (out, count): (Void, u64),
+    [mean, deviation]: [f64; 2],
+) -> Result {
+    generator.generate(process, Normal { mean, deviation, is_logarithm }, true, out, count).await
 }

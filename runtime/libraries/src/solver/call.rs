@@ -1,12 +1,10 @@
 //! What every task's call does: blame a bad argument through `info`, or queue the routine.
 
-use std::rc::Rc;
-
-use egpusim_ffi::{Address, Failure, Handle, Process};
+use egpusim_ffi::{Address, Failure, Process};
 use egpusim_spec::routines::solver::{Batch, Matrix, Solver, Task};
 use egpusim_spec::routines::{Routine, Type};
 
-use super::{Result, Session, Status, session};
+use super::{Result, Session, Status};
 use crate::queue::{data_type, pointer};
 
 /// A matrix as the caller has described it.
@@ -46,14 +44,13 @@ pub(super) struct Call<'a> {
     pub kind: Type,
     pub batch: Batch,
     process: &'a Process,
-    session: Rc<Session>,
+    session: &'a Session,
     info: Address,
 }
 
 impl<'a> Call<'a> {
-    pub fn new(process: &'a Process, handle: Handle, kind: Type) -> Result<Self> {
-        let (session, info) = (session(process, handle)?, Address::NULL);
-        Ok(Self { kind, batch: Batch::Adjacent(1), process, session, info })
+    pub fn new(process: &'a Process, session: &'a Session, kind: Type) -> Self {
+        Self { kind, batch: Batch::Adjacent(1), process, session, info: Address::NULL }
     }
 
     pub fn info(self, info: Address) -> Self {

@@ -2,25 +2,19 @@
 
 /// Exports calls that take a handle. Four names are for the types S, D, C and Z in that order.
 macro_rules! calls {
-    ($([$($export:ident)+] $parameters:tt => $body:expr;)*) => {$(
-        calls!(@each [$($export)+] [F32 F64 ComplexF32 ComplexF64] $parameters $body);
-    )*};
-    (@each [] $kinds:tt $parameters:tt $body:expr) => {};
-    (@each [$export:ident $($exports:ident)*] [$kind:ident $($kinds:ident)*]
-        ($call:ident $(, $name:tt: $type:ty)*) $body:expr
-    ) => {
-        #[allow(clippy::too_many_arguments, reason = "the signatures are cuSOLVER's")]
+    ($([$s:ident $($d:ident $c:ident $z:ident)?] ($call:ident $(, $name:tt: $type:ty)*) => $body:expr;)*) => {$(
         const _: () = {
-            #[egpusim_ffi::entry($export)]
+            use egpusim_spec::routines::Type;
+
+            #[egpusim_ffi::entry($s(Type::F32) $(, $d(Type::F64), $c(Type::ComplexF32), $z(Type::ComplexF64))?)]
             async fn export(
-                process: &egpusim_ffi::Process, handle: Handle, $($name: $type),*
+                process: &egpusim_ffi::Process, session: &super::Session, letter: Type, $($name: $type),*
             ) -> super::Result {
-                let $call = super::call::Call::new(process, handle, egpusim_spec::routines::Type::$kind)?;
+                let $call = super::call::Call::new(process, session, letter);
                 $body
             }
         };
-        calls!(@each [$($exports)*] [$($kinds)*] ($call $(, $name: $type)*) $body);
-    };
+    )*};
 }
 
 mod call;
@@ -28,11 +22,9 @@ mod generic;
 mod options;
 mod tasks;
 mod typed;
-mod unsupported;
 mod workspace;
 
 use std::cell::Cell;
-use std::rc::Rc;
 
 use egpusim_ffi::{Failure, Handle, Out, Process, Status as _, entry};
 
@@ -45,7 +37,7 @@ const DETERMINISTIC: u32 = 1;
 const NOT_DETERMINISTIC: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Status {
+pub enum Status {
     NotInitialized = 1,
     AllocFailed = 2,
     InvalidValue = 3,
@@ -70,9 +62,7 @@ struct Session {
     mode: Cell<u32>,
 }
 
-fn session(process: &Process, handle: Handle) -> Result<Rc<Session>> {
-    Ok(process.handles.get(handle)?)
-}
+impl egpusim_ffi::Object for Session {}
 
 #[entry(cusolverGetVersion)]
 fn version(version: Out<i32>) -> Result {
@@ -91,29 +81,29 @@ async fn create(process: &Process, handle: Out<Handle>) -> Result {
 }
 
 #[entry(cusolverDnDestroy)]
-async fn destroy(process: &Process, handle: Handle) -> Result {
+fn destroy(process: &Process, handle: Handle) -> Result {
     Ok(process.handles.remove::<Session>(handle).map(drop)?)
 }
 
 #[entry(cusolverDnSetStream)]
-async fn set_stream(process: &Process, handle: Handle, stream: Handle) -> Result {
-    session(process, handle).map(|session| session.queue.stream.set(stream))
+fn set_stream(session: &Session, stream: Handle) -> Result {
+    session.queue.stream.set(stream);
+    Ok(())
 }
 
 #[entry(cusolverDnGetStream)]
-async fn stream(process: &Process, handle: Handle, stream: Out<Handle>) -> Result {
-    Ok(stream.set(session(process, handle)?.queue.stream.get())?)
+fn stream(session: &Session, stream: Out<Handle>) -> Result {
+    Ok(stream.set(session.queue.stream.get())?)
 }
 
 #[entry(cusolverDnSetDeterministicMode)]
-async fn set_mode(process: &Process, handle: Handle, mode: u32) -> Result {
-    let session = session(process, handle)?;
+fn set_mode(session: &Session, mode: u32) -> Result {
     Status::InternalError.unless(matches!(mode, DETERMINISTIC | NOT_DETERMINISTIC))?;
     session.mode.set(mode);
     Ok(())
 }
 
 #[entry(cusolverDnGetDeterministicMode)]
-async fn mode(process: &Process, handle: Handle, mode: Out<u32>) -> Result {
-    Ok(mode.set(session(process, handle)?.mode.get())?)
+fn mode(session: &Session, mode: Out<u32>) -> Result {
+    Ok(mode.set(session.mode.get())?)
 }

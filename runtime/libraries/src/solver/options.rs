@@ -10,48 +10,31 @@ use super::{Result, Status};
 
 struct Options;
 
+impl egpusim_ffi::Object for Options {}
+
 #[entry(cusolverDnCreateParams, cusolverDnCreateSyevjInfo, cusolverDnCreateGesvdjInfo)]
-async fn create(process: &Process, handle: Out<Handle>) -> Result {
+fn create(process: &Process, handle: Out<Handle>) -> Result {
     Ok(handle.required()?.set(process.handles.insert(Options))?)
 }
 
 #[entry(cusolverDnDestroyParams, cusolverDnDestroySyevjInfo, cusolverDnDestroyGesvdjInfo)]
-async fn destroy(process: &Process, handle: Handle) -> Result {
+fn destroy(process: &Process, handle: Handle) -> Result {
     let is_gone = handle == Handle::NULL || process.handles.remove::<Options>(handle).is_ok();
     Status::NotInitialized.unless(is_gone)
 }
 
 #[entry(cusolverDnSetAdvOptions)]
-async fn set_algorithm(
-    process: &Process,
-    handle: Handle,
-    _task: Hint<u32>,
-    _algorithm: Hint<u32>,
-) -> Result {
-    check(process, handle)
+fn set_algorithm(_: &Options, _task: Hint<u32>, _algorithm: Hint<u32>) -> Result {
+    Ok(())
 }
 
 #[entry(cusolverDnXsyevjSetTolerance, cusolverDnXgesvdjSetTolerance)]
-async fn set_tolerance(process: &Process, handle: Handle, _tolerance: Hint<f64>) -> Result {
-    check(process, handle)
+fn set_tolerance(_: &Options, _tolerance: Hint<f64>) -> Result {
+    Ok(())
 }
 
-#[entry(
-    cusolverDnXsyevjSetMaxSweeps,
-    cusolverDnXsyevjSetSortEig,
-    cusolverDnXgesvdjSetMaxSweeps,
-    cusolverDnXgesvdjSetSortEig
-)]
-async fn set_number(process: &Process, handle: Handle, _value: Hint<i32>) -> Result {
-    check(process, handle)
-}
-
-fn check(process: &Process, handle: Handle) -> Result {
-    Ok(process.handles.get::<Options>(handle).map(drop)?)
-}
-
-egpusim_ffi::unsupported! {
-    Status::NotSupported;
-    cusolverDnXgesvdjGetResidual cusolverDnXgesvdjGetSweeps cusolverDnXsyevjGetResidual
-    cusolverDnXsyevjGetSweeps
+#[entry(cusolverDnXsyevjSetMaxSweeps, cusolverDnXsyevjSetSortEig)]
+#[entry(cusolverDnXgesvdjSetMaxSweeps, cusolverDnXgesvdjSetSortEig)]
+fn set_number(_: &Options, _value: Hint<i32>) -> Result {
+    Ok(())
 }

@@ -64,8 +64,8 @@ impl Call<'_> {
     }
 
     pub async fn orgqr(self, a: Operand, reflectors: i32, taus: Address) -> Result {
-        let (is_tall, has_room) =
-            ((0..=a.rows).contains(&a.columns), (0..=a.columns).contains(&reflectors.into()));
+        let is_tall = (0..=a.rows).contains(&a.columns);
+        let has_room = (0..=a.columns).contains(&reflectors.into());
         self.check(&[(a.rows >= 0, 1), (is_tall, 2), (has_room, 3), (a.fits(), 5)]).await?;
         self.run(Task::Orgqr { taus: pointer(taus), reflectors: reflectors as u32 }, a).await
     }
@@ -82,19 +82,11 @@ impl Call<'_> {
         let (rows, count) = if right { (c.columns, c.rows) } else { (c.rows, c.columns) };
         let a = Operand { rows, ..a };
         let adjoint = op == if self.kind.is_complex() { ADJOINT } else { TRANSPOSE };
-        self.check(&[
-            (side <= RIGHT, 1),
-            (adjoint || op == PLAIN, 2),
-            (c.rows >= 0, 3),
-            (c.columns >= 0, 4),
-        ])
-        .await?;
+        self.check(&[(side <= RIGHT, 1), (adjoint || op == PLAIN, 2)]).await?;
+        self.check(&[(c.rows >= 0, 3), (c.columns >= 0, 4)]).await?;
         self.check(&[((0..=rows).contains(&a.columns), 5), (a.fits(), 7), (c.fits(), 10)]).await?;
-        self.run(
-            Task::Ormqr { taus: pointer(taus), right, adjoint, c: c.place(), count: size(count)? },
-            a,
-        )
-        .await
+        let (taus, count) = (pointer(taus), size(count)?);
+        self.run(Task::Ormqr { taus, right, adjoint, c: c.place(), count }, a).await
     }
 
     /// A job is a letter: all the vectors, some, overwrite A, or none. V is written as its adjoint.
@@ -109,27 +101,14 @@ impl Call<'_> {
         let fits = [0, 1].map(|side| {
             sides[side].fits() || (!b"AS".contains(&jobs[side]) && sides[side].pitch > 0)
         });
-        self.check(&[
-            (is_job[0], 1),
-            (is_job[1] && jobs != *b"OO", 2),
-            (a.rows >= 0, 3),
-            (a.columns >= 0, 4),
-        ])
-        .await?;
-        self.check(&[
-            (a.fits(), 6),
-            (fits[0], 9),
-            (fits[1], 11),
-            (a.rows >= a.columns || a.is_empty(), 0),
-        ])
-        .await?;
+        self.check(&[(is_job[0], 1), (is_job[1] && jobs != *b"OO", 2)]).await?;
+        self.check(&[(a.rows >= 0, 3), (a.columns >= 0, 4), (a.fits(), 6)]).await?;
+        let is_tall = a.rows >= a.columns || a.is_empty();
+        self.check(&[(fits[0], 9), (fits[1], 11), (is_tall, 0)]).await?;
         let [u, v] = [0, 1].map(|side| {
             let matrix = if jobs[side] == b'O' { a } else { sides[side] }.place();
-            (jobs[side] != b'N').then_some(Vectors {
-                matrix,
-                is_full: jobs[side] == b'A',
-                is_adjoint: side == 1,
-            })
+            let (is_full, is_adjoint) = (jobs[side] == b'A', side == 1);
+            (jobs[side] != b'N').then_some(Vectors { matrix, is_full, is_adjoint })
         });
         self.run(Task::Gesvd { values: pointer(values), u, v }, a).await
     }
@@ -144,13 +123,8 @@ impl Call<'_> {
     ) -> Result {
         self.check(&[(job <= WITH_VECTORS, 1), (a.rows >= 0, 3), (a.columns >= 0, 4)]).await?;
         self.check(&[(a.fits(), 6), (sides[0].fits(), 9), (sides[1].fits(), 11)]).await?;
-        let [u, v] = sides.map(|side| {
-            (job == WITH_VECTORS).then_some(Vectors {
-                matrix: side.place(),
-                is_full,
-                is_adjoint: false,
-            })
-        });
+        let vectors = |side: Operand| Vectors { matrix: side.place(), is_full, is_adjoint: false };
+        let [u, v] = sides.map(|side| (job == WITH_VECTORS).then(|| vectors(side)));
         if a.is_empty() {
             Ok(())
         } else {

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, entry};
 
-use super::{LAST_DATA_TYPE, Result, amend, describe, described, destroy};
+use super::{LAST_DATA_TYPE, Result, amend, describe, destroy};
 
 const BY_COLUMN: u32 = 1;
 const BY_ROW: u32 = 2;
@@ -31,8 +31,7 @@ impl DenseMatrix {
         sizes: [i64; 2],
         pitch: i64,
         values: Address,
-        data_type: u32,
-        order: u32,
+        [data_type, order]: [u32; 2],
     ) -> Result<Self> {
         let is_by_row = order == BY_ROW;
         require(sizes[0] >= 0 && sizes[1] >= 0 && pitch >= sizes[usize::from(is_by_row)])?;
@@ -42,58 +41,44 @@ impl DenseMatrix {
 }
 
 #[entry(cusparseCreateDnVec, cusparseCreateConstDnVec)]
-async fn create_vector(
-    process: &Process,
-    handle: Out<Handle>,
-    size: i64,
-    values: Address,
-    data_type: u32,
-) -> Result {
-    describe(
-        process,
-        handle,
-        Vector(DenseMatrix::new([size, 1], size, values, data_type, BY_COLUMN)?),
-    )
+fn create_vector(process: &Process, out: Out<Handle>, len: i64, at: Address, kind: u32) -> Result {
+    describe(process, out, Vector(DenseMatrix::new([len, 1], len, at, [kind, BY_COLUMN])?))
 }
 
-#[allow(clippy::too_many_arguments, reason = "the signature is cuSPARSE's")]
 #[entry(cusparseCreateDnMat, cusparseCreateConstDnMat)]
-async fn create_matrix(
+fn create_matrix(
     process: &Process,
-    handle: Out<Handle>,
-    rows: i64,
-    columns: i64,
-    pitch: i64,
+    out: Out<Handle>,
+    [rows, columns, pitch]: [i64; 3],
     values: Address,
-    data_type: u32,
-    order: u32,
+    type_and_order: [u32; 2],
 ) -> Result {
-    describe(process, handle, DenseMatrix::new([rows, columns], pitch, values, data_type, order)?)
+    describe(process, out, DenseMatrix::new([rows, columns], pitch, values, type_and_order)?)
 }
 
 #[entry(cusparseDestroyDnVec)]
-async fn destroy_vector(process: &Process, handle: Handle) -> Result {
+fn destroy_vector(process: &Process, handle: Handle) -> Result {
     destroy::<Cell<Vector>>(process, handle)
 }
 
 #[entry(cusparseDestroyDnMat)]
-async fn destroy_matrix(process: &Process, handle: Handle) -> Result {
+fn destroy_matrix(process: &Process, handle: Handle) -> Result {
     destroy::<Cell<DenseMatrix>>(process, handle)
 }
 
 #[entry(cusparseDnVecSetValues)]
-async fn set_vector_values(process: &Process, handle: Handle, values: Address) -> Result {
-    amend(process, handle, |Vector(column)| Ok(Vector(DenseMatrix { values, ..column })))
+fn set_vector_values(vector: &Cell<Vector>, values: Address) -> Result {
+    amend(vector, |Vector(column)| Ok(Vector(DenseMatrix { values, ..column })))
 }
 
 #[entry(cusparseDnMatSetValues)]
-async fn set_matrix_values(process: &Process, handle: Handle, values: Address) -> Result {
-    amend(process, handle, |matrix| Ok(DenseMatrix { values, ..matrix }))
+fn set_matrix_values(matrix: &Cell<DenseMatrix>, values: Address) -> Result {
+    amend(matrix, |matrix| Ok(DenseMatrix { values, ..matrix }))
 }
 
 #[entry(cusparseDnMatSetStridedBatch)]
-async fn set_batch(process: &Process, handle: Handle, batch: i32, batch_stride: i64) -> Result {
-    amend(process, handle, |matrix: DenseMatrix| {
+fn set_batch(matrix: &Cell<DenseMatrix>, batch: i32, batch_stride: i64) -> Result {
+    amend(matrix, |matrix| {
         let size = matrix.pitch.saturating_mul(matrix.sizes[usize::from(!matrix.is_by_row)]);
         require(batch > 0 && (batch_stride == 0 || batch_stride >= size))?;
         Ok(DenseMatrix { batch, batch_stride, ..matrix })

@@ -20,12 +20,12 @@ struct Properties {
 }
 
 #[entry(cusparseCreateMatDescr)]
-async fn create(process: &Process, handle: Out<Handle>) -> Result {
+fn create(process: &Process, handle: Out<Handle>) -> Result {
     describe(process, handle, Properties::default())
 }
 
 #[entry(cusparseDestroyMatDescr)]
-async fn destroy_properties(process: &Process, handle: Handle) -> Result {
+fn destroy_properties(process: &Process, handle: Handle) -> Result {
     destroy::<Cell<Properties>>(process, handle)
 }
 
@@ -33,15 +33,15 @@ macro_rules! properties {
     ($($field:ident <= $most:literal: $get:ident $set:ident;)*) => {$(
         const _: () = {
             #[entry($get)]
-            async fn get(process: &Process, handle: Handle) -> u32 {
+            fn get(process: &Process, handle: Handle) -> u32 {
                 described::<Properties>(process, handle).unwrap_or_default().$field
             }
 
             #[entry($set)]
-            async fn set(process: &Process, handle: Handle, $field: u32) -> Result {
+            fn set(process: &Process, handle: Handle, $field: u32) -> Result {
                 Status::NotInitialized.unless(handle != Handle::NULL)?;
                 require($field <= $most)?;
-                amend(process, handle, |others| Ok(Properties { $field, ..others }))
+                amend(&*process.handles.get(handle)?, |others| Ok(Properties { $field, ..others }))
             }
         };
     )*};
@@ -54,27 +54,17 @@ properties! {
     base <= 1: cusparseGetMatIndexBase cusparseSetMatIndexBase;
 }
 
-macro_rules! conversions {
-    ($($export:ident from_compressed: $is_compressed:literal;)*) => {$(
-        const _: () = {
-            #[entry($export)]
-            async fn convert(
-                process: &Process, handle: Handle, from: Address, entries: i32, size: i32,
-                to: Address, base: u32,
-            ) -> Result {
-                let session = process.handles.get::<Session>(handle)?;
-                require(entries >= 0 && size >= 0 && base <= 1)?;
-                let from =
-                    Axis { at: pointer(from), is_compressed: $is_compressed, batch_stride: 0 };
-                let (to, entries, size) = (pointer(to), entries as u32, size as u32);
-                let routine = Sparse::Convert { from, to, entries, size, is_one_based: base == 1 };
-                Ok(session.queue.run(process, Routine::Sparse(routine)).await?)
-            }
-        };
-    )*};
-}
-
-conversions! {
-    cusparseXcoo2csr from_compressed: false;
-    cusparseXcsr2coo from_compressed: true;
+#[entry(cusparseXcoo2csr(false), cusparseXcsr2coo(true))]
+async fn convert(
+    process: &Process,
+    session: &Session,
+    is_compressed: bool,
+    (from, entries, size): (Address, i32, i32),
+    (to, base): (Address, u32),
+) -> Result {
+    require(entries >= 0 && size >= 0 && base <= 1)?;
+    let from = Axis { at: pointer(from), is_compressed, batch_stride: 0 };
+    let (to, entries, size) = (pointer(to), entries as u32, size as u32);
+    let routine = Sparse::Convert { from, to, entries, size, is_one_based: base == 1 };
+    Ok(session.queue.run(process, Routine::Sparse(routine)).await?)
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use egpusim_cuda::require;
 use egpusim_ffi::{Address, Handle, Out, Process, Status as _, entry};
 
-use super::{LAST_DATA_TYPE, Result, Status, amend, describe, described, destroy};
+use super::{LAST_DATA_TYPE, Result, Status, amend, describe, destroy};
 
 pub(super) const INDEX_16: u32 = 1;
 pub(super) const INDEX_64: u32 = 3;
@@ -75,27 +75,22 @@ impl SparseMatrix {
 macro_rules! formats {
     ($($format:ident($($index_type:ident),+): $($create:ident)+, $($get:ident)+,
         $set:ident;)*) => {$(
-        #[allow(clippy::too_many_arguments, reason = "the signatures are cuSPARSE's")]
         const _: () = {
             #[entry($($create),+)]
-            async fn create(
-                process: &Process, handle: Out<Handle>, rows: i64, columns: i64, entries: i64,
-                first: Address, second: Address, values: Address,
+            fn create(
+                process: &Process, handle: Out<Handle>, sizes: [i64; 3], arrays: [Address; 3],
                 $($index_type: u32,)+ base: u32, data_type: u32,
             ) -> Result {
                 let indices = [$($index_type),+];
                 let types = [indices[0], indices[indices.len() - 1], base, data_type];
-                let (sizes, arrays) = ([rows, columns, entries], [first, second, values]);
                 describe(process, handle, SparseMatrix::new(Format::$format, sizes, arrays, types)?)
             }
 
             #[entry($set)]
-            async fn set_arrays(
-                process: &Process, handle: Handle, first: Address, second: Address, values: Address,
-            ) -> Result {
-                amend(process, handle, |matrix: SparseMatrix| {
+            fn set_arrays(matrix: &Cell<SparseMatrix>, arrays: [Address; 3]) -> Result {
+                amend(matrix, |matrix| {
                     require(matrix.format == Format::$format)?;
-                    Ok(SparseMatrix { arrays: [first, second, values], ..matrix })
+                    Ok(SparseMatrix { arrays, ..matrix })
                 })
             }
         };
@@ -134,30 +129,21 @@ getters! {
 }
 
 #[entry(cusparseDestroySpMat)]
-async fn destroy_matrix(process: &Process, handle: Handle) -> Result {
+fn destroy_matrix(process: &Process, handle: Handle) -> Result {
     destroy::<Cell<SparseMatrix>>(process, handle)
 }
 
 #[entry(cusparseSpMatSetValues)]
-async fn set_values(process: &Process, handle: Handle, values: Address) -> Result {
-    amend(process, handle, |mut matrix: SparseMatrix| {
-        matrix.arrays[2] = values;
-        Ok(matrix)
-    })
+fn set_values(matrix: &Cell<SparseMatrix>, values: Address) -> Result {
+    amend(matrix, |it| Ok(SparseMatrix { arrays: [it.arrays[0], it.arrays[1], values], ..it }))
 }
 
 #[entry(cusparseCsrSetStridedBatch)]
-async fn set_csr_batch(
-    process: &Process,
-    handle: Handle,
-    batch: i32,
-    offsets: i64,
-    entries: i64,
-) -> Result {
-    amend(process, handle, |it: SparseMatrix| it.batched(Format::Csr, batch, [offsets, entries]))
+fn set_csr_batch(matrix: &Cell<SparseMatrix>, batch: i32, strides: [i64; 2]) -> Result {
+    amend(matrix, |it| it.batched(Format::Csr, batch, strides))
 }
 
 #[entry(cusparseCooSetStridedBatch)]
-async fn set_coo_batch(process: &Process, handle: Handle, batch: i32, stride: i64) -> Result {
-    amend(process, handle, |it: SparseMatrix| it.batched(Format::Coo, batch, [stride; 2]))
+fn set_coo_batch(matrix: &Cell<SparseMatrix>, batch: i32, stride: i64) -> Result {
+    amend(matrix, |it| it.batched(Format::Coo, batch, [stride; 2]))
 }

@@ -5,11 +5,10 @@ macro_rules! getters {
     ($($($export:ident)+ ($it:ident: $kind:ty $(where $condition:expr)?) {
         $($name:ident: $type:ty = $value:expr),*
     })*) => {$(
-        #[allow(clippy::too_many_arguments, reason = "the signatures are cuSPARSE's")]
         const _: () = {
             #[entry($($export),+)]
-            async fn get(process: &Process, handle: Handle, $($name: Out<$type>),*) -> Result {
-                let $it: $kind = described(process, handle)?;
+            fn get(descriptor: &Cell<$kind>, $($name: Out<$type>),*) -> Result {
+                let $it = descriptor.get();
                 $(require($condition)?;)?
                 $($name.set($value)?;)*
                 Ok(())
@@ -22,7 +21,6 @@ mod dense;
 mod legacy;
 mod matrix;
 mod product;
-mod unsupported;
 
 use std::cell::Cell;
 use std::ffi::CStr;
@@ -39,7 +37,7 @@ const VERSION: Version = Version([12, 6, 3]);
 const LAST_DATA_TYPE: u32 = 33;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Status {
+pub enum Status {
     NotInitialized = 1,
     AllocFailed = 2,
     InvalidValue = 3,
@@ -78,6 +76,8 @@ struct Session {
     factors_on_device: Cell<bool>,
 }
 
+impl egpusim_ffi::Object for Session {}
+
 /// What a descriptor says now.
 fn described<T: Copy + 'static>(process: &Process, handle: Handle) -> Result<T> {
     Ok(process.handles.get::<Cell<T>>(handle)?.get())
@@ -88,12 +88,7 @@ fn describe<T: 'static>(process: &Process, handle: Out<Handle>, description: T) 
 }
 
 /// Changes a descriptor, unless `change` fails.
-fn amend<T: Copy + 'static>(
-    process: &Process,
-    handle: Handle,
-    change: impl FnOnce(T) -> Result<T>,
-) -> Result {
-    let descriptor = process.handles.get::<Cell<T>>(handle)?;
+fn amend<T: Copy>(descriptor: &Cell<T>, change: impl FnOnce(T) -> Result<T>) -> Result {
     descriptor.set(change(descriptor.get())?);
     Ok(())
 }
@@ -122,8 +117,7 @@ fn property(property: u32, value: Out<i32>) -> Result {
 }
 
 #[entry(cusparseGetVersion)]
-async fn version(process: &Process, handle: Handle, version: Out<i32>) -> Result {
-    process.handles.get::<Session>(handle)?;
+fn version(_: &Session, version: Out<i32>) -> Result {
     Ok(version.set(VERSION.number())?)
 }
 
@@ -135,29 +129,29 @@ async fn create(process: &Process, handle: Out<Handle>) -> Result {
 }
 
 #[entry(cusparseDestroy)]
-async fn close(process: &Process, handle: Handle) -> Result {
+fn close(process: &Process, handle: Handle) -> Result {
     destroy::<Session>(process, handle)
 }
 
 #[entry(cusparseSetStream)]
-async fn set_stream(process: &Process, handle: Handle, stream: Handle) -> Result {
-    process.handles.get::<Session>(handle)?.queue.stream.set(stream);
+fn set_stream(session: &Session, stream: Handle) -> Result {
+    session.queue.stream.set(stream);
     Ok(())
 }
 
 #[entry(cusparseGetStream)]
-async fn stream(process: &Process, handle: Handle, stream: Out<Handle>) -> Result {
-    Ok(stream.set(process.handles.get::<Session>(handle)?.queue.stream.get())?)
+fn stream(session: &Session, stream: Out<Handle>) -> Result {
+    Ok(stream.set(session.queue.stream.get())?)
 }
 
 #[entry(cusparseSetPointerMode)]
-async fn set_pointer_mode(process: &Process, handle: Handle, mode: u32) -> Result {
+fn set_pointer_mode(session: &Session, mode: u32) -> Result {
     require(mode <= 1)?;
-    process.handles.get::<Session>(handle)?.factors_on_device.set(mode == 1);
+    session.factors_on_device.set(mode == 1);
     Ok(())
 }
 
 #[entry(cusparseGetPointerMode)]
-async fn pointer_mode(process: &Process, handle: Handle, mode: Out<u32>) -> Result {
-    Ok(mode.set(process.handles.get::<Session>(handle)?.factors_on_device.get().into())?)
+fn pointer_mode(session: &Session, mode: Out<u32>) -> Result {
+    Ok(mode.set(session.factors_on_device.get().into())?)
 }

@@ -1,7 +1,7 @@
 //! SpMV and SpMM. Every algorithm is the same one here, and none needs its buffer.
 
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Failure, Handle, Hint, Out, Process, Status as _, Void, entry};
+use egpusim_ffi::{Address, Failure, Handle, Out, Process, Status as _, Void, entry};
 use egpusim_spec::routines::sparse::{Axis, Dense, Entries, Product, Sparse, Values};
 use egpusim_spec::routines::{Routine, Scalar, Type};
 
@@ -14,6 +14,14 @@ const PLAIN: u32 = 0;
 const CONJUGATE_TRANSPOSE: u32 = 2;
 /// Not zero, which some programs take for a failure.
 const BUFFER_BYTES: usize = 16;
+
+/// Each product has three calls, with the same arguments but for the last.
+#[derive(Clone, Copy)]
+enum Stage {
+    Size,
+    Preprocess,
+    Run,
+}
 
 /// One call's arguments.
 struct Request<'a> {
@@ -148,42 +156,26 @@ fn operand(matrix: &DenseMatrix, kind: Type, operation: u32) -> Dense {
 }
 
 /// A vector has no operation of its own.
-macro_rules! products {
-    ($($run:ident $preprocess:ident $buffer_size:ident $operations:tt;)*) => {$(
-        products!(@one $run $operations |process, request, _buffer: Hint<Address>| {
-            request.run(process).await
-        });
-        products!(@one $preprocess $operations |process, request, _buffer: Hint<Address>| {
-            request.product(process).map(drop)
-        });
-        products!(@one $buffer_size $operations |process, request, size: Out<usize>| {
-            request.product(process)?;
-            Ok(size.set(BUFFER_BYTES)?)
-        });
-    )*};
-    (@one $export:ident ($($operation:ident),+) |$process:ident, $request:ident,
-        $last:ident: $type:ty| $body:expr) => {
-        #[allow(clippy::too_many_arguments, reason = "the signatures are cuSPARSE's")]
-        const _: () = {
-            #[entry($export)]
-            async fn export(
-                $process: &Process, session: Handle, $($operation: u32,)+ alpha: Void,
-                a: Handle, b: Handle,
-                beta: Void, c: Handle, compute_type: u32, algorithm: u32, $last: $type,
-            ) -> Result {
-                let given = [$($operation,)+ PLAIN];
-                let (is_vector, operations) = (given.len() == 2, [given[0], given[1]]);
-                let (factors, operands) = ([alpha, beta], [a, b, c]);
-                let $request =
-                    Request { session, is_vector, operations, factors, operands, compute_type,
-                        algorithm };
-                $body
-            }
-        };
-    };
-}
-
-products! {
-    cusparseSpMV cusparseSpMV_preprocess cusparseSpMV_bufferSize (op_a);
-    cusparseSpMM cusparseSpMM_preprocess cusparseSpMM_bufferSize (op_a, op_b);
+#[entry(cusparseSpMM(Stage::Run), cusparseSpMM_preprocess(Stage::Preprocess))]
+#[entry(cusparseSpMM_bufferSize(Stage::Size))]
+#[entry(cusparseSpMV(Stage::Run), cusparseSpMV_preprocess(Stage::Preprocess); op_b = None)]
+#[entry(cusparseSpMV_bufferSize(Stage::Size); op_b = None)]
+async fn multiply(
+    process: &Process,
+    stage: Stage,
+    (session, op_a): (Handle, u32),
+    op_b: Option<u32>,
+    (alpha, [a, b], beta, c): (Void, [Handle; 2], Void, Handle),
+    [compute_type, algorithm]: [u32; 2],
+    size_or_buffer: Out<usize>,
+) -> Result {
+    let (is_vector, operations) = (op_b.is_none(), [op_a, op_b.unwrap_or(PLAIN)]);
+    let (factors, operands) = ([alpha, beta], [a, b, c]);
+    let request =
+        Request { session, is_vector, operations, factors, operands, compute_type, algorithm };
+    match stage {
+        Stage::Size => request.product(process).and_then(|_| Ok(size_or_buffer.set(BUFFER_BYTES)?)),
+        Stage::Preprocess => request.product(process).map(drop),
+        Stage::Run => request.run(process).await,
+    }
 }

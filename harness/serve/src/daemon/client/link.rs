@@ -246,7 +246,9 @@ impl Link {
 
     fn apply(&self, update: Update) {
         self.updates_seen.update(|count| count + 1);
-        self.mirrors.iter().zip(update.gpus).for_each(|(mirror, update)| mirror.apply(update));
+        for (mirror, update) in self.mirrors.iter().zip(update.gpus) {
+            mirror.apply(update);
+        }
         for (id, error) in update.ended_spaces {
             self.space_ends.borrow_mut().entry(id).and_modify(|end| *end = Some(error));
         }
@@ -258,8 +260,12 @@ impl Link {
     fn die(&self) {
         self.is_alive.set(false);
         self.wire.borrow().hang_up();
-        self.mirrors.iter().for_each(|mirror| mirror.lose_machine(self.now()));
-        self.open.take().values().for_each(|promise| promise.keep(Err(GONE)));
+        for mirror in &self.mirrors {
+            mirror.lose_machine(self.now());
+        }
+        for promise in self.open.take().values() {
+            promise.keep(Err(GONE));
+        }
     }
 
     /// Hangs up, and drops what holds this link from inside it.

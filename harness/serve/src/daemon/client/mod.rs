@@ -111,9 +111,10 @@ impl Attached {
     }
 
     /// Applies a fault now. The settings are `KEY=VALUE`, for the fault's own keys.
-    pub fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), String> {
+    pub fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), Error> {
         let request = Request::Inject { gpu, kind: kind.into(), settings: settings.into() };
-        self.link.call_now(request).unwrap_or_else(|_| Err("the machine has stopped".into()))
+        let answer: Result<(), String> = self.link.call_now(request).map_err(|_| Error::Stopped)?;
+        answer.map_err(Error::FaultRefused)
     }
 
     /// Runs tasks and takes in news until `future` is ready.

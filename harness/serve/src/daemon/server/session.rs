@@ -321,20 +321,21 @@ impl Session {
     pub fn forget(&self, id: Id) {
         self.memory.borrow_mut().remove(&id);
         self.channels.borrow_mut().remove(&id).inspect(|worker| worker.close());
-        self.spaces
-            .borrow_mut()
-            .remove(&id)
-            .and_then(|slot| slot.space)
-            .into_iter()
-            .for_each(|it| self.close(it));
+        if let Some(space) = self.spaces.borrow_mut().remove(&id).and_then(|slot| slot.space) {
+            self.close(space);
+        }
     }
 
     /// Stops all its work, and says how many address spaces it had. Its open requests then fail.
     pub fn end(&self) -> usize {
         let spaces = self.spaces.take();
         let count = spaces.len();
-        spaces.into_values().filter_map(|slot| slot.space).for_each(|space| self.close(space));
-        self.channels.take().values().for_each(|worker| worker.close());
+        for space in spaces.into_values().filter_map(|slot| slot.space) {
+            self.close(space);
+        }
+        for worker in self.channels.take().values() {
+            worker.close();
+        }
         self.memory.take();
         for (index, (before, own)) in self.policies.take() {
             // A policy that another client has set since then stays.

@@ -1,6 +1,6 @@
 //! Capturing work, and launching it again.
 
-use egpusim_cuda::{Code, Event, Graph, NodeKind};
+use egpusim_cuda::{Code, Event, Extent, Graph, Mismatch, NodeKind, Op, Step};
 
 use super::check;
 
@@ -96,4 +96,36 @@ fn a_graph_reuses_the_memory_that_it_frees_and_the_program_frees_the_rest() {
         assert_eq!((context.graph_heap().bytes(), context.graph_heap().peak_bytes()), (0, 4));
         Ok(())
     });
+}
+
+#[test]
+fn a_late_edge_reorders_the_nodes_and_a_cycle_is_refused() {
+    check(async |program| {
+        let (context, graph, word) = (&program.context, Graph::default(), program.words(0).await?);
+        let set = |value, bytes| Op::fill(context, word, 0, &[value], Extent::line(bytes));
+        let a = graph.add(context.step(set(0xaa, 2)?), &[])?;
+        let b = graph.add(context.step(set(0xbb, 3)?), &[])?;
+        let c = graph.add(context.step(set(0xcc, 1)?), &[a])?;
+        graph.set_edge(b, a, true)?;
+        graph.instantiate()?.launch(context, &context.default_stream()).await?;
+        assert_eq!(program.first_word(word).await?, 0xbb_aa_cc);
+        graph.set_edge(c, b, true)?;
+        assert_eq!(graph.instantiate().err().unwrap().code, Code::InvalidValue);
+        Ok(())
+    });
+}
+
+#[test]
+fn an_update_needs_the_same_edges_and_kinds() {
+    let chain = |last: Op, linked: bool| {
+        let graph = Graph::default();
+        let first = graph.add(Step::Op(Op::nothing(), None), &[]).unwrap();
+        let last = graph.add(Step::Op(last, None), &[first][..linked.into()]).unwrap();
+        (graph, last)
+    };
+    let executable = chain(Op::host_function(1), true).0.instantiate().unwrap();
+    assert_eq!(executable.update(&chain(Op::host_function(2), true).0), Ok(()));
+    assert_eq!(executable.update(&chain(Op::host_function(2), false).0), Err(Mismatch::Topology));
+    let (other, last) = chain(Op::nothing(), true);
+    assert_eq!(executable.update(&other), Err(Mismatch::Kind(last)));
 }

@@ -3,6 +3,7 @@
 mod copies;
 mod graphs;
 mod kernels;
+mod memory;
 mod recovery;
 mod streams;
 

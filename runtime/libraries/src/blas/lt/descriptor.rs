@@ -11,6 +11,7 @@ use zerocopy::IntoBytes;
 use crate::blas::{Result, Status};
 
 /// A kind of descriptor: its size in C, and each attribute's number, bytes and first value.
+#[derive(Clone, Copy)]
 pub(super) struct Kind {
     bytes: usize,
     attributes: &'static [(u32, usize, i64)],
@@ -112,12 +113,8 @@ impl Kind {
             let value = given.iter().find(|given| given.0 == number).map_or(first, |given| given.1);
             value.to_le_bytes().into_iter().take(bytes)
         };
-        self.attributes
-            .iter()
-            .flat_map(bytes)
-            .chain(std::iter::repeat(0))
-            .take(self.bytes)
-            .collect()
+        let attributes = self.attributes.iter().flat_map(bytes);
+        attributes.chain(std::iter::repeat(0)).take(self.bytes).collect()
     }
 
     fn init(&self, descriptor: Void, room: usize, given: &[(u32, i64)]) -> Result {
@@ -131,29 +128,6 @@ impl Kind {
         MADE.lock().insert(address, bytes);
         Ok(to.set(address)?)
     }
-
-    fn set_attribute(&self, descriptor: Void, attribute: u32, value: Void, bytes: usize) -> Result {
-        let place = self.place(attribute)?;
-        require(!descriptor.is_null() && bytes == place.len())?;
-        Ok(descriptor
-            .offset(place.start as u64)
-            .output()
-            .set_all(value.bytes(bytes)?.iter().copied())?)
-    }
-
-    fn get_attribute(
-        &self,
-        descriptor: Void,
-        attribute: u32,
-        to: Out<u8>,
-        room: usize,
-        written: Out<usize>,
-    ) -> Result {
-        let (value, bytes) = (self.get(descriptor, attribute)?, self.place(attribute)?.len());
-        require(room == bytes || room == 0 && !written.is_null())?;
-        written.set_if_wanted(bytes);
-        Ok(to.set_all(value.to_le_bytes().into_iter().take(room))?)
-    }
 }
 
 /// The descriptors whose memory is ours.
@@ -164,46 +138,50 @@ fn destroy(descriptor: Void) -> Result {
     Ok(require(descriptor.is_null() || MADE.lock().remove(&*descriptor).is_some())?)
 }
 
-macro_rules! calls {
-    ($kind:ident($($name:ident: $type:ty = $attribute:literal),*): $create:ident $init:ident $set:ident $get:ident) => {
-        const _: () = {
-            #[entry($create)]
-            fn create(to: Out<Address>, $($name: $type),*) -> Result {
-                $kind.create(to, &[$(($attribute, $name.into())),*])
-            }
-
-            #[entry($init)]
-            fn init(descriptor: Void, room: usize, $($name: $type),*) -> Result {
-                $kind.init(descriptor, room, &[$(($attribute, $name.into())),*])
-            }
-
-            #[entry($set)]
-            fn set(descriptor: Void, attribute: u32, value: Void, bytes: usize) -> Result {
-                $kind.set_attribute(descriptor, attribute, value, bytes)
-            }
-
-            #[entry($get)]
-            fn get(descriptor: Void, attribute: u32, to: Out<u8>, room: usize, written: Out<usize>) -> Result {
-                $kind.get_attribute(descriptor, attribute, to, room, written)
-            }
-        };
-    };
+#[entry(cublasLtMatmulDescCreate)]
+fn create_operation(to: Out<Address>, compute: u32, scale: u32) -> Result {
+    OPERATION.create(to, &[(0, compute.into()), (1, scale.into())])
 }
 
-calls! {
-    OPERATION(compute: u32 = 0, scale: u32 = 1):
-    cublasLtMatmulDescCreate cublasLtMatmulDescInit_internal
-    cublasLtMatmulDescSetAttribute cublasLtMatmulDescGetAttribute
+#[entry(cublasLtMatmulDescInit_internal)]
+fn init_operation(descriptor: Void, room: usize, compute: u32, scale: u32) -> Result {
+    OPERATION.init(descriptor, room, &[(0, compute.into()), (1, scale.into())])
 }
 
-calls! {
-    LAYOUT(kind: u32 = 0, rows: i64 = 2, columns: i64 = 3, leading: i64 = 4):
-    cublasLtMatrixLayoutCreate cublasLtMatrixLayoutInit_internal
-    cublasLtMatrixLayoutSetAttribute cublasLtMatrixLayoutGetAttribute
+#[entry(cublasLtMatrixLayoutCreate)]
+fn create_layout(to: Out<Address>, kind: u32, [rows, columns, ld]: [i64; 3]) -> Result {
+    LAYOUT.create(to, &[(0, kind.into()), (2, rows), (3, columns), (4, ld)])
 }
 
-calls! {
-    PREFERENCE():
-    cublasLtMatmulPreferenceCreate cublasLtMatmulPreferenceInit_internal
-    cublasLtMatmulPreferenceSetAttribute cublasLtMatmulPreferenceGetAttribute
+#[entry(cublasLtMatrixLayoutInit_internal)]
+fn init_layout(descriptor: Void, room: usize, kind: u32, [rows, columns, ld]: [i64; 3]) -> Result {
+    LAYOUT.init(descriptor, room, &[(0, kind.into()), (2, rows), (3, columns), (4, ld)])
+}
+
+#[entry(cublasLtMatmulPreferenceCreate)]
+fn create_preference(to: Out<Address>) -> Result {
+    PREFERENCE.create(to, &[])
+}
+
+#[entry(cublasLtMatmulPreferenceInit_internal)]
+fn init_preference(descriptor: Void, room: usize) -> Result {
+    PREFERENCE.init(descriptor, room, &[])
+}
+
+#[entry(cublasLtMatmulDescSetAttribute(OPERATION), cublasLtMatrixLayoutSetAttribute(LAYOUT))]
+#[entry(cublasLtMatmulPreferenceSetAttribute(PREFERENCE))]
+fn set(kind: Kind, descriptor: Void, attribute: u32, value: Void, bytes: usize) -> Result {
+    let place = kind.place(attribute)?;
+    require(!descriptor.is_null() && bytes == place.len())?;
+    let to = descriptor.offset(place.start as u64).output();
+    Ok(to.set_all(value.bytes(bytes)?.iter().copied())?)
+}
+
+#[entry(cublasLtMatmulDescGetAttribute(OPERATION), cublasLtMatrixLayoutGetAttribute(LAYOUT))]
+#[entry(cublasLtMatmulPreferenceGetAttribute(PREFERENCE))]
+fn get(kind: Kind, from: Void, which: u32, to: Out<u8>, room: usize, len: Out<usize>) -> Result {
+    let (value, bytes) = (kind.get(from, which)?, kind.place(which)?.len());
+    require(room == bytes || room == 0 && !len.is_null())?;
+    len.set_if_wanted(bytes);
+    Ok(to.set_all(value.to_le_bytes().into_iter().take(room))?)
 }

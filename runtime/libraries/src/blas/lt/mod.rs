@@ -1,12 +1,10 @@
 //! cuBLASLt's matmul. It has one algorithm, which needs no workspace.
-#![allow(clippy::too_many_arguments, reason = "the signatures are cuBLASLt's")]
 
 mod descriptor;
 
 use bitflags::bitflags;
-use descriptor::*;
 use egpusim_cuda::require;
-use egpusim_ffi::{Address, Handle, Hint, Out, Process, Status as _, Void, c_struct, entry};
+use egpusim_ffi::{Address, Handle, Hint, Out, Status as _, Void, c_struct, entry};
 use egpusim_spec::routines::blas::{Activation, Gemm, Matrix, Place};
 use egpusim_spec::routines::{Pointer, Routine, Type};
 
@@ -15,7 +13,9 @@ use super::level3::batch_count;
 use super::session::{Call, scalar};
 use super::types::{Compute, data_type, operated};
 use super::{Failure, Result, Status};
+use crate::groups::Workspace;
 use crate::queue::{Queue, pointer};
+use descriptor::*;
 
 /// The factors and maxima of the 8-bit types.
 const SCALING_POINTERS: [u32; 8] = [
@@ -69,15 +69,10 @@ fn operand(descriptor: Void, at: Address, transpose: i64) -> Result<Operand> {
         0 => Place::Strided(pointer(at), get(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)?),
         _ => Place::Listed(pointer(at)),
     };
-    let stored = Matrix::by_columns(
-        data_type(get(CUBLASLT_MATRIX_LAYOUT_TYPE)? as u32)?,
-        place,
-        get(CUBLASLT_MATRIX_LAYOUT_LD)?,
-    );
-    let (is_by_rows, mut shape) = (
-        get(CUBLASLT_MATRIX_LAYOUT_ORDER)? == 1,
-        [get(CUBLASLT_MATRIX_LAYOUT_ROWS)?, get(CUBLASLT_MATRIX_LAYOUT_COLS)?],
-    );
+    let kind = data_type(get(CUBLASLT_MATRIX_LAYOUT_TYPE)? as u32)?;
+    let stored = Matrix::by_columns(kind, place, get(CUBLASLT_MATRIX_LAYOUT_LD)?);
+    let is_by_rows = get(CUBLASLT_MATRIX_LAYOUT_ORDER)? == 1;
+    let mut shape = [get(CUBLASLT_MATRIX_LAYOUT_ROWS)?, get(CUBLASLT_MATRIX_LAYOUT_COLS)?];
     let mut matrix = operated(stored, is_by_rows.into(), shape)?;
     require(transpose <= 2)?;
     if transpose != 0 {
@@ -99,11 +94,9 @@ fn plan(descriptor: Void, layouts: [Void; 4], at: [Address; 4]) -> Result<(Gemm,
     require([a.batches, b.batches, c.batches] == [d.batches; 3])?;
     let compute = Compute::from_number(get(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE)? as u32)?;
     let scale = data_type(get(CUBLASLT_MATMUL_DESC_SCALE_TYPE)? as u32)?;
-    require(
-        a.matrix.kind == b.matrix.kind
-            && compute.scale_type(a.matrix.kind, d.matrix.kind) == Some(scale),
-    )?;
-    require(c.matrix.kind == d.matrix.kind)?;
+    let [a_kind, b_kind, c_kind, d_kind] = [&a, &b, &c, &d].map(|it| it.matrix.kind);
+    require(a_kind == b_kind && c_kind == d_kind)?;
+    require(compute.scale_type(a_kind, d_kind) == Some(scale))?;
     if get(CUBLASLT_MATMUL_DESC_POINTER_MODE)? > 1
         || SCALING_POINTERS.iter().any(|&it| get(it).ok() != Some(0))
     {
@@ -145,22 +138,17 @@ fn add_epilogue(gemm: &mut Gemm, descriptor: Void) -> Result {
     let place = |at, stride| Result::Ok(Place::Strided(Pointer(get(at)? as u64), get(stride)?));
     if epilogue.contains(Epilogue::BIAS) {
         let kind = type_of(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE)?;
-        gemm.bias = Some(Matrix::by_columns(
-            kind,
-            place(CUBLASLT_MATMUL_DESC_BIAS_POINTER, CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE)?,
-            0,
-        ));
+        let place =
+            place(CUBLASLT_MATMUL_DESC_BIAS_POINTER, CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE)?;
+        gemm.bias = Some(Matrix::by_columns(kind, place, 0));
     }
     if epilogue.contains(Epilogue::AUXILIARY) {
         let place = place(
             CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER,
             CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_BATCH_STRIDE,
         )?;
-        let kept = Matrix::by_columns(
-            type_of(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_DATA_TYPE)?,
-            place,
-            get(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD)?,
-        );
+        let kind = type_of(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_DATA_TYPE)?;
+        let kept = Matrix::by_columns(kind, place, get(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD)?);
         gemm.before_activation = Some(operated(kept, 0, [gemm.mnk[0] as i64, 0])?);
     }
     let activations = [(Epilogue::RELU, Activation::Relu), (Epilogue::GELU, Activation::Gelu)];
@@ -170,25 +158,16 @@ fn add_epilogue(gemm: &mut Gemm, descriptor: Void) -> Result {
 
 #[entry(cublasLtMatmul)]
 async fn matmul(
-    process: &Process,
-    handle: Handle,
+    call: &Call,
     descriptor: Void,
     alpha: Void,
-    a: Address,
-    a_layout: Void,
-    b: Address,
-    b_layout: Void,
+    [(a, a_layout), (b, b_layout)]: [(Address, Void); 2],
     beta: Void,
-    c: Address,
-    c_layout: Void,
-    d: Address,
-    d_layout: Void,
+    [(c, c_layout), (d, d_layout)]: [(Address, Void); 2],
     _algorithm: Hint<Address>,
-    _workspace: Hint<Address>,
-    _workspace_bytes: Hint<usize>,
+    _: Hint<Workspace>,
     stream: Handle,
 ) -> Result {
-    Call::new(process, handle, false)?;
     let c_layout = if c_layout.is_null() && c.is_null() { d_layout } else { c_layout };
     let (gemm, scale) = plan(descriptor, [a_layout, b_layout, c_layout, d_layout], [a, b, c, d])?;
     let get = |attribute| OPERATION.get(descriptor, attribute);
@@ -200,21 +179,18 @@ async fn matmul(
     let is_on_gpu = get(CUBLASLT_MATMUL_DESC_POINTER_MODE)? == 1;
     let (alpha, beta) = (scalar(alpha, scale, is_on_gpu)?, scalar(beta, scale, is_on_gpu)?);
     let routine = Routine::Blas(Gemm { alpha, beta, ..gemm }.into());
-    Ok(Queue { stream: stream.into() }.run(process, routine).await?)
+    Ok(Queue { stream: stream.into() }.run(&call.process, routine).await?)
 }
 
 #[entry(cublasLtMatmulAlgoCheck)]
 fn check(
     _: Hint<Handle>,
     descriptor: Void,
-    a: Void,
-    b: Void,
-    c: Void,
-    d: Void,
+    layouts: [Void; 4],
     _algorithm: Hint<Address>,
     result: Out<Heuristic>,
 ) -> Result {
-    plan(descriptor, [a, b, c, d], [Address::NULL; 4])?;
+    plan(descriptor, layouts, [Address::NULL; 4])?;
     Ok(result.set(Heuristic { waves: 1.0, ..Heuristic::default() })?)
 }
 
@@ -222,10 +198,7 @@ fn check(
 fn heuristic(
     handle: Hint<Handle>,
     descriptor: Void,
-    a: Void,
-    b: Void,
-    c: Void,
-    d: Void,
+    layouts: [Void; 4],
     preference: Address,
     wanted: i32,
     results: Out<Heuristic>,
@@ -233,6 +206,6 @@ fn heuristic(
 ) -> Result {
     require(wanted > 0 && !preference.is_null())?;
     found.set(0)?;
-    check(handle, descriptor, a, b, c, d, Hint::default(), results)?;
+    check(handle, descriptor, layouts, Hint::default(), results)?;
     Ok(found.set(1)?)
 }
