@@ -102,6 +102,7 @@ pub fn run(program: &Program, settings: &Settings, demand: Demand) -> Result<Run
         needs_work: demand == Demand::Work || (demand == Demand::Usual && is_described),
         left_kernels,
         is_shielded: scenario.policy.enable_transparent_recovery,
+        unused_gpus: !processes.iter().fold(0, |used, process| used | process.tally.used_gpus),
         ..ended.to_judge(demand == Demand::Survival)
     };
     verdict::judge_program(&mut report, &scenario.expect, &facts);

@@ -243,6 +243,8 @@ pub struct Program {
     pub left_kernels: bool,
     /// Whether a reset or a lost GPU is to cost it only time.
     pub is_shielded: bool,
+    /// A bit for each GPU that it is known not to have used.
+    pub unused_gpus: u64,
 }
 
 /// Adds the problems and notes of the program that did a run's work.
@@ -272,7 +274,10 @@ pub fn judge_program(report: &mut Report, expect: &Expect, program: &Program) {
             "the program's kernels never ran to an end: it exited first, without synchronizing";
         fail(ProblemKind::Work, text.into());
     }
-    let has_lost_gpu = matches!(report.outcome, Outcome::Recovered | Outcome::Disconnected);
+    let mut used =
+        (0..).zip(&report.gpus).filter(|(index, _)| program.unused_gpus >> index & 1 == 0);
+    let has_lost_gpu = report.outcome != Outcome::Failed
+        && used.any(|(_, gpu)| matches!(gpu.outcome, Outcome::Recovered | Outcome::Disconnected));
     let claims_success = program.exit.as_ref().is_none_or(|(status, _)| *status == 0);
     if has_lost_gpu && claims_success && expect.output.is_none() && !program.is_shielded {
         let note = "the GPU was lost under the program, and nothing checked that its result is still right";

@@ -273,6 +273,18 @@ mod of_programs {
     }
 
     #[test]
+    fn a_lost_gpu_leaves_a_result_unchecked_only_if_the_program_used_it() {
+        let rest = "machine.gpus = 2\nfault = [{ kind = 'link-drop', at = 0, gpu = 1 }]";
+        let is_noted = |steps| {
+            let ran = run(&command(steps, rest));
+            assert_eq!(ran.status, 0, "{}", ran.stdout);
+            ran.stdout.contains("nothing checked that its result is still right")
+        };
+        assert!(!is_noted("allocate add check"));
+        assert!(is_noted("allocate add check gpu1 allocate"));
+    }
+
+    #[test]
     fn an_expected_crash_may_be_any_processs() {
         let steps = format!("allocate add check; {} allocate crash wait", *STEPS);
         assert_passes(&command(&steps, "expect.findings = ['kernel-crash']"));

@@ -14,6 +14,8 @@ pub struct Totals {
     /// Kernels and library calls.
     pub launches_queued: u64,
     pub launches_finished: u64,
+    /// A bit for each GPU that it has asked for a context on.
+    pub used_gpus: u64,
 }
 
 impl Totals {

@@ -28,6 +28,7 @@ pub struct Tally {
     pub work_finished: u64,
     pub launches_queued: u64,
     pub launches_finished: u64,
+    pub used_gpus: u64,
     pub process_id: u64,
 }
 
@@ -77,9 +78,15 @@ impl Tally {
 
     /// The same, with what this process's program has asked for.
     pub fn with(self, totals: Totals) -> Self {
-        let Totals { work_queued, work_finished, launches_queued, launches_finished } = totals;
-        let process_id = std::process::id().into();
-        Self { work_queued, work_finished, launches_queued, launches_finished, process_id, ..self }
+        Self {
+            work_queued: totals.work_queued,
+            work_finished: totals.work_finished,
+            launches_queued: totals.launches_queued,
+            launches_finished: totals.launches_finished,
+            used_gpus: totals.used_gpus,
+            process_id: std::process::id().into(),
+            ..self
+        }
     }
 }
 

@@ -21,7 +21,7 @@ use crate::kernel::Services;
 use crate::pool::PoolHeap;
 use crate::recovery::Keeper;
 use crate::stream::StreamKind;
-use crate::{Captures, Code, Error, Limit, Result, Runtime, Stream};
+use crate::{Captures, Code, Error, Limit, Result, Runtime, Stream, Totals};
 
 /// The host's time for a call. Guessed, from a small copy that takes 3.3 µs between two events.
 pub(crate) const CALL_TIME: Duration = Duration::from_nanos(1000);
@@ -67,6 +67,7 @@ impl Runtime {
     pub async fn create_context(&self, gpu: usize) -> Result<Context> {
         self.sleep(CALL_TIME).await;
         let is_transparent = self.gpu(gpu)?.policy().enable_transparent_recovery;
+        self.0.totals.update(|all| Totals { used_gpus: all.used_gpus | 1 << gpu, ..all });
         let mut attempts = if is_transparent { CREATION_ATTEMPTS } else { 1 };
         loop {
             attempts -= 1;
