@@ -68,15 +68,16 @@ impl Watch {
             let mut job = port.job.borrow_mut();
             job.follow_traffic(now, host.traffic(gpu).iter().sum());
             let quiet_for = now - injector.last_change.max(log.left_rest_at);
-            let leaks = observed.leaks(now, &probe, &log, &self.bounds);
             let checks = [
                 (&THERMAL, observed.overheating(now, &probe, &self.bounds)),
-                (&LEAKS, leaks.filter(|_| !host.has_guest.get())),
+                (&LEAKS, observed.leaks(now, &probe, &log, &self.bounds)),
                 (&LIVENESS, observed.stall(now, job.phase, &log, &self.bounds)),
                 (&CONVERGENCE, unsettled(quiet_for, &log, &self.bounds)),
             ];
             for (invariant, problem) in checks {
-                let Some(detail) = problem else { continue };
+                // A guest has a watchdog of its own.
+                let applies = *invariant == THERMAL || !host.has_guest.get();
+                let Some(detail) = problem.filter(|_| applies) else { continue };
                 host.violate(gpu, invariant, &detail);
                 if matches!(*invariant, LIVENESS | CONVERGENCE) {
                     job.phase = Phase::CutOff;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Write;
 
 use egpusim_scenario::findings::{HUNG_TASK, OOPS, PANIC};
-use egpusim_sim::Kind;
+use egpusim_sim::{Kind, Span};
 use egpusim_testbed::Rig;
 use egpusim_testbed::records::{KERNEL_LINE, ROUTINE_KERNEL_LINE};
 
@@ -16,6 +16,9 @@ use super::stopwatch::Stopwatch;
 const ERROR: u8 = 3;
 const INFO: u8 = 6;
 const DEBUG: u8 = 7;
+const USUAL_LOCKUP_SECONDS: u16 = 20;
+/// A hang that has really had this long is one, however much more the host has added.
+const SURE_HANG: Span = Span::secs(60);
 const LINES_KEPT: usize = 15;
 
 #[derive(Default)]
@@ -65,6 +68,16 @@ impl<'a> Line<'a> {
         }
     }
 
+    /// Whether a hang was mostly time in which the host did not let the guest run.
+    fn blames_the_host(&self, stopwatch: &Stopwatch) -> bool {
+        let figure =
+            [" more than ", " stuck for "].iter().find_map(|words| self.text.split_once(words));
+        let digits = figure.and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next());
+        let seconds = digits.and_then(|it| it.parse::<u16>().ok()).unwrap_or(USUAL_LOCKUP_SECONDS);
+        let stated = Span::secs(seconds.into());
+        stopwatch.share_of_last(stated) < (stated / 2).min(SURE_HANG)
+    }
+
     /// Enumeration says a hundred things about addresses.
     fn is_routine(&self, has_booted: bool) -> bool {
         let is_addresses =
@@ -98,7 +111,7 @@ impl Console {
         let kind = if is_routine { &ROUTINE_KERNEL_LINE } else { &KERNEL_LINE };
         rig.trace().describe(rig.now(), kind, &[line.priority.into()], line.text);
         match line.crash() {
-            Some(&HUNG_TASK) if stopwatch.has_lost_much() => self.excused_hangs += 1,
+            Some(&HUNG_TASK) if line.blames_the_host(stopwatch) => self.excused_hangs += 1,
             // One oops has several such lines.
             Some(&OOPS) if self.has_crashed => {}
             Some(crash) => {

@@ -33,6 +33,7 @@ const LINK: u32 = 0o120_777;
 #[derive(Default)]
 struct Tree {
     entries: BTreeMap<PathBuf, (u32, Vec<u8>)>,
+    program_folders: BTreeSet<PathBuf>,
     library_folders: BTreeSet<PathBuf>,
 }
 
@@ -40,6 +41,7 @@ struct Tree {
 pub fn write(
     path: &Path,
     busybox: &Busybox,
+    release: &str,
     modules: &mut Modules,
     linux: &Linux,
 ) -> Result<(), Error> {
@@ -58,8 +60,7 @@ pub fn write(
     }
     tree.put(BUSYBOX, PROGRAM, tools::read(&busybox.program)?);
     tree.bring_libraries(&busybox.program)?;
-    tree.put_modules("early", mem::take(&mut modules.early), &linux.append);
-    tree.put_modules("for-gpu", mem::take(&mut modules.for_gpu), &linux.append);
+    tree.put_modules(release, modules, &linux.append);
     tree.put_command(&linux.command, busybox)?;
     let size: usize = tree.entries.values().map(|(_, bytes)| bytes.len()).sum();
     if size as u64 > tools::LARGEST_FILE {
@@ -83,16 +84,34 @@ impl Tree {
         self.entries.insert(whole, (mode, bytes.into()));
     }
 
-    /// Each line of the list is a module, with the parameters that `append` gives it.
-    fn put_modules(&mut self, list: &str, modules: Vec<Module>, append: &str) {
-        let mut lines = String::new();
-        for Module { name, bytes, .. } in modules {
-            self.put(format!("/egpusim/{name}.ko"), PROGRAM, bytes);
-            let settings = append.split_whitespace().filter_map(|word| word.split_once('.'));
-            let own = settings.filter(|(module, _)| module.replace('-', "_") == name);
-            lines += &format!("{name} {}\n", Vec::from_iter(own.map(|(_, it)| it)).join(" "));
+    /// Installs the modules as `modprobe` expects them, with a script that loads each list.
+    fn put_modules(&mut self, release: &str, modules: &mut Modules, append: &str) {
+        let (folder, mut index) = (format!("/lib/modules/{release}"), String::new());
+        let words = shlex::split(append).unwrap_or_default();
+        let mut needs = BTreeMap::<String, Vec<String>>::new();
+        for (list, modules) in [("early", &mut modules.early), ("for-gpu", &mut modules.for_gpu)] {
+            let mut script = String::from("true");
+            for module in mem::take(modules) {
+                // modprobe loads them from the last to the first.
+                let mut all = module.needs();
+                all.extend(module.needs().iter().filter_map(|it| needs.get(it)).flatten().cloned());
+                let mut later = BTreeSet::new();
+                all.reverse();
+                all.retain(|name| later.insert(name.clone()));
+                all.reverse();
+                let Module { name, bytes, .. } = module;
+                let files = String::from_iter(all.iter().map(|name| format!(" {name}.ko")));
+                index += &format!("{name}.ko:{files}\n");
+                let settings = words.iter().filter_map(|word| word.split_once('.'));
+                let own = settings.filter(|(module, _)| module.replace('-', "_") == name);
+                let own = shlex::try_join(own.map(|(_, setting)| setting)).unwrap_or_default();
+                script += &format!(" &&\ninsert {name} {own}");
+                self.put(format!("{folder}/{name}.ko"), PROGRAM, bytes);
+                needs.insert(name, all);
+            }
+            self.put(format!("/egpusim/{list}"), PROGRAM, script);
         }
-        self.put(format!("/egpusim/{list}"), PROGRAM, lines);
+        self.put(format!("{folder}/modules.dep"), PROGRAM, index);
     }
 
     /// The command, its program unless busybox has that, and each file that its words name. They
@@ -124,13 +143,15 @@ impl Tree {
             }
         }
         let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
-        let quote_path = |path: &Path| quote(&path.to_string_lossy());
-        let libraries = Vec::from_iter(self.library_folders.iter().map(|it| quote_path(it)));
+        let quote_path = |path: &PathBuf| quote(&path.to_string_lossy());
+        let [programs, libraries] = [&self.program_folders, &self.library_folders]
+            .map(|folders| Vec::from_iter(folders.iter().map(quote_path)).join(":"));
         let arguments = Vec::from_iter(arguments.iter().map(|it| quote(it))).join(" ");
-        let (folder, program, libraries) =
-            (quote_path(&folder), quote_path(&program), libraries.join(":"));
-        let script =
-            format!("cd {folder} && LD_LIBRARY_PATH={libraries} exec {program} {arguments}\n");
+        let (folder, program) = (quote_path(&folder), quote_path(&program));
+        let script = format!(
+            "export PATH=$PATH:{programs} LD_LIBRARY_PATH={libraries}\n\
+             cd {folder} && exec {program} {arguments}\n"
+        );
         self.put("/egpusim/command", PROGRAM, script);
         Ok(())
     }
@@ -148,10 +169,14 @@ impl Tree {
             self.bring_libraries(file)?;
         }
         self.put(file, PROGRAM, bytes);
-        match line.split_whitespace().next().map(Path::new) {
-            Some(interpreter) if interpreter.is_file() => self.bring(interpreter),
-            _ => Ok(()),
-        }
+        let interpreter = match Vec::from_iter(line.split_whitespace())[..] {
+            ["/usr/bin/env", name, ..] if name != "sh" => tools::on_path(name),
+            [path, ..] => Some(path.into()),
+            [] => None,
+        };
+        let Some(interpreter) = interpreter.filter(|it| it.is_file()) else { return Ok(()) };
+        self.program_folders.extend(interpreter.parent().map(PathBuf::from));
+        self.bring(&interpreter)
     }
 
     fn bring_libraries(&mut self, program: &Path) -> Result<(), Error> {

@@ -104,5 +104,9 @@ fn modules_under(folder: &Path) -> BTreeMap<String, Vec<PathBuf>> {
             modules.entry(name).or_default().push(entry.into_path());
         }
     }
+    // `make modules_install` puts a rebuilt module there, and depmod prefers it.
+    for files in modules.values_mut() {
+        files.sort_by_key(|file| !file.iter().any(|folder| folder == "updates"));
+    }
     modules
 }

@@ -89,7 +89,13 @@ pub fn run(scenario: &Scenario, linux: &Linux, settings: Settings) -> Result<Run
         && io::stdin().is_terminal()
         && io::stdout().is_terminal();
     let launch = Launch { folder: folder.path(), kernel: &kernel, linux, is_interactive };
-    initramfs::write(&launch.initramfs(), &tools::busybox()?, &mut modules, linux)?;
+    initramfs::write(
+        &launch.initramfs(),
+        &tools::busybox()?,
+        &kernel.release,
+        &mut modules,
+        linux,
+    )?;
     let log = kernel_log.as_deref().map(egpusim_trace::create_output).transpose()?;
 
     let mut server =
@@ -133,7 +139,10 @@ pub fn run(scenario: &Scenario, linux: &Linux, settings: Settings) -> Result<Run
             .push(format!("the guest stopped before the run was over: QEMU {}", ended.in_words()));
     }
     let status = operator.command_status();
-    ended.status = Some(ExitStatus::from_raw(i32::from(status.unwrap_or(0)) << 8));
+    // A shell gives 128 more than the signal that ended a command.
+    let raw = status
+        .map_or(0, |it| if let 129..=192 = it { i32::from(it - 128) } else { i32::from(it) << 8 });
+    ended.status = Some(ExitStatus::from_raw(raw));
     let mut facts = verdict::Program { is_shielded: !has_command, ..ended.to_judge(is_trial) };
     if has_command && status.is_none() {
         facts.exit = None;

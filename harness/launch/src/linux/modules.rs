@@ -82,7 +82,7 @@ impl Module {
         self.info.iter().filter_map(move |entry| entry.strip_prefix(key)?.strip_prefix('='))
     }
 
-    fn needs(&self) -> Vec<String> {
+    pub fn needs(&self) -> Vec<String> {
         let names = self.values("depends").flat_map(|list| list.split_terminator(','));
         names.map(|name| name.replace('-', "_")).collect()
     }
@@ -115,7 +115,7 @@ impl Modules {
         Ok(modules)
     }
 
-    /// Adds a module after those that it needs. The user's own take the place of the kernel's.
+    /// Adds a module after those that it needs. The last of the user's own takes the place of any other.
     /// Gives `None` if there is no such file, and otherwise whether it waits for a GPU.
     fn add(
         &mut self,
@@ -128,7 +128,7 @@ impl Modules {
         if self.early.iter().chain(&self.for_gpu).any(is_it) || dependents.contains(&name.into()) {
             return Ok(Some(self.for_gpu.iter().any(is_it)));
         }
-        let module = match own.iter().position(is_it) {
+        let module = match own.iter().rposition(is_it) {
             Some(index) => Some(own.remove(index)),
             None => kernel.module(name)?,
         };

@@ -10,7 +10,7 @@ use egpusim_scenario::Linux;
 use egpusim_serve::vfio::Server;
 use egpusim_sim::{Span, Time};
 use egpusim_testbed::Rig;
-use egpusim_testbed::records::{LIVENESS, PROGRAM_EXITED};
+use egpusim_testbed::records::LIVENESS;
 
 use super::Error;
 use super::agent::{Job, News, Orders};
@@ -212,15 +212,17 @@ impl Operator {
             Job::GpuModules => self.gpu_modules = Loading::Done,
             Job::Command => {
                 self.command = Command::Ended(Some(status));
-                let text = format!("exits with {status}");
-                rig.trace().describe(rig.now(), &PROGRAM_EXITED, &[], &text);
+                for slot in &mut self.slots {
+                    slot.arrivals = 0;
+                    slot.attempts.end(Ok(&format!("exits with {status}")), true);
+                }
             }
             Job::Survey => {
                 self.watchdog.take_survey(said);
                 return Ok(());
             }
             Job::Authorize(gpu) | Job::Work(gpu) => match self.slots.get_mut(usize::from(gpu)) {
-                Some(slot) if job == Job::Work(gpu) => slot.end_round(status, orders),
+                Some(slot) if job == Job::Work(gpu) => slot.end_round(status, rig, orders),
                 Some(slot) => slot.authorized(status == 0),
                 None => {}
             },
@@ -233,6 +235,9 @@ impl Operator {
     fn act(&mut self, rig: &Rig, now: Time, orders: &mut Orders) -> Result<(), Error> {
         if std::mem::replace(&mut self.last_fault, rig.last_fault_time()) != self.last_fault {
             self.watchdog.note_change(now);
+            for slot in &mut self.slots {
+                slot.arrivals = 0;
+            }
         }
         let is_loading = |job| self.jobs.contains_key(&job);
         if !is_loading(Job::GpuModules) {
@@ -268,10 +273,7 @@ impl Operator {
             || self.jobs.keys().any(|&job| job != Job::Survey);
         let is_early = self.started_at.is_some_and(|start| rig.now() - start < self.linux.duration);
         let may_end = !is_busy && !is_early && rig.next_fault_time().is_none();
-        let is_idle = self.watchdog.is_idle(now, orders);
-        // With no fault, and every GPU there, built-in work leaves nothing on its way.
-        let is_plain = self.last_fault.is_none() && self.linux.command.words.is_empty();
-        may_end && (is_idle || (is_plain && self.slots.iter().all(Slot::is_connected)))
+        self.watchdog.is_idle(now, may_end, orders) && may_end
     }
 
     fn wind_up(&mut self, rig: &Rig, orders: &mut Orders) -> Result<(), Error> {
@@ -289,6 +291,9 @@ impl Operator {
     fn hang(&mut self, rig: &Rig, now: Time) -> Option<String> {
         let is_loading =
             [Job::EarlyModules, Job::GpuModules].iter().any(|job| self.jobs.contains_key(job));
+        if self.command != Command::Running && self.slots.iter().any(Slot::is_cycling) {
+            return Some("with no new fault, the GPU comes and goes without end".into());
+        }
         let is_calling = self.slots.iter().any(Slot::is_calling);
         let call = is_loading
             .then_some("loading a module")
@@ -300,6 +305,9 @@ impl Operator {
     fn start_command(&mut self, orders: &mut Orders) {
         if self.command == Command::Waiting {
             self.command = Command::Running;
+            for slot in &self.slots {
+                slot.attempts.begin();
+            }
             let how = if self.is_interactive { "run_interactive" } else { "run_command" };
             self.start(Job::Command, &[how], orders);
         }

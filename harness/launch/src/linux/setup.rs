@@ -89,6 +89,9 @@ impl Apt {
     /// The system's proxies and passwords apply, and none of its sources, packages or hooks.
     fn configure(&self, address: &str, keys: &[u8], keyring: &Path) -> std::io::Result<()> {
         let root = path::absolute(self.folder.path())?;
+        if root.to_str().is_none_or(|root| root.contains(['"', '\n'])) {
+            return Err(std::io::Error::other("apt cannot take that path; set XDG_CACHE_HOME"));
+        }
         for folder in ["lists/partial", "archives/partial", "nothing", "keys"] {
             fs::create_dir_all(root.join(folder))?;
         }

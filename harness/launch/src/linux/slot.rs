@@ -21,6 +21,8 @@ const WRONG_DATA: u8 = 1;
 const HOLD: Span = Span::secs(3);
 /// After this many attempts for faults that keep landing, on a GPU that stayed bound, it gives up.
 const MOST_CHECKS: u32 = 4;
+/// Ten times over: an enclosure, a GPU and a driver.
+const MOST_ARRIVALS: u32 = 30;
 
 pub struct Slot {
     port: Port,
@@ -35,6 +37,9 @@ pub struct Slot {
     attempt: Option<Attempt>,
     /// Whether it has ever been connected.
     pub has_started: bool,
+    /// How many devices and drivers have come since there was last a reason for one to.
+    pub arrivals: u32,
+    is_authorizing: bool,
 }
 
 /// The enclosure's router.
@@ -66,6 +71,8 @@ struct Attempt {
     rounds_left: u32,
     held_since: Option<Time>,
     last_words: String,
+    /// The bytes that had gone to the GPU and come from it when the round began.
+    traffic: [u64; 2],
 }
 
 impl Slot {
@@ -85,6 +92,8 @@ impl Slot {
             function: None,
             attempt: None,
             has_started: false,
+            arrivals: 0,
+            is_authorizing: false,
         }
     }
 
@@ -92,17 +101,17 @@ impl Slot {
         self.function.is_some()
     }
 
-    pub fn is_connected(&self) -> bool {
-        self.state.is_usable()
+    pub fn is_cycling(&self) -> bool {
+        self.arrivals > MOST_ARRIVALS
     }
 
-    /// Whether a call of the workload is in the kernel, and so should end.
+    /// Whether a call is in the kernel, and so should end.
     pub fn is_calling(&self) -> bool {
-        self.attempt.as_ref().is_some_and(|attempt| attempt.held_since.is_none())
+        self.is_authorizing || self.attempt.as_ref().is_some_and(|it| it.held_since.is_none())
     }
 
     pub fn is_working(&self) -> bool {
-        self.attempt.is_some()
+        self.is_authorizing || self.attempt.is_some()
     }
 
     /// Takes in a uevent, and says whether it was of this port's devices.
@@ -116,7 +125,13 @@ impl Slot {
         let is_enclosure = event.get("DEVTYPE") == "thunderbolt_device" && !path.ends_with("-0");
         let class = u32::from_str_radix(event.get("PCI_CLASS"), 16);
         let is_gpu = class.is_ok_and(|class| DISPLAY_CLASSES.contains(&class));
-        match (event.get("ACTION"), &mut self.function) {
+        let (action, driver) = (event.get("ACTION"), event.get("DRIVER"));
+        self.arrivals += u32::from(matches!(action, "add" | "bind") && (is_gpu || is_enclosure));
+        let driver = (!driver.is_empty()).then(|| driver.to_owned());
+        match (action, &mut self.function) {
+            // What was there before anything listened may be told of twice.
+            ("add", _) if is_enclosure && self.router.is_some() => {}
+            ("add" | "bind", Some(function)) if is_gpu => function.driver = driver,
             ("add", _) if is_enclosure => {
                 self.router = Some(Router { path: path.into(), tried: None, is_authorized: false });
                 self.begin(ConnectStep::Detect, State::Detecting, Cause::DeviceNotFound);
@@ -132,15 +147,12 @@ impl Slot {
                 self.begin(ConnectStep::GpuStart, State::Initializing, Cause::GpuInitFailed);
                 let address = event.get("PCI_SLOT_NAME").into();
                 self.function =
-                    Some(Function { path: path.into(), address, ..Function::default() });
+                    Some(Function { path: path.into(), address, driver, ..Function::default() });
             }
             ("add", Some(function)) if path.starts_with(&function.path) => {
                 if event.get("DEVNAME").starts_with("dri/render") {
                     function.render_node = Some(format!("/dev/{}", event.get("DEVNAME")));
                 }
-            }
-            ("bind", Some(function)) if is_gpu => {
-                function.driver = Some(event.get("DRIVER").into())
             }
             ("unbind", Some(function)) if is_gpu => {
                 (function.driver, function.render_node, function.tried) = (None, None, None);
@@ -192,6 +204,7 @@ impl Slot {
     }
 
     pub fn authorized(&mut self, succeeded: bool) {
+        self.is_authorizing = false;
         if let Some(router) = &mut self.router {
             router.is_authorized |= succeeded;
         }
@@ -213,20 +226,26 @@ impl Slot {
         orders.resume(self.job());
     }
 
-    pub fn end_round(&mut self, status: u8, orders: &mut Orders) {
+    pub fn end_round(&mut self, status: u8, rig: &Rig, orders: &mut Orders) {
         self.doorbells.expect(None);
         let Some(mut attempt) = self.attempt.take() else { return };
-        if status == 0 && attempt.rounds_left > 1 {
+        let (is_copy, traffic) = (attempt.command[0] != "hold", rig.traffic(self.port.id.0));
+        let before = std::mem::replace(&mut attempt.traffic, traffic);
+        let moved = (traffic[0] - before[0]).min(traffic[1] - before[1]);
+        let is_local = is_copy && moved < self.linux.bytes;
+        if status == 0 && !is_local && attempt.rounds_left > 1 {
             attempt.rounds_left -= 1;
             return self.start_round(attempt, orders);
         }
-        let is_copy = attempt.command[0] != "hold";
         let said = if attempt.last_words.is_empty() {
             format!("status {status}")
         } else {
             attempt.last_words
         };
         let result = match status {
+            0 if is_local => {
+                Err(AttemptError::Refused("the data did not cross the link both ways".into()))
+            }
             0 if is_copy => Ok("finishes with the right result"),
             0 => Ok("closes the GPU, which had passed its driver's self-test"),
             WRONG_DATA if is_copy => Err(AttemptError::WrongData(said)),
@@ -245,6 +264,9 @@ impl Slot {
         else {
             return;
         };
+        if self.is_authorizing {
+            return;
+        }
         router.tried = epoch;
         let is_allowed = matches!(
             rig.scenario().machine.security,
@@ -252,6 +274,7 @@ impl Slot {
         );
         if is_allowed && rig.machine().is_approved(self.port.id) {
             orders.start(Job::Authorize(self.port.id.0), &["authorize", &router.path]);
+            self.is_authorizing = true;
             self.begin(ConnectStep::Tunnel, State::TunnelSetup, Cause::TunnelFailed);
         }
     }
@@ -263,6 +286,7 @@ impl Slot {
         let command = match (function.driver.as_deref().unwrap_or_default(), &function.render_node)
         {
             ("nouveau", Some(node)) => vec!["/egpusim/copy".into(), node.clone(), bytes, seed],
+            ("nouveau", None) => return Ok(()),
             ("nvidia", _) => vec!["hold".into(), function.address.clone()],
             (other, _) => return Err(Error::NoWorkload(other.into())),
         };
@@ -274,7 +298,13 @@ impl Slot {
         self.attempts.begin();
         let rounds_left = self.linux.repeat;
         self.start_round(
-            Attempt { command, rounds_left, held_since: None, last_words: String::new() },
+            Attempt {
+                command,
+                rounds_left,
+                held_since: None,
+                last_words: String::new(),
+                traffic: rig.traffic(self.port.id.0),
+            },
             orders,
         );
         Ok(())

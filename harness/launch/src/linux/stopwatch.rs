@@ -9,9 +9,7 @@ use egpusim_sim::{Span, Time};
 const SAMPLE_PERIOD: Span = Span::millis(100);
 /// A longer gap between samples means that this process was stopped, or starved.
 const LONGEST_SAMPLE: Span = Span::millis(500);
-/// Linux reports a lock-up after 20 s, and a hung task after 120 s.
-const LOSS_THAT_MISLEADS: Span = Span::secs(10);
-const MEMORY: Span = Span::secs(150);
+const MEMORY: Span = Span::secs(3600);
 
 /// The guest's clock, less the time in which QEMU waited for a CPU.
 pub struct Stopwatch {
@@ -20,24 +18,24 @@ pub struct Stopwatch {
     reading: Time,
     /// How long each thread had waited, in all, at the last sample.
     waits: BTreeMap<OsString, Span>,
-    /// Each recent sample, with the time lost up to it.
-    losses: BTreeMap<Time, Span>,
+    /// Recent readings, by the guest's time.
+    readings: BTreeMap<Time, Time>,
 }
 
 impl Stopwatch {
     pub fn new(process: u32) -> Self {
-        let (waits, losses) = Default::default();
-        Self { process, sampled_at: Time::ZERO, reading: Time::ZERO, waits, losses }
+        let (waits, readings) = (BTreeMap::new(), [Default::default()].into());
+        Self { process, sampled_at: Time::ZERO, reading: Time::ZERO, waits, readings }
     }
 
     pub fn now(&self) -> Time {
         self.reading
     }
 
-    /// Whether the guest's own watchdogs may have taken the host's delays for hangs.
-    pub fn has_lost_much(&self) -> bool {
-        let before = self.losses.values().next().copied().unwrap_or_default();
-        self.sampled_at - (self.reading + before) > LOSS_THAT_MISLEADS
+    /// How much the guest has really had of the last `span` of its own time.
+    pub fn share_of_last(&self, span: Span) -> Span {
+        let start = self.readings.iter().rev().find(|&(&at, _)| self.sampled_at - at >= span);
+        self.reading - start.map_or(Time::ZERO, |(_, &reading)| reading)
     }
 
     pub fn follow(&mut self, guest_time: Time) {
@@ -45,10 +43,12 @@ impl Stopwatch {
         if elapsed < SAMPLE_PERIOD {
             return;
         }
-        self.losses.insert(self.sampled_at, self.sampled_at - self.reading);
-        self.losses.retain(|&at, _| at == self.sampled_at || guest_time - at < MEMORY);
         self.reading = self.reading + (elapsed.min(LONGEST_SAMPLE) - self.longest_wait());
         self.sampled_at = guest_time;
+        self.readings.insert(guest_time, self.reading);
+        if self.readings.keys().nth(1).is_some_and(|&second| guest_time - second > MEMORY) {
+            self.readings.pop_first();
+        }
     }
 
     /// The longest that any thread has waited to run since the last sample. A process that a signal

@@ -30,12 +30,17 @@ struct Script {
 impl Script {
     /// Up to where nouveau has bound, and the copy has been started.
     fn copying() -> Self {
+        // A script moves no data.
+        Self::start(Linux { bytes: 0, ..Linux::default() })
+    }
+
+    fn start(linux: Linux) -> Self {
         let (folder, scenario) = (TempDir::new().unwrap(), Scenario::default());
         let socket = folder.path().join("vfio");
         let server = Server::start(&socket, &scenario, &Outputs::default(), None).unwrap();
         let modules = Modules { drives_gpu: true, ..Modules::default() };
         let mut script = Self {
-            operator: Operator::new(&server, &Linux::default(), &modules, false),
+            operator: Operator::new(&server, &linux, &modules, false),
             server,
             console: Console::new(None),
             stopwatch: Stopwatch::new(0),
@@ -173,4 +178,30 @@ fn time_in_which_the_host_stood_still_is_no_hang() {
     script.console.take(lockup, &script.server.rig, &script.stopwatch).unwrap();
     script.say(&["work.0 done 0"]);
     assert_eq!(problems(&script.end()), "");
+}
+
+#[test]
+fn a_copy_whose_data_never_crossed_the_link_fails_the_run() {
+    let mut script = Script::start(Linux::default());
+    script.say(&["work.0 done 0"]);
+    assert!(problems(&script.end()).ends_with("the data did not cross the link both ways"));
+}
+
+#[test]
+fn a_guest_that_freezes_while_idle_fails_the_run() {
+    let mut script =
+        Script::start(Linux { bytes: 0, duration: Span::secs(30), ..Linux::default() });
+    script.say(&["work.0 done 0"]).idle(5).say(&[""; 900]);
+    assert!(problems(&script.end()).contains("the guest has not answered"));
+}
+
+#[test]
+fn a_gpu_that_comes_and_goes_for_ever_fails_the_run() {
+    let mut script = Script::copying();
+    for _ in 0..20 {
+        script
+            .say(&["work.0 done 0", &format!("uevent ACTION=remove {GPU} PCI_CLASS=30000")])
+            .plug();
+    }
+    assert!(problems(&script.end()).contains("comes and goes without end"));
 }

@@ -12,8 +12,7 @@ const QEMU_OVERRIDE: &str = "EGPUSIM_QEMU";
 /// Earlier ones have no vfio-user, or misread the messages that carry our interrupts.
 const OLDEST_QEMU: [u32; 2] = [11, 1];
 /// What the guest's first process calls, beyond the shell's own commands.
-const APPLETS: [&str; 11] =
-    ["awk", "cat", "grep", "insmod", "mkfifo", "mknod", "mount", "sed", "setsid", "sh", "stty"];
+const APPLETS: &str = "awk cat grep insmod mkfifo mknod mount sed seq setsid sh sleep stty uname";
 /// The most that one file of a guest may hold. A module with debug information can have 500 MiB.
 pub const LARGEST_FILE: u64 = 768 << 20;
 
@@ -88,8 +87,8 @@ pub fn busybox() -> Result<Busybox, Error> {
     let complete = |program: PathBuf| {
         let list = output_of("busybox", Command::new(&program).arg("--list")).ok()?;
         let applets = Vec::from_iter(String::from_utf8_lossy(&list).lines().map(String::from));
-        let has = |wanted: &&str| applets.iter().any(|applet| applet == wanted);
-        APPLETS.iter().all(has).then_some(Busybox { program, applets })
+        let has = |wanted: &str| applets.iter().any(|applet| applet == wanted);
+        APPLETS.split(' ').all(has).then_some(Busybox { program, applets })
     };
     let places = [Some(cached("busybox")?.join("usr/bin/busybox")), on_path("busybox")];
     places.into_iter().flatten().find_map(complete).ok_or(Error::Missing("busybox"))

@@ -10,8 +10,12 @@ use super::agent::{Job, Orders};
 /// With no uevent and no fault for this long, nothing more is on its way.
 const QUIET: Span = Span::secs(2);
 const SURVEY_PERIOD: Span = Span::secs(1);
+/// An idle guest is asked too, in case it has frozen.
+const IDLE_SURVEY_PERIOD: Span = Span::secs(10);
 /// So much more traffic is progress. A driver that polls takes minutes to make it.
 const PROGRESS_BYTES: u64 = 16 << 20;
+/// One step of the largest copy makes 16 such strides. A call that makes more goes in circles.
+const MOST_STRIDES: u32 = 64;
 
 #[derive(Default)]
 pub struct Watchdog {
@@ -20,8 +24,11 @@ pub struct Watchdog {
     changed_at: Time,
     /// When a call last began or moved data, and the traffic by then.
     progress: (Time, u64),
+    strides: u32,
     asked_at: Time,
     is_asking: bool,
+    /// Whether the last answer has only just come.
+    is_fresh: bool,
     /// When the first of the surveys in a row that found a task was asked for, and that task.
     busy: Option<(Time, String)>,
     /// When the last survey that found none was asked for.
@@ -43,14 +50,17 @@ impl Watchdog {
     }
 
     pub fn note_progress(&mut self, now: Time) {
-        self.progress.0 = now;
+        (self.progress.0, self.strides) = (now, 0);
     }
 
-    /// Whether the kernel has been found idle since the last change. Asks it, when that is due.
-    pub fn is_idle(&mut self, now: Time, orders: &mut Orders) -> bool {
+    /// Whether the kernel has just been found idle, and nothing has changed since. Asks it when that
+    /// is due, which is sooner if the run `may_end`.
+    pub fn is_idle(&mut self, now: Time, may_end: bool, orders: &mut Orders) -> bool {
         let quiet_from = self.changed_at + QUIET;
-        let is_idle = self.idle_at.is_some_and(|at| at >= quiet_from);
-        if !is_idle && !self.is_asking && now >= quiet_from.max(self.asked_at + SURVEY_PERIOD) {
+        let was_idle = self.idle_at.is_some_and(|at| at >= quiet_from);
+        let is_idle = std::mem::take(&mut self.is_fresh) && was_idle;
+        let period = if was_idle && !may_end { IDLE_SURVEY_PERIOD } else { SURVEY_PERIOD };
+        if !self.is_asking && !is_idle && now >= quiet_from.max(self.asked_at + period) {
             (self.asked_at, self.is_asking) = (now, true);
             orders.start(Job::Survey, &["survey"]);
         }
@@ -59,19 +69,21 @@ impl Watchdog {
 
     /// Takes what a survey has found: nothing, or a task and perhaps its stack.
     pub fn take_survey(&mut self, task: String) {
-        self.is_asking = false;
+        (self.is_asking, self.is_fresh) = (false, task.is_empty());
         match &mut self.busy {
             _ if task.is_empty() => (self.busy, self.idle_at) = (None, Some(self.asked_at)),
             Some((_, known)) if task.len() > known.len() => *known = task,
             Some(_) => {}
-            None => self.busy = Some((self.asked_at, task)),
+            None => (self.busy, self.idle_at) = (Some((self.asked_at, task)), None),
         }
     }
 
     /// What has gone on too long, if anything has. `call` names one that should return.
     pub fn hang(&mut self, now: Time, call: Option<&str>, traffic: u64) -> Option<String> {
-        if call.is_none() || traffic >= self.progress.1 + PROGRESS_BYTES {
-            self.progress = (now, traffic);
+        if call.is_none() {
+            (self.progress, self.strides) = ((now, traffic), 0);
+        } else if traffic >= self.progress.1 + PROGRESS_BYTES && self.strides < MOST_STRIDES {
+            (self.progress, self.strides) = ((now, traffic), self.strides + 1);
         }
         let patience = self.patience;
         if let Some((since, task)) = &self.busy
