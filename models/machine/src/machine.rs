@@ -280,6 +280,11 @@ impl Machine {
         WatchId(id)
     }
 
+    /// How many of the CPU's TLPs wait for room on the links.
+    pub fn backlog(&self) -> usize {
+        self.chains.iter().map(|chain| chain.pcie.backlog()).sum()
+    }
+
     pub fn probe(&self, port: PortId) -> Probe {
         self.chain(port).probe(self.now)
     }

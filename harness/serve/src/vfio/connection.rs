@@ -36,7 +36,7 @@ pub struct Connection {
     memory: GuestMemory,
     has_agreed_version: bool,
     has_reached_hardware: bool,
-    is_detached: bool,
+    pub is_detached: bool,
     /// The request whose answer is on its way through the hardware.
     awaited: Option<(Header, Pending<Vec<u8>>)>,
 }

@@ -32,6 +32,7 @@ const MOST_LAG: Span = Span::millis(20);
 const SLICE: Duration = Duration::from_millis(1);
 /// How long a guest that cannot be stopped is kept waiting for the machine to catch up.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
+const MOST_BACKLOG: usize = 1 << 16;
 const TICK: Duration = Duration::from_millis(10);
 
 pub const UNREPEATABLE: &str =
@@ -203,6 +204,13 @@ impl Server {
         self.rig.last_fault_time().is_some() && !self.rig.machine().probe(port).links_up
     }
 
+    /// Whether the guest's next request must wait, as a CPU does for a link that takes no more.
+    fn is_holding(&self) -> bool {
+        let is_attached = self.connection.as_ref().is_some_and(|it| !it.is_detached);
+        let is_full = is_attached && self.rig.machine().backlog() > MOST_BACKLOG;
+        is_full || (self.holds_requests && self.is_behind())
+    }
+
     fn catch_up(&mut self) {
         let (began, now) = (Instant::now(), self.clock.now());
         let is_waiting = |connection: &mut Option<Connection>| {
@@ -225,7 +233,7 @@ impl Server {
 
     /// Sends what is ready, and serves one request. Says whether there was none to serve.
     fn exchange(&mut self) -> io::Result<bool> {
-        let is_held = self.holds_requests && self.is_behind();
+        let is_held = self.is_holding();
         let interrupts = self.interrupts.take();
         let Some(connection) = &mut self.connection else {
             if let Ok((stream, _)) = self.socket.listener.accept() {
@@ -249,8 +257,7 @@ impl Server {
     /// Waits for the guest, or for the hardware's next event.
     fn sleep(&mut self, longest: Duration) {
         let until_next = self.rig.next_time() - (self.clock.now() + LEAD);
-        let (limit, is_held) =
-            (longest.min(until_next.into()), self.holds_requests && self.is_behind());
+        let (limit, is_held) = (longest.min(until_next.into()), self.is_holding());
         let Some(connection) = &mut self.connection else {
             let listener = PollFd::new(self.socket.listener.as_fd(), PollFlags::POLLIN);
             return wire::wait(&mut [listener], limit);

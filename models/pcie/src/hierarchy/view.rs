@@ -40,6 +40,11 @@ impl<F: Function, M: Medium> Hierarchy<F, M> {
         self.enclosure.as_ref().map(|enclosure| &enclosure.link.medium)
     }
 
+    /// How many of the CPU's TLPs wait for room on the link.
+    pub fn backlog(&self) -> usize {
+        self.root.backlog()
+    }
+
     pub fn memory(&self) -> &HostMemory {
         &self.root.memory
     }

@@ -142,6 +142,10 @@ impl RootPort {
         self.requester.has_waiting()
     }
 
+    pub fn backlog(&self) -> usize {
+        self.requester.backlog()
+    }
+
     /// The payload of each completion of a long read.
     pub fn completion_size(&self) -> u32 {
         self.completion_size.min(self.space.max_payload())

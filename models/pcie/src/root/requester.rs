@@ -60,6 +60,10 @@ impl Requester {
         !self.waiting.is_empty()
     }
 
+    pub fn backlog(&self) -> usize {
+        self.waiting.len()
+    }
+
     /// Starts an answer of `len` bytes, which are all ones until a completion brings them.
     pub fn expect(&mut self, ticket: u64, len: usize) {
         self.answers.insert(ticket, Answer { data: vec![0xff; len], parts_left: 1 });
