@@ -90,11 +90,13 @@ impl Server {
     /// Lets the faults that remain run out, and judges the run and the program that drove it.
     pub fn finish(self, program: verdict::Program) -> Result<Report, Error> {
         let rig = self.computer.rig;
-        let ran_work = (0..rig.scenario().machine.gpus).any(|gpu| rig.traffic(gpu) != [0; 2]);
+        let used = (0..rig.scenario().machine.gpus).filter(|&gpu| rig.traffic(gpu) != [0; 2]);
+        let used: u64 = used.map(|gpu| 1 << gpu).sum();
         let expect = rig.scenario().expect.clone();
         rig.settle();
         let mut report = rig.conclude(None);
-        let program = verdict::Program { ran_work, needs_work: true, ..program };
+        let (ran_work, unused_gpus) = (used != 0, !used);
+        let program = verdict::Program { ran_work, unused_gpus, needs_work: true, ..program };
         verdict::judge_program(&mut report, &expect, &program);
         self.recorder.finish(&report)?;
         Ok(report)
