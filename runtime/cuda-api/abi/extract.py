@@ -30,11 +30,11 @@ HEADERS = "cuda cudaTypedefs cuda_runtime_api nvml"
 
 LIBRARIES_HEAD = "# The calls of CUDA 13's math libraries, from extract.py, in nvidia.txt's form."
 
-# cuBLAS's legacy header cannot be included with its others.
+# Each group is read by itself, for cuBLAS's legacy header cannot be included with its others.
 LIBRARY_HEADERS = [
     "cublas",
-    "cublas_v2 cublasLt cublasXt cudnn cufft cufftXt curand cusparse cusolverDn cusolverRf "
-    "cusolverSp cusolverSp_LOWLEVEL_PREVIEW",
+    "cublas_v2 cublasLt cublasXt cudnn cufft cufftXt curand cusparse",
+    "cusolverDn cusolverRf cusolverSp cusolverSp_LOWLEVEL_PREVIEW",
 ]
 LIBRARY_CALL = re.compile(r"cu(blas|dnn|fft|rand|solver|sparse)")
 
