@@ -77,6 +77,7 @@ fn lspci_dumps_every_function_in_full() {
     let dump = Desk::new().egpusim(&["lspci", "--link", "TB3", "--gpu", "rtx3090"]).stdout;
     let titles = [
         "00:07.0 PCI bridge",
+        "00:0d.0 USB controller",
         "01:00.0 PCI bridge",
         "8086:15da",
         "03:00.0 VGA",
@@ -84,6 +85,6 @@ fn lspci_dumps_every_function_in_full() {
         "ff0: ",
     ];
     assert_in_order(&dump, &titles);
-    assert_eq!(dump.lines().count(), 4 * (1 + 256 + 1));
+    assert_eq!(dump.lines().count(), 5 * (1 + 256 + 1));
     Desk::new().egpusim(&["lspci", "--link", "tb44"]).assert_refused(&["tb44", "tb4"]);
 }

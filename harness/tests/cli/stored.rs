@@ -16,9 +16,16 @@ fn for_each_release(test: impl Fn(&Desk)) {
     }
 }
 
+fn set_figure(desk: &Desk, line: &str) {
+    let text = fs::read_to_string(desk.path("pull.toml")).unwrap();
+    desk.write("pull.toml", text.replace("[machine]", &format!("[machine]\n{line}")));
+}
+
 #[test]
-fn a_scenario_gives_the_digest_that_its_trace_ends_with() {
+fn a_scenario_gives_the_digest_that_its_trace_ends_with_on_a_host_like_its_own() {
     for_each_release(|desk| {
+        assert_eq!(desk.egpusim(&["run", "pull.toml"]).status, 0);
+        set_figure(desk, "host_interface = 0");
         let digest = desk.egpusim(&["run", "pull.toml", "--json"]).json()[0]["digest"].clone();
         let end =
             desk.egpusim(&["trace", "show", "pull.trace", "--kind", "trace/end", "--json"]).json();
@@ -37,6 +44,19 @@ fn a_trace_replays_every_way_and_exports() {
             assert_eq!(desk.egpusim(&["trace", "export", "pull.trace", "-o", name]).status, 0);
         }
     });
+}
+
+#[test]
+fn a_trace_still_notices_a_router_that_answers_otherwise() {
+    for figure in ["enclosure_power = '700 W'", "tunnel_credits = 63", "lane_buffers = 61"] {
+        for_each_release(|desk| {
+            set_figure(desk, figure);
+            let words = ["replay", "pull.trace", "--into", "models", "--scenario", "pull.toml"];
+            let ran = desk.egpusim(&[&words[..], &["--json"]].concat());
+            let parted_at = &ran.json()[0]["divergence"]["recorded"]["name"];
+            assert_eq!(parted_at, "control-receive", "{figure}");
+        });
+    }
 }
 
 #[test]
