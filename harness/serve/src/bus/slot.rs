@@ -158,11 +158,18 @@ impl Slot {
         }
         self.news.set(News { unplugged: false, plugged: false, ..self.news.get() });
         match self.take_steps().await {
-            Ok(function) => {
-                self.function.set(Some(function));
-                self.port.note(Note::State(State::Connected, None));
-            }
-            Err(error) => self.remove(error.cause, error.message).await,
+            Ok(function) => self.function.set(Some(function)),
+            Err(error) => return self.remove(error.cause, error.message).await,
+        }
+        // The link has interrupted by coming up. Faults count from the note, and one that came
+        // during this check would be over before any driver was let in.
+        let news = self.news.get();
+        if news.port_changed {
+            self.news.set(News { port_changed: false, ..news });
+            self.check_link(news).await;
+        }
+        if self.function.get().is_some() {
+            self.port.note(Note::State(State::Connected, None));
         }
     }
 
