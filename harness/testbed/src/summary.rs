@@ -5,7 +5,7 @@ use std::fmt;
 use egpusim_machine::records::gpu;
 use egpusim_scenario::Outcome;
 
-use crate::records::STATE;
+use crate::records::{KERNEL_LINE, ROUTINE_KERNEL_LINE, STATE};
 use crate::{Entry, Report};
 
 /// How many lines of a long timeline are kept from each end.
@@ -57,7 +57,12 @@ impl Entry {
     /// As a timeline has it, where it came this many times in a row.
     pub fn line(&self, names_gpu: bool, times: usize) -> String {
         let Self { time, gpu, kind, text } = self;
-        let gpu = if names_gpu { format!("gpu {gpu}  ") } else { String::new() };
+        let gpu = match *kind {
+            _ if !names_gpu => String::new(),
+            // One kernel has them all.
+            KERNEL_LINE | ROUTINE_KERNEL_LINE => " ".repeat("gpu 0  ".len()),
+            _ => format!("gpu {gpu}  "),
+        };
         let (source, verb) = (kind.source, if *kind == STATE { "is now " } else { "" });
         let times = if times > 1 { format!(" ({times} times)") } else { String::new() };
         let seconds = time.elapsed().as_secs_f64();

@@ -120,7 +120,7 @@ pub fn run(scenario: &Scenario, linux: &Linux, settings: Settings) -> Result<Run
                 console.take(&line, &server.rig, &stopwatch)?;
             }
             guest.pass_errors_on()?;
-            operator.follow(&server.rig, &mut guest.agent, &mut console, &stopwatch)?;
+            operator.follow(&server, &mut guest.agent, &mut console, &stopwatch)?;
         }
         Ok::<_, Error>(())
     };

@@ -113,12 +113,12 @@ impl Operator {
     /// Takes the guest's news, and gives it its next orders.
     pub fn follow(
         &mut self,
-        rig: &Rig,
+        server: &Server,
         agent: &mut Channel,
         console: &mut Console,
         stopwatch: &Stopwatch,
     ) -> Result<(), Error> {
-        let (now, mut orders) = (stopwatch.now(), Orders::default());
+        let (rig, now, mut orders) = (&server.rig, stopwatch.now(), Orders::default());
         if console.has_crashed() && matches!(self.phase, Phase::Booting | Phase::Running) {
             self.phase = Phase::Ending { at: now + LAST_WORDS };
         }
@@ -141,7 +141,7 @@ impl Operator {
             {
                 return Err(Error::Silent(console.last_lines()));
             }
-            Phase::Running => self.act(rig, now, &mut orders)?,
+            Phase::Running => self.act(server, now, &mut orders)?,
             Phase::Ending { at } if now >= at => self.phase = Phase::Done,
             _ => {}
         }
@@ -232,20 +232,21 @@ impl Operator {
         Ok(())
     }
 
-    fn act(&mut self, rig: &Rig, now: Time, orders: &mut Orders) -> Result<(), Error> {
+    fn act(&mut self, server: &Server, now: Time, orders: &mut Orders) -> Result<(), Error> {
+        let rig = &server.rig;
         if std::mem::replace(&mut self.last_fault, rig.last_fault_time()) != self.last_fault {
             self.watchdog.note_change(now);
             for slot in &mut self.slots {
                 slot.arrivals = 0;
             }
         }
-        let is_loading = |job| self.jobs.contains_key(&job);
-        if !is_loading(Job::GpuModules) {
+        // Until the modules are in, a GPU may be on a bus whose ports have no driver yet.
+        if !self.is_loading() {
             for slot in &mut self.slots {
                 slot.act(rig, self.drives_gpu, orders)?;
             }
             let has_gpu = self.slots.iter().any(Slot::has_function);
-            if has_gpu && self.gpu_modules == Loading::Wanted && !is_loading(Job::EarlyModules) {
+            if has_gpu && self.gpu_modules == Loading::Wanted {
                 self.load(Job::GpuModules, orders);
                 self.watchdog.note_progress(now);
             }
@@ -256,7 +257,7 @@ impl Operator {
         if self.slots.iter().all(|slot| slot.has_started) {
             self.start_command(orders);
         }
-        if let Some(why) = self.hang(rig, now) {
+        if let Some(why) = self.hang(server, now) {
             rig.trace().describe(rig.now(), &LIVENESS, &[], &why);
             self.slots[0].attempts.break_down("the guest hung");
             orders.start(Job::Stacks, &["dump_stacks"]);
@@ -288,18 +289,17 @@ impl Operator {
         Ok(())
     }
 
-    fn hang(&mut self, rig: &Rig, now: Time) -> Option<String> {
-        let is_loading =
-            [Job::EarlyModules, Job::GpuModules].iter().any(|job| self.jobs.contains_key(job));
+    fn is_loading(&self) -> bool {
+        [Job::EarlyModules, Job::GpuModules].iter().any(|job| self.jobs.contains_key(job))
+    }
+
+    fn hang(&mut self, server: &Server, now: Time) -> Option<String> {
         if self.command != Command::Running && self.slots.iter().any(Slot::is_cycling) {
             return Some("with no new fault, the GPU comes and goes without end".into());
         }
-        let is_calling = self.slots.iter().any(Slot::is_calling);
-        let call = is_loading
-            .then_some("loading a module")
-            .or(is_calling.then_some("a call of the workload"));
-        let traffic = (0..self.slots.len() as u8).flat_map(|gpu| rig.traffic(gpu)).sum();
-        self.watchdog.hang(now, call, traffic)
+        let call = self.slots.iter().any(Slot::is_calling).then_some("a call of the workload");
+        let call = if self.is_loading() { Some("loading a module") } else { call };
+        self.watchdog.hang(now, call, server.copied_bytes())
     }
 
     fn start_command(&mut self, orders: &mut Orders) {

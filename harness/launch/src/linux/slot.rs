@@ -52,7 +52,6 @@ struct Router {
 /// The GPU's PCI function.
 #[derive(Default)]
 struct Function {
-    path: String,
     address: String,
     driver: Option<String>,
     render_node: Option<String>,
@@ -146,13 +145,10 @@ impl Slot {
             ("add", _) if is_gpu => {
                 self.begin(ConnectStep::GpuStart, State::Initializing, Cause::GpuInitFailed);
                 let address = event.get("PCI_SLOT_NAME").into();
-                self.function =
-                    Some(Function { path: path.into(), address, driver, ..Function::default() });
+                self.function = Some(Function { address, driver, ..Function::default() });
             }
-            ("add", Some(function)) if path.starts_with(&function.path) => {
-                if event.get("DEVNAME").starts_with("dri/render") {
-                    function.render_node = Some(format!("/dev/{}", event.get("DEVNAME")));
-                }
+            ("add", Some(function)) if event.get("DEVNAME").starts_with("dri/render") => {
+                function.render_node = Some(format!("/dev/{}", event.get("DEVNAME")));
             }
             ("unbind", Some(function)) if is_gpu => {
                 (function.driver, function.render_node, function.tried) = (None, None, None);

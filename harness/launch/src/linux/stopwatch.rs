@@ -43,7 +43,8 @@ impl Stopwatch {
         if elapsed < SAMPLE_PERIOD {
             return;
         }
-        self.reading = self.reading + (elapsed.min(LONGEST_SAMPLE) - self.longest_wait());
+        let had = elapsed.min(LONGEST_SAMPLE) - self.longest_wait();
+        self.reading += had;
         self.sampled_at = guest_time;
         self.readings.insert(guest_time, self.reading);
         if self.readings.keys().nth(1).is_some_and(|&second| guest_time - second > MEMORY) {

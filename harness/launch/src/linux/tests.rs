@@ -35,6 +35,12 @@ impl Script {
     }
 
     fn start(linux: Linux) -> Self {
+        let mut script = Self::booted(linux);
+        script.say(&["early done 0"]).plug().say(&["for-gpu done 0"]);
+        script
+    }
+
+    fn booted(linux: Linux) -> Self {
         let (folder, scenario) = (TempDir::new().unwrap(), Scenario::default());
         let socket = folder.path().join("vfio");
         let server = Server::start(&socket, &scenario, &Outputs::default(), None).unwrap();
@@ -49,7 +55,7 @@ impl Script {
             busy_task: "",
             _folder: folder,
         };
-        script.say(&["ready", "early done 0"]).plug().say(&["for-gpu done 0"]);
+        script.say(&["ready"]);
         script
     }
 
@@ -76,7 +82,9 @@ impl Script {
             let rig = &self.server.rig;
             rig.run_for(Span::millis(100));
             self.stopwatch.follow(rig.now());
-            self.operator.follow(rig, &mut self.agent, &mut self.console, &self.stopwatch).unwrap();
+            self.operator
+                .follow(&self.server, &mut self.agent, &mut self.console, &self.stopwatch)
+                .unwrap();
         }
         self
     }
@@ -204,4 +212,15 @@ fn a_gpu_that_comes_and_goes_for_ever_fails_the_run() {
             .plug();
     }
     assert!(problems(&script.end()).contains("comes and goes without end"));
+}
+
+#[test]
+fn no_fault_starts_before_the_ports_have_their_drivers() {
+    let mut script = Script::booted(Linux { bytes: 0, ..Linux::default() });
+    assert_eq!(script.plug().server.rig.report().gpus[0].started_at, None);
+    assert!(
+        script.say(&["early done 0", "for-gpu done 0"]).server.rig.report().gpus[0]
+            .started_at
+            .is_some()
+    );
 }

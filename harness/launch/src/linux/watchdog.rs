@@ -3,6 +3,7 @@
 //! No uevent says that a removal has begun. So once all has gone quiet, the kernel is surveyed for
 //! tasks that are still at work on a device. Time here is the stopwatch's.
 
+use egpusim_scenario::Linux;
 use egpusim_sim::{Span, Time};
 
 use super::agent::{Job, Orders};
@@ -12,19 +13,21 @@ const QUIET: Span = Span::secs(2);
 const SURVEY_PERIOD: Span = Span::secs(1);
 /// An idle guest is asked too, in case it has frozen.
 const IDLE_SURVEY_PERIOD: Span = Span::secs(10);
-/// So much more traffic is progress. A driver that polls takes minutes to make it.
-const PROGRESS_BYTES: u64 = 16 << 20;
-/// One step of the largest copy makes 16 such strides. A call that makes more goes in circles.
-const MOST_STRIDES: u32 = 64;
+/// So many more bytes copied are progress. A driver that has lost its copy engine uses the CPU,
+/// which takes seconds over them.
+const PROGRESS_BYTES: u64 = 64 << 10;
+/// A step that has copied this much is going in circles.
+const MOST_BYTES_A_STEP: u64 = 4 * Linux::MOST_BYTES;
 
 #[derive(Default)]
 pub struct Watchdog {
     patience: Span,
     /// When a fault, a device or a job last came or went.
     changed_at: Time,
-    /// When a call last began or moved data, and the traffic by then.
+    /// When a call last began or moved data, and the bytes copied by then.
     progress: (Time, u64),
-    strides: u32,
+    /// The bytes that had been copied when the call began.
+    copied_before: u64,
     asked_at: Time,
     is_asking: bool,
     /// Whether the last answer has only just come.
@@ -50,7 +53,7 @@ impl Watchdog {
     }
 
     pub fn note_progress(&mut self, now: Time) {
-        (self.progress.0, self.strides) = (now, 0);
+        (self.progress.0, self.copied_before) = (now, self.progress.1);
     }
 
     /// Whether the kernel has just been found idle, and nothing has changed since. Asks it when that
@@ -79,15 +82,18 @@ impl Watchdog {
     }
 
     /// What has gone on too long, if anything has. `call` names one that should return.
-    pub fn hang(&mut self, now: Time, call: Option<&str>, traffic: u64) -> Option<String> {
-        if call.is_none() {
-            (self.progress, self.strides) = ((now, traffic), 0);
-        } else if traffic >= self.progress.1 + PROGRESS_BYTES && self.strides < MOST_STRIDES {
-            (self.progress, self.strides) = ((now, traffic), self.strides + 1);
+    pub fn hang(&mut self, now: Time, call: Option<&str>, copied: u64) -> Option<String> {
+        if call.is_none() && self.busy.is_none() {
+            (self.progress, self.copied_before) = ((now, copied), copied);
+        }
+        if (self.progress.1 + PROGRESS_BYTES..self.copied_before + MOST_BYTES_A_STEP)
+            .contains(&copied)
+        {
+            self.progress = (now, copied);
         }
         let patience = self.patience;
         if let Some((since, task)) = &self.busy
-            && now - *since > patience
+            && now - self.progress.0.max(*since) > patience
         {
             return Some(format!(
                 "after {patience}, the kernel is still adding or removing a device: {task}"

@@ -133,10 +133,11 @@ impl Observer for Tallier {
                 tally.first_gpu.downloads += is_first
             }
             // These two moments count from the first connection.
-            (STATE, &[state, _]) if state == State::Connected as u64 && is_first == 1 => {
-                if !std::mem::replace(&mut self.has_connected, true) {
-                    (tally.first_gpu.rpcs, tally.first_gpu.doorbells) = (0, 0);
-                }
+            (STATE, &[state, _])
+                if state == State::Connected as u64 && is_first == 1 && !self.has_connected =>
+            {
+                self.has_connected = true;
+                (tally.first_gpu.rpcs, tally.first_gpu.doorbells) = (0, 0);
             }
             (gpu::RPC, _) => tally.first_gpu.rpcs += is_first,
             (gpu::DOORBELL, _) => tally.first_gpu.doorbells += is_first,

@@ -37,6 +37,10 @@ pub struct Connection {
     has_agreed_version: bool,
     has_reached_hardware: bool,
     pub is_detached: bool,
+    /// The bytes of BAR accesses that went on from where the last one ended, as a copy's do and a
+    /// poll's do not.
+    pub streamed_bytes: u64,
+    last_end: BusAddr,
     /// The request whose answer is on its way through the hardware.
     awaited: Option<(Header, Pending<Vec<u8>>)>,
 }
@@ -65,6 +69,8 @@ impl Connection {
             has_agreed_version: false,
             has_reached_hardware: false,
             is_detached: false,
+            streamed_bytes: 0,
+            last_end: BusAddr(0),
             awaited: None,
         }
     }
@@ -253,6 +259,11 @@ impl Connection {
             Target::Memory(address) => rig.machine().port_of_address(address),
         };
         self.has_reached_hardware |= port.is_some();
+        if let Target::Memory(address) = target
+            && std::mem::replace(&mut self.last_end, address + count.into()) == address
+        {
+            self.streamed_bytes += u64::from(count);
+        }
         // The guest's clock paces its polls, so the testbed need not slow them down.
         drop(self.platform.sleep(Duration::ZERO));
         Ok((target, port))

@@ -101,6 +101,13 @@ impl Server {
             .map(move |id| Port { platform: platform.clone(), id: PortId(id) })
     }
 
+    /// The bytes that have been copied, by DMA or by the guest's CPU.
+    pub fn copied_bytes(&self) -> u64 {
+        let dma = self.ports().map(|port| self.rig.machine().counters(port.id));
+        let streamed = self.connection.as_ref().map_or(0, |it| it.streamed_bytes);
+        streamed + dma.map(|it| it.bytes_to_gpu + it.bytes_to_host).sum::<u64>()
+    }
+
     /// Whether the guest's clock has left the machine's behind, so that the guest should be stopped.
     pub fn is_behind(&self) -> bool {
         self.clock.now() - self.rig.now() > MOST_LAG

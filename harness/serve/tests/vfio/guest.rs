@@ -85,3 +85,16 @@ fn the_guests_memory_is_the_hosts_until_it_is_unmapped() {
     assert!(matches!(client.unmap(0, 0x10_000), Answer::Body(_)));
     assert_eq!(seen(&client), None);
 }
+
+#[test]
+fn a_copy_by_the_cpu_is_progress_and_a_poll_is_not() {
+    let mut client = enumerated();
+    for _ in 0..8 {
+        client.read(LOW_BAR, 0);
+    }
+    assert_eq!(client.server.copied_bytes(), 0);
+    for word in 1..9 {
+        client.read(LOW_BAR, 4 * word);
+    }
+    assert_eq!(client.server.copied_bytes(), 32);
+}
