@@ -1,13 +1,13 @@
-"""Made-up firmware and cubins: the right headers round blank images, and round PTX."""
+"""What tinygrad loads: made-up firmware, and cubins that are the right headers round PTX."""
 
 from __future__ import annotations
 
 import re
 import struct
+from pathlib import Path
 
 PROGBITS, STRTAB = 1, 3
 ARGUMENTS_OFFSET = 0x160
-SIGNATURE_BYTES = 0x180
 
 
 def elf(sections: dict[str, bytes]) -> bytes:
@@ -44,33 +44,9 @@ def cubin(ptx: bytes) -> bytes:
     )
 
 
-def container(header: bytes) -> bytes:
-    """NVIDIA's firmware container: six words, `header`, then a blank image."""
-    image_offset, image_bytes = 0x400, 0x400
-    words = struct.pack("<6I", 0x10DE, 1, image_offset + image_bytes, 24, image_offset, image_bytes)
-    return (words + header).ljust(image_offset + image_bytes, b"\0")
-
-
-def booter() -> bytes:
-    """A signed image with one application, and one blank signature to patch in."""
-    numbers, load_header, signature = 60, 72, 0x100
-    header = struct.pack(
-        "<9I", signature, SIGNATURE_BYTES, numbers, numbers + 4, 0, 0, numbers + 8, load_header, 36
-    )
-    patch_place_index_and_count = struct.pack("<3I", 0x210, 0, 1)
-    system = struct.pack("<5I", 0, 0x100, 0x200, 0x200, 1)
-    application = struct.pack("<4I", 0x100, 0x100, 0, 0)
-    return container(header + patch_place_index_and_count + system + application)
-
-
 def firmware(path: str, name: str, sha256: str) -> bytes:
-    """Takes the place of tinygrad's `fetch_fw`. The model runs none of it."""
-    kind = name.split("-")[0]
-    if kind == "gsp":
-        names = [".fwimage", ".fwsignature_ga10x", ".fwsignature_ad10x"]
-        return elf({section: bytes(0x1000) for section in names})
-    if kind == "bootloader":
-        return container(b"")
-    if kind == "booter_load":
-        return booter()
-    raise RuntimeError(f"egpusim has no made-up image for the firmware {path}/{name}")
+    """Takes the place of tinygrad's `fetch_fw`. egpusim has put blank images beside this file."""
+    image = Path(__file__).parent / path / name
+    if not image.is_file():
+        raise RuntimeError(f"egpusim has no made-up image for the firmware {path}/{name}")
+    return image.read_bytes()

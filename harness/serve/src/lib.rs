@@ -7,6 +7,7 @@
 pub mod bus;
 pub mod control;
 pub mod daemon;
+pub mod firmware;
 pub mod session;
 mod shared;
 pub mod vfio;

@@ -9,10 +9,11 @@ use std::process::Command;
 
 use cpio::NewcBuilder;
 use egpusim_scenario::Linux;
+use egpusim_serve::firmware;
 
+use super::Error;
 use super::modules::{Module, Modules};
 use super::tools::{self, Busybox};
-use super::{Error, firmware};
 
 const OURS: [(&str, &[u8]); 3] = [
     ("/init", include_bytes!("../../guest/init")),

@@ -15,7 +15,6 @@ mod channel;
 mod console;
 mod doorbells;
 mod error;
-mod firmware;
 mod initramfs;
 mod kernel;
 mod modules;

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use egpusim_scenario::{GpuDriver, Linux};
+use egpusim_serve::firmware::VERSION;
 
-use super::firmware::VERSION;
 use super::kernel::Kernel;
 use super::{Error, tools};
 

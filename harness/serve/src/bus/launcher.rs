@@ -8,13 +8,15 @@ use std::{env, fs, io};
 use tempfile::TempDir;
 
 use crate::bus::Address;
+use crate::firmware;
 
 const MODULES: [(&str, &str); 2] = [
     ("sitecustomize.py", include_str!("../../launcher/sitecustomize.py")),
     ("egpusim_images.py", include_str!("../../launcher/egpusim_images.py")),
 ];
 
-/// A private folder with our Python modules and tinygrad's cache. Keep it while the program runs.
+/// A private folder with our Python modules, the firmware and tinygrad's cache. Keep it while the
+/// program runs.
 pub struct Launcher {
     folder: TempDir,
 }
@@ -22,9 +24,14 @@ pub struct Launcher {
 impl Launcher {
     pub fn new() -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("egpusim-tinygrad-").tempdir()?;
-        MODULES
-            .iter()
-            .try_for_each(|(name, source)| fs::write(folder.path().join(name), source))?;
+        for (name, source) in MODULES {
+            fs::write(folder.path().join(name), source)?;
+        }
+        for (name, image) in firmware::files() {
+            let path = folder.path().join(name);
+            fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
+            fs::write(path, image)?;
+        }
         Ok(Self { folder })
     }
 

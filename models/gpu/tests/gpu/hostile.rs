@@ -18,23 +18,35 @@ fn word() -> impl Strategy<Value = u32> {
         u32::MAX,
         0x182,
         0x782,
+        0x3182,
+        Class::Copy as u32,
+        Class::TwoD as u32,
         DATA as u32,
         HOST as u32,
         Class::Channel as u32,
         Command::SetLimits as u32,
+        Command::TpcMask as u32,
+        Command::SetPageDirectory as u32,
+        Command::CopyReservedPdes as u32,
     ];
     prop_oneof![0..10u32, 0..10u32, select(known), any::<u32>()]
 }
 
 fn method_run() -> impl Strategy<Value = Vec<u32>> {
     let starts = vec![
+        (0, 0x00),
+        (0, 0x10),
+        (0, 0x28),
+        (0, 0x50),
         (0, 0x5c),
         (1, 0x180),
         (1, 0x1b0),
         (1, 0x2b4),
         (1, 0x2c0),
         (1, 0x3f00),
+        (3, 0x104),
         (4, 0x240),
+        (4, 0x260),
         (4, 0x300),
         (4, 0x400),
         (4, 0x410),
@@ -60,7 +72,7 @@ proptest! {
 
     #[test]
     fn every_rpc_gets_a_reply(
-        function in select(vec![Function::Alloc, Function::Free, Function::Control, Function::SetPageDirectory]),
+        function in select(vec![Function::Alloc, Function::Free, Function::Control, Function::SetPageDirectory, Function::UpdateBarPde, Function::GetStaticInfo, Function::ContinuationRecord]),
         body in prop::collection::vec(word(), 0..110),
     ) {
         let mut rig = Rig::booted();
@@ -70,12 +82,12 @@ proptest! {
 
     #[test]
     fn any_access_leaves_the_identity_readable(
-        accesses in prop::collection::vec((0..2u8, any::<bool>(), any::<u64>(), 0..0x2000u64, word(), 1..9usize), 1..40),
+        accesses in prop::collection::vec((select(vec![REGISTER_BAR, VRAM_BAR, INSTANCE_BAR]), any::<bool>(), any::<u64>(), 0..0x2000u64, word(), 1..9usize), 1..40),
     ) {
         let mut rig = Rig::booted();
         let identity = rig.register(BOOT_0);
         for (bar, is_read, pick, offset, value, len) in accesses {
-            let bases = [0, falcon::GSP, falcon::SEC2, ROM.end - 0x1000, PRAMIN.end - 0x1000, SENSORS, pick >> 20];
+            let bases = [0, falcon::GSP, falcon::SEC2, ROM.end - 0x1000, PRAMIN.end - 0x1000, SENSORS, INTERRUPT_STATUS - 0x1000, pick >> 20];
             let offset = bases[pick as usize % bases.len()] + offset;
             if is_read {
                 rig.read(bar, offset, len);

@@ -1,6 +1,6 @@
-//! Made-up firmware for nouveau and NVIDIA's module: the right headers round blank images.
+//! Made-up firmware for nouveau, NVIDIA's module and tinygrad: the right headers round blank images.
 //!
-//! The drivers check no hash, and the model runs none of it.
+//! The kernel's drivers check no hash, tinygrad's loader is replaced, and the model runs none of it.
 
 /// The release whose RPCs the model speaks.
 pub const VERSION: &str = "570.144";
