@@ -139,9 +139,9 @@ impl Vram {
     /// The longest run of whole pieces within `range` that nothing has written to.
     pub fn longest_unwritten(&self, range: Range<u64>) -> Range<u64> {
         let piece = PIECE_BYTES as u64;
-        let mut start = range.start.div_ceil(piece);
-        let mut longest = 0..0;
-        for index in start..range.end / piece {
+        let pieces = range.start.div_ceil(piece)..range.end / piece;
+        let (mut start, mut longest) = (pieces.start, 0..0);
+        for index in pieces {
             if self.written.0.get(index as usize) == Some(&true) {
                 start = index + 1;
             } else if index + 1 - start > longest.end - longest.start {
