@@ -6,9 +6,10 @@ use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use egpusim_scenario::parse_effect;
+use egpusim_scenario::{Misfit, parse_effect};
 use egpusim_testbed::Rig;
 use serde::{Deserialize, Serialize};
 
@@ -29,26 +30,38 @@ pub struct Injection {
     pub settings: Vec<String>,
 }
 
+/// Why a fault was not applied.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no machine is running in {}: {}; start `egpusim up`, `serve` or `linux`", .0.display(), .1)]
+    NoMachine(PathBuf, io::Error),
+    #[error("the machine did not answer: {0}")]
+    Silent(io::Error),
+    #[error("the request cannot be read: {0}")]
+    Unreadable(io::Error),
+    #[error(transparent)]
+    Misfit(#[from] Misfit),
+    /// In the words of the scenario format, or of the machine at the other end.
+    #[error("{0}")]
+    Refused(String),
+}
+
 impl Injection {
-    pub fn apply(&self, rig: &Rig) -> Result<(), String> {
-        let effect = parse_effect(&self.kind, &self.settings)?;
-        rig.inject(self.gpu, effect).map_err(|misfit| misfit.to_string())
+    pub fn apply(&self, rig: &Rig) -> Result<(), Error> {
+        let effect = parse_effect(&self.kind, &self.settings).map_err(Error::Refused)?;
+        Ok(rig.inject(self.gpu, effect)?)
     }
 
     /// Has the machine that listens in `home` apply it.
-    pub fn send(&self, home: &Home) -> Result<(), String> {
-        let mut stream = home.dial(SOCKET).map_err(|error| {
-            let folder = home.path().display();
-            format!(
-                "no machine is running in {folder}: {error}; start `egpusim up` or `egpusim serve`"
-            )
-        })?;
+    pub fn send(&self, home: &Home) -> Result<(), Error> {
+        let mut stream =
+            home.dial(SOCKET).map_err(|error| Error::NoMachine(home.path().into(), error))?;
         let mut ask = || -> io::Result<Option<String>> {
             stream.write_all(&serde_json::to_vec(self)?)?;
             stream.shutdown(Shutdown::Write)?;
             Ok(serde_json::from_reader(&stream)?)
         };
-        ask().map_err(|error| format!("the machine did not answer: {error}"))?.map_or(Ok(()), Err)
+        ask().map_err(Error::Silent)?.map(Error::Refused).map_or(Ok(()), Err)
     }
 }
 
@@ -87,10 +100,11 @@ impl Control {
         }
         let Ok((mut stream, _)) = self.socket.listener.accept() else { return false };
         let applied = read_injection(&stream)
-            .map_err(|error| format!("the request cannot be read: {error}"))
+            .map_err(Error::Unreadable)
             .and_then(|injection| injection.apply(rig));
         // A client that has gone does not need its answer.
-        _ = stream.write_all(serde_json::json!(applied.as_ref().err()).to_string().as_bytes());
+        let refusal = applied.as_ref().err().map(Error::to_string);
+        _ = stream.write_all(serde_json::json!(refusal).to_string().as_bytes());
         applied.is_ok()
     }
 }

@@ -199,7 +199,8 @@ impl Machine for Embedded {
     }
 
     fn inject(&self, gpu: u8, kind: &str, settings: &[String]) -> Result<(), Trouble> {
-        Ok(Injection { gpu, kind: kind.into(), settings: settings.into() }.apply(&self.rig())?)
+        let injection = Injection { gpu, kind: kind.into(), settings: settings.into() };
+        Ok(injection.apply(&self.rig()).map_err(|refusal| refusal.to_string())?)
     }
 
     fn expects_change(&self) -> bool {

@@ -166,7 +166,8 @@ impl Session {
                 reply.send(Ok(()));
             }
             Request::Inject { gpu, kind, settings } => {
-                reply.send(Ok(Injection { gpu, kind, settings }.apply(&self.machine.rig)));
+                let applied = Injection { gpu, kind, settings }.apply(&self.machine.rig);
+                reply.send(Ok(applied.map_err(|refusal| refusal.to_string())));
             }
         }
         Ok(())
