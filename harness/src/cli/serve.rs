@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> Result {
 fn qemu_advice(socket: &Path, windows: &Windows) -> String {
     let line =
         |words: &[String; 2]| shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
-    let options = Windows::qemu_options(socket).each_ref().map(line).join(" \\\n  ");
+    let options = Vec::from_iter(Windows::qemu_options(socket).iter().map(line)).join(" \\\n  ");
     format!(
         "Give QEMU 11.1 or later these options, before any other PCI device:\n\n  {options}\n\n\
          Its Linux needs the vmd and thunderbolt drivers, and these words on its command line:\n\n  {}\n\n\

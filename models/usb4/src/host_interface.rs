@@ -16,6 +16,10 @@ const RINGS: u32 = 1;
 const TRANSMITTED: u32 = 1 << 0;
 const RECEIVED: u32 = 1 << RINGS;
 const OVERFLOWED: u32 = 1 << (2 * RINGS);
+const VECTORS: usize = 16;
+/// For each vector, the least time between two interrupts.
+const THROTTLES: u64 = 0x3_8c00;
+const THROTTLES_END: u64 = THROTTLES + 4 * VECTORS as u64;
 /// Guessed: the packets that can wait in the routers' buffers for a free descriptor.
 const WAITING_PACKETS: usize = 16;
 
@@ -131,10 +135,13 @@ struct Interrupts {
     /// The bits that have had their interrupt, and get no other until they are cleared or masked.
     sent: u32,
     control: u32,
+    /// Only stored. Linux 6.12 sets them all, and no interrupt is ever held back.
+    throttles: [u32; VECTORS],
 }
 
 impl Interrupts {
-    const RESET: Self = Self { status: 0, enabled: 0, sent: 0, control: 0 };
+    const RESET: Self =
+        Self { status: 0, enabled: 0, sent: 0, control: 0, throttles: [0; VECTORS] };
 
     fn clear(&mut self, status: u32, enabled: u32) {
         self.status &= !status;
@@ -300,6 +307,9 @@ impl HostInterface {
             }
             regs::RESET if self.is_version_2 => self.is_resetting.into(),
             regs::FIRMWARE_STATUS => 0,
+            THROTTLES..THROTTLES_END => {
+                self.interrupts.throttles[(offset - THROTTLES) as usize / 4]
+            }
             _ => self.transmit.read(offset).or(self.receive.read(offset)).unwrap_or_else(|| {
                 self.report_missing(now, offset);
                 0
@@ -316,6 +326,9 @@ impl HostInterface {
                 self.interrupts.clear(0, 0);
             }
             regs::CONTROL => self.interrupts.control = value,
+            THROTTLES..THROTTLES_END => {
+                self.interrupts.throttles[(offset - THROTTLES) as usize / 4] = value
+            }
             regs::RESET if self.is_version_2 => {
                 self.is_resetting |= value & regs::RESET_HOST_ROUTER != 0;
             }

@@ -149,7 +149,7 @@ pub fn run(scenario: &Scenario, linux: &Linux, settings: Settings) -> Result<Run
             problems.push("the command never ended, and so has no exit status".into());
         }
     }
-    let notes = [operator.finish(), console.notes()].concat();
+    let notes = [operator.finish(&server.rig), console.notes()].concat();
     let tallies = vec![tallier.borrow().tally(server.rig.now())];
     let report = server.finish(|report| {
         verdict::judge_program(report, &scenario.expect, &facts);

@@ -6,11 +6,11 @@
 use std::collections::BTreeMap;
 
 use egpusim_driver::Note;
-use egpusim_scenario::Linux;
-use egpusim_serve::vfio::Server;
+use egpusim_scenario::{Invariant, Linux};
+use egpusim_serve::vfio::{Server, Windows};
 use egpusim_sim::{Span, Time};
-use egpusim_testbed::Rig;
 use egpusim_testbed::records::LIVENESS;
+use egpusim_testbed::{Rig, Violation};
 
 use super::Error;
 use super::agent::{Job, News, Orders};
@@ -27,6 +27,9 @@ const LAST_WORDS: Span = Span::secs(2);
 const MODULE_FAULTS: [&str; 4] =
     ["invalid module", "unknown symbol", "Invalid argument", "rejected"];
 
+const IOMMU_BUG: &str = "after so many removals, a bug in Linux's IOMMU driver loses new mappings; \
+    to test the GPU's driver alone, add `--append intel_iommu=off`";
+
 pub struct Operator {
     slots: Vec<Slot>,
     linux: Linux,
@@ -40,6 +43,8 @@ pub struct Operator {
     command: Command,
     watchdog: Watchdog,
     last_fault: Option<Time>,
+    /// How many PCI functions the kernel has removed.
+    removals: u32,
     /// When the first GPU was connected, by the machine's clock.
     started_at: Option<Time>,
 }
@@ -85,6 +90,7 @@ impl Operator {
             },
             watchdog: Watchdog::new(linux.patience),
             last_fault: None,
+            removals: 0,
             started_at: None,
         }
     }
@@ -102,12 +108,20 @@ impl Operator {
     }
 
     /// Settles each GPU's state, and says what the run has not tested.
-    pub fn finish(mut self) -> Vec<String> {
+    pub fn finish(mut self, rig: &Rig) -> Vec<String> {
         for slot in &mut self.slots {
             slot.finish();
         }
-        let is_bare = !self.drives_gpu && self.linux.command.words.is_empty();
-        Vec::from_iter(is_bare.then(|| "no GPU driver was loaded, so no GPU work ran".into()))
+        let mut notes = Vec::new();
+        if !self.drives_gpu && self.linux.command.words.is_empty() {
+            notes.push("no GPU driver was loaded, so no GPU work ran".into());
+        }
+        let is_stray = |violation: &Violation| violation.invariant == Invariant::DmaSafety;
+        if self.removals > Windows::SPARE_FUNCTIONS && rig.report().violations.iter().any(is_stray)
+        {
+            notes.push(IOMMU_BUG.into());
+        }
+        notes
     }
 
     /// Takes the guest's news, and gives it its next orders.
@@ -162,6 +176,9 @@ impl Operator {
             News::Uevent(event) => {
                 if self.slots.iter_mut().any(|slot| slot.hear(event, rig)) {
                     self.watchdog.note_uevent(now);
+                    self.removals += u32::from(
+                        event.get("ACTION") == "remove" && event.get("SUBSYSTEM") == "pci",
+                    );
                     if self.gpu_modules == Loading::Failed
                         && !event.get("PCI_CLASS").is_empty()
                         && event.get("ACTION") == "add"

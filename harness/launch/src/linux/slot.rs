@@ -217,7 +217,11 @@ impl Slot {
             "allocation" => self.port.note(Note::Work(Work::Allocation)),
             "upload" => self.doorbells.expect(Some(Work::Upload)),
             "download" => self.doorbells.expect(Some(Work::Download)),
-            _ => return attempt.last_words = text.into(),
+            // The shell puts its own name and line before an error.
+            _ => {
+                return attempt.last_words =
+                    text.find("can't ").map_or(text, |at| &text[at..]).into();
+            }
         }
         orders.resume(self.job());
     }

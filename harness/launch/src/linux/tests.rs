@@ -100,7 +100,7 @@ impl Script {
 
     fn end(mut self) -> Report {
         assert!(self.idle(100).operator.is_done());
-        self.operator.finish();
+        self.operator.finish(&self.server.rig);
         self.server.finish(|_| {}).unwrap()
     }
 }
@@ -150,9 +150,7 @@ fn a_removal_that_never_ends_fails_the_run_but_a_slow_one_does_not() {
         script.pull().say(&["work.0 done 2"]).idle(50);
         script
     };
-    assert!(
-        problems(&stuck().end()).contains("removing a device: irq/25-pciehp < r535_gsp_msgq_wait")
-    );
+    assert!(problems(&stuck().end()).contains("on a device: irq/25-pciehp < r535_gsp_msgq_wait"));
     let mut slow = stuck();
     slow.busy_task = "";
     slow.say(&[&format!("uevent ACTION=remove {GPU} PCI_CLASS=30000")]);

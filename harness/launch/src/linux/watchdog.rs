@@ -96,7 +96,7 @@ impl Watchdog {
             && now - self.progress.0.max(*since) > patience
         {
             return Some(format!(
-                "after {patience}, the kernel is still adding or removing a device: {task}"
+                "after {patience}, the kernel is still at work on a device: {task}"
             ));
         }
         if self.is_asking && now - self.asked_at > patience {

@@ -19,8 +19,10 @@ const CONFIG_BAR: u32 = 0;
 const LOW_BAR: u32 = 2;
 const HIGH_BAR: u32 = 4;
 
+/// It has no PCI Express capability, or Linux would give it an IOMMU group of its own.
+///
 /// Each word that is not zero: its offset, its value, and the bits that can be written.
-const WORDS: [(usize, u32, u32); 10] = [
+const WORDS: [(usize, u32, u32); 9] = [
     // With this model, Linux gives each function below an interrupt of its own.
     (0x00, 0x28c0_8086, 0),
     (0x04, 0x0010_0000, 0x0546),
@@ -31,11 +33,9 @@ const WORDS: [(usize, u32, u32); 10] = [
     // VMCONFIG, whose bit 1 lets the functions' own MSIs through.
     (0x44, 0, 0x2),
     // MSI-X, which is never used: one vector, with its table and pending bits in the high BAR.
-    (0x80, 0x0000_9011, 0xc000_0000),
+    (0x80, 0x0000_0011, 0xc000_0000),
     (0x84, HIGH_BAR, 0),
     (0x88, 0x1000 | HIGH_BAR, 0),
-    // PCI Express 2, an endpoint within the root complex.
-    (0x90, 0x0092_0010, 0),
 ];
 
 pub struct Vmd {

@@ -25,6 +25,11 @@ pub struct Windows {
 }
 
 impl Windows {
+    /// For each device that is removed below a VMD, Linux drops a reference to the IOMMU group's
+    /// cache tag that it never took. Without the tag it invalidates nothing, so QEMU hears of no more
+    /// mappings. Each idle function beside the VMD holds one more reference.
+    pub const SPARE_FUNCTIONS: u32 = 7;
+
     /// Gives each port the window that the machine's firmware would.
     pub(super) fn of(rig: &Rig) -> Self {
         let config = &rig.scenario().machine;
@@ -53,13 +58,16 @@ impl Windows {
     }
 
     /// QEMU's options for a machine with the device, and an IOMMU that the guest may use.
-    pub fn qemu_options(socket: &Path) -> [[String; 2]; 6] {
+    pub fn qemu_options(socket: &Path) -> Vec<[String; 2]> {
         let device = serde_json::json!({
             "driver": "vfio-user-pci",
             "socket": { "type": "unix", "path": socket.to_string_lossy() },
             "x-msg-timeout": 600_000,
+            "addr": "10.0",
+            "multifunction": true,
         });
-        [
+        let spare = |function| ["-device".into(), format!("pci-testdev,addr=10.{function}")];
+        let options = [
             ["-machine", "q35,memory-backend=ram"],
             // With AMD as the vendor, a large BAR lands in a range that Linux holds back.
             ["-cpu", "qemu64,vendor=GenuineIntel,phys-bits=39,host-phys-bits=off"],
@@ -67,7 +75,8 @@ impl Windows {
             ["-object", &format!("memory-backend-memfd,id=ram,size={GUEST_MEMORY},share=on")],
             ["-device", "intel-iommu,caching-mode=on,intremap=off,aw-bits=39"],
             ["-device", &device.to_string()],
-        ]
-        .map(|option| option.map(String::from))
+        ];
+        let options = options.into_iter().map(|option| option.map(String::from));
+        options.chain((1..=Self::SPARE_FUNCTIONS).map(spare)).collect()
     }
 }
