@@ -159,6 +159,7 @@ fn diff(args: Diff) -> Result {
     // What only one of them set out to record is no difference between the runs.
     let lowest = match first.detail.min(second.detail) {
         Detail::Events => Class::Activity,
+        Detail::Accesses => Class::Access,
         _ if first.detail != second.detail => Class::Access,
         _ => Class::Packet,
     };

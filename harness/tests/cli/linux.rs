@@ -86,8 +86,8 @@ fn a_recorded_guest_replays_into_the_models() {
     let (desk, trace) = (Desk::new(), trace.to_str().unwrap());
     assert_in_order(
         &desk.egpusim(&["replay", trace]).stdout,
-        &["PASS, disconnected", "No divergence"],
+        &["PASS, recovered", "No divergence"],
     );
     let story = desk.egpusim(&["trace", "show", trace]).stdout;
-    assert_in_order(&story, &["tunnel is up", "nouveau", "right result", "link-drop", "Link Down"]);
+    assert_in_order(&story, &["tunnel is up", "nouveau", "link-drop", "Link Down", "nouveau"]);
 }

@@ -25,7 +25,7 @@ pub enum Error {
     BudgetExceeded(u64),
     #[error("one record of {0} bytes is more than a trace can hold")]
     RecordTooLarge(usize),
-    #[error("it was recorded with `--trace-detail events`, and holds no packets")]
+    #[error("it holds no packets; record with `--trace-detail standard`")]
     NoPackets,
     #[error("it has more tracks than any run makes")]
     TooManyTracks,

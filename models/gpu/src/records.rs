@@ -9,6 +9,8 @@ egpusim_sim::records! {
     DOORBELL = Activity "gpu" "doorbell" ["channel"];
     /// The GSP has read a command, and not yet acted on it.
     RPC = Activity "gpu" "rpc" ["function"];
+    /// An engine has been given a copy.
+    COPY_START = Wire "gpu" "copy-start" [];
     /// A copy has ended. The sentence is its engine. `crc32` is 0 within VRAM, unless asked for.
     COPY = Activity "gpu" "copy" ["channel", "engine", "start", "bytes", "crc32"];
     /// The sentence is the kernel's name.

@@ -13,7 +13,7 @@
 mod agent;
 mod channel;
 mod console;
-mod doorbells;
+mod copies;
 mod error;
 mod initramfs;
 mod kernel;

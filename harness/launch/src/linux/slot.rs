@@ -11,7 +11,7 @@ use egpusim_testbed::{AttemptError, Attempts, Rig};
 
 use super::Error;
 use super::agent::{Job, Orders, Uevent};
-use super::doorbells::Doorbells;
+use super::copies::Copies;
 
 /// PCI_CLASS is hex with no leading zero, and display controllers are class 3.
 const DISPLAY_CLASSES: std::ops::Range<u32> = 0x3_0000..0x4_0000;
@@ -28,7 +28,7 @@ pub struct Slot {
     port: Port,
     linux: Linux,
     pub attempts: Attempts,
-    doorbells: Doorbells,
+    copies: Copies,
     state: State,
     /// How far the last try at connecting got, as the cause to give if it gets no further.
     obstacle: Cause,
@@ -81,7 +81,7 @@ impl Slot {
             attempts.plan();
         }
         Self {
-            doorbells: Doorbells::watch(port.clone(), rig.trace()),
+            copies: Copies::watch(port.clone(), rig.trace()),
             port,
             linux: linux.clone(),
             attempts,
@@ -215,8 +215,8 @@ impl Slot {
                 return self.enter(State::Connected, None);
             }
             "allocation" => self.port.note(Note::Work(Work::Allocation)),
-            "upload" => self.doorbells.expect(Some(Work::Upload)),
-            "download" => self.doorbells.expect(Some(Work::Download)),
+            "upload" => self.copies.expect(Some(Work::Upload)),
+            "download" => self.copies.expect(Some(Work::Download)),
             // The shell puts its own name and line before an error.
             _ => {
                 return attempt.last_words =
@@ -227,7 +227,7 @@ impl Slot {
     }
 
     pub fn end_round(&mut self, status: u8, rig: &Rig, orders: &mut Orders) {
-        self.doorbells.expect(None);
+        self.copies.expect(None);
         let Some(mut attempt) = self.attempt.take() else { return };
         let (is_copy, traffic) = (attempt.command[0] != "hold", rig.traffic(self.port.id.0));
         let before = std::mem::replace(&mut attempt.traffic, traffic);

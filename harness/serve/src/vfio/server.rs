@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use egpusim_driver::{Cause, Note, Port, State};
+use egpusim_machine::Fault;
 use egpusim_scenario::Scenario;
 use egpusim_sim::Span;
 use egpusim_spec::host::BusAddr;
@@ -33,6 +34,7 @@ const SLICE: Duration = Duration::from_millis(1);
 /// How long a guest that cannot be stopped is kept waiting for the machine to catch up.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 const MOST_BACKLOG: usize = 1 << 16;
+const PINNING: Fault = Fault::PinnedPressure { leave_bytes: 0 };
 const TICK: Duration = Duration::from_millis(10);
 
 pub const UNREPEATABLE: &str =
@@ -189,6 +191,10 @@ impl Server {
         self.hang_up(&ErrorKind::UnexpectedEof.into());
         let mut report = self.rig.conclude(None);
         report.notes.push(UNREPEATABLE.into());
+        if report.faults.iter().any(|fault| fault.kind == <&str>::from(PINNING)) {
+            let text = "the pinned-pressure fault cannot land: a guest pins memory of its own";
+            report.problems.push(ProblemKind::Fault.because(text));
+        }
         judge(&mut report);
         self.recorder.finish(&report)?;
         Ok(report)

@@ -33,7 +33,7 @@ impl Format {
     /// Refuses a trace that has nothing for this format.
     pub fn check(self, trace: &Reader) -> Result<(), Error> {
         match (self, trace.inputs().detail) {
-            (Self::Pcapng, Detail::Events) => Err(Error::NoPackets),
+            (Self::Pcapng, Detail::Events | Detail::Accesses) => Err(Error::NoPackets),
             _ => Ok(()),
         }
     }

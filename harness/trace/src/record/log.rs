@@ -213,6 +213,7 @@ impl<S: Sink> Log<S> {
     fn admits(&mut self, class: Class, time: Time) -> bool {
         match (class, self.detail) {
             (Class::Packet | Class::Access, Detail::Events) => false,
+            (Class::Packet, Detail::Accesses) => false,
             (Class::Packet, Detail::Standard) => {
                 self.packets_since_event += 1;
                 self.packets_since_event <= PACKETS_AFTER_AN_EVENT

@@ -40,7 +40,9 @@ use crate::Error;
 pub enum Detail {
     /// Events and samples only: a small file that can be shown, drawn and run again
     Events,
-    /// Also the driver's accesses, the data moved, and 20,000 packets after each notable event
+    /// Also the driver's accesses and the data moved: all that a replay needs
+    Accesses,
+    /// Also 20,000 packets after each notable event
     #[default]
     Standard,
     /// As standard, with every packet

@@ -185,6 +185,7 @@ impl Channel<'_> {
         }
         let engine = self.engine_for(plan)?;
         self.use_engine(Some(engine));
+        self.task.with(|board| board.trace.record(board.now, &records::COPY_START, &[]));
         let latency = self.task.with(|board| board.config.copy_latency);
         self.task.sleep(Span::from_secs_f64(latency)).await;
         self.take_turn(engine).await;
