@@ -11,6 +11,7 @@ fn pull_cable(served: &Served, gpu: u8, settings: &[&str]) -> Result<(), String>
     let settings = settings.iter().map(ToString::to_string).collect();
     Injection { gpu, kind: "link-drop".into(), settings }
         .send(&Home::at(served.home.path()).unwrap())
+        .map_err(|error| error.to_string())
 }
 
 #[test]
