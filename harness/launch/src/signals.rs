@@ -63,7 +63,7 @@ impl Drop for Running {
 }
 
 /// The signal that asked us to stop, if one has.
-fn interruption() -> Option<i32> {
+pub fn interruption() -> Option<i32> {
     Some(LAST_SIGNAL.load(SeqCst)).filter(|&signal| signal != 0)
 }
 

@@ -149,7 +149,9 @@ impl Trial {
         let ending = format!("the program {}", run.ended.in_words());
         let problem = run.report.problems.first();
         let Some(usual) = usual else {
-            let ending = problem.map_or(run.report.verdict(), ToString::to_string);
+            // The last is the invariant, which says more than that the work is unfinished.
+            let ending =
+                run.report.problems.last().map_or(run.report.verdict(), ToString::to_string);
             return Self { moment, ending, passed: problem.is_none() };
         };
         let (passed, remark) = match problem {

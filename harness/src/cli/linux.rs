@@ -52,7 +52,7 @@ pub struct Args {
     /// Stop the guest, and fail, after this much real time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     timeout: Option<Span>,
-    /// Print one JSON object, and nothing else
+    /// Print one JSON object, and put a command's output on standard error
     #[arg(long)]
     json: bool,
     /// Show every line of the guest's log, from its boot on
@@ -142,7 +142,7 @@ pub fn run(args: &Args) -> Result {
             _ => Narration::Timeline,
         },
         control: if is_quiet { serve::listen().ok() } else { serve::control() },
-        output: if args.json { Output::Hidden } else { Output::Shown },
+        output: if args.json { Output::Kept } else { Output::Shown },
         time_limit: args.timeout.map(Duration::from),
         is_trial: false,
     };
@@ -151,6 +151,11 @@ pub fn run(args: &Args) -> Result {
     let (status, report) = (run.exit_status(), run.report);
     let path = args.machine.scenario.as_deref().unwrap_or(Path::new("linux"));
     if args.json {
+        for text in [String::from_utf8_lossy(&run.ended.output).trim_end(), &run.ended.errors] {
+            if !text.is_empty() {
+                tell(text);
+            }
+        }
         print(serde_json::to_string(&RunJson::new(path, &report))?)?;
     } else {
         let word = if report.passed() { "PASS" } else { "FAIL" };

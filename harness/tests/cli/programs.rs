@@ -204,7 +204,7 @@ fn a_trace_past_its_budget_is_a_simulator_error() {
 #[test]
 fn the_host_needs_room_only_for_the_vram_that_is_used() {
     let limited = |act| {
-        let script = format!("ulimit -d 1000000; '{}' {act}", *ACTS);
+        let script = format!("ulimit -d 400000; '{}' {act}", *ACTS);
         Desk::new().egpusim(&["exec", "sh", "-c", &script])
     };
     limited("count").assert_gave(0, "counted 3\n");

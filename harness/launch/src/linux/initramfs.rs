@@ -15,9 +15,10 @@ use super::Error;
 use super::modules::{Module, Modules};
 use super::tools::{self, Busybox};
 
-const OURS: [(&str, &[u8]); 3] = [
+const OURS: [(&str, &[u8]); 4] = [
     ("/init", include_bytes!("../../guest/init")),
     ("/egpusim/copy", include_bytes!(concat!(env!("OUT_DIR"), "/copy"))),
+    ("/egpusim/foreground", include_bytes!(concat!(env!("OUT_DIR"), "/foreground"))),
     ("/egpusim/uevents", include_bytes!(concat!(env!("OUT_DIR"), "/uevents"))),
 ];
 /// The guest has its own of these, so no file of the host's is taken from them.

@@ -134,8 +134,11 @@ pub fn run(scenario: &Scenario, linux: &Linux, settings: Settings) -> Result<Run
 
     let mut problems = std::mem::take(&mut server.complaints);
     if has_stopped && !operator.is_done() && !console.has_crashed() {
-        problems
-            .push(format!("the guest stopped before the run was over: QEMU {}", ended.in_words()));
+        problems.push(match (signals::interruption(), ended.status) {
+            (Some(_), _) => "the run was interrupted".into(),
+            (_, None) => "the run did not end in time".into(),
+            _ => format!("the guest stopped before the run was over: QEMU {}", ended.in_words()),
+        });
     }
     let status = operator.command_status();
     // A shell gives 128 more than the signal that ended a command.

@@ -3,7 +3,8 @@
 //! apt does the work, from a private folder, so it needs no root and installs nothing. It checks
 //! the signature on the archive's index, and each package against that index.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -17,6 +18,14 @@ const SUITE: &str = "trixie";
 /// The stable suite's QEMU and nouveau are too old.
 const BACKPORTS: &str = "trixie-backports";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+/// The packages' QEMU needs their C library, which is newer than many systems'.
+const QEMU_SCRIPT: &str = r#"#!/bin/sh
+root=$(dirname "$(readlink -f "$0")")
+libraries=$root/usr/lib/x86_64-linux-gnu
+QEMU_MODULE_DIR=$libraries/qemu exec "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" \
+    "$root/usr/bin/qemu-system-x86_64" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios" "$@"
+"#;
 
 /// Where packages come from, if not from where apt's own do.
 #[derive(Default)]
@@ -126,6 +135,10 @@ impl Apt {
         command
     }
 
+    fn draft(&self) -> PathBuf {
+        self.folder.path().join("unpacked")
+    }
+
     fn archives(&self) -> PathBuf {
         self.folder.path().join("archives")
     }
@@ -147,7 +160,12 @@ impl Apt {
         let pinned =
             packages.filter_map(|(name, rest)| Some(format!("{name}={}", rest.split(' ').next()?)));
         let words = Vec::from_iter(["download".into()].into_iter().chain(pinned));
-        self.get(&Vec::from_iter(words.iter().map(String::as_str)))
+        self.get(&Vec::from_iter(words.iter().map(String::as_str)))?;
+        let script = self.draft().join(tools::QEMU);
+        let written = fs::create_dir(self.draft()).and_then(|()| fs::write(&script, QEMU_SCRIPT));
+        let made =
+            written.and_then(|()| fs::set_permissions(&script, Permissions::from_mode(0o755)));
+        made.map_err(|error| Error::Write(script, error))
     }
 
     /// The newest kernel and its modules, without the boot loader's tools that they depend on.
@@ -170,8 +188,7 @@ impl Apt {
 
     /// Unpacks what has been downloaded. The folder appears whole or not at all.
     fn unpack_as(&self, folder: &Path) -> Result<(), Error> {
-        let (draft, unwritable) =
-            (self.folder.path().join("unpacked"), |error| Error::Write(folder.into(), error));
+        let (draft, unwritable) = (self.draft(), |error| Error::Write(folder.into(), error));
         for entry in fs::read_dir(self.archives()).map_err(unwritable)? {
             let package = entry.map_err(unwritable)?.path();
             if package.extension().is_some_and(|extension| extension == "deb") {

@@ -7,7 +7,7 @@ use std::{env, fs, io};
 
 use super::Error;
 
-const QEMU: &str = "qemu-system-x86_64";
+pub const QEMU: &str = "qemu-system-x86_64";
 const QEMU_OVERRIDE: &str = "EGPUSIM_QEMU";
 /// Earlier ones have no vfio-user, or misread the messages that carry our interrupts.
 const OLDEST_QEMU: [u32; 2] = [11, 1];
@@ -28,21 +28,11 @@ pub fn cached(part: &str) -> Result<PathBuf, Error> {
 
 pub struct Qemu {
     pub program: PathBuf,
-    /// The unpacked packages that it runs from, with their own C library.
-    root: Option<PathBuf>,
 }
 
 impl Qemu {
     pub fn command(&self) -> Command {
-        let Some(root) = &self.root else { return Command::new(&self.program) };
-        let libraries = root.join("usr/lib/x86_64-linux-gnu");
-        let mut command = Command::new(libraries.join("ld-linux-x86-64.so.2"));
-        command.arg("--library-path").arg(&libraries).arg(&self.program);
-        for firmware in ["usr/share/qemu", "usr/share/seabios"] {
-            command.arg("-L").arg(root.join(firmware));
-        }
-        command.env("QEMU_MODULE_DIR", libraries.join("qemu"));
-        command
+        Command::new(&self.program)
     }
 
     fn check(self) -> Result<Self, Error> {
@@ -66,16 +56,14 @@ impl Qemu {
 }
 
 pub fn qemu() -> Result<Qemu, Error> {
-    let root = cached("qemu")?;
+    let cached = cached("qemu")?.join(QEMU);
     if let Some(program) = env::var_os(QEMU_OVERRIDE).filter(|path| !path.is_empty()) {
         // QEMU starts in a folder of its own.
         let whole = fs::canonicalize(&program).ok().filter(|path| path.is_file());
-        return Qemu { program: whole.unwrap_or(program.into()), root: None }.check();
+        return Qemu { program: whole.unwrap_or(program.into()) }.check();
     }
-    if root.is_dir() {
-        return Qemu { program: root.join("usr/bin").join(QEMU), root: Some(root) }.check();
-    }
-    Qemu { program: on_path(QEMU).ok_or(Error::Missing("QEMU"))?, root: None }.check()
+    let program = if cached.is_file() { Some(cached) } else { on_path(QEMU) };
+    Qemu { program: program.ok_or(Error::Missing("QEMU"))? }.check()
 }
 
 pub struct Busybox {
