@@ -11,11 +11,15 @@ import tempfile
 import time
 from pathlib import Path
 
+# nouveau would spin for a minute after the pull, which would flatter us. So it is unloaded first.
 SCENARIO = """
+[workload]
+kind = "linux"
+command = "/egpusim/copy /dev/dri/renderD128 16777216 1 >/dev/null && rmmod nouveau"
+
 [[fault]]
 kind = "link-drop"
-on = "download"
-at = "2 s"
+at = "10 s"
 """
 MOST_SHARE, MOST_MIB = 0.2, 200
 
@@ -46,7 +50,7 @@ def main() -> int:
             except OSError:
                 pass  # It has just ended.
             time.sleep(0.02)
-    if os.waitstatus_to_exitcode(ended[1]) not in (0, 1):
+    if os.waitstatus_to_exitcode(ended[1]) != 0:
         return 2
     # Whatever else egpusim runs, such as xz for the modules, counts as its own.
     own = ended[2].ru_utime + ended[2].ru_stime - qemu
