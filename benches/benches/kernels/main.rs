@@ -1,4 +1,4 @@
-//! Eight kernels on the PTX engine, with its timing model on, beside PoCL and plain C loops.
+//! Eighteen kernels on the PTX engine, with its timing model on, beside PoCL and plain C loops.
 //!
 //! It needs `nvcc` on the path, a C compiler and PoCL. One-thread figures are CPU time, and
 //! all-thread figures wall time. The closing table compares each contender's best sample.
@@ -23,7 +23,7 @@ struct Case {
     block: [u32; 2],
 }
 
-const CASES: [Case; 8] = [
+const CASES: [Case; 18] = [
     Case { name: "saxpy", n: 1 << 21, grid: [1 << 13, 1], block: [256, 1] },
     Case { name: "naive_matmul", n: 512, grid: [32, 32], block: [16, 16] },
     Case { name: "tiled_matmul", n: 512, grid: [32, 32], block: [16, 16] },
@@ -32,7 +32,20 @@ const CASES: [Case; 8] = [
     Case { name: "softmax", n: 1024, grid: [4096, 1], block: [64, 1] },
     Case { name: "mandelbrot", n: 1024, grid: [64, 64], block: [16, 16] },
     Case { name: "histogram", n: 1 << 22, grid: [1 << 14, 1], block: [256, 1] },
+    Case { name: "blur", n: 2048, grid: [64, 256], block: [32, 8] },
+    Case { name: "recursion", n: 10, grid: [128, 1], block: [128, 1] },
+    Case { name: "virtual_calls", n: 12, grid: [1024, 1], block: [256, 1] },
+    Case { name: "local_sort", n: 24, grid: [512, 1], block: [128, 1] },
+    Case { name: "packed", n: 1 << 14, grid: [1024, 1], block: [256, 1] },
+    Case { name: "gather", n: 1 << 16, grid: [512, 1], block: [256, 1] },
+    Case { name: "tensor_cores", n: 512, grid: [16, 16], block: [32, 1] },
+    Case { name: "layer_norm", n: 1024, grid: [4096, 1], block: [32, 1] },
+    Case { name: "strided_gelu", n: 960, grid: [1800, 1], block: [128, 1] },
+    Case { name: "quantised_matvec", n: 48, grid: [8192, 1], block: [32, 1] },
 ];
+
+/// OpenCL forbids it, and PoCL crashes on it.
+const BEYOND_OPENCL: &str = "recursion";
 
 /// Compilers fuse and order floating-point operations differently, and a few points of the
 /// Mandelbrot set amplify that, so results must agree closely nearly everywhere.
@@ -86,26 +99,35 @@ fn main() {
         let [(ours, pocl), (ours_on_all, pocl_on_all)] = [1, cores.max(2)].map(|threads| {
             let (mut simulator, output) = Simulator::start(&tools, case, &input, threads);
             let ours = time("egpusim", threads, &mut simulator, &output);
+            if case.name == BEYOND_OPENCL {
+                return (ours, None);
+            }
             let (mut pocl, output) = Peer::start(&tools, case, &input, Some(threads));
             (ours, time("pocl", threads, &mut pocl, &output))
         });
         let ratio = |theirs: Option<f64>, ours: Option<f64>| Some(theirs? / ours?);
-        let ratios = [ratio(c, ours), ratio(pocl, ours), ratio(pocl_on_all, ours_on_all)];
+        let ratios = [
+            ratio(c, ours),
+            ratio(pocl, ours),
+            ratio(pocl_on_all, ours_on_all),
+            ratio(ours, ours_on_all),
+        ];
         rows.push((case.name, ratios));
     }
     report(&rows, cores.max(2));
 }
 
-fn report(rows: &[(&str, [Option<f64>; 3])], threads: usize) {
+fn report(rows: &[(&str, [Option<f64>; 4])], threads: usize) {
     let mean = |column: usize| {
-        let logs: Option<f64> = rows.iter().map(|(_, ratios)| ratios[column].map(f64::ln)).sum();
-        logs.map(|logs| (logs / rows.len() as f64).exp())
+        let logs =
+            Vec::from_iter(rows.iter().filter_map(|(_, ratios)| ratios[column].map(f64::ln)));
+        (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
     };
     let all = format!("PoCL, {threads}");
-    println!("{:<16}{:>12}{:>12}{all:>12}", "our speed over", "C", "PoCL, 1");
-    for (name, ratios) in rows.iter().chain(&[("geometric mean", [0, 1, 2].map(mean))]) {
-        let [c, one, all] =
+    println!("{:<18}{:>10}{:>10}{all:>10}{:>14}", "our speed over", "C", "PoCL, 1", "our own, 1");
+    for (name, ratios) in rows.iter().chain(&[("geometric mean", [0, 1, 2, 3].map(mean))]) {
+        let [c, one, all, own] =
             ratios.map(|ratio| ratio.map_or("-".into(), |ratio| format!("{ratio:.2}")));
-        println!("{name:<16}{c:>12}{one:>12}{all:>12}");
+        println!("{name:<18}{c:>10}{one:>10}{all:>10}{own:>14}");
     }
 }

@@ -38,6 +38,8 @@ pub enum Executor {
     Interpreter,
     /// Compiled code from the start, given the `jit` feature.
     Jit,
+    /// The same in the narrowest vectors that the host has code for, so that one host tests them all.
+    NarrowJit,
 }
 
 /// Why a grid cannot start.

@@ -1,9 +1,11 @@
-//! Analyses of one function's control flow: block order, liveness and the kinds of its loops.
+//! Analyses of one function's control flow: block order, liveness, registers' places and the kinds
+//! of its loops.
 
 mod liveness;
 mod loops;
 mod order;
 mod overtaking;
+mod storage;
 
 use smallvec::SmallVec;
 
@@ -11,6 +13,7 @@ pub use liveness::{live_in, peak_words};
 pub use loops::classify_loops;
 pub use order::arrange;
 pub use overtaking::prevent_overtaking;
+pub use storage::place_registers;
 
 use crate::ir::Instr;
 

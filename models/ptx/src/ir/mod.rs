@@ -1,7 +1,7 @@
 //! What kernels are lowered to, and what both executors and the timing model read.
 //!
-//! A kernel and every function that it can call share one array of instructions and one set of
-//! registers. No instruction is predicated: guards have become selects and branches. Blocks are
+//! A kernel and every function that it can call share one array of instructions.
+//! No instruction is predicated: guards have become selects and branches. Blocks are
 //! ordered so that running the lowest waiting block first brings diverged lanes together again.
 
 mod fragment;
@@ -70,9 +70,10 @@ impl Class {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reg {
-    /// Its place in [`Kernel::registers`].
+    /// Numbers the registers of all the kernel's functions.
     pub index: u32,
-    /// Where it starts in a warp's register file, in 32-bit words.
+    /// Where it starts in its function's register file, in 32-bit words. Others of its class may have
+    /// the same place while it is dead.
     pub word: u32,
     pub class: Class,
 }
@@ -258,6 +259,8 @@ pub struct Function {
     pub address: u64,
     /// Its entry is the first.
     pub blocks: Range<u32>,
+    /// The size of the register file that each call of it gets: a multiple of [`LANES`].
+    pub register_words: u32,
     pub frame_bytes: u32,
     pub parameters: Vec<Slot>,
     pub results: Vec<Slot>,
@@ -268,8 +271,6 @@ pub struct CallSite {
     /// In the caller's frame.
     pub arguments: Vec<Slot>,
     pub results: Vec<Slot>,
-    /// The caller's live registers, if the callee could re-enter the caller.
-    pub saved: Vec<Reg>,
 }
 
 #[derive(Debug)]
@@ -282,9 +283,8 @@ pub struct Kernel {
     /// Callees come before their callers, so the kernel's own body is last.
     pub functions: Vec<Function>,
     pub calls: Vec<CallSite>,
-    pub registers: Vec<Reg>,
-    /// The size of a warp's register file: a multiple of [`LANES`].
-    pub register_words: u32,
+    /// The count of [`Reg::index`]es.
+    pub registers: usize,
     /// The count of [`Place::site`]s.
     pub sites: u32,
     /// From `.reqntid`.
@@ -304,6 +304,11 @@ impl Kernel {
     /// The kernel's own body.
     pub fn body(&self) -> &Function {
         self.functions.last().expect("a kernel has a body")
+    }
+
+    /// The instruction that ends a basic block.
+    pub fn transfer(&self, block: u32) -> &Instr {
+        &self.code[self.blocks[block as usize].code.end as usize - 1]
     }
 
     pub fn instructions(&self, block: &BasicBlock) -> &[Instr] {

@@ -66,9 +66,11 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
             outcome.map_err(|problem| LineError::new(builder.origin.line, problem))?;
         let frame_bytes = builder.frame_bytes.next_multiple_of(FRAME_ALIGN);
         let address = linked.function_address(id);
-        let function = Function { address, blocks: 0..0, frame_bytes, parameters, results };
+        let (blocks, register_words) = (0..0, 0);
+        let function =
+            Function { address, blocks, register_words, frame_bytes, parameters, results };
         let Builder { blocks, callees, calls_indirectly, .. } = builder;
-        Ok((Lowered { id, blocks, function, callees }, calls_indirectly))
+        Ok((Lowered { blocks, function, callees }, calls_indirectly))
     }
 
     fn body(&mut self, statements: &'c [Statement<'c>]) -> Result {

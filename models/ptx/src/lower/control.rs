@@ -87,7 +87,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         }
         let results = results.iter().map(|it| self.result(it)).collect::<Result<Vec<_>>>()?;
         let result_slots = results.iter().map(|(slot, _)| *slot).collect();
-        let site = CallSite { arguments: slots, results: result_slots, saved: Vec::new() };
+        let site = CallSite { arguments: slots, results: result_slots };
         self.enter(name, callee, site)?;
         for (slot, reg) in results {
             if let Some(reg) = reg {

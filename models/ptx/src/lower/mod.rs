@@ -19,8 +19,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::flow::{self, Draft};
 use crate::ir::{
-    BasicBlock, Builtin, CallSite, Class, Detail, Function, ImageOp, Instr, Kernel, LANES, Op, Reg,
-    Slot, Space,
+    BasicBlock, Builtin, CallSite, Class, Detail, Function, ImageOp, Instr, Kernel, Op, Reg, Slot,
+    Space,
 };
 use crate::link::{ItemId, Linked};
 use crate::store::Key;
@@ -43,10 +43,7 @@ type Result<T = (), E = Problem> = std::result::Result<T, E>;
 /// What the functions of one kernel share.
 struct Context<'a> {
     linked: &'a Linked,
-    registers: Vec<Reg>,
-    register_words: u32,
-    /// Where the next predicate goes. Predicates share rows.
-    predicate_word: u32,
+    registers: usize,
     shared: Layout,
     shared_offsets: FxHashMap<ItemId, u32>,
     dynamic_shared_align: u64,
@@ -82,7 +79,6 @@ impl Layout {
 
 /// A function whose blocks are not yet part of the kernel.
 struct Lowered {
-    id: ItemId,
     blocks: Vec<Draft>,
     function: Function,
     callees: Vec<ItemId>,
@@ -101,9 +97,7 @@ pub fn parameters(linked: &Linked, id: ItemId) -> Result<Vec<Parameter>, Assembl
 pub fn lower_kernel(linked: &Linked, id: ItemId, key: Key) -> Result<Kernel, AssemblyError> {
     let mut context = Context {
         linked,
-        registers: Vec::new(),
-        register_words: 0,
-        predicate_word: 0,
+        registers: 0,
         shared: Layout::default(),
         shared_offsets: FxHashMap::default(),
         dynamic_shared_align: 1,
@@ -130,7 +124,7 @@ pub fn lower_kernel(linked: &Linked, id: ItemId, key: Key) -> Result<Kernel, Ass
         functions: Vec::new(),
         calls: context.calls,
         registers: context.registers,
-        register_words: context.register_words,
+
         sites: context.sites,
         required_block: syntax.required_block,
         polls: false,
@@ -138,10 +132,8 @@ pub fn lower_kernel(linked: &Linked, id: ItemId, key: Key) -> Result<Kernel, Ass
         listens: context.passes_l1,
         cache: Default::default(),
     };
-    let graph: FxHashMap<_, _> = functions.iter().map(|f| (f.id, f.callees.clone())).collect();
     for function in functions {
-        let recursive = reaches_itself(&graph, function.id);
-        append(&mut kernel, function, recursive);
+        append(&mut kernel, function);
     }
     summarise(&mut kernel);
     // Beyond its live values, ptxas needs a few registers for addresses and the ABI.
@@ -153,26 +145,11 @@ pub fn lower_kernel(linked: &Linked, id: ItemId, key: Key) -> Result<Kernel, Ass
 
 impl Context<'_> {
     fn new_register(&mut self, class: Class) -> Result<Reg> {
-        if self.registers.len() == MAX_REGISTERS {
+        if self.registers == MAX_REGISTERS {
             return Err(format!("more than {MAX_REGISTERS} registers"));
         }
-        let row = LANES as u32;
-        let mut word = self.register_words;
-        match class {
-            Class::Narrow => self.register_words += row,
-            Class::Wide => self.register_words += 2 * row,
-            Class::Pred => {
-                if self.predicate_word.is_multiple_of(row) {
-                    self.register_words += row;
-                } else {
-                    word = self.predicate_word;
-                }
-                self.predicate_word = word + 1;
-            }
-        }
-        let reg = Reg { index: self.registers.len() as u32, word, class };
-        self.registers.push(reg);
-        Ok(reg)
+        self.registers += 1;
+        Ok(Reg { index: self.registers as u32 - 1, word: 0, class })
     }
 
     fn new_words(&mut self, count: usize) -> Result<Registers> {
@@ -204,27 +181,13 @@ impl Context<'_> {
     }
 }
 
-fn reaches_itself(graph: &FxHashMap<ItemId, Vec<ItemId>>, start: ItemId) -> bool {
-    let (mut seen, mut pending) = (FxHashSet::default(), graph[&start].clone());
-    while let Some(id) = pending.pop() {
-        if seen.insert(id) {
-            pending.extend(&graph[&id]);
-        }
-    }
-    seen.contains(&start)
-}
-
-fn append(kernel: &mut Kernel, mut lowered: Lowered, recursive: bool) {
+fn append(kernel: &mut Kernel, mut lowered: Lowered) {
     flow::prevent_overtaking(&mut lowered.blocks);
-    let drafts = flow::arrange(lowered.blocks);
-    let live_in = flow::live_in(&drafts);
+    let mut drafts = flow::arrange(lowered.blocks);
+    let mut live_in = flow::live_in(&drafts);
+    let register_words = flow::place_registers(&mut drafts, &mut live_in);
     kernel.info.registers = kernel.info.registers.max(flow::peak_words(&drafts, &live_in));
     kernel.info.local_bytes = kernel.info.local_bytes.saturating_add(lowered.function.frame_bytes);
-    for draft in drafts.iter().filter(|_| recursive) {
-        if let Some(Op::Call(site)) = draft.code.last().map(|last| last.op) {
-            kernel.calls[site as usize].saved = live_in[draft.successors[0] as usize].clone();
-        }
-    }
     let first = kernel.blocks.len();
     for (draft, live_in) in drafts.iter().zip(live_in) {
         let start = kernel.code.len() as u32;
@@ -239,11 +202,11 @@ fn append(kernel: &mut Kernel, mut lowered: Lowered, recursive: bool) {
     }
     flow::classify_loops(&drafts, &mut kernel.blocks[first..]);
     let blocks = first as u32..kernel.blocks.len() as u32;
-    kernel.functions.push(Function { blocks, ..lowered.function });
+    kernel.functions.push(Function { blocks, register_words, ..lowered.function });
 }
 
 fn summarise(kernel: &mut Kernel) {
-    let mut is_read = vec![false; kernel.registers.len()];
+    let mut is_read = vec![false; kernel.registers];
     for reg in kernel.code.iter().flat_map(Instr::reads) {
         is_read[reg.index as usize] = true;
     }

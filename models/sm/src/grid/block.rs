@@ -1,14 +1,16 @@
-//! One thread block: its warps, which take turns, and its barriers.
+//! One thread block, whose warps take turns.
 
 use egpusim_spec::program::Checks;
 
+use super::barrier::{Barrier, Barriers};
 use super::common_input::Writes;
 use super::setup::Setup;
 use super::worker::Core;
 use crate::HostRequest;
-use crate::interpreter::{Cursor, Group, LaneFault, Registers, Row, TurnEnd, Wait, Warp};
-use crate::ir::{BarrierOp, LANES, Op, lanes_of};
-use crate::jit::Frame;
+use crate::interpreter::{Activation, Cursor, LaneFault, Registers, Row, TurnEnd, Warp, Window};
+use crate::ir::{LANES, Lanes, Space, lanes_of};
+use crate::jit::Seats;
+use crate::memory::padded::Padded;
 use crate::memory::sanitizer::SharedShadow;
 use crate::memory::tlb::Global;
 use crate::timing::Event;
@@ -22,23 +24,41 @@ pub struct Common {
     /// Its place in the grid, counting x fastest.
     pub serial: u64,
     pub index: [u32; 3],
-    pub shared: Vec<u8>,
+    pub shared: Padded,
     pub shadow: Option<Box<SharedShadow>>,
     pub requests: Vec<HostRequest>,
     /// Kept while the timing model observes the block.
     pub trace: Option<Vec<Event>>,
-    /// Warp instructions since the block started, and those of them in waiting loops.
+    /// Warp instructions since the block started, those of them in waiting loops, and each warp's.
     pub retired: u64,
     pub retired_waiting: u64,
+    pub retired_by: Vec<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct Barrier {
-    warps: u32,
-    /// The warps that complete it, or 0 for all that have not exited.
-    expected: u32,
-    ayes: u32,
-    noes: u32,
+impl Common {
+    /// Tells the timing model, if it observes the block, that lanes start a basic block.
+    #[inline]
+    pub fn note_entry(&mut self, warp: usize, block: u32) {
+        if let Some(trace) = &mut self.trace {
+            trace.push(Event::Enter { warp, block });
+        }
+    }
+
+    /// The same for an access.
+    #[inline]
+    pub fn note_access(
+        &mut self,
+        (warp, pc): (usize, u32),
+        space: Space,
+        mask: u32,
+        addresses: &Lanes,
+    ) {
+        if let Some(trace) = &mut self.trace {
+            let first = addresses[mask.trailing_zeros() as usize];
+            let space = if space == Space::Generic { Space::of_generic(first).0 } else { space };
+            trace.push(Event::Access { warp, pc, space, mask, addresses: Box::new(*addresses) });
+        }
+    }
 }
 
 /// How a block's turn ended.
@@ -71,134 +91,176 @@ impl Outcome {
     }
 }
 
-/// How a run of all a block's warps together ended.
-#[cfg_attr(not(feature = "jit"), expect(dead_code, reason = "only compiled code runs convoys"))]
-pub enum Convoy {
-    Finished,
-    /// At the end of a round.
-    Paused,
-    /// Part of the way through a round, because this warp did not end as those before it did.
-    Broken {
-        warp: usize,
-        exit: u64,
-    },
+/// Turns for compiled code to give. Sets of warps have a bit for each.
+#[cfg_attr(not(feature = "jit"), expect(dead_code, reason = "only compiled code reads it"))]
+pub struct Turns {
+    pub warps: u32,
+    /// The fuel that the first has used.
+    pub used: u64,
+    /// It goes on with further rounds until the block has retired this many instructions.
+    pub limit: u64,
+}
+
+/// What came of the last round of them.
+pub struct Ran {
+    pub exited: u32,
+    pub paused: u32,
+    /// At barrier 0, with nothing to count or to vote on. They are already placed beyond it.
+    pub arrived: u32,
+    /// The instructions outside waiting loops before that round, if it was not the first.
+    pub worked_before: Option<u64>,
+    /// The warp that it had to stop at, with its fuel used, and the end of its turn if that has come.
+    pub left: Option<(usize, u64, Option<TurnEnd>)>,
 }
 
 /// What the warps did in one pass over them.
 #[derive(Default)]
 struct Round {
+    worked_before: u64,
     released: bool,
     paused: bool,
     yielded: bool,
+}
+
+/// What a block's turn works with.
+pub struct Context<'a, 'm> {
+    pub setup: &'a Setup,
+    pub global: &'a Global<'m>,
+    pub core: &'a mut Core,
 }
 
 #[derive(Debug, Default)]
 pub struct Block {
     pub common: Common,
     pub warps: Vec<Warp>,
-    /// The register files of the warps, one after another.
-    pub registers: Vec<Row>,
+    /// Each warp's register file.
+    pub registers: Vec<Vec<Row>>,
+    /// Where the warps are that compiled code has.
+    pub seats: Seats,
     pub outcome: Outcome,
     /// What it has written in a race, which only it can see.
     pub own_writes: Writes,
-    barriers: [Barrier; 16],
-    /// A bit for each barrier at which a warp has arrived.
-    barriers_in_use: u32,
-    live_warps: u32,
+    barriers: Barriers,
+    /// The warps that have not exited.
+    live: u32,
+    /// The warps that are just as they would start, but for what their seats say.
+    pristine: u32,
 }
 
 impl Block {
     /// Makes this block number `serial` of the grid, reusing its storage.
-    pub fn start(&mut self, setup: &Setup, serial: u64) {
-        let (kernel, [width, height, _]) = (&setup.kernel, setup.launch.grid.map(u64::from));
-        let common = &mut self.common;
-        common.index = [serial % width, serial / width % height, serial / width / height]
-            .map(|index| index as u32);
+    #[inline]
+    pub fn start(&mut self, serial: u64, context: &mut Context) {
+        let (setup, common) = (context.setup, &mut self.common);
+        let [width, height, _] = setup.launch.grid.map(u64::from);
+        if serial == common.serial + 1
+            && u64::from(common.index[0]) + 1 < width
+            && self.pristine != 0
+        {
+            common.index[0] += 1;
+        } else {
+            let index = [serial % width, serial / width % height, serial / width / height];
+            common.index = index.map(|index| index as u32);
+        }
         (common.serial, common.retired, common.retired_waiting) = (serial, 0, 0);
-        common.shared.clear();
-        common.shared.resize(setup.shared_bytes as usize, 0);
-        let shadowed = setup.checks.intersects(Checks::RACES | Checks::UNWRITTEN);
-        common.shadow =
-            shadowed.then(|| Box::new(SharedShadow::new(setup.checks, common.shared.len())));
-        for id in lanes_of(self.barriers_in_use) {
-            self.barriers[id] = Barrier::default();
+        common.retired_by.clear();
+        common.retired_by.resize(setup.warps, 0);
+        common.shared.reset(setup.shared_bytes as usize);
+        if setup.checks.intersects(Checks::RACES | Checks::UNWRITTEN) {
+            common.shadow = Some(Box::new(SharedShadow::new(setup.checks, common.shared.len())));
         }
-        (self.barriers_in_use, self.live_warps) = (0, setup.warps as u32);
-        let compact = setup.code.as_ref().is_some_and(|code| code.starts(kernel));
-        let rows = kernel.register_words as usize / LANES;
-        self.registers.resize(rows * setup.warps, Row::default());
-        self.warps.resize_with(setup.warps, Warp::default);
-
-        for (index, warp) in self.warps.iter_mut().enumerate() {
-            (warp.index, warp.barrier, warp.last_clock, warp.compact) = (index, None, 0, compact);
-            warp.groups.clear();
-            warp.groups.push(Group::at(kernel, kernel.body().blocks.start, setup.lanes_in(index)));
+        self.barriers.reset();
+        self.live = u32::MAX >> (LANES - setup.warps);
+        let (kernel, stale) = (&setup.kernel, self.live & !self.pristine);
+        if stale != 0 {
+            self.renew(stale, context);
         }
-        if kernel.info.local_bytes > 0 || !kernel.calls.is_empty() {
-            for warp in &mut self.warps {
-                warp.stack.reset(kernel);
+        let body = kernel.body();
+        if body.frame_bytes > 0 || !kernel.blocks[body.blocks.start as usize].live_in.is_empty() {
+            for warp in 0..setup.warps {
+                self.warps[warp].stack.reset(kernel);
+                Registers { rows: &mut self.registers[warp], first: Window::FIRST }
+                    .clear(kernel, body);
             }
         }
-        // Registers that may be read before they are written must not show the last block's.
-        let entries = kernel.functions.iter().map(|it| &kernel.blocks[it.blocks.start as usize]);
-        for &reg in entries.flat_map(|entry| &entry.live_in) {
-            for file in self.registers.chunks_mut(rows) {
-                Registers(file).write(reg, reg.class.ty(), u32::MAX, &[0; LANES]);
-            }
+        if let Some(code) = &setup.code {
+            code.seat_all(self, setup, stale);
+            self.pristine = self.live;
+            return;
+        }
+        for warp in 0..setup.warps {
+            self.cursor(warp, context).send(body.blocks.start, setup.lanes_in(warp));
         }
     }
 
+    fn renew(&mut self, warps: u32, Context { setup, .. }: &Context) {
+        self.warps.resize_with(setup.warps, Warp::default);
+        self.registers.resize_with(setup.warps, Vec::new);
+        let rows = Window::FIRST + Window::of(setup.kernel.body()).rows;
+        for index in lanes_of(warps) {
+            let (warp, file) = (&mut self.warps[index], &mut self.registers[index]);
+            (warp.index, warp.last_clock) = (index, 0);
+            warp.groups.clear();
+            warp.reads.clear();
+            warp.stack.reset(&setup.kernel);
+            file.resize(file.len().max(rows), Row::default());
+        }
+    }
+
+    /// For the interpreter, with the kernel's own body in focus.
     #[inline]
     pub fn cursor<'a, 'm>(
         &'a mut self,
         warp: usize,
-        setup: &'a Setup,
-        global: &'a Global<'m>,
-        core: &'a mut Core,
+        context: &'a mut Context<'_, 'm>,
     ) -> Cursor<'a, 'm> {
-        let rows = setup.kernel.register_words as usize / LANES;
-        let registers = Registers(&mut self.registers[warp * rows..][..rows]);
-        let (block, warp) = (&mut self.common, &mut self.warps[warp]);
-        Cursor { setup, global, core, block, warp, registers }
+        self.pristine &= !(1 << warp);
+        let call = self.warps[warp].stack.calls[0];
+        self.cursor_in(warp, (0, call), context)
     }
 
-    /// Puts every warp's registers into the interpreter's form.
-    pub fn leave_code(&mut self, setup: &Setup, global: &Global, core: &mut Core) {
-        if let Some(code) = &setup.code {
-            for warp in 0..setup.warps {
-                code.hand_back(&mut self.cursor(warp, setup, global, core));
+    /// For instructions that change nothing of the warp but its registers and its memory.
+    #[inline]
+    pub fn cursor_in<'a, 'm>(
+        &'a mut self,
+        warp: usize,
+        (frame, call): (u32, Activation),
+        Context { setup, global, core }: &'a mut Context<'_, 'm>,
+    ) -> Cursor<'a, 'm> {
+        let registers =
+            Registers { rows: &mut self.registers[warp], first: call.first_row as usize };
+        let (block, warp) = (&mut self.common, &mut self.warps[warp]);
+        Cursor { setup, global, core, block, warp, registers, call, frame }
+    }
+
+    /// Gives every warp to the interpreter.
+    pub fn leave_code(&mut self, context: &mut Context) {
+        self.pristine = 0;
+        if let Some(code) = &context.setup.code {
+            for warp in lanes_of(self.seats.taken()) {
+                code.unseat(self, warp, context);
             }
         }
     }
 
     /// Runs rounds of warp turns until the block stops, or has retired `quantum` instructions.
-    pub fn turn(
-        &mut self,
-        setup: &Setup,
-        global: &Global,
-        core: &mut Core,
-        quantum: u64,
-    ) -> Outcome {
-        for warp in &mut self.warps {
-            (warp.retired, warp.slept_ns) = (0, 0);
+    #[inline]
+    pub fn turn(&mut self, context: &mut Context, quantum: u64) -> Outcome {
+        if context.setup.code.is_none() {
+            for warp in &mut self.warps {
+                (warp.retired, warp.slept_ns) = (0, 0);
+            }
         }
-        let observed = self.common.trace.is_some();
-        if observed {
-            self.leave_code(setup, global, core);
-        }
-        let code = setup.code.as_ref().filter(|_| !observed);
-        let mut frame = code.map(|code| Frame::new(code, setup, global));
         let (limit, mut yielding_rounds) = (self.common.retired + quantum, 0);
         loop {
-            let worked_before = self.common.retired - self.common.retired_waiting;
-            let round = match self.round(setup, global, core, &mut frame, limit) {
+            let round = match self.round(context, limit) {
                 Ok(round) => round,
                 Err(outcome) => return outcome,
             };
-            if self.live_warps == 0 {
+            if self.live == 0 {
                 return Outcome::Finished;
             }
-            let worked = self.common.retired - self.common.retired_waiting > worked_before;
+            let worked = self.common.retired - self.common.retired_waiting > round.worked_before;
             yielding_rounds += u32::from(round.yielded);
             if !(round.released || round.paused || round.yielded) {
                 let parked = self.warps.iter().any(|warp| warp.reads.is_waiting());
@@ -211,148 +273,109 @@ impl Block {
         }
     }
 
+    /// The warps from `first` on that are neither gone nor at a barrier.
+    #[inline]
+    fn due(&self, first: usize) -> u32 {
+        self.live & !self.barriers.waiting & u32::MAX.unbounded_shl(first as u32)
+    }
+
     /// Gives each warp that can run one turn, then opens the barriers that are complete. Compiled
     /// code may do many such rounds, up to `limit`. An error ends the block's turn.
     #[inline]
-    fn round(
-        &mut self,
-        setup: &Setup,
-        global: &Global,
-        core: &mut Core,
-        frame: &mut Option<Frame>,
-        limit: u64,
-    ) -> Result<Round, Outcome> {
-        let (mut round, mut first, mut begun) = (Round::default(), 0, None);
-        if let Some(frame) = frame.as_mut().filter(|_| self.barriers_in_use == 0) {
-            match frame.run_convoy(self, core, limit) {
-                None => {}
-                Some(Convoy::Finished) => return Err(Outcome::Finished),
-                Some(Convoy::Paused) => return Err(Outcome::Paused),
-                Some(Convoy::Broken { warp, exit }) => {
-                    for leader in 0..warp {
-                        let end = frame.settle_leader(self, core, leader);
-                        self.end_turn(leader, end, &mut round, (setup, global, core))?;
-                    }
-                    (first, begun) = (warp, Some(frame.settle_straggler(self, core, exit)));
-                }
-            }
+    fn round(&mut self, context: &mut Context, limit: u64) -> Result<Round, Outcome> {
+        let worked_before = self.common.retired - self.common.retired_waiting;
+        let (mut round, mut next) = (Round { worked_before, ..Round::default() }, 0);
+        while let Some(warp) = lanes_of(self.due(next)).next() {
+            let is_alone = next == 0 && self.barriers.in_use == 0;
+            next = self.run_from(warp, if is_alone { limit } else { 0 }, &mut round, context)? + 1;
         }
-        for warp in first..self.warps.len() {
-            let state = &self.warps[warp];
-            if begun.is_none()
-                && (state.barrier.is_some() || state.groups.is_empty() || state.reads.is_waiting())
-            {
-                continue;
-            }
-            let (mut end, mut used) = begun.take().unwrap_or((None, 0));
-            let end = loop {
-                if let Some(end) = end {
-                    break end;
-                }
-                let compiled =
-                    frame.as_mut().and_then(|frame| frame.run(self, core, warp, &mut used));
-                end = compiled.or_else(|| self.cursor(warp, setup, global, core).step(&mut used));
-            };
-            self.end_turn(warp, end, &mut round, (setup, global, core))?;
-        }
-        for id in lanes_of(self.barriers_in_use) {
-            if self.barriers[id].expected == 0 && self.barriers[id].warps >= self.live_warps {
-                self.release(id, setup, global, core);
+        for id in lanes_of(self.barriers.in_use) {
+            let Barrier { expected, warps, .. } = self.barriers.get(id);
+            if expected == 0 && warps >= self.live.count_ones() {
+                self.release(id, context);
                 round.released = true;
             }
         }
         Ok(round)
     }
 
+    /// Gives a warp its turn, and in compiled code those after it too. Returns the last of them.
     #[inline]
-    fn end_turn(
+    fn run_from(
         &mut self,
-        warp: usize,
-        end: TurnEnd,
+        mut warp: usize,
+        mut limit: u64,
         round: &mut Round,
-        (setup, global, core): (&Setup, &Global, &mut Core),
-    ) -> Result<(), Outcome> {
-        match end {
-            TurnEnd::Exited => self.live_warps -= 1,
-            TurnEnd::Parked => {}
-            TurnEnd::Held(bytes) => return Err(Outcome::Held(bytes)),
-            TurnEnd::Paused => round.paused = true,
-            TurnEnd::Yielded => round.yielded = true,
-            TurnEnd::AtBarrier => round.released |= self.arrive(warp, setup, global, core),
-            TurnEnd::Synchronising(id) => {
-                self.count_in(id, 0, (0, self.warps[warp].groups[0].mask.count_ones()));
-                self.warps[warp].barrier = Some(id);
-            }
-            TurnEnd::Faulted(pc, fault) => return Err(Outcome::Faulted { warp, pc, fault }),
+        context: &mut Context,
+    ) -> Result<usize, Outcome> {
+        if self.seats.taken() >> warp & 1 == 0 && self.warps[warp].reads.is_waiting() {
+            return Ok(warp);
         }
-        Ok(())
+        let (mut used, mut end) = (0, None);
+        while end.is_none() {
+            if let Some(code) = &context.setup.code
+                && (self.seats.taken() >> warp & 1 != 0 || code.seat(self, warp, context))
+            {
+                let unseated = self.due(warp) & !self.seats.taken();
+                let warps = self.due(warp) & (unseated & unseated.wrapping_neg()).wrapping_sub(1);
+                let limit = if warps == self.live { limit } else { 0 };
+                let ran = code.run(self, Turns { warps, used, limit }, context);
+                self.take_note(&ran, round);
+                let Some(left) = ran.left else { return Ok(warps.ilog2() as usize) };
+                (warp, used, end) = left;
+            }
+            limit = 0;
+            end = end.or_else(|| self.cursor(warp, context).step(&mut used));
+        }
+        match end {
+            None | Some(TurnEnd::Parked) => {}
+            Some(TurnEnd::Exited) => self.live &= !(1 << warp),
+            Some(TurnEnd::Held(bytes)) => return Err(Outcome::Held(bytes)),
+            Some(TurnEnd::Paused) => round.paused = true,
+            Some(TurnEnd::Yielded) => round.yielded = true,
+            Some(TurnEnd::AtBarrier) => round.released |= self.arrive(warp, context),
+            Some(TurnEnd::Faulted(pc, fault)) => return Err(Outcome::Faulted { warp, pc, fault }),
+        }
+        Ok(warp)
     }
 
     #[inline]
-    fn count_in(&mut self, id: usize, expected: u32, (ayes, noes): (u32, u32)) {
-        let Barrier { warps, ayes: old_ayes, noes: old_noes, .. } = self.barriers[id];
-        let (ayes, noes) = (old_ayes + ayes, old_noes + noes);
-        self.barriers[id] = Barrier { warps: warps + 1, expected, ayes, noes };
-        self.barriers_in_use |= 1 << id;
+    fn take_note(&mut self, ran: &Ran, round: &mut Round) {
+        self.live &= !ran.exited;
+        round.paused |= ran.paused != 0;
+        round.worked_before = ran.worked_before.unwrap_or(round.worked_before);
+        if ran.arrived != 0 {
+            // Only whether there are any is ever asked of the votes against.
+            let warps = ran.arrived.count_ones();
+            self.barriers.count_in(
+                0,
+                Barrier { warps, waiting: ran.arrived, noes: warps, ..Barrier::default() },
+            );
+        }
     }
 
     /// Counts a warp in at the barrier that its lanes wait at. Returns whether any warp can go on.
-    fn arrive(&mut self, warp: usize, setup: &Setup, global: &Global, core: &mut Core) -> bool {
-        let cursor = self.cursor(warp, setup, global, core);
-        let instruction = |pc: u32| &setup.kernel.code[pc as usize];
-        let first = cursor.warp.groups[0];
-        let instr = instruction(first.pc);
-        let [id, threads] = [0, 1]
-            .map(|index| cursor.lanes(instr.sources[index])[first.mask.trailing_zeros() as usize]);
-        let vote = |group: &Group| cursor.condition(instruction(group.pc).sources[2]) & group.mask;
-        let ayes: u32 = cursor.warp.groups.iter().map(vote).map(u32::count_ones).sum();
-        let (id, noes) = (id as usize, cursor.warp.live_lanes().count_ones() - ayes);
-        let old = self.barriers[id];
-        let expected = (threads as u32).div_ceil(LANES as u32);
-        self.count_in(id, expected, (ayes, noes));
-        let waits = instr.op != Op::Barrier(BarrierOp::Arrive);
-        if waits {
-            self.warps[warp].barrier = Some(id);
-        } else {
-            pass_barrier(&mut self.cursor(warp, setup, global, core), old);
+    fn arrive(&mut self, warp: usize, context: &mut Context) -> bool {
+        let (id, arrival) = Barrier::arrival(&mut self.cursor(warp, context));
+        let before = self.barriers.get(id);
+        self.barriers.count_in(id, arrival);
+        if arrival.waiting == 0 {
+            before.pass(&mut self.cursor(warp, context));
         }
-        let complete = old.warps + 1 == expected;
+        let complete = before.warps + 1 == arrival.expected;
         if complete {
-            self.release(id, setup, global, core);
+            self.release(id, context);
         }
-        complete || !waits
+        complete || arrival.waiting == 0
     }
 
-    fn release(&mut self, id: usize, setup: &Setup, global: &Global, core: &mut Core) {
-        let barrier = std::mem::take(&mut self.barriers[id]);
-        self.barriers_in_use &= !(1 << id);
-        for warp in 0..self.warps.len() {
-            let state = &mut self.warps[warp];
-            if state.barrier.take_if(|waiting| *waiting == id).is_some()
-                && state.groups[0].wait == Wait::Barrier
-            {
-                pass_barrier(&mut self.cursor(warp, setup, global, core), barrier);
-            }
+    fn release(&mut self, id: usize, context: &mut Context) {
+        let barrier = self.barriers.take(id);
+        for warp in lanes_of(barrier.waiting & !self.seats.taken()) {
+            barrier.pass(&mut self.cursor(warp, context));
         }
         if let Some(shadow) = &mut self.common.shadow {
             shadow.synchronise_block();
         }
-    }
-}
-
-fn pass_barrier(cursor: &mut Cursor, barrier: Barrier) {
-    let kernel = &cursor.setup.kernel;
-    for group in std::mem::take(&mut cursor.warp.groups) {
-        let instr = &kernel.code[group.pc as usize];
-        let result = match instr.op {
-            Op::Barrier(BarrierOp::Popc) => Some(barrier.ayes),
-            Op::Barrier(BarrierOp::And) => Some((barrier.noes == 0).into()),
-            Op::Barrier(BarrierOp::Or) => Some((barrier.ayes != 0).into()),
-            _ => None,
-        };
-        if let Some(result) = result {
-            cursor.write_all(instr, group.mask, result.into());
-        }
-        cursor.warp.send(kernel, kernel.blocks[group.block as usize].successors[0], group.mask);
     }
 }

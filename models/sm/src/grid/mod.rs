@@ -1,5 +1,6 @@
 //! A running launch, advanced in slices whose ends depend only on instruction counts.
 
+mod barrier;
 pub(crate) mod block;
 pub(crate) mod cache;
 pub(crate) mod common_input;
@@ -8,7 +9,7 @@ pub(crate) mod worker;
 
 use std::sync::{Arc, Mutex};
 
-use block::{Block, Outcome};
+use block::{Block, Context, Outcome};
 use cache::KernelCache;
 use common_input::Writes;
 use egpusim_ptx::Program;
@@ -221,6 +222,7 @@ impl Grid {
     pub fn flush_tlb(&mut self) {
         for worker in &mut self.workers {
             worker.core.tlb = Tlb::new(self.setup.kernel.sites);
+            worker.core.compiled.forget();
         }
     }
 
@@ -265,11 +267,15 @@ impl Grid {
 
     fn choose_code(&mut self, global: &Global) {
         let unstarted = self.setup.blocks - self.started;
-        let remaining = unstarted.saturating_mul(self.turn_instructions.unwrap_or(0));
+        // Before any block has run, each warp is taken to run a quarter of the kernel's code.
+        let guess = (self.setup.warps * self.setup.kernel.code.len() / 4) as u64;
+        let remaining = unstarted.saturating_mul(self.turn_instructions.unwrap_or(guess));
         let code = jit::code_for(&self.setup, remaining);
         if code.as_ref().map(Arc::as_ptr) != self.setup.code.as_ref().map(Arc::as_ptr) {
+            let context =
+                &mut Context { setup: &self.setup, global, core: &mut self.workers[0].core };
             for block in &mut self.resident {
-                block.leave_code(&self.setup, global, &mut self.workers[0].core);
+                block.leave_code(context);
             }
             self.setup.code = code;
         }

@@ -8,6 +8,7 @@ use super::common_input::{Guard, Race};
 use crate::interpreter::Row;
 use crate::ir::{Kernel, LANES, LaunchValue};
 use crate::jit::Compiled;
+use crate::memory::padded::Padded;
 use crate::memory::sanitizer::Allocations;
 use crate::memory::tlb::{Global, Tlb};
 use crate::{Access, Chip, Launch, LaunchError, Location};
@@ -31,6 +32,9 @@ pub struct Clock {
 pub struct Setup {
     pub kernel: Arc<Kernel>,
     pub launch: Launch,
+    /// The launch's, for compiled code.
+    #[cfg_attr(not(feature = "jit"), expect(dead_code, reason = "only compiled code uses it"))]
+    pub arguments: Padded,
     /// In one block.
     pub threads: u32,
     pub warps: usize,
@@ -45,7 +49,7 @@ pub struct Setup {
     pub checks: Checks,
     pub allocations: Allocations,
     pub clock: Clock,
-    /// What runs the blocks that are not observed, if not the interpreter.
+    /// What runs the blocks, if not the interpreter.
     pub code: Option<Arc<Compiled>>,
     pub guard: Guard,
     pub race: Option<Race>,
@@ -73,6 +77,7 @@ impl Setup {
         values[LaunchValue::StaticSharedBytes as usize] = info.static_shared_bytes.into();
         values[LaunchValue::SharedBytes as usize] = shared_bytes.into();
         Ok(Self {
+            arguments: Padded::from(&launch.arguments[..]),
             threads,
             warps: warps as usize,
             shared_bytes,

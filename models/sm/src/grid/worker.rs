@@ -6,15 +6,15 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use super::block::{Block, Outcome};
+use super::block::{Block, Context, Outcome};
 use super::common_input::{self, Guard, Writes};
 use super::setup::Setup;
-use crate::HostRequest;
 use crate::ir::{LANES, Lanes};
 use crate::math::Operands;
 use crate::memory::host::AtomicLog;
 use crate::memory::tlb::{Global, Tlb};
 use crate::timing::{Event, OBSERVED_QUANTUM, Timing};
+use crate::{HostRequest, jit};
 
 /// What a host thread keeps for the instructions that it executes.
 #[derive(Debug)]
@@ -23,9 +23,7 @@ pub struct Core {
     pub atomics: AtomicLog,
     /// How often a warp has entered each basic block in this slice.
     pub counts: Vec<u64>,
-    /// The lanes that wait at each basic block while compiled code runs a warp.
-    #[cfg_attr(not(feature = "jit"), expect(dead_code, reason = "only compiled code uses it"))]
-    pub waiting: Vec<u32>,
+    pub compiled: jit::Workspace,
     /// The longest that one warp has slept in this slice.
     pub slept_ns: u64,
     pub operands: Operands,
@@ -118,7 +116,7 @@ impl Worker {
             tlb: Tlb::new(setup.kernel.sites),
             atomics: AtomicLog::default(),
             counts: vec![0; setup.kernel.blocks.len()],
-            waiting: vec![0; setup.kernel.blocks.len()],
+            compiled: jit::Workspace::default(),
             slept_ns: 0,
             operands: [[0; LANES]; 4],
             result: [0; LANES],
@@ -136,12 +134,12 @@ impl Worker {
         report: &mut Report,
     ) -> Vec<Block> {
         setup.guard = Guard::everything();
+        let context = &mut Context { setup, global, core: &mut self.core };
         let leaders = [0, 1].map(|serial| {
             let mut block = Block::default();
-            block.start(setup, serial);
+            block.start(serial, context);
             block.common.trace = Some(Vec::new());
-            block.outcome =
-                block.turn(setup, global, &mut self.core, quantum.min(OBSERVED_QUANTUM));
+            block.outcome = block.turn(context, quantum.min(OBSERVED_QUANTUM));
             block
         });
         setup.guard = Guard::read_by_both(&setup.kernel, &leaders);
@@ -157,8 +155,10 @@ impl Worker {
     pub fn drain(&mut self, batch: &Batch) -> Report {
         let mut report = Report::default();
         let queue = || batch.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let context =
+            &mut Context { setup: batch.setup, global: batch.global, core: &mut self.core };
         while let Some(mut block) = { queue().resident.next() } {
-            give_turn(&mut block, &mut self.core, batch, &mut report);
+            give_turn(&mut block, context, batch, &mut report);
         }
         loop {
             let serials = {
@@ -171,15 +171,15 @@ impl Worker {
                 return report;
             }
             for serial in serials {
-                self.spare.start(batch.setup, serial);
-                give_turn(&mut self.spare, &mut self.core, batch, &mut report);
+                self.spare.start(serial, context);
+                give_turn(&mut self.spare, context, batch, &mut report);
             }
         }
     }
 }
 
 /// Runs a block, and moves it into the report unless it has finished.
-fn give_turn(block: &mut Block, core: &mut Core, batch: &Batch, report: &mut Report) {
+fn give_turn(block: &mut Block, context: &mut Context, batch: &Batch, report: &mut Report) {
     let Batch { setup, global, timing, quantum, .. } = *batch;
     // Independent blocks all run, since one thread cannot know in time that another has faulted.
     if report.faulted.is_some() && !setup.kernel.independent {
@@ -195,7 +195,7 @@ fn give_turn(block: &mut Block, core: &mut Core, batch: &Batch, report: &mut Rep
     if setup.race.is_some() {
         common_input::apply(std::mem::take(&mut block.own_writes), global.vram);
     }
-    block.outcome = block.turn(setup, global, core, quantum.saturating_sub(begun));
+    block.outcome = block.turn(context, quantum.saturating_sub(begun));
     if let Some(race) = &setup.race {
         block.own_writes = race.take_writes(global.vram);
     }

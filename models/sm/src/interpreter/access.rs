@@ -9,7 +9,6 @@ use crate::math::atomic_update;
 use crate::memory::host::post_write;
 use crate::memory::region::{Region, with_size};
 use crate::memory::{Access, Location};
-use crate::timing::Event;
 
 /// Where an access lands.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,11 +59,7 @@ impl Cursor<'_, '_> {
             _ => self.update(instr, &plan, mask),
         }
         self.warp.reads.clear();
-        if let Some(trace) = &mut self.block.trace {
-            let first = addresses[mask.trailing_zeros() as usize];
-            let (warp, (space, _)) = (self.warp.index, resolve(place.space, first));
-            trace.push(Event::Access { warp, pc, space, mask, addresses: Box::new(addresses) });
-        }
+        self.block.note_access((self.warp.index, pc), place.space, mask, &addresses);
         Ok(())
     }
 
@@ -154,7 +149,9 @@ impl Cursor<'_, '_> {
         }
         let (target, size) = match space {
             Space::Shared => (Target::Shared, self.block.shared.len()),
-            Space::Local => (Target::Local, self.warp.stack.local(lane).len()),
+            Space::Local => {
+                (Target::Local, self.warp.stack.end(&self.call, (self.frame, lane)) as usize)
+            }
             Space::Param if access == Access::Write => return Err(FaultKind::OutOfRange),
             Space::Param => (Target::Arguments, self.setup.launch.arguments.len()),
             _ => {
@@ -207,10 +204,10 @@ impl Cursor<'_, '_> {
     }
 
     #[inline]
-    fn region(&mut self, target: Target, lane: usize) -> Region<'_> {
+    fn region(&mut self, target: Target) -> Region<'_> {
         match target {
             Target::Shared => Region::new(&mut self.block.shared),
-            Target::Local => Region::new(self.warp.stack.local(lane)),
+
             _ => self.global.vram,
         }
     }
@@ -220,11 +217,12 @@ impl Cursor<'_, '_> {
     pub fn get(&mut self, lane: usize, (target, offset): Landing, bytes: u32) -> Option<u64> {
         match target {
             Target::Host => self.warp.reads.value(offset, bytes, &self.core.atomics),
+            Target::Local => Some(self.warp.stack.read(lane, offset as u32, bytes)),
             Target::Arguments => {
                 let bytes = &self.setup.launch.arguments[offset as usize..][..bytes as usize];
                 Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
             }
-            _ => Some(with_size!(bytes, N => self.region(target, lane).load::<N>(offset))),
+            _ => Some(with_size!(bytes, N => self.region(target).load::<N>(offset))),
         }
     }
 
@@ -236,7 +234,8 @@ impl Cursor<'_, '_> {
                 self.core.atomics.record(offset, bytes);
                 post_write(&mut self.block.requests, offset, bytes);
             }
-            _ => with_size!(bytes, N => self.region(target, lane).store::<N>(offset, value)),
+            Target::Local => self.warp.stack.write(lane, offset as u32, bytes, value),
+            _ => with_size!(bytes, N => self.region(target).store::<N>(offset, value)),
         }
     }
 
@@ -244,7 +243,7 @@ impl Cursor<'_, '_> {
         let (bytes, mut values) = (instr.ty.bytes(), [0; LANES]);
         for (&reg, at) in instr.destinations.iter().zip((0..).step_by(bytes as usize)) {
             if let Some(target) = plan.common {
-                let region = self.region(target, 0);
+                let region = self.region(target);
                 with_size!(bytes, N => lanes_of(mask).for_each(|lane| values[lane] = region.load::<N>(plan.offsets[lane] + at)));
             } else {
                 for lane in lanes_of(mask) {
@@ -260,7 +259,7 @@ impl Cursor<'_, '_> {
         let bytes = instr.ty.bytes();
         if let (Some(target), &[_, value]) = (plan.common, &instr.sources[..]) {
             let values = self.lanes(value);
-            let region = self.region(target, 0);
+            let region = self.region(target);
             return with_size!(bytes, N => lanes_of(mask).for_each(|lane| region.store::<N>(plan.offsets[lane], values[lane])));
         }
         let elements: super::collective::Values =
@@ -306,7 +305,7 @@ impl Cursor<'_, '_> {
 }
 
 /// The result and the new state. The state has the pending count, the expected count and the phase.
-fn mbarrier(op: MbarrierOp, state: u64, operand: u64) -> (u64, u64) {
+pub fn mbarrier(op: MbarrierOp, state: u64, operand: u64) -> (u64, u64) {
     const COUNT: u64 = MbarrierOp::MAX_COUNT;
     let pack = |pending: u64, expected: u64, phase: u64| {
         pending & COUNT | (expected & COUNT) << 32 | phase << 63

@@ -24,9 +24,10 @@ impl Cursor<'_, '_> {
                 Builtin::Free => self.free(lane, a)?,
                 Builtin::GrowStack => {
                     let overflow = || Stop::fault(FaultKind::StackOverflow, lane, None);
-                    results[lane] = self.warp.stack.grow(lane, a, b).ok_or_else(overflow)?;
+                    results[lane] =
+                        self.warp.stack.grow((self.frame, lane), a, b).ok_or_else(overflow)?;
                 }
-                Builtin::ShrinkStack => self.warp.stack.shrink(lane, a, &self.setup.kernel),
+                Builtin::ShrinkStack => self.warp.stack.shrink((self.frame, lane), a),
                 Builtin::Print if a == 0 => results[lane] = u64::MAX,
                 Builtin::Print => {
                     let format = self.text(lane, a)?;

@@ -17,7 +17,12 @@ impl<'a> Cursor<'a, '_> {
     }
 
     /// The lanes that a group names in its member masks.
-    pub fn members(&self, group: Group) -> u32 {
+    pub fn members(&mut self, group: Group) -> u32 {
+        self.focus(group.frame);
+        self.members_in_focus(group)
+    }
+
+    pub fn members_in_focus(&self, group: Group) -> u32 {
         let masks = self.lanes(*self.instruction(group).sources.last().expect("a member mask"));
         lanes_of(group.mask).fold(0, |members, lane| members | masks[lane] as u32)
     }
@@ -27,7 +32,7 @@ impl<'a> Cursor<'a, '_> {
         let missing = if self.warp.groups.is_empty() {
             0
         } else {
-            self.members(group) & self.warp.live_lanes()
+            self.members_in_focus(group) & self.warp.live_lanes()
         };
         if missing == 0 {
             self.perform(&[group]);
@@ -43,7 +48,7 @@ impl<'a> Cursor<'a, '_> {
 
     /// The waiting lanes that a group needs, directly or not, and the lanes that are still missing.
     /// They may wait at another copy of the same instruction.
-    fn partners(&self, group: Group) -> (u32, u32) {
+    fn partners(&mut self, group: Group) -> (u32, u32) {
         let kind = |instr: &Instr| (instr.op, instr.ty, instr.sources.len());
         let (mut needed, mut found) = (self.members(group), 0);
         while let Some(&other) = self.warp.groups.iter().find(|&&other| {
@@ -63,12 +68,14 @@ impl<'a> Cursor<'a, '_> {
             self.warp.groups.iter().copied().filter(|g| g.mask & found != 0).collect();
         self.warp.groups.retain(|other| other.mask & found == 0);
         groups.push(group);
+        self.focus(groups[0].frame);
         self.perform(&groups);
         for group in groups {
             self.warp.add(Group { pc: group.pc + 1, wait: Wait::Interrupted, ..group });
         }
     }
 
+    /// The first group's call must be in focus.
     pub fn perform(&mut self, groups: &[Group]) {
         let first = self.instruction(groups[0]);
         let Op::Collective(collective) = first.op else {
@@ -76,6 +83,7 @@ impl<'a> Cursor<'a, '_> {
         };
         let mut sources: Values = first.sources.iter().map(|&source| self.lanes(source)).collect();
         for &group in &groups[1..] {
+            self.focus(group.frame);
             for (merged, &source) in sources.iter_mut().zip(&self.instruction(group).sources) {
                 let values = self.lanes(source);
                 for lane in lanes_of(group.mask) {
@@ -91,6 +99,9 @@ impl<'a> Cursor<'a, '_> {
         }
         let results = evaluate(collective, first.ty, &sources, present);
         for &group in groups {
+            if groups.len() > 1 {
+                self.focus(group.frame);
+            }
             let instr = self.instruction(group);
             for (&reg, values) in instr.destinations.iter().zip(&results) {
                 self.registers.write(reg, reg.class.ty(), group.mask, values);

@@ -12,8 +12,13 @@ mod schedule;
 mod warp;
 
 #[cfg(feature = "jit")]
+pub use access::mbarrier;
+pub use calls::Activation;
+#[cfg(feature = "jit")]
+pub use calls::site_of;
+#[cfg(feature = "jit")]
 pub use collective::shuffle;
-pub use registers::{Registers, Row};
+pub use registers::{Registers, Row, Window};
 pub use schedule::TurnEnd;
 #[cfg(feature = "jit")]
 pub use schedule::{WARP_FUEL, toll};
@@ -35,6 +40,9 @@ pub struct Cursor<'a, 'm> {
     pub block: &'a mut Common,
     pub warp: &'a mut Warp,
     pub registers: Registers<'a>,
+    /// The call in focus, whose window `registers` has, and its place on the warp's stack.
+    pub call: Activation,
+    pub frame: u32,
 }
 
 /// Why an instruction did not complete. It has then changed no register.
@@ -109,13 +117,13 @@ impl Cursor<'_, '_> {
     }
 
     fn compute(&mut self, instr: &Instr, mask: u32) {
-        let Self { setup, core, block, warp, registers, .. } = self;
+        let Self { setup, core, block, warp, registers, call, .. } = self;
         for (&source, lanes) in instr.sources.iter().zip(&mut core.operands) {
             match source.value {
                 Value::Reg(reg) => registers.read(reg, source.ty, lanes),
                 Value::Constant(value) => *lanes = [value; LANES],
                 Value::Special(special) => {
-                    *lanes = special_lanes(special, source.ty, setup, block, warp)
+                    *lanes = special_lanes(special, source.ty, setup, block, (warp, call))
                 }
             }
         }
@@ -140,7 +148,7 @@ impl Cursor<'_, '_> {
             }
             Value::Constant(value) => [value; LANES],
             Value::Special(special) => {
-                special_lanes(special, source.ty, self.setup, self.block, self.warp)
+                special_lanes(special, source.ty, self.setup, self.block, (self.warp, &self.call))
             }
         }
     }
@@ -173,13 +181,19 @@ impl Cursor<'_, '_> {
     }
 }
 
-fn special_lanes(special: Special, ty: Ty, setup: &Setup, block: &Common, warp: &Warp) -> Lanes {
+fn special_lanes(
+    special: Special,
+    ty: Ty,
+    setup: &Setup,
+    block: &Common,
+    (warp, call): (&Warp, &Activation),
+) -> Lanes {
     let uniform = match special {
         Special::Thread(axis) => {
             return setup.thread_rows[warp.index][axis as usize].0.map(|id| ty.extend(id.into()));
         }
         Special::Lane => return std::array::from_fn(|lane| lane as u64),
-        Special::Frame => return warp.stack.frames().map(u64::from),
+        Special::Frame => call.local.into(),
         Special::Warp => warp.index as u64,
         Special::Block(axis) => block.index[axis as usize].into(),
         Special::Sm => block.serial % setup.value(crate::ir::LaunchValue::SmCount),

@@ -1,10 +1,10 @@
-//! Runs a warp's groups of lanes, lowest program counter first, and moves them between blocks.
+//! Runs a warp's groups of lanes, the latest call and the lowest program counter first, and moves
+//! them between blocks.
 
 use super::warp::Group;
 use super::{Cursor, LaneFault, Result, Stop, Wait};
 use crate::FaultKind;
 use crate::ir::{BasicBlock, Instr, LoopKind, Op, lanes_of};
-use crate::timing::Event;
 
 /// A warp's turn ends at the first backward jump or call after this many instructions.
 pub const WARP_FUEL: u64 = 1 << 14;
@@ -24,9 +24,7 @@ pub enum TurnEnd {
     Exited,
     /// All its lanes are at a barrier.
     AtBarrier,
-    /// Compiled code has brought them to this plain barrier, and already placed them beyond it.
-    #[cfg_attr(not(feature = "jit"), expect(dead_code, reason = "only compiled code uses it"))]
-    Synchronising(usize),
+
     /// It waits for host memory.
     Parked,
     /// It has come to a store that must wait, with elements of so many bytes.
@@ -39,12 +37,24 @@ pub enum TurnEnd {
     Faulted(u32, Box<LaneFault>),
 }
 
+impl Stop {
+    /// How it ends the turn of a warp that is at this instruction.
+    pub fn ending(self, instr: &Instr, pc: u32) -> TurnEnd {
+        match self {
+            Self::Park => TurnEnd::Parked,
+            Self::Hold => TurnEnd::Held(instr.ty.bytes()),
+            Self::Fault(fault) => TurnEnd::Faulted(pc, fault),
+        }
+    }
+}
+
 impl Cursor<'_, '_> {
     /// Runs the warp's earliest group to the end of its basic block, or as far as it can go.
     /// `used` is the fuel that the turn has used.
     #[inline]
     pub fn step(&mut self, used: &mut u64) -> Option<TurnEnd> {
         let Some(mut group) = self.warp.take_runnable() else { return self.unblock() };
+        self.focus(group.frame);
         let kernel = &self.setup.kernel;
         let block = &kernel.blocks[group.block as usize];
         if group.wait == Wait::Ready {
@@ -69,19 +79,20 @@ impl Cursor<'_, '_> {
         self.warp.retired += length;
         self.core.counts[group.block as usize] += 1;
         self.block.retired += length;
+        self.block.retired_by[self.warp.index] += length;
         self.block.retired_waiting += if block.waits { length } else { 0 };
-        if let Some(trace) = &mut self.block.trace {
-            trace.push(Event::Enter { warp: self.warp.index, block: group.block });
-        }
+        self.block.note_entry(self.warp.index, group.block);
     }
 
-    pub fn interrupt(&mut self, group: Group, stop: Stop) -> TurnEnd {
+    /// Puts lanes at the start of a basic block of the call in focus.
+    #[inline]
+    pub fn send(&mut self, block: u32, mask: u32) {
+        self.warp.add(Group::at(&self.setup.kernel, (self.frame, block), mask));
+    }
+
+    fn interrupt(&mut self, group: Group, stop: Stop) -> TurnEnd {
         self.warp.add(Group { wait: Wait::Interrupted, ..group });
-        match stop {
-            Stop::Park => TurnEnd::Parked,
-            Stop::Hold => TurnEnd::Held(self.setup.kernel.code[group.pc as usize].ty.bytes()),
-            Stop::Fault(fault) => TurnEnd::Faulted(group.pc, fault),
-        }
+        stop.ending(&self.setup.kernel.code[group.pc as usize], group.pc)
     }
 
     /// No group can run by itself.
@@ -107,15 +118,15 @@ impl Cursor<'_, '_> {
                 *used += toll(kind);
                 return Ok(self.go_round(block.successors[0], group.mask, kind, *used));
             }
-            (Op::Jump, None) => self.warp.send(kernel, block.successors[0], group.mask),
+            (Op::Jump, None) => self.send(block.successors[0], group.mask),
             (Op::GiveWay, _) => {
-                self.warp.send(kernel, block.successors[0], group.mask);
+                self.send(block.successors[0], group.mask);
                 return Ok(Some(TurnEnd::Paused));
             }
             (Op::Branch, _) => {
                 let taken = self.condition(instr.sources[0]);
-                self.warp.send(kernel, block.successors[0], group.mask & taken);
-                self.warp.send(kernel, block.successors[1], group.mask & !taken);
+                self.send(block.successors[0], group.mask & taken);
+                self.send(block.successors[1], group.mask & !taken);
             }
             (Op::Table, _) => self.branch_by_table(instr, block, group.mask)?,
             (Op::Barrier(_), _) => {
@@ -129,8 +140,11 @@ impl Cursor<'_, '_> {
                 self.call(group)?;
                 return Ok((*used >= WARP_FUEL).then_some(TurnEnd::Paused));
             }
-            (Op::Return, _) => self.return_from_call(group.mask),
-            _ => {}
+            (Op::Return, _) => {
+                self.return_from_call(group.mask);
+                self.warp.stack.unwind(&self.warp.groups);
+            }
+            _ => self.warp.stack.unwind(&self.warp.groups),
         }
         Ok(None)
     }
@@ -146,7 +160,7 @@ impl Cursor<'_, '_> {
         } else {
             (Wait::Ready, Some(TurnEnd::Paused))
         };
-        self.warp.add(Group { wait, ..Group::at(kernel, header, mask) });
+        self.warp.add(Group { wait, ..Group::at(kernel, (self.frame, header), mask) });
         end
     }
 
@@ -155,7 +169,7 @@ impl Cursor<'_, '_> {
         for lane in lanes_of(mask) {
             let invalid = || Stop::fault(FaultKind::InvalidPc, lane, None);
             let &target = block.successors.get(indices[lane] as usize).ok_or_else(invalid)?;
-            self.warp.send(&self.setup.kernel, target, 1 << lane);
+            self.send(target, 1 << lane);
         }
         Ok(())
     }

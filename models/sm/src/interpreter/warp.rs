@@ -9,6 +9,8 @@ use crate::memory::host::Reads;
 /// Lanes that are at the same instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Group {
+    /// The call that they are in: its place on the warp's [`Stack`].
+    pub frame: u32,
     pub block: u32,
     pub pc: u32,
     pub mask: u32,
@@ -31,8 +33,8 @@ pub enum Wait {
 impl Group {
     /// Lanes that are ready to start a basic block.
     #[inline]
-    pub fn at(kernel: &Kernel, block: u32, mask: u32) -> Self {
-        Self { block, pc: kernel.blocks[block as usize].code.start, mask, wait: Wait::Ready }
+    pub fn at(kernel: &Kernel, (frame, block): (u32, u32), mask: u32) -> Self {
+        Self { frame, block, pc: kernel.blocks[block as usize].code.start, mask, wait: Wait::Ready }
     }
 }
 
@@ -40,12 +42,9 @@ impl Group {
 pub struct Warp {
     /// Its place in the block.
     pub index: usize,
-    /// Every lane that has not exited is in one of them.
+    /// Every lane that has not exited is in one of them, unless compiled code has the warp.
     pub groups: SmallVec<[Group; 4]>,
-    /// The barrier at which all its lanes wait.
-    pub barrier: Option<usize>,
-    /// Whether its registers are in compiled code's form. It then has only one group.
-    pub compact: bool,
+
     pub stack: Stack,
     pub reads: Reads,
     /// Instructions interpreted, and time slept, in this slice.
@@ -59,27 +58,22 @@ impl Warp {
         self.groups.iter().fold(0, |lanes, group| lanes | group.mask)
     }
 
-    /// Puts lanes at the start of a basic block.
-    #[inline]
-    pub fn send(&mut self, kernel: &Kernel, block: u32, mask: u32) {
-        self.add(Group::at(kernel, block, mask));
-    }
-
     #[inline]
     pub fn add(&mut self, group: Group) {
-        match self.groups.iter_mut().find(|other| (other.pc, other.wait) == (group.pc, group.wait))
-        {
+        let place = |group: &Group| (group.frame, group.pc, group.wait);
+        match self.groups.iter_mut().find(|other| place(other) == place(&group)) {
             Some(other) => other.mask |= group.mask,
             None if group.mask != 0 => self.groups.push(group),
             None => {}
         }
     }
 
-    /// Takes the earliest group in one of these states.
+    /// Takes the earliest group of the latest call, of those in one of these states.
     #[inline]
     pub fn take_first(&mut self, wanted: impl Fn(Wait) -> bool) -> Option<Group> {
         let candidates = self.groups.iter().enumerate().filter(|(_, group)| wanted(group.wait));
-        let (index, _) = candidates.min_by_key(|(_, group)| (group.pc, group.wait as u8))?;
+        let (index, _) =
+            candidates.min_by_key(|(_, group)| (!group.frame, group.pc, group.wait as u8))?;
         Some(self.groups.swap_remove(index))
     }
 

@@ -2,12 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::grid::block::{Block, Convoy};
+use crate::grid::block::{Block, Context, Ran, Turns};
 use crate::grid::setup::Setup;
-use crate::grid::worker::Core;
-use crate::interpreter::{Cursor, TurnEnd};
-use crate::ir::Kernel;
-use crate::memory::tlb::Global;
 
 #[derive(Default)]
 pub struct Cache {}
@@ -20,37 +16,35 @@ pub fn code_for(_: &Setup, _: u64) -> Option<Arc<Compiled>> {
     None
 }
 
+#[derive(Debug, Default)]
+pub struct Seats {}
+
+impl Seats {
+    pub fn taken(&self) -> u32 {
+        0
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Workspace {}
+
+impl Workspace {
+    pub fn forget(&mut self) {}
+}
+
 #[derive(Debug)]
 pub enum Compiled {}
 
 impl Compiled {
-    pub fn starts(&self, _: &Kernel) -> bool {
+    pub fn seat_all(&self, _: &mut Block, _: &Setup, _: u32) {}
+
+    pub fn seat(&self, _: &mut Block, _: usize, _: &mut Context) -> bool {
         match *self {}
     }
 
-    pub fn hand_back(&self, _: &mut Cursor) {}
-}
+    pub fn unseat(&self, _: &mut Block, _: usize, _: &mut Context) {}
 
-pub enum Frame {}
-
-impl Frame {
-    pub fn new(code: &Compiled, _: &Setup, _: &Global) -> Self {
-        match *code {}
-    }
-
-    pub fn run(&self, _: &Block, _: &Core, _: usize, _: &mut u64) -> Option<TurnEnd> {
-        match *self {}
-    }
-
-    pub fn run_convoy(&self, _: &Block, _: &Core, _: u64) -> Option<Convoy> {
-        match *self {}
-    }
-
-    pub fn settle_leader(&self, _: &Block, _: &Core, _: usize) -> TurnEnd {
-        match *self {}
-    }
-
-    pub fn settle_straggler(&self, _: &Block, _: &Core, _: u64) -> (Option<TurnEnd>, u64) {
+    pub fn run(&self, _: &mut Block, _: Turns, _: &mut Context) -> Ran {
         match *self {}
     }
 }

@@ -3,23 +3,30 @@
 //! A segment checks all that it assumes before it changes anything. If a check fails, or if it has
 //! no compiled form, the interpreter runs that one segment and compiled code goes on after it.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
+use egpusim_codegen::Target;
+use rustc_hash::FxHashMap;
 
-use super::shapes::{Shapes, Variant};
-use super::{access, float, flushing, integer, shuffle};
-use crate::ir::{Instr, Kernel, Op, Reg};
+use super::lanes::Lanes;
+use super::shapes::Shapes;
+use super::{TARGETS, Variant, emit};
+use crate::ir::{Builtin, Collective, Instr, Kernel, Op, Place, Reg, Space, Value};
 
-/// Longer segments keep too many values for the host's registers.
-const MAX_SEGMENT: usize = 96;
+/// A segment keeps what it stores until its end, and a longer one has too few registers for that.
+const MOST_STORES: usize = 4;
+/// These bound what a failed check costs, and what waits in registers for the last check.
+const MOST_INSTRUCTIONS: usize = 160;
+const MOST_SCATTERED: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
-    /// Scalars first, then all the instructions for four lanes at a time, then the stores.
     Fused,
-    /// One access with scattered addresses, in a loop over the lanes.
-    LaneByLane,
+    /// One instruction, whose results come from a routine or a subroutine.
+    Called,
+    /// One access, with code for each space that its address may lie in.
+    Generic,
     Interpreted,
 }
 
@@ -28,113 +35,145 @@ pub struct Segment {
     pub block: u32,
     pub code: Range<u32>,
     pub method: Method,
-    /// The registers that it writes and that are needed afterwards.
-    pub outputs: Vec<Reg>,
+    /// The registers that are needed afterwards, each with the last instruction that writes it.
+    pub outputs: Vec<(u32, Reg)>,
 }
 
 #[derive(Debug)]
 pub struct Plan {
+    pub target: Target,
     pub shapes: Shapes,
+    pub lanes: Lanes,
     /// In the order of the code.
     pub segments: Vec<Segment>,
-    /// For each basic block, whether compiled code can be entered there.
-    pub entries: Vec<bool>,
-    /// Whether the code runs with the host [flushing] subnormals.
+    /// The on-chip spaces that the kernel makes generic addresses of.
+    pub generic_spaces: Vec<Space>,
+    /// Whether it uses `alloca`, and so leaves calls to the interpreter.
+    pub grows_frames: bool,
+    /// Whether the host flushes subnormals, as it can if the kernel asks for `.ftz` throughout, like
+    /// all those built with `--use_fast_math`. Flushing by instructions costs ten times the arithmetic.
     pub host_flushes: bool,
 }
 
+pub fn place_of(instr: &Instr) -> Option<Place> {
+    match instr.op {
+        Op::Load(place) | Op::Store(place) | Op::Atomic(_, place) | Op::Mbarrier(_, place) => {
+            Some(place)
+        }
+        _ => None,
+    }
+}
+
 impl Plan {
-    pub fn new(kernel: &Kernel, variant: Variant) -> Option<Self> {
-        // Only the interpreter keeps the count of instructions that the clocks are read from.
-        if kernel.code.iter().any(|instr| matches!(instr.op, Op::Clock { .. } | Op::Sleep)) {
-            return None;
-        }
-        let entries = vec![false; kernel.blocks.len()];
-        let shapes = Shapes::new(kernel, variant)?;
-        let mut plan = Self { shapes, segments: Vec::new(), entries, host_flushes: false };
-        plan.entries[kernel.body().blocks.start as usize] = true;
-        for index in kernel.body().blocks.clone() {
-            let block = &kernel.blocks[index as usize];
-            let last = &kernel.code[block.code.end as usize - 1];
-            if block.latch.is_some() || block.waits || !matches!(last.op, Op::Jump | Op::Branch) {
-                for &next in &block.successors {
-                    plan.entries[next as usize] = true;
-                }
-            }
-            if !block.waits {
-                plan.cut(kernel, index);
-            }
-        }
-        for (entry, block) in plan.entries.iter_mut().zip(&kernel.blocks) {
-            *entry &= !block.waits;
+    pub fn new(kernel: &Kernel, variant: Variant, wary: BTreeSet<u32>) -> Option<Self> {
+        let shapes = Shapes::new(kernel, variant.span, wary)?;
+        let is_named = |space: &Space| {
+            let mut sources = kernel.code.iter().flat_map(|instr| &instr.sources);
+            sources.any(|source| source.value == Value::Constant(space.window()))
+        };
+        let mut plan = Self {
+            target: TARGETS[variant.target],
+            lanes: Lanes::new(kernel, &shapes, variant.has_whole_warps),
+            shapes,
+            segments: Vec::new(),
+            generic_spaces: [Space::Local, Space::Shared, Space::Param]
+                .into_iter()
+                .filter(is_named)
+                .collect(),
+            grows_frames: kernel
+                .code
+                .iter()
+                .any(|instr| instr.op == Op::Builtin(Builtin::GrowStack)),
+            host_flushes: false,
+        };
+        for block in 0..kernel.blocks.len() {
+            plan.cut(kernel, block as u32);
         }
         let compiled = plan.segments.iter().filter(|segment| segment.method != Method::Interpreted);
-        let host_flushes =
-            flushing::suits(compiled.flat_map(|segment| segment.instructions(kernel)));
-        Some(Self { host_flushes, ..plan })
+        plan.host_flushes = plan.target.can_flush()
+            && emit::gains_by_flushing(compiled.flat_map(|segment| segment.instructions(kernel)));
+        Some(plan)
     }
 
-    fn method(&self, kernel: &Kernel, instr: &Instr) -> Method {
-        let fused = match instr.op {
-            Op::Int(op) => integer::is_compiled(op, instr, &self.shapes),
-            Op::Float(op, mode) => float::is_compiled(op, mode, instr),
-            Op::Load(_) | Op::Store(_) | Op::Atomic(..) => {
-                return access::method(kernel, instr, &self.shapes);
+    fn method(&self, instr: &Instr) -> Method {
+        match (instr.op, place_of(instr)) {
+            _ if !emit::is_compiled(instr, &self.shapes) => Method::Interpreted,
+            (_, Some(place))
+                if place.space == Space::Generic && !self.generic_spaces.is_empty() =>
+            {
+                Method::Generic
             }
-            Op::Collective(_) => shuffle::is_compiled(instr, &self.shapes),
-            Op::Fence => true,
-            _ => false,
-        };
-        if fused { Method::Fused } else { Method::Interpreted }
+            (Op::Atomic(..) | Op::Mbarrier(..) | Op::Collective(Collective::Mma(_)), _) => {
+                Method::Called
+            }
+            _ => Method::Fused,
+        }
     }
 
     fn cut(&mut self, kernel: &Kernel, block: u32) {
         let (code, first) = (&kernel.blocks[block as usize].code, self.segments.len());
-        let mut stored = false;
+        let (mut stores, mut scattered) = (Vec::new(), 0);
         for pc in code.start..code.end - 1 {
             let instr = &kernel.code[pc as usize];
-            let method = self.method(kernel, instr);
-            // A segment's lanes must not see each other's work.
-            let sees_others =
-                matches!(instr.op, Op::Collective(_)) || stored && matches!(instr.op, Op::Load(_));
+            let method = self.method(instr);
+            let space = place_of(instr)
+                .map(|it| if it.space == Space::Generic { Space::Global } else { it.space });
+            let is_store = matches!(instr.op, Op::Store(_));
+            // Loads see memory as it was when the segment began. Part of a local word is loaded to store it.
+            let loads = !is_store || space == Some(Space::Local) && instr.access_bytes() < 4;
+            let is_late = loads && space.is_some_and(|space| stores.contains(&space));
+            let is_full =
+                stores.len() >= MOST_STORES || scattered >= MOST_SCATTERED && space.is_some();
             match self.segments[first..].last_mut() {
                 Some(last)
                     if [last.method, method] == [Method::Fused; 2]
-                        && !sees_others
-                        && last.code.len() < MAX_SEGMENT =>
+                        && !(is_late || is_full)
+                        && last.code.len() < MOST_INSTRUCTIONS =>
                 {
                     last.code.end += 1;
                 }
                 _ => {
-                    let (code, outputs) = (pc..pc + 1, Vec::new());
-                    self.segments.push(Segment { block, code, method, outputs });
-                    stored = false;
+                    self.segments.push(Segment {
+                        block,
+                        code: pc..pc + 1,
+                        method,
+                        outputs: Vec::new(),
+                    });
+                    (stores, scattered) = (Vec::new(), 0);
                 }
             }
-            stored |= matches!(instr.op, Op::Store(_));
+            stores.extend(space.filter(|_| is_store));
+            scattered += usize::from(space.is_some() && self.shapes.of(instr.sources[0]).is_none());
         }
-        find_outputs(kernel, block, &mut self.segments[first..]);
+        let mut live = live_at(kernel, block, code.end - 1);
+        for segment in self.segments[first..].iter_mut().rev() {
+            let mut wanted = live.clone();
+            for pc in segment.code.clone().rev() {
+                let instr = &kernel.code[pc as usize];
+                let outputs = instr.destinations.iter().filter_map(|reg| wanted.remove(&reg.index));
+                segment.outputs.extend(outputs.map(|reg| (pc, reg)));
+                step_back(&mut live, instr);
+            }
+        }
     }
 }
 
-fn find_outputs(kernel: &Kernel, block: u32, segments: &mut [Segment]) {
+/// The registers that are needed from an instruction of a block on, by their indices.
+pub fn live_at(kernel: &Kernel, block: u32, pc: u32) -> FxHashMap<u32, Reg> {
     let block = &kernel.blocks[block as usize];
-    let last = &kernel.code[block.code.end as usize - 1];
-    let successors = block.successors.iter().map(|&next| &kernel.blocks[next as usize]);
-    let live_out = successors.flat_map(|next| next.live_in.iter().copied());
-    let mut live: FxHashSet<u32> = live_out.chain(last.reads()).map(|reg| reg.index).collect();
-    for segment in segments.iter_mut().rev() {
-        let needed_after = live.clone();
-        for instr in segment.instructions(kernel).iter().rev() {
-            for &reg in &instr.destinations {
-                live.remove(&reg.index);
-                if needed_after.contains(&reg.index) && !segment.outputs.contains(&reg) {
-                    segment.outputs.push(reg);
-                }
-            }
-            live.extend(instr.reads().map(|reg| reg.index));
-        }
+    let live_out = block.successors.iter().flat_map(|&next| &kernel.blocks[next as usize].live_in);
+    let mut live = live_out.map(|&reg| (reg.index, reg)).collect();
+    for instr in kernel.code[pc as usize..block.code.end as usize].iter().rev() {
+        step_back(&mut live, instr);
     }
+    live
+}
+
+fn step_back(live: &mut FxHashMap<u32, Reg>, instr: &Instr) {
+    for reg in &instr.destinations {
+        live.remove(&reg.index);
+    }
+    live.extend(instr.reads().map(|reg| (reg.index, reg)));
 }
 
 impl Segment {

@@ -5,12 +5,18 @@
 
 use std::collections::BTreeSet;
 
+use smallvec::SmallVec;
+
+use super::emit::has_scalar_form;
+use super::usage::Usage;
 use crate::ir::{
-    Class, FloatOp, Instr, IntOp, Kernel, LANES, Op, Reg, Source, Space, Special, Ty, Value,
+    Class, Collective, Instr, IntOp, Kernel, LANES, Op, Reg, Source, Space, Special, Value,
 };
 
-/// A function with more waiting places than this, summed over its blocks, is not compiled.
+/// A kernel with more waiting places than this, summed over its blocks, is not compiled.
 const MAX_WAITING: usize = 1 << 20;
+/// A warp's values then lie within 2^29 of each other.
+const MAX_STRIDE: u64 = 1 << 24;
 
 /// `base + stride × (lane mod span)`, wrapping at the width of the register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,57 +37,36 @@ enum Shape {
     Varying,
 }
 
-/// What code is specialised for.
-#[derive(Clone, Copy, Debug)]
-pub struct Variant {
-    /// How many consecutive lanes share `%tid.y` and `%tid.z`, if that is a multiple of four.
-    pub rows_of: Option<usize>,
-    /// Whether to guess that dividing an index leaves it affine, and check that when it runs.
-    pub guesses: bool,
-}
-
 #[derive(Debug)]
 pub struct Shapes {
-    variant: Variant,
+    pub usage: Usage,
+    /// Instructions whose assumptions have often failed, and which now make none.
+    pub wary: BTreeSet<u32>,
+    /// See [`Variant::span`](super::Variant::span).
+    span: Option<usize>,
     shapes: Vec<Shape>,
-    /// The value of each register that is written once, by a move of a constant.
-    constants: Vec<Option<u64>>,
-    /// Whether the bits of a NaN in a register could ever be told from those of another.
-    inspected: Vec<bool>,
-    /// Whether a register is read by integer arithmetic or as an address.
-    indexes: Vec<bool>,
-    /// For each block, the later blocks at which other lanes may be waiting while it runs.
+    /// For each block, the later blocks at which other lanes of its call may be waiting while it runs.
     pub waiting: Vec<BTreeSet<u32>>,
 }
 
-/// The span to compile for, given the size of a thread block.
-pub fn rows_of([x, y, z]: [u32; 3]) -> Option<usize> {
-    let span = if y * z == 1 { LANES } else { 1 << x.trailing_zeros().min(5) };
-    (span >= 4).then_some(span)
-}
-
-/// Whether an integer instruction needs 64-bit arithmetic.
-pub fn is_wide(instr: &Instr) -> bool {
-    instr.ty.bits() == 64 || instr.sources.iter().any(|source| source.ty.bits() == 64)
-}
-
 impl Shapes {
-    pub fn new(kernel: &Kernel, variant: Variant) -> Option<Self> {
-        let count = kernel.registers.len();
+    pub fn new(kernel: &Kernel, span: Option<usize>, wary: BTreeSet<u32>) -> Option<Self> {
         let mut shapes = Self {
-            variant,
-            shapes: vec![Shape::Unwritten; count],
-            constants: vec![None; count],
-            inspected: find_inspected(kernel),
-            indexes: vec![false; count],
+            usage: Usage::new(kernel),
+            wary,
+            span,
+            shapes: vec![Shape::Unwritten; kernel.registers],
             waiting: vec![BTreeSet::new(); kernel.blocks.len()],
         };
-        shapes.survey(kernel);
+        for function in &kernel.functions {
+            for reg in &kernel.blocks[function.blocks.start as usize].live_in {
+                shapes.shapes[reg.index as usize] = Shape::Affine(Affine::UNIFORM);
+            }
+        }
         loop {
             let mut changed = false;
-            for block in kernel.body().blocks.clone() {
-                changed |= shapes.visit(kernel, block as usize)
-                    | shapes.spread_waiting(kernel, block as usize);
+            for block in 0..kernel.blocks.len() {
+                changed |= shapes.visit(kernel, block) | shapes.spread_waiting(kernel, block);
             }
             if shapes.waiting.iter().map(BTreeSet::len).sum::<usize>() > MAX_WAITING {
                 return None;
@@ -91,37 +76,8 @@ impl Shapes {
         }
     }
 
-    fn survey(&mut self, kernel: &Kernel) {
-        let mut written = vec![false; kernel.registers.len()];
-        // Registers that may be read before they are written start as zero.
-        for reg in &kernel.blocks[kernel.body().blocks.start as usize].live_in {
-            (written[reg.index as usize], self.shapes[reg.index as usize]) =
-                (true, Shape::Affine(Affine::UNIFORM));
-        }
-        for instr in &kernel.code {
-            for reg in &instr.destinations {
-                let first = !std::mem::replace(&mut written[reg.index as usize], true);
-                let copies =
-                    first && instr.op == Op::Int(IntOp::Move) && instr.ty == instr.sources[0].ty;
-                let constant = match instr.sources.first().map(|source| source.value) {
-                    Some(Value::Constant(value)) if copies => Some(reg.class.ty().extend(value)),
-                    _ => None,
-                };
-                self.constants[reg.index as usize] = constant;
-            }
-            let indexing = match instr.op {
-                Op::Int(_) => &instr.sources[..],
-                Op::Load(_) | Op::Store(_) => &instr.sources[..1],
-                _ => &[],
-            };
-            for reg in indexing.iter().filter_map(|source| source.reg()) {
-                self.indexes[reg.index as usize] = true;
-            }
-        }
-    }
-
     pub fn span(&self) -> usize {
-        self.variant.rows_of.unwrap_or(LANES)
+        self.span.unwrap_or(LANES)
     }
 
     pub fn of_register(&self, reg: Reg) -> Option<Affine> {
@@ -134,30 +90,15 @@ impl Shapes {
     pub fn of(&self, source: Source) -> Option<Affine> {
         let per_span = self.span() < LANES;
         match source.value {
-            _ if self.constant(source).is_some() => Some(Affine::UNIFORM),
+            _ if self.usage.constant(source).is_some() => Some(Affine::UNIFORM),
             Value::Reg(reg) => self.of_register(reg),
             Value::Special(Special::Thread(axis)) => {
-                self.variant.rows_of.map(|_| Affine { stride: (axis == 0).into(), per_span })
+                self.span.map(|_| Affine { stride: (axis == 0).into(), per_span })
             }
             Value::Special(Special::Lane) => Some(Affine { stride: 1, per_span }),
-            Value::Special(Special::Sm | Special::Frame) => None,
+            Value::Special(Special::Sm) => None,
             _ => Some(Affine::UNIFORM),
         }
-    }
-
-    /// Its value, extended by its type, if that is known now.
-    pub fn constant(&self, source: Source) -> Option<u64> {
-        match source.value {
-            Value::Constant(value) => Some(value),
-            Value::Reg(reg) => {
-                self.constants[reg.index as usize].map(|value| source.ty.extend(value))
-            }
-            Value::Special(_) => None,
-        }
-    }
-
-    pub fn is_inspected(&self, reg: Reg) -> bool {
-        self.inspected[reg.index as usize]
     }
 
     /// Whether lanes that wait while `block` runs may still need their own value of `reg`.
@@ -167,8 +108,9 @@ impl Shapes {
 
     fn visit(&mut self, kernel: &Kernel, block: usize) -> bool {
         let mut changed = false;
-        for instr in kernel.instructions(&kernel.blocks[block]) {
-            let result = self.result(instr);
+        for pc in kernel.blocks[block].code.clone() {
+            let instr = &kernel.code[pc as usize];
+            let result = self.result(instr, pc);
             for &reg in &instr.destinations {
                 let old = self.shapes[reg.index as usize];
                 let new = match (old, result) {
@@ -188,18 +130,15 @@ impl Shapes {
 
     /// Whichever lanes go wherever, the lowest block that has any runs next, and the others wait.
     fn spread_waiting(&mut self, kernel: &Kernel, index: usize) -> bool {
-        let block = &kernel.blocks[index];
-        let together = |next: &u32| vec![*next];
-        let outcomes: Vec<Vec<u32>> = if self.diverges(kernel, index) || block.successors.is_empty()
-        {
-            vec![block.successors.to_vec()]
-        } else {
-            block.successors.iter().map(together).collect()
-        };
+        let successors = &kernel.blocks[index].successors;
+        // The running lanes may also end here, or in the function that they call.
+        let may_end =
+            matches!(kernel.transfer(index as u32).op, Op::Exit | Op::Return | Op::Call(_));
+        let together = if self.diverges(kernel, index) { successors.len() } else { 1 };
         let mut changed = false;
-        for targets in outcomes {
+        for targets in successors.chunks(together.max(1)).chain(may_end.then_some(&[][..])) {
             let occupied: BTreeSet<u32> =
-                self.waiting[index].iter().chain(&targets).copied().collect();
+                self.waiting[index].iter().chain(targets).copied().collect();
             for &next in occupied.range(..=targets.iter().copied().max().unwrap_or(u32::MAX)) {
                 for &other in occupied.range(next + 1..) {
                     changed |= self.waiting[next as usize].insert(other);
@@ -210,46 +149,68 @@ impl Shapes {
     }
 
     pub fn diverges(&self, kernel: &Kernel, block: usize) -> bool {
-        let last = &kernel.code[kernel.blocks[block].code.end as usize - 1];
+        let last = kernel.transfer(block as u32);
         matches!(last.op, Op::Branch | Op::Table)
             && self.of(last.sources[0]) != Some(Affine::UNIFORM)
     }
 
     /// The shape of what an instruction produces, unless that varies freely.
-    fn result(&self, instr: &Instr) -> Option<Affine> {
+    pub fn result(&self, instr: &Instr, pc: u32) -> Option<Affine> {
         let class = instr.destinations.first()?.class;
-        let shapes: Vec<Affine> =
+        match instr.op {
+            Op::ActiveMask => return Some(Affine::UNIFORM),
+            Op::Collective(Collective::Vote(_)) => {
+                return self.of(instr.sources[1]).filter(|&members| members == Affine::UNIFORM);
+            }
+            Op::Int(_) | Op::Load(_) => {}
+            _ => return None,
+        }
+        let shapes: SmallVec<[Affine; 4]> =
             instr.sources.iter().map(|&source| self.of(source)).collect::<Option<_>>()?;
-        let per_span = shapes.iter().any(|shape| shape.per_span);
+        let (per_span, is_wary) =
+            (shapes.iter().any(|shape| shape.per_span), self.wary.contains(&pc));
         let stride = match instr.op {
-            Op::Int(_) if class == Class::Pred => {
-                return shapes.iter().all(|&it| it == Affine::UNIFORM).then_some(Affine::UNIFORM);
+            _ if class == Class::Pred && shapes.iter().any(|&it| it != Affine::UNIFORM) => {
+                return None;
             }
-            Op::Int(_) if shapes.iter().all(|shape| shape.stride == 0) => 0,
+            Op::Load(_) if is_wary => return None,
+            Op::Int(op) if shapes.iter().all(|shape| shape.stride == 0) => {
+                has_scalar_form(op).then_some(0)?
+            }
             Op::Int(op) if instr.ty.bits() == class.ty().bits() => {
-                self.stride(op, instr, &shapes)?
+                self.stride(op, instr, &shapes, is_wary)?
             }
-            // Data for arithmetic is better broadcast straight from memory.
-            Op::Load(place) if shapes[0].stride == 0 && place.space != Space::Local => {
-                let indexes = instr.destinations.iter().any(|reg| self.indexes[reg.index as usize]);
+            // Data for arithmetic is better broadcast straight from memory. A generic address may be
+            // a local one, which means another place to each lane.
+            Op::Load(place)
+                if shapes[0].stride == 0
+                    && !matches!(place.space, Space::Local | Space::Generic) =>
+            {
+                let indexes = instr.destinations.iter().any(|&reg| self.usage.of(reg).indexes);
                 (indexes || place.space == Space::Param).then_some(0)?
             }
             _ => return None,
         };
         let stride = if class == Class::Narrow { stride as i32 as i64 } else { stride };
-        Some(Affine { stride, per_span })
+        (stride.unsigned_abs() <= MAX_STRIDE).then_some(Affine { stride, per_span })
     }
 
-    fn stride(&self, op: IntOp, instr: &Instr, shapes: &[Affine]) -> Option<i64> {
+    fn stride(&self, op: IntOp, instr: &Instr, shapes: &[Affine], is_wary: bool) -> Option<i64> {
         let sources = &instr.sources;
-        if sources.iter().zip(shapes).any(|(it, shape)| shape.stride != 0 && it.ty.bits() < 32) {
+        // Widening is taken to leave a value affine, which it does unless that wraps within the span.
+        let least_bits = if is_wary { instr.ty.bits() } else { 32 };
+        let bits = |source: &Source| {
+            source.reg().map_or(32, |reg| reg.class.ty().bits()).min(source.ty.bits())
+        };
+        if sources
+            .iter()
+            .zip(shapes)
+            .any(|(source, shape)| shape.stride != 0 && bits(source) < least_bits)
+        {
             return None;
         }
-        let stride = |index: usize| match sources[index].ty.bits() {
-            64 => shapes[index].stride,
-            _ => shapes[index].stride as i32 as i64,
-        };
-        let constant = |index: usize| self.constant(sources[index]).map(|value| value as i64);
+        let stride = |index: usize| shapes[index].stride;
+        let constant = |index: usize| self.usage.constant(sources[index]).map(|value| value as i64);
         let product = || match (stride(0), stride(1)) {
             (0, 0) => Some(0),
             (0, stride) => Some(stride.wrapping_mul(constant(0)?)),
@@ -258,8 +219,8 @@ impl Shapes {
         let low_bits = self.span() as i64 - 1;
         match op {
             IntOp::Move => Some(stride(0)),
-            IntOp::Add => Some(stride(0).wrapping_add(stride(1))),
-            IntOp::Sub => Some(stride(0).wrapping_sub(stride(1))),
+            IntOp::Add => Some(stride(0) + stride(1)),
+            IntOp::Sub => Some(stride(0) - stride(1)),
             IntOp::Mul => product(),
             IntOp::MulAdd => Some(product()?.wrapping_add(stride(2))),
             IntOp::ShiftLeft => stride(0).checked_shl(constant(1)?.try_into().ok()?),
@@ -267,27 +228,32 @@ impl Shapes {
                 (shapes[2] == Affine::UNIFORM && stride(0) == stride(1)).then(|| stride(0))
             }
             IntOp::Xor if constant(1).is_some_and(|bits| instr.ty.extend(!bits as u64) == 0) => {
-                Some(stride(0).wrapping_neg())
+                Some(-stride(0))
             }
-            _ if !self.variant.guesses
-                || stride(0).unsigned_abs() != 1
-                || shapes.get(1)?.stride != 0 =>
-            {
+            _ if is_wary => None,
+            // The rest are guesses. This one is an addition, if the two have no bit in common.
+            IntOp::Or => (stride(0) == 0 || stride(1) == 0)
+                .then(|| stride(0) + stride(1))
+                .filter(|&it| it > 0 && it.count_ones() == 1),
+            _ if stride(0) <= 0 || stride(0).count_ones() != 1 || shapes.get(1)?.stride != 0 => {
                 None
             }
-            // Guesses, which hold unless a multiple of the divisor falls inside the span.
-            IntOp::And => match constant(1)? & low_bits {
+            // These hold unless a multiple of the divisor falls inside the span.
+            IntOp::And => match constant(1)? / stride(0) & low_bits {
+                _ if stride(0) != 1 && constant(1)? < 0 => None,
                 0 => Some(0),
                 kept => (kept == low_bits).then(|| stride(0)),
             },
-            IntOp::ShiftRight => (constant(1)? >= self.span().ilog2().into()).then_some(0),
+            IntOp::ShiftRight => {
+                (constant(1)? >= (stride(0) * (low_bits + 1)).ilog2().into()).then_some(0)
+            }
             IntOp::Div | IntOp::Rem
-                if constant(1).is_some_and(|divisor| divisor & low_bits != 0) =>
+                if stride(0) != 1 || constant(1).is_some_and(|divisor| divisor & low_bits != 0) =>
             {
                 None
             }
             IntOp::Div => Some(0),
-            IntOp::Rem => Some(stride(0)),
+            IntOp::Rem => Some(1),
             _ => None,
         }
     }
@@ -295,36 +261,4 @@ impl Shapes {
 
 fn join(a: Affine, b: Affine) -> Option<Affine> {
     (a.stride == b.stride).then_some(Affine { per_span: a.per_span || b.per_span, ..a })
-}
-
-/// Arithmetic treats all NaNs alike, and a copy is inspected only if its destination is.
-fn find_inspected(kernel: &Kernel) -> Vec<bool> {
-    let (mut inspected, mut copies) = (vec![false; kernel.registers.len()], Vec::new());
-    for instr in &kernel.code {
-        for (ty, reg) in instr.sources.iter().filter_map(|source| Some((source.ty, source.reg()?)))
-        {
-            let whole = ty.bits() == reg.class.ty().bits();
-            match instr.op {
-                Op::Float(op, _)
-                    if whole
-                        && matches!(ty, Ty::F32 | Ty::F64)
-                        && !matches!(
-                            op,
-                            FloatOp::CopySign | FloatOp::Convert | FloatOp::Approximate(_)
-                        ) => {}
-                Op::Int(IntOp::Move)
-                    if whole && ty == instr.ty && reg.class == instr.destinations[0].class =>
-                {
-                    copies.push((reg, instr.destinations[0]))
-                }
-                _ => inspected[reg.index as usize] = true,
-            }
-        }
-    }
-    let spread = |inspected: &mut [bool], &(from, to): &(Reg, Reg)| {
-        inspected[to.index as usize]
-            && !std::mem::replace(&mut inspected[from.index as usize], true)
-    };
-    while copies.iter().rev().filter(|copy| spread(&mut inspected, copy)).count() > 0 {}
-    inspected
 }

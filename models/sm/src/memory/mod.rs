@@ -1,6 +1,7 @@
 //! Global memory as kernels see it: the GPU's MMU, its VRAM, and host memory across the link.
 
 pub(crate) mod host;
+pub(crate) mod padded;
 pub(crate) mod region;
 pub(crate) mod sanitizer;
 pub(crate) mod tlb;

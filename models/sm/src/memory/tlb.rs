@@ -7,6 +7,9 @@ use std::sync::{Mutex, PoisonError};
 use super::region::Region;
 use super::{Access, Location, Mmu, MmuFault};
 
+/// Pages are not merged across a multiple of this, so that offsets in an extent fit a signed word.
+pub const MOST_EXTENT_BYTES: u64 = 1 << 31;
+
 /// The GPU's memory during one slice, shared by all host threads.
 pub struct Global<'a> {
     pub vram: Region<'a>,
@@ -19,9 +22,8 @@ impl<'a> Global<'a> {
     }
 }
 
-/// Virtual addresses that map to one run of VRAM or of the bus. Compiled code reads it.
+/// Virtual addresses that map to one run of VRAM or of the bus.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
 pub struct Extent {
     pub base: u64,
     pub bytes: u64,
@@ -39,6 +41,7 @@ impl Extent {
     fn continues_in(self, next: Self) -> bool {
         self.base.checked_add(self.bytes) == Some(next.base)
             && self.target + self.bytes == next.target
+            && !next.base.is_multiple_of(MOST_EXTENT_BYTES)
     }
 }
 
@@ -52,8 +55,7 @@ struct Entry {
 pub struct Tlb {
     /// For each [site](crate::ir::Place::site), the extent of VRAM that it last used.
     sites: Vec<Extent>,
-    /// No extent of VRAM goes beyond this.
-    vram_end: u64,
+
     /// By base, for reading and for writing.
     entries: [BTreeMap<u64, Entry>; 2],
 }
@@ -61,19 +63,12 @@ pub struct Tlb {
 impl Tlb {
     pub fn new(sites: u32) -> Self {
         let sites = vec![Extent::default(); sites as usize];
-        Self { sites, vram_end: 0, entries: Default::default() }
+        Self { sites, entries: Default::default() }
     }
 
     #[inline]
     pub fn sites(&self) -> &[Extent] {
         &self.sites
-    }
-
-    /// Whether compiled code with so many sites may trust its extents.
-    #[cfg(feature = "jit")]
-    #[inline]
-    pub fn suits(&self, sites: u32, vram: Region) -> bool {
-        self.sites.len() == sites as usize && self.vram_end <= vram.size()
     }
 
     /// Where an access lies. If that is VRAM, `site` remembers the extent.
@@ -118,7 +113,7 @@ impl Tlb {
         let mut mmu = global.mmu.lock().unwrap_or_else(PoisonError::into_inner);
         let page = mmu.translate(global.vram, address, access)?;
         drop(mmu);
-        self.vram_end = self.vram_end.max(global.vram.size());
+
         let (target, on_host, limit) = match page.location {
             Location::Vram { offset } => (offset, false, global.vram.size()),
             Location::Host { bus_address } => (bus_address, true, u64::MAX),

@@ -109,7 +109,7 @@ struct Registers {
 
 impl Registers {
     fn new(kernel: &Kernel) -> Self {
-        let count = kernel.registers.len();
+        let count = kernel.registers;
         let mut known = Self { reads: vec![0; count], is_constant: vec![false; count] };
         let mut writes = vec![0u32; count];
         for instr in &kernel.code {

@@ -69,7 +69,7 @@ pub struct Machine<'a> {
 
 impl Replay {
     pub fn new(kernel: &Kernel, warps: usize) -> Self {
-        let warp = Warp { ready: vec![Path::default(); kernel.registers.len()], ..Warp::default() };
+        let warp = Warp { ready: vec![Path::default(); kernel.registers], ..Warp::default() };
         Self { warps: vec![warp; warps], ..Self::default() }
     }
 

@@ -25,7 +25,9 @@ fn output(body: &str, input_at: usize) -> Vec<u32> {
         (rig.words(buffer, BLOCKS as usize), profile)
     };
     let reference = run_on(EXECUTORS[0], 1);
-    assert_eq!(reference, run_on(EXECUTORS[1], 3));
+    for &executor in &EXECUTORS[1..] {
+        assert_eq!(reference, run_on(executor, 3));
+    }
     reference.0
 }
 

@@ -70,7 +70,7 @@ impl Case {
     }
 
     fn check(&self) -> Result<(), String> {
-        let [reference, compiled] = EXECUTORS.map(|executor| self.run(executor));
+        let [reference, compiled @ ..] = EXECUTORS.map(|executor| self.run(executor));
         let got = self.elements(&reference.clone()?.0);
         let want = self.elements(&BASE64_STANDARD.decode(&self.expected).unwrap());
         let wrong: Vec<usize> =
@@ -81,10 +81,10 @@ impl Case {
                 "{count} wrong; element {first} is {got:#x}, the GPU gave {want:#x}"
             ));
         }
-        if reference != compiled {
-            return Err("the executors differ in bytes or time".into());
+        match compiled.iter().position(|compiled| *compiled != reference) {
+            Some(index) => Err(format!("{:?} differs in bytes or time", EXECUTORS[1 + index])),
+            None => Ok(()),
         }
-        Ok(())
     }
 }
 
@@ -107,12 +107,12 @@ pub fn check_file<T: DeserializeOwned>(
 }
 
 #[test]
-fn instruction_forms_match_the_gpu_on_both_executors() {
+fn instruction_forms_match_the_gpu_on_every_executor() {
     check_file("ptx-ops.jsonl.gz", 601, Case::check);
 }
 
 #[test]
-fn kernels_compiled_by_nvcc_match_the_gpu_on_both_executors() {
+fn kernels_compiled_by_nvcc_match_the_gpu_on_every_executor() {
     check_file("ptx-kernels.jsonl.gz", 21, Case::check);
 }
 

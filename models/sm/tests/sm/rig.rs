@@ -7,7 +7,7 @@ use egpusim_sm::{
 };
 use proptest::test_runner::{Config, RngSeed};
 
-pub const EXECUTORS: [Executor; 2] = [Executor::Interpreter, Executor::Jit];
+pub const EXECUTORS: [Executor; 3] = [Executor::Interpreter, Executor::Jit, Executor::NarrowJit];
 pub const CLOCKS: Clocks = Clocks { core_mhz: 1980, memory_mhz: 2619 };
 pub const UNMAPPED: MmuFault = MmuFault(2);
 const PAGE_BYTES: u64 = 4096;
@@ -151,20 +151,29 @@ pub fn module(declarations: &str, body: &str) -> String {
     format!(".version 8.0 .target sm_86 {declarations} {header}\n{body}\n}}")
 }
 
-/// Runs `k` on both executors with a zeroed buffer in `%a`, and returns what they agree on.
+/// What every executor gives.
+pub fn agreed<T: PartialEq + std::fmt::Debug>(run: impl FnMut(Executor) -> T) -> T {
+    let [reference, compiled @ ..] = EXECUTORS.map(run);
+    for (executor, compiled) in EXECUTORS[1..].iter().zip(compiled) {
+        assert_eq!(reference, compiled, "{executor:?}");
+    }
+    reference
+}
+
+/// Runs `k` on every executor with a zeroed buffer in `%a`, and returns what they agree on.
 pub fn run(
     sources: &[&str],
     blocks: u32,
     threads: u32,
     words: usize,
 ) -> Result<Vec<u32>, Box<KernelFault>> {
-    let [reference, compiled] = EXECUTORS.map(|executor| {
+    let reference = agreed(|executor| {
         let mut rig = Rig::default();
         let buffer = rig.upload(&vec![0; 4 * words]);
         let grid = rig.grid(sources, "k", launch(executor, blocks, threads, &[buffer, 0])).unwrap();
         rig.finish(grid).map(|profile| (rig.words(buffer, words), profile))
     });
-    assert_eq!(reference, compiled);
+
     reference.map(|(words, _)| words)
 }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::oracle::check_file;
-use crate::rig::{EXECUTORS, Rig, UNMAPPED, launch, seeded};
+use crate::rig::{Rig, UNMAPPED, agreed, launch, seeded};
 
 const KERNEL: &str = include_str!("../oracle/textures.ptx");
 const SAMPLE_PLANE: &str = "tex.2d.v4.f32.f32 {%o0, %o1, %o2, %o3}, [%t, {%i0, %i1}];";
@@ -41,9 +41,7 @@ fn run_placed(
         let texels = rig.bytes(header.image.address.get(), texels.len()).to_vec();
         Ok(Outcome { results: rig.words(to, 4 * threads), texels, profile })
     };
-    let [reference, compiled] = EXECUTORS.map(&mut run);
-    assert_eq!(reference, compiled);
-    reference
+    agreed(&mut run)
 }
 
 /// One line of the file that `textures.py` recorded on an H200.

@@ -3,7 +3,7 @@
 use egpusim_sm::calibration::{Bench, H100_CLOCKS, cases};
 use egpusim_sm::{Bound, Chip, Clocks, Executor, Status};
 
-use crate::rig::{EXECUTORS, Rig, launch, module};
+use crate::rig::{Rig, agreed, launch, module};
 
 const FLOATS: u32 = 1 << 20;
 
@@ -54,14 +54,13 @@ fn small_launches_take_as_long_as_on_a_real_h100() {
 }
 
 #[test]
-fn both_executors_give_the_same_time() {
+fn all_executors_give_the_same_time() {
     for launch in ["collatz 24 128 y", "softmax 8 256 x y 512", "tiled_matmul 5x5 16x16 x y z 80"] {
-        let [interpreted, compiled] = EXECUTORS.map(|executor| {
+        agreed(|executor| {
             let mut bench = small_gpu();
             bench.executor = executor;
             bench.run(launch)
         });
-        assert_eq!(interpreted, compiled, "{launch}");
     }
 }
 

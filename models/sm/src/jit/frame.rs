@@ -1,0 +1,167 @@
+//! What compiled code reads and writes, besides registers and the kernel's own memory.
+//!
+//! Pointers are kept as numbers, since only compiled code follows them.
+
+use egpusim_codegen::SPILL_BYTES;
+use zerocopy::FromZeros;
+
+use crate::interpreter::{Row, Window};
+use crate::ir::{LANES, LaunchValue, Reg};
+
+/// Enough for the operands of the largest `wmma`, and for its factors as doubles.
+const SCRATCH_ROWS: usize = 128;
+
+/// One host thread's.
+#[derive(FromZeros)]
+#[repr(C)]
+pub struct Frame {
+    spills: [Row; SPILL_BYTES / size_of::<Row>()],
+    /// The operands and results of routines and subroutines.
+    pub scratch: [Row; SCRATCH_ROWS],
+    /// The addresses of the [routines](super::routines), so that the code holds none itself.
+    pub routines: [usize; super::routines::COUNT],
+    /// The [`Caller`](super::routines::Caller), while the code runs.
+    pub caller: usize,
+    pub counts: usize,
+    pub reaches: usize,
+    pub arguments: usize,
+    pub argument_bytes: u64,
+    pub values: [u64; LaunchValue::COUNT],
+
+    pub seats: usize,
+    pub shared: usize,
+    pub shared_bytes: u64,
+    pub retired_by: usize,
+    pub block_index: [u32; 3],
+    /// The warps that have not exited, that still have a turn in this round, that have given up the
+    /// rest of theirs, and that are at barrier 0.
+    pub live: u32,
+    pub due: u32,
+    pub paused: u32,
+    pub arrived: u32,
+    pub retired: u64,
+    pub retired_waiting: u64,
+    /// No round begins once `retired` has reached it.
+    pub limit: u64,
+    /// `retired` less `retired_waiting` when the last round began, if the code began it.
+    pub worked_before: u64,
+
+    /// The fuel of the first turn when the code is called, and of the last when it returns.
+    pub used: u64,
+    /// The last turn's warp.
+    pub warp: u32,
+}
+
+/// Why compiled code returned. [`Exit::Within`] has a program counter in the upper word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    /// No warp is due.
+    Drained,
+    /// The interpreter must go on from within the seat's block.
+    Within,
+    /// A routine has handed the warp to the interpreter already.
+    HandedBack,
+}
+
+/// The part of global memory that one access is known to be allowed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[repr(C)]
+pub struct Reach {
+    pub base: u64,
+    /// How many addresses from `base` on it can start at.
+    pub starts: u64,
+    /// Where `base` lies in the host's memory.
+    pub host: usize,
+}
+
+/// A warp that compiled code has.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C, align(128))]
+pub struct Seat {
+    /// The first register of the running call; of the call that it was seated in; and the file's end.
+    pub registers: usize,
+    pub floor: usize,
+    pub registers_end: usize,
+    pub local: usize,
+    pub thread_rows: usize,
+    /// The lanes that go on at the basic block, and all that have not exited.
+    pub block: u32,
+    pub mask: u32,
+    pub live: u32,
+    /// The warp's place in its block, and a word with that bit.
+    pub index: u32,
+    pub bit: u32,
+    /// The local addresses of the running call's frame, and how far there is room for more.
+    pub frame: u32,
+    pub frame_end: u32,
+    pub local_capacity: u32,
+    /// `%tid` by axis, in lanes 0 and 16.
+    pub thread: [[u32; 2]; 3],
+}
+
+/// The words in the row before a called function's first register.
+#[derive(Clone, Copy)]
+pub enum Link {
+    /// The basic block that called it.
+    Caller,
+    Function,
+    /// The lanes that have returned.
+    Returned,
+    /// The lanes of the caller that have yet to make the same call, to other functions.
+    Pending,
+}
+
+impl Link {
+    /// From the first register.
+    pub const fn offset(self) -> i32 {
+        4 * (self as i32 - LANES as i32)
+    }
+}
+
+/// Where an affine register has the base of a span, in bytes from its window's first register.
+pub fn scalar_offset(window: Window, reg: Reg, span: usize) -> usize {
+    window.scalars * size_of::<Row>() + reg.word as usize / LANES * 16 + 8 * span
+}
+
+/// The same for the lanes that wait at one of a function's stops.
+pub fn waiting_offset(window: Window, stop: usize) -> usize {
+    window.waiting * size_of::<Row>() + 4 * stop
+}
+
+/// A thread block's.
+#[derive(Debug, Default)]
+pub struct Seats {
+    pub(super) all: Vec<Seat>,
+    pub(super) taken: u32,
+}
+
+impl Seats {
+    /// The warps that compiled code has.
+    #[inline]
+    pub fn taken(&self) -> u32 {
+        self.taken
+    }
+}
+
+/// What a host thread keeps for compiled code.
+#[derive(Default)]
+pub struct Workspace {
+    pub(super) frame: Option<Box<Frame>>,
+    /// By [site](crate::ir::Place::site).
+    pub(super) reaches: Vec<Reach>,
+    /// The number of the code that they are for, and where VRAM lay and its size.
+    pub(super) owner: Option<(u64, usize, u64)>,
+}
+
+impl Workspace {
+    /// Forgets every translation, and the launch.
+    pub fn forget(&mut self) {
+        self.owner = None;
+    }
+}
+
+impl std::fmt::Debug for Workspace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Workspace").finish_non_exhaustive()
+    }
+}
