@@ -40,6 +40,11 @@ pub fn note(reached: Reached) {
     NOTED.with_borrow_mut(|noted| noted.extend(features));
 }
 
+#[cfg(test)]
+pub fn note_feature(feature: u32) {
+    NOTED.with_borrow_mut(|noted| noted.push(feature));
+}
+
 /// Shows `each` the features that have been reached since the last call.
 fn drain(mut each: impl FnMut(u32)) {
     for (number, line) in counters().iter().enumerate() {

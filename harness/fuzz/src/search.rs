@@ -1,7 +1,7 @@
 //! A search on all cores: the seeds, then batches of mutations, until time is up or an input fails.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::io;
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
@@ -57,6 +57,7 @@ struct Search<'t, 'a> {
     running: VecDeque<(Copy<Harvest>, Witness, Vec<Vec<u8>>)>,
     batches: u64,
     signatures: BTreeSet<String>,
+    can_save_corpus: bool,
     summary: Summary,
     began: Instant,
     cpu_before: f64,
@@ -80,6 +81,7 @@ impl Target<'_> {
             running: VecDeque::new(),
             batches: 0,
             signatures: BTreeSet::new(),
+            can_save_corpus: true,
             summary: Summary { target: self.name.clone(), ..Summary::default() },
             began: Instant::now(),
             cpu_before: cpu_seconds(),
@@ -149,7 +151,13 @@ impl Search<'_, '_> {
             }
         }
         for find in harvest.news.iter().filter(|find| self.corpus.add(find)) {
-            save(&self.options.corpus, "", &find.input)?;
+            // To stop for this would hide the failures found so far.
+            if self.can_save_corpus
+                && let Err(error) = save(&self.options.corpus, "", &find.input)
+            {
+                self.can_save_corpus = false;
+                _ = writeln!(io::stderr(), "warning: {error}; new inputs will not be kept");
+            }
         }
         (self.summary.edges, self.summary.corpus) =
             (self.corpus.known.edges(), self.corpus.inputs.len());
@@ -180,6 +188,9 @@ impl Search<'_, '_> {
 /// Names an input by its contents.
 fn save(folder: &Path, prefix: &str, input: &[u8]) -> Result<PathBuf, Error> {
     let file = folder.join(format!("{prefix}{:016x}", xxhash_rust::xxh3::xxh3_64(input)));
+    if fs::read(&file).is_ok_and(|old| old == input) {
+        return Ok(file);
+    }
     match fs::create_dir_all(folder).and_then(|()| fs::write(&file, input)) {
         Ok(()) => Ok(file),
         Err(error) => Err(Error::Save(file, error)),
@@ -190,4 +201,38 @@ fn save(folder: &Path, prefix: &str, input: &[u8]) -> Result<PathBuf, Error> {
 fn cpu_seconds() -> f64 {
     let usages = [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].into_iter().flat_map(getrusage);
     usages.map(|it| (it.user_time() + it.system_time()).num_microseconds() as f64 / 1e6).sum()
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    /// Runs just the saved inputs. As a target's name, an absolute path is also its folder.
+    pub fn replay(name: &Path, corpus: PathBuf) -> Options {
+        Options {
+            target: name.to_str().unwrap().into(),
+            time_limit: Some(Duration::ZERO),
+            jobs: NonZeroUsize::MIN,
+            seed: 1,
+            keeps_going: false,
+            forks: false,
+            corpus,
+        }
+    }
+
+    #[test]
+    fn a_corpus_that_cannot_be_written_hides_no_failure() {
+        let folder = tempfile::tempdir().unwrap();
+        let options = replay(&folder.path().join("seeds"), folder.path().join("corpus"));
+        // Permissions would not stop root.
+        symlink("no/such/folder", &options.corpus).unwrap();
+        let run = |input: &[u8]| {
+            crate::coverage::note_feature(1);
+            assert!(input.is_empty());
+        };
+        let summary = Target::new(&options.target, run).seeded([vec![1]]).search(&options).unwrap();
+        assert_eq!((summary.corpus, summary.failures.len()), (1, 1));
+    }
 }
