@@ -41,6 +41,8 @@ pub struct Options {
 /// Why a search could not go on.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("cannot read {}: {}", .0.display(), .1)]
+    Read(PathBuf, io::Error),
     #[error("cannot write {}: {}", .0.display(), .1)]
     Save(PathBuf, io::Error),
     #[error("cannot start a process to fuzz in: {0}")]
@@ -68,8 +70,8 @@ impl Target<'_> {
     /// other thread may be inside the simulator meanwhile.
     pub fn search(&self, options: &Options) -> Result<Summary, Error> {
         let interrupted = asking::interruption()?;
-        let mut untried = self.seeds();
-        untried.extend(inputs_in(&options.corpus).into_iter().map(|(_, input)| input));
+        let mut untried = self.seeds()?;
+        untried.extend(inputs_in(&options.corpus)?.into_iter().map(|(_, input)| input));
         // Those of one start then share a boot.
         untried.sort_by(|a, b| (b.first(), b.len()).cmp(&(a.first(), a.len())));
         let mut search = Search {
@@ -165,8 +167,8 @@ impl Search<'_, '_> {
     }
 
     fn keep(&mut self, mut input: Vec<u8>, mut failure: Failure) -> Result<(), Error> {
-        let kept = inputs_in(&self.target.folder()).into_iter().find(|(_, kept)| *kept == input);
-        let file = if let Some((file, _)) = kept {
+        let kept = inputs_in(&self.target.folder()).unwrap_or_default();
+        let file = if let Some((file, _)) = kept.into_iter().find(|(_, kept)| *kept == input) {
             file
         } else {
             minimise(self.target, &mut input, &mut failure);
@@ -234,5 +236,14 @@ pub(crate) mod tests {
         };
         let summary = Target::new(&options.target, run).seeded([vec![1]]).search(&options).unwrap();
         assert_eq!((summary.corpus, summary.failures.len()), (1, 1));
+    }
+
+    #[test]
+    fn a_saved_input_that_cannot_be_read_does_not_pass() {
+        let folder = tempfile::tempdir().unwrap();
+        let options = replay(folder.path(), folder.path().join("corpus"));
+        symlink("gone", folder.path().join("crash-1")).unwrap();
+        let result = Target::new(&options.target, |_| {}).search(&options);
+        assert!(matches!(result, Err(Error::Read(file, _)) if file.ends_with("crash-1")));
     }
 }

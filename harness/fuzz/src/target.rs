@@ -1,14 +1,14 @@
 //! Something to fuzz, and the test that it is under `cargo test`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use egpusim_machine::MachineConfig;
 use egpusim_sim::Seed;
 use rand::seq::IndexedRandom;
 
 use crate::mutate::Mutator;
-use crate::{asking, guard};
+use crate::{Error, asking, guard};
 
 /// A machine that has been booted, and waits for the rest of one input.
 pub type Booted<'a> = Box<dyn FnOnce(&[u8]) + 'a>;
@@ -73,9 +73,9 @@ impl<'a> Target<'a> {
     }
 
     /// Its own seeds, and the inputs that have been kept.
-    pub(crate) fn seeds(&self) -> Vec<Vec<u8>> {
-        let kept = inputs_in(&self.folder()).into_iter().map(|(_, input)| input);
-        self.seeds.iter().cloned().chain(kept).collect()
+    pub(crate) fn seeds(&self) -> Result<Vec<Vec<u8>>, Error> {
+        let kept = inputs_in(&self.folder())?.into_iter().map(|(_, input)| input);
+        Ok(self.seeds.iter().cloned().chain(kept).collect())
     }
 
     /// Runs one input from power-on.
@@ -97,16 +97,18 @@ impl<'a> Target<'a> {
     /// `egpusim fuzz` it searches instead.
     ///
     /// # Panics
-    /// If one of them finds a bug.
+    /// If one of them finds a bug, or cannot be read.
     pub fn test(&self, cases: u32) {
         if asking::answer(self) {
             return;
         }
-        for (path, input) in inputs_in(&self.folder()) {
+        let mut seeds = self.seeds.clone();
+        for (path, input) in inputs_in(&self.folder()).unwrap_or_else(|error| panic!("{error}")) {
             println!("running {}", path.display());
             self.run(&input);
+            seeds.push(input);
         }
-        let (seeds, mut random) = (self.seeds(), Seed(1).stream(&self.name));
+        let mut random = Seed(1).stream(&self.name);
         for _ in 0..cases {
             let mut input = seeds.choose(&mut random).cloned().unwrap_or_default();
             self.mutator.mutate(&mut input, &seeds, &mut random);
@@ -116,10 +118,20 @@ impl<'a> Target<'a> {
 }
 
 /// A folder's files, by name. It need not exist.
-pub(crate) fn inputs_in(folder: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut inputs =
-        Vec::from_iter(paths.filter_map(|path| Some((path.clone(), fs::read(path).ok()?))));
+pub(crate) fn inputs_in(folder: &Path) -> Result<Vec<(PathBuf, Vec<u8>)>, Error> {
+    let unreadable = |error| Error::Read(folder.into(), error);
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(unreadable)?,
+    };
+    let mut inputs = Vec::new();
+    for entry in entries {
+        let path = entry.map_err(unreadable)?.path();
+        if !path.is_dir() {
+            let input = fs::read(&path).map_err(|error| Error::Read(path.clone(), error))?;
+            inputs.push((path, input));
+        }
+    }
     inputs.sort();
-    inputs
+    Ok(inputs)
 }
