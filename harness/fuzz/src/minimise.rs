@@ -10,19 +10,23 @@ use crate::target::Target;
 
 const LONGEST: Duration = Duration::from_secs(20);
 
-/// Each try boots from power-on, as the test that is kept will.
-pub fn minimise(target: &Target<'_>, input: &mut Vec<u8>, failure: &mut Failure) {
+/// Each try boots from power-on, as the test that is kept will. False if the input does not
+/// fail so.
+pub fn minimise(target: &Target<'_>, input: &mut Vec<u8>, failure: &mut Failure) -> bool {
     let (began, known, signature) = (Instant::now(), Known::default(), failure.signature());
+    let same_failure = |input: &[u8]| {
+        let outcome = in_copy(|| Executor::new(target, Duration::MAX).run(input, &known).err());
+        let failure = outcome.unwrap_or_else(|death| {
+            (!matches!(death, Death::Unborn(_))).then(|| Failure::of(&death))
+        });
+        failure.filter(|it| it.signature() == signature)
+    };
+    let original = input.clone();
     let mut try_out = |input: &mut Vec<u8>, candidate: Vec<u8>| {
         if began.elapsed() > LONGEST || candidate == *input {
             return false;
         }
-        let outcome =
-            in_copy(|| Executor::new(target, Duration::MAX).run(&candidate, &known).err());
-        let same = outcome.unwrap_or_else(|death| {
-            (!matches!(death, Death::Unborn(_))).then(|| Failure::of(&death))
-        });
-        let Some(same) = same.filter(|it| it.signature() == signature) else { return false };
+        let Some(same) = same_failure(&candidate) else { return false };
         (*input, *failure) = (candidate, same);
         true
     };
@@ -42,4 +46,5 @@ pub fn minimise(target: &Target<'_>, input: &mut Vec<u8>, failure: &mut Failure)
         plainer[at] = 0;
         try_out(input, plainer);
     }
+    *input != original || same_failure(input).is_some()
 }

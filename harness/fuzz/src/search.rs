@@ -23,6 +23,9 @@ use crate::{Crash, Meter, Summary, asking};
 /// Seeds run this many to a batch.
 const SEEDS_A_BATCH: usize = 64;
 
+const UNREPEATABLE: &str = "\n  This input does not fail so by itself. Earlier ones may have left \
+    something in a global variable, or the host may have been short of memory or time.";
+
 /// How to search.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
@@ -171,7 +174,9 @@ impl Search<'_, '_> {
         let file = if let Some((file, _)) = kept.into_iter().find(|(_, kept)| *kept == input) {
             file
         } else {
-            minimise(self.target, &mut input, &mut failure);
+            if !minimise(self.target, &mut input, &mut failure) {
+                failure.message += UNREPEATABLE;
+            }
             // A finding must outlive a folder that cannot be written.
             let elsewhere = |_| save(&std::env::temp_dir(), "egpusim-crash-", &input);
             save(&self.target.folder(), "crash-", &input).or_else(elsewhere)?
@@ -245,5 +250,17 @@ pub(crate) mod tests {
         symlink("gone", folder.path().join("crash-1")).unwrap();
         let result = Target::new(&options.target, |_| {}).search(&options);
         assert!(matches!(result, Err(Error::Read(file, _)) if file.ends_with("crash-1")));
+    }
+
+    #[test]
+    fn a_failure_that_does_not_repeat_by_itself_says_so() {
+        for (most_runs, repeats) in [(0, true), (1, false)] {
+            let folder = tempfile::tempdir().unwrap();
+            let options = replay(folder.path(), folder.path().join("corpus"));
+            let runs = std::cell::Cell::new(0);
+            let run = |_: &[u8]| assert!(runs.replace(runs.get() + 1) < most_runs);
+            let summary = Target::new(&options.target, run).seeded([vec![1]]).search(&options);
+            assert_eq!(summary.unwrap().failures[0].message.ends_with(UNREPEATABLE), !repeats);
+        }
     }
 }
