@@ -56,7 +56,7 @@ pub struct Args {
     #[command(flatten)]
     driver: driver::Choice,
     /// With --driver: the machine and the workload [default: a small copy over Thunderbolt 4]
-    #[arg(long, value_name = "FILE", requires = "driver")]
+    #[arg(long, value_name = "FILE", requires = "driver", conflicts_with = "target")]
     scenario: Option<PathBuf>,
     /// Print one JSON object, and nothing else
     #[arg(long)]

@@ -92,4 +92,5 @@ fn fuzzing_keeps_an_input_that_crashes_it_and_runs_that_again() {
             .assert_refused(&[words]);
     }
     desk.egpusim(&["fuzz", "tunnel"]).assert_refused(&["tests/fuzz.rs"]);
+    desk.egpusim(&["fuzz", "tunnel", "--scenario", "unfit.toml"]).assert_refused(&["--scenario"]);
 }
