@@ -2,11 +2,13 @@
 //! far deeper than making traffic up.
 
 use std::cell::{Cell, RefCell};
+use std::mem::offset_of;
+use std::ops::Range;
 use std::rc::Rc;
 
 use egpusim_driver::Pending;
 use egpusim_spec::host::BusAddr;
-use egpusim_spec::nvidia::queue::Message;
+use egpusim_spec::nvidia::queue::{Message, MessageHeader};
 use egpusim_spec::port::{HostEvent, PortId, PortInfo};
 use egpusim_spec::usb4::host_interface::RECEIVE;
 use egpusim_testbed::bus::{Bus, Reply, Request};
@@ -34,6 +36,10 @@ pub enum Traffic {
 
 /// The route and the access, which come before them.
 const CONTROL_HEADER_BYTES: usize = 12;
+
+/// The XOR of an RPC message's other words.
+const RPC_CHECKSUM: Range<usize> =
+    offset_of!(MessageHeader, checksum)..offset_of!(MessageHeader, sequence);
 
 /// Changes some bytes in a stretch of the items of one kind of traffic.
 struct Edit {
@@ -116,17 +122,19 @@ impl Edits {
         {
             return self.apply_to_control(traffic, data);
         }
-        let Ok(mut message) = Message::decode(data) else {
+        let Ok(message) = Message::decode(data) else {
             self.apply(traffic, is_hosts, data);
             return;
         };
-        let mut words = [message.function, message.result].map(u32::to_le_bytes).concat();
-        words.append(&mut message.body);
-        self.apply(traffic, is_hosts, &mut words);
-        message.body = words.split_off(8);
-        [message.function, message.result] =
-            [0, 1].map(|index| u32::from_le_bytes(words.as_chunks().0[index]));
-        data.iter_mut().zip(message.encode()).for_each(|(old, new)| *old = new);
+        let len = size_of::<MessageHeader>() + message.body.len();
+        if self.apply(traffic, is_hosts, &mut data[RPC_CHECKSUM.end..len]) {
+            // The checksum covers the length that the message now claims.
+            let len = Message::measure(data).map_or(len, |claimed| claimed.min(data.len()));
+            data[RPC_CHECKSUM].fill(0);
+            for at in (0..len).filter(|at| !RPC_CHECKSUM.contains(at)) {
+                data[RPC_CHECKSUM.start + at % 4] ^= data[at];
+            }
+        }
     }
 
     fn apply_to_event(&self, event: HostEvent) -> HostEvent {
@@ -237,5 +245,21 @@ impl Bus for Meddler {
             (Reply::Event(event), _) => Reply::Event(self.later(event, Edits::apply_to_event)),
             (reply, _) => reply,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_rpc_message_can_lie_about_its_length_under_a_right_checksum() {
+        let mut bytes = Message { sequence: 3, function: 4, result: 0, body: vec![7; 8] }.encode();
+        let (edits, mut fields) = (Edits::default(), Fields::default());
+        let length = offset_of!(MessageHeader, length);
+        (fields[2], fields[4]) = ((length - RPC_CHECKSUM.end) as u8, bytes[length] - 4);
+        edits.arm(Traffic::MemoryReply, fields);
+        edits.apply_to_memory(Traffic::MemoryReply, false, &mut bytes);
+        assert_eq!(Message::decode(&bytes).unwrap().body, [7; 4]);
     }
 }
