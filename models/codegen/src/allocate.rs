@@ -46,6 +46,7 @@ struct Allocator<'a> {
     assembler: &'a mut dyn Assembler,
     nodes: &'a [Node],
     literals: &'a [Literal],
+    order: &'a [Value],
     states: Vec<State>,
     files: [File; 3],
     free_slots: Vec<u32>,
@@ -68,6 +69,7 @@ pub fn allocate(
         assembler,
         nodes,
         literals,
+        order: &schedule.order,
         states: find_uses(nodes, schedule),
         files,
         free_slots: Vec::new(),
@@ -158,6 +160,9 @@ impl Allocator<'_> {
             has_memory |= matches!(args[index], Operand::Memory(_));
         }
         let result = node.bank.map_or(0, |bank| {
+            if let Some(pinned) = self.destined(node, value, place) {
+                return pinned;
+            }
             let dying = node.args.iter().copied().find(|&arg| {
                 let State { uses, register, .. } = &self.states[arg.0 as usize];
                 let is_usable =
@@ -185,6 +190,20 @@ impl Allocator<'_> {
         {
             self.state(stored).backing = Backing::Stored(offset);
         }
+    }
+
+    /// The pinned register that a value is about to be put in, if that is free for it now.
+    fn destined(&mut self, node: &Node, value: Value, place: u32) -> Option<u8> {
+        let next = &self.nodes[self.order.get(place as usize + 1)?.0 as usize];
+        let (Op::Set(pinned), true) = (next.op, next.args.first() == Some(&value)) else {
+            return None;
+        };
+        let register = self.assembler.pinned(pinned);
+        if let Some(old) = self.file(Bank::Scalar).holders[usize::from(register)] {
+            let is_operand = matches!(node.op, Op::Scalar(..)) && node.args[0] == old;
+            (is_operand && self.state(old).uses[0] == place).then(|| self.release(old))?;
+        }
+        Some(register)
     }
 
     fn operand(
@@ -337,6 +356,9 @@ impl Allocator<'_> {
     }
 
     fn set(&mut self, register: u8, value: Value, place: u32) {
+        if self.state(value).register == Some(register) {
+            return;
+        }
         let from = match self.state(value).register {
             Some(own) => {
                 self.file(Bank::Scalar).locked |= 1 << own;

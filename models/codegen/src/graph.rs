@@ -86,6 +86,7 @@ impl Graph {
             }
             (_, [_, Some(b)]) if is_neutral(op, width, b) => self.extend(a, width.bits(), false),
             (Int::Mul | Int::And, [_, Some(0)]) => self.constant(0),
+            (Int::AndNot, [Some(a), _]) if a == width.ones() => self.int_by(Int::Xor, width, b, a),
             (Int::Mul, [_, Some(b)]) if b.is_power_of_two() => {
                 self.int_by(Int::Shl, width, a, b.ilog2().into())
             }
@@ -235,6 +236,11 @@ impl Graph {
     /// must be the last thing that a graph does.
     pub fn run(&self, label: Label) {
         self.push(Op::Run(label), &[], None);
+    }
+
+    /// Must come before any [`Self::set_flushing`].
+    pub fn save_mode(&self) {
+        self.push(Op::SaveMode, &[], None);
     }
 
     /// Has the host flush subnormals from the end of this graph on, or go back to the caller's mode.

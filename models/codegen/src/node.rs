@@ -360,6 +360,8 @@ pub enum Op {
     Call(i32),
     /// A subroutine, which calls nothing and ends in `Back`.
     Run(Label),
+    /// Notes the caller's floating-point mode, for `Flush` to go back to.
+    SaveMode,
     /// Starts or stops flushing subnormal operands and results to zero.
     Flush(bool),
     Set(Pinned),
@@ -390,6 +392,10 @@ impl Op {
     pub fn has_effect(self) -> bool {
         use Op::*;
         let transfers = matches!(self, Jump(_) | Branch(..) | Dispatch | Back | Return | Guard(..));
-        transfers || matches!(self, Store(..) | Increase(_) | Call(_) | Run(_) | Flush(_) | Set(_))
+        transfers
+            || matches!(
+                self,
+                Store(..) | Increase(_) | Call(_) | Run(_) | SaveMode | Flush(_) | Set(_)
+            )
     }
 }

@@ -3,7 +3,7 @@
 //! Scalars, constants and loads wait until something needs them, which keeps them out of registers.
 
 use crate::node::{Node, Op};
-use crate::{Area, Bank, Target, Value};
+use crate::{Area, Bank, Int, Target, Value};
 
 pub struct Schedule {
     pub order: Vec<Value>,
@@ -21,11 +21,13 @@ struct Scheduler<'a> {
 }
 
 pub fn schedule(nodes: &[Node], target: Target) -> Schedule {
-    let mut is_live = vec![false; nodes.len()];
+    let (mut is_live, mut is_checked) = (vec![false; nodes.len()], vec![false; nodes.len()]);
     for (index, node) in nodes.iter().enumerate().rev() {
         is_live[index] |= node.op.has_effect();
+        is_checked[index] |= matches!(node.op, Op::Guard(..));
         for arg in &node.args {
             is_live[arg.0 as usize] |= is_live[index];
+            is_checked[arg.0 as usize] |= is_checked[index];
         }
     }
     let live = || (0..nodes.len()).filter(|&index| is_live[index]);
@@ -39,14 +41,17 @@ pub fn schedule(nodes: &[Node], target: Target) -> Schedule {
         loads: live().filter(reads).collect(),
         schedule: Schedule { order: Vec::new(), stale_from: vec![u32::MAX; nodes.len()] },
     };
-    let stage = |node: &Node| match node.op {
+    let stage = |index: usize, node: &Node| match node.op {
         Op::Guard(..) => Some(0),
+        // A chain of these is best kept up with, or it would hold on to all its operands.
+        Op::Scalar(Int::Or, _) if is_checked[index] => Some(0),
         Op::Store(_, _, Area::Registers) | Op::MaskBits => Some(1 + u32::from(node.pass)),
         op if op.has_effect() => Some(u32::MAX),
         Op::Load(..) | Op::Literal(_) | Op::Splat(_) | Op::MaskOf => None,
         _ => (node.bank != Some(Bank::Scalar)).then_some(1 + u32::from(node.pass)),
     };
-    let mut roots = Vec::from_iter(live().filter_map(|index| Some((stage(&nodes[index])?, index))));
+    let mut roots =
+        Vec::from_iter(live().filter_map(|index| Some((stage(index, &nodes[index])?, index))));
     roots.sort_unstable();
     for (_, root) in roots {
         scheduler.place(root);

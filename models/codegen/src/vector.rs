@@ -141,7 +141,7 @@ impl Graph {
     /// A mask of 32-bit lanes, from a scalar's bits from the `first` on.
     pub fn mask_of(&self, bits: Value, first: usize) -> Value {
         if self.target.has_masks() {
-            return self.mask_op(Op::MaskOf, &[self.int_by(Int::Shr, W32, bits, first as u64)]);
+            return self.mask_op(Op::MaskOf, &[self.int_by(Int::Shr, W64, bits, first as u64)]);
         }
         self.mask_by(bits, |lane| first + lane)
     }

@@ -41,8 +41,7 @@ impl X86 {
         }
         code.plain(true, &[0x83], 5, Rm::Register(RSP), &[STACK_BYTES]);
         scalar::load(&mut code, PINNED[0], Operand::Register(ARGUMENTS[0]));
-        // `stmxcsr`.
-        code.vex(Vex::new(0x0f_ae), 3, 0, Rm::at(RSP, 0));
+
         Self { vectors: Vectors::new(target, &mut code), code, ending: None }
     }
 
@@ -183,6 +182,8 @@ impl Assembler for X86 {
                 self.ending = Some((Some((cond, then)), otherwise));
             }
             Op::Jump(label) => self.ending = Some((None, label)),
+            // `stmxcsr`.
+            Op::SaveMode => code.vex(Vex::new(0x0f_ae), 3, 0, Rm::at(RSP, 0)),
             Op::Flush(flushes) => {
                 let mode = if flushes {
                     Rm::literal(code.literal(&[FLUSHING_MODE; 16]))

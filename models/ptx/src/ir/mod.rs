@@ -291,8 +291,10 @@ pub struct Kernel {
     pub required_block: Option<[u32; 3]>,
     /// Whether any instruction [polls](Instr::polls).
     pub polls: bool,
-    /// Whether blocks cannot communicate, short of a data race, and so can run in any order.
+    /// Whether no block can hear from another, short of a data race.
     pub independent: bool,
+    /// Whether it has global atomics. In an independent kernel, nothing reads their results.
+    pub reduces: bool,
     /// Whether it is written to notice what others store to global memory while it runs: by a
     /// volatile access, an atomic's result, a fence, or a load that passes L1.
     pub listens: bool,

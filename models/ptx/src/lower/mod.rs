@@ -19,8 +19,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::flow::{self, Draft};
 use crate::ir::{
-    BasicBlock, Builtin, CallSite, Class, Detail, Function, ImageOp, Instr, Kernel, Op, Reg, Slot,
-    Space,
+    AtomicOp, BasicBlock, Builtin, CallSite, Class, Detail, Function, ImageOp, Instr, Kernel, Op,
+    Reg, Slot, Space,
 };
 use crate::link::{ItemId, Linked};
 use crate::store::Key;
@@ -129,6 +129,7 @@ pub fn lower_kernel(linked: &Linked, id: ItemId, key: Key) -> Result<Kernel, Ass
         required_block: syntax.required_block,
         polls: false,
         independent: true,
+        reduces: false,
         listens: context.passes_l1,
         cache: Default::default(),
     };
@@ -210,20 +211,24 @@ fn summarise(kernel: &mut Kernel) {
     for reg in kernel.code.iter().flat_map(Instr::reads) {
         is_read[reg.index as usize] = true;
     }
+    let is_heard = |instr: &Instr| instr.destinations.iter().any(|reg| is_read[reg.index as usize]);
     for instr in &kernel.code {
         kernel.polls |= instr.polls();
         let global = |space| matches!(space, Space::Generic | Space::Global);
         kernel.independent &= match instr.op {
             Op::Load(place) | Op::Store(place) => !(place.coherent && global(place.space)),
-            Op::Atomic(_, place) => !global(place.space),
-            Op::Builtin(builtin) => matches!(builtin, Builtin::GrowStack | Builtin::ShrinkStack),
+            Op::Atomic(op, place) if global(place.space) => {
+                kernel.reduces = true;
+                op != AtomicOp::Cas && !is_heard(instr)
+            }
+            Op::Builtin(builtin) => {
+                !matches!(builtin, Builtin::Print | Builtin::Malloc | Builtin::Free)
+            }
             _ => true,
         };
         kernel.listens |= match instr.op {
             Op::Load(place) | Op::Store(place) => place.coherent && global(place.space),
-            Op::Atomic(_, place) if global(place.space) => {
-                instr.destinations.iter().any(|reg| is_read[reg.index as usize])
-            }
+            Op::Atomic(_, place) => global(place.space) && is_heard(instr),
             op => op == Op::Fence,
         };
         match instr.op {
@@ -237,5 +242,5 @@ fn summarise(kernel: &mut Kernel) {
             _ => {}
         }
     }
-    kernel.info.communicates = !kernel.independent;
+    kernel.info.communicates = !kernel.independent || kernel.reduces;
 }

@@ -73,6 +73,8 @@ pub enum Outcome {
     Parked,
     /// It is about to write elements of so many bytes to guarded memory.
     Held(u32),
+    /// It cannot go on while other host threads run the grid too.
+    Alone,
     Finished,
     Faulted {
         warp: usize,
@@ -331,6 +333,7 @@ impl Block {
             None | Some(TurnEnd::Parked) => {}
             Some(TurnEnd::Exited) => self.live &= !(1 << warp),
             Some(TurnEnd::Held(bytes)) => return Err(Outcome::Held(bytes)),
+            Some(TurnEnd::Alone) => return Err(Outcome::Alone),
             Some(TurnEnd::Paused) => round.paused = true,
             Some(TurnEnd::Yielded) => round.yielded = true,
             Some(TurnEnd::AtBarrier) => round.released |= self.arrive(warp, context),

@@ -4,6 +4,7 @@ mod barrier;
 pub(crate) mod block;
 pub(crate) mod cache;
 pub(crate) mod common_input;
+pub(crate) mod order;
 pub(crate) mod setup;
 pub(crate) mod worker;
 
@@ -21,7 +22,7 @@ use worker::{Batch, Queue, Report, Worker};
 use zerocopy::IntoBytes;
 
 use crate::memory::host::ReadId;
-use crate::memory::tlb::{Global, Tlb};
+use crate::memory::tlb::Global;
 use crate::timing::{KernelProfile, L2Contents, Recording, Timing, Work};
 use crate::{Chip, Clocks, HostRequest, KernelFault, Launch, LaunchError, Mmu, jit};
 
@@ -32,6 +33,8 @@ const GREATEST_BUDGET: u64 = 1 << 22;
 const INDEPENDENT_BLOCKS: u64 = 16;
 /// A smaller slice does not pay for waking host threads.
 const PARALLEL_INSTRUCTIONS: u64 = 1 << 18;
+/// Threads take turns to do their reductions, after about so many instructions each.
+const REDUCING_SHARE: u64 = 1 << 13;
 /// A slice of nothing but waiting lasts an eighth of the wait so far, within these limits.
 const IDLE_SLICE_PS: (u64, u64) = (100_000, 20_000_000_000);
 
@@ -146,6 +149,8 @@ impl Grid {
             report.requests.into_iter().flat_map(|(_, requests)| requests).collect();
         self.resident.extend(report.unfinished);
         self.resident.sort_by_key(|block| block.common.serial);
+        self.setup.is_shared_out &=
+            self.count_resident(|outcome| matches!(outcome, Outcome::Alone)) == 0;
         self.status = match report.faulted {
             Some(block) => Status::Faulted(Box::new(self.describe(block))),
             None if self.fresh_blocks() > 0 => Status::Running,
@@ -221,8 +226,7 @@ impl Grid {
     /// Forgets every translation.
     pub fn flush_tlb(&mut self) {
         for worker in &mut self.workers {
-            worker.core.tlb = Tlb::new(self.setup.kernel.sites);
-            worker.core.compiled.forget();
+            worker.core.tlb.flush();
         }
     }
 
@@ -287,8 +291,9 @@ impl Grid {
 
     /// How many blocks the next slice starts. Few are resident at once unless they wait for others.
     fn fresh_blocks(&self) -> u64 {
-        let working =
-            self.count_resident(|outcome| matches!(outcome, Outcome::Paused | Outcome::Held(_)));
+        let working = self.count_resident(|outcome| {
+            matches!(outcome, Outcome::Paused | Outcome::Held(_) | Outcome::Alone)
+        });
         let resident = self.resident.len() as u64;
         let affordable = self.turn_instructions.map_or(1, |each| self.budget / each.max(1));
         let wanted =
@@ -310,18 +315,22 @@ impl Grid {
         self.started = fresh.end;
         let worthwhile =
             self.turn_instructions.is_some_and(|each| each * turns >= PARALLEL_INSTRUCTIONS);
-        let threads = match self.setup.launch.host_threads {
-            _ if !self.setup.kernel.independent || self.setup.race.is_some() || !worthwhile => 1,
-            0 => threads::count(),
-            threads => threads,
-        };
+        let reduces = self.setup.kernel.reduces;
+        let has_clashed =
+            reduces && self.workers.iter().any(|worker| !worker.core.order.postpones());
+        let threads = if worthwhile && !has_clashed { self.setup.host_threads() } else { 1 };
         let threads = threads.min(turns as usize).max(1);
         self.workers.resize_with(threads.max(self.workers.len()), || Worker::new(&self.setup));
-        let share = (turns / (8 * threads as u64)).max(1);
+        let longest = if reduces {
+            REDUCING_SHARE / self.turn_instructions.unwrap_or(1).max(1)
+        } else {
+            u64::MAX
+        };
+        let share = (turns / (8 * threads as u64)).min(longest).max(1);
         let quantum = self.budget / turns.clamp(1, INDEPENDENT_BLOCKS);
         let mut report = Report::default();
         if self.setup.kernel.independent
-            && !self.setup.kernel.listens
+            && !(self.setup.kernel.listens || reduces)
             && fresh.start == 0
             && fresh.end > 1
         {
@@ -345,6 +354,7 @@ impl Grid {
         let kernel = &self.setup.kernel;
         let (mut counts, mut slept_ns) = (vec![0; kernel.blocks.len()], 0);
         for Worker { core, .. } in &mut self.workers {
+            core.compiled.take_counts(&mut counts);
             for (total, count) in counts.iter_mut().zip(&mut core.counts) {
                 *total += std::mem::take(count);
             }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use egpusim_sim::threads;
 use egpusim_spec::program::{Allocation, Checks};
 
 use super::common_input::{Guard, Race};
 use crate::interpreter::Row;
 use crate::ir::{Kernel, LANES, LaunchValue};
 use crate::jit::Compiled;
-use crate::memory::padded::Padded;
+
 use crate::memory::sanitizer::Allocations;
 use crate::memory::tlb::{Global, Tlb};
 use crate::{Access, Chip, Launch, LaunchError, Location};
@@ -32,9 +33,7 @@ pub struct Clock {
 pub struct Setup {
     pub kernel: Arc<Kernel>,
     pub launch: Launch,
-    /// The launch's, for compiled code.
-    #[cfg_attr(not(feature = "jit"), expect(dead_code, reason = "only compiled code uses it"))]
-    pub arguments: Padded,
+
     /// In one block.
     pub threads: u32,
     pub warps: usize,
@@ -51,6 +50,8 @@ pub struct Setup {
     pub clock: Clock,
     /// What runs the blocks, if not the interpreter.
     pub code: Option<Arc<Compiled>>,
+    /// Whether blocks may be given to several host threads, whether or not they are.
+    pub is_shared_out: bool,
     pub guard: Guard,
     pub race: Option<Race>,
 }
@@ -77,7 +78,6 @@ impl Setup {
         values[LaunchValue::StaticSharedBytes as usize] = info.static_shared_bytes.into();
         values[LaunchValue::SharedBytes as usize] = shared_bytes.into();
         Ok(Self {
-            arguments: Padded::from(&launch.arguments[..]),
             threads,
             warps: warps as usize,
             shared_bytes,
@@ -91,6 +91,7 @@ impl Setup {
             allocations: Allocations::default(),
             clock: Clock::default(),
             code: None,
+            is_shared_out: kernel.independent,
             guard: Guard::default(),
             race: None,
             kernel,
@@ -101,6 +102,15 @@ impl Setup {
     #[inline]
     pub fn value(&self, value: LaunchValue) -> u64 {
         self.values[value as usize]
+    }
+
+    /// The most host threads that it may use.
+    pub fn host_threads(&self) -> usize {
+        match self.launch.host_threads {
+            _ if !self.is_shared_out || self.race.is_some() => 1,
+            0 => threads::count(),
+            threads => threads,
+        }
     }
 
     pub fn thread_index(&self, warp: usize, lane: usize) -> [u32; 3] {

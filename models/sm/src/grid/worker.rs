@@ -8,6 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::block::{Block, Context, Outcome};
 use super::common_input::{self, Guard, Writes};
+use super::order::Order;
 use super::setup::Setup;
 use crate::ir::{LANES, Lanes};
 use crate::math::Operands;
@@ -24,6 +25,7 @@ pub struct Core {
     /// How often a warp has entered each basic block in this slice.
     pub counts: Vec<u64>,
     pub compiled: jit::Workspace,
+    pub order: Order,
     /// The longest that one warp has slept in this slice.
     pub slept_ns: u64,
     pub operands: Operands,
@@ -117,6 +119,7 @@ impl Worker {
             atomics: AtomicLog::default(),
             counts: vec![0; setup.kernel.blocks.len()],
             compiled: jit::Workspace::default(),
+            order: Order::new(setup.kernel.reduces && setup.host_threads() > 1 && setup.blocks > 1),
             slept_ns: 0,
             operands: [[0; LANES]; 4],
             result: [0; LANES],
@@ -154,25 +157,33 @@ impl Worker {
     /// Takes blocks from the batch until there are none left.
     pub fn drain(&mut self, batch: &Batch) -> Report {
         let mut report = Report::default();
-        let queue = || batch.queue.lock().unwrap_or_else(PoisonError::into_inner);
         let context =
             &mut Context { setup: batch.setup, global: batch.global, core: &mut self.core };
-        while let Some(mut block) = { queue().resident.next() } {
-            give_turn(&mut block, context, batch, &mut report);
-        }
         loop {
-            let serials = {
-                let Queue { fresh, share, .. } = &mut *queue();
-                let start = fresh.start;
-                fresh.start = fresh.end.min(start + *share);
-                start..fresh.start
-            };
-            if serials.is_empty() {
-                return report;
+            let mut queue = batch.queue.lock().unwrap_or_else(PoisonError::into_inner);
+            let (ticket, resident) = (batch.global.turnstile.take(), queue.resident.next());
+            let first = queue.fresh.start;
+            if resident.is_none() {
+                queue.fresh.start = queue.fresh.end.min(first + queue.share);
             }
-            for serial in serials {
-                self.spare.start(serial, context);
-                give_turn(&mut self.spare, context, batch, &mut report);
+            let serials = first..queue.fresh.start;
+            drop(queue);
+            context.core.order.awaited = Some(ticket.1);
+            match resident {
+                Some(mut block) => give_turn(&mut block, context, batch, &mut report),
+                None if serials.is_empty() => {
+                    context.core.order.awaited = None;
+                    return report;
+                }
+                None => {
+                    for serial in serials {
+                        self.spare.start(serial, context);
+                        give_turn(&mut self.spare, context, batch, &mut report);
+                    }
+                }
+            }
+            if !context.core.order.postponed.is_empty() {
+                context.core.order.take_turn(batch.global);
             }
         }
     }

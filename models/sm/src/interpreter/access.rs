@@ -49,6 +49,9 @@ impl Cursor<'_, '_> {
         for address in addresses.iter_mut() {
             *address = address.wrapping_add_signed(place.offset.into()) & wrap;
         }
+        if matches!(instr.op, Op::Atomic(..)) && place.space != Space::Shared {
+            self.core.order.take_turn(self.global);
+        }
         let plan = match self.plan_all(instr, place, &addresses, mask) {
             Some(plan) => plan,
             None => self.plan_each(instr, place, &addresses, mask)?,
@@ -107,10 +110,16 @@ impl Cursor<'_, '_> {
                 self.core.tlb.confine(place.site, gap.clone().unwrap_or_default());
                 gap.ok_or(Stop::Hold)?;
             }
+            if target == Target::Vram && self.core.order.postpones() {
+                self.keep_apart(instr, place.site, offset);
+            }
             if !self.setup.checks.is_empty() {
                 self.sanitize(instr, lane, address, (target, offset), access).map_err(fault)?;
             }
             if target == Target::Host && !matches!(instr.op, Op::Load(_) | Op::Store(_)) {
+                if self.setup.is_shared_out {
+                    return Err(Stop::Alone);
+                }
                 self.warp.reads.begin_atomic();
                 self.core.atomics.watch(offset);
             }
@@ -126,6 +135,18 @@ impl Cursor<'_, '_> {
             (plan.targets[lane], plan.offsets[lane]) = (target, offset);
         }
         if missing.is_empty() { Ok(plan) } else { Err(self.park(missing, bytes)) }
+    }
+
+    /// Confines a site to the memory that reductions use if it is one, and to the rest if not.
+    fn keep_apart(&mut self, instr: &Instr, site: u32, offset: u64) {
+        let (allowed, has_grown) = match instr.op {
+            Op::Atomic(..) => self.core.order.claim(site, offset),
+            _ => (self.core.order.avoid(offset, self.global), false),
+        };
+        if has_grown {
+            self.core.tlb.forget_sites();
+        }
+        self.core.tlb.confine_to_offsets(site, allowed);
     }
 
     pub fn park(&mut self, bus_addresses: Vec<u64>, bytes: u32) -> Stop {

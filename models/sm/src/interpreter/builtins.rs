@@ -1,5 +1,7 @@
 //! The device runtime. `printf` and `assert` leave records in GPU memory for the host to format.
 
+use std::sync::atomic::Ordering;
+
 use egpusim_spec::program::{DeviceMessage, MESSAGES_HEADER_BYTES, PrintArgument};
 
 use super::access::Target;
@@ -14,6 +16,11 @@ const MAX_TEXT_BYTES: u64 = 1 << 16;
 
 impl Cursor<'_, '_> {
     pub fn builtin(&mut self, builtin: Builtin, instr: &Instr, mask: u32) -> Result {
+        if builtin == Builtin::AssertFail {
+            // The first two blocks run side by side up to their first store, and this is one.
+            self.setup.guard.gap(0, 1).ok_or(Stop::Hold)?;
+            self.core.order.take_turn(self.global);
+        }
         let arguments: [Lanes; 4] = std::array::from_fn(|index| self.lanes(instr.sources[index]));
         let (mut results, mut messages) = ([0; LANES], Vec::new());
         // Messages are all read before any is written, because reading may park the warp.
@@ -46,6 +53,11 @@ impl Cursor<'_, '_> {
                     messages.push((lane, message));
                 }
             }
+        }
+        if builtin == Builtin::AssertFail
+            && self.global.turnstile.has_asserted.swap(true, Ordering::Relaxed)
+        {
+            messages.clear();
         }
         for (lane, message) in messages {
             self.append(lane, &message.encode())?;

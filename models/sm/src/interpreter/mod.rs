@@ -52,6 +52,8 @@ pub enum Stop {
     Park,
     /// It would write to [guarded](crate::grid::common_input::Guard) memory, and will be run again.
     Hold,
+    /// It is an atomic on host memory, and will be run again when the grid has only one host thread.
+    Alone,
     Fault(Box<LaneFault>),
 }
 

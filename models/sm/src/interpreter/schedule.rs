@@ -29,6 +29,8 @@ pub enum TurnEnd {
     Parked,
     /// It has come to a store that must wait, with elements of so many bytes.
     Held(u32),
+    /// It has come to an atomic on host memory, in a grid that may be on several host threads.
+    Alone,
     /// Its fuel ran out, or it gave way to the other warps.
     Paused,
     /// Its fuel ran out where it may be waiting for another thread.
@@ -42,6 +44,7 @@ impl Stop {
     pub fn ending(self, instr: &Instr, pc: u32) -> TurnEnd {
         match self {
             Self::Park => TurnEnd::Parked,
+            Self::Alone => TurnEnd::Alone,
             Self::Hold => TurnEnd::Held(instr.ty.bytes()),
             Self::Fault(fault) => TurnEnd::Faulted(pc, fault),
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::grid::block::{Block, Context, Ran, Turns};
 use crate::grid::setup::Setup;
+use crate::memory::region::Region;
 
 #[derive(Default)]
 pub struct Cache {}
@@ -29,7 +30,18 @@ impl Seats {
 pub struct Workspace {}
 
 impl Workspace {
-    pub fn forget(&mut self) {}
+    pub fn take_counts(&mut self, _: &mut [u64]) {}
+}
+
+#[derive(Debug, Default)]
+pub struct Postponed {}
+
+impl Postponed {
+    pub fn is_empty(&self) -> bool {
+        true
+    }
+
+    pub fn apply(&mut self, _: Region) {}
 }
 
 #[derive(Debug)]

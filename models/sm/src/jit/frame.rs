@@ -3,42 +3,39 @@
 //! Pointers are kept as numbers, since only compiled code follows them.
 
 use egpusim_codegen::SPILL_BYTES;
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use crate::interpreter::{Row, Window};
-use crate::ir::{LANES, LaunchValue, Reg};
+use crate::ir::{Kernel, LANES, LaunchValue, Reg};
 
 /// Enough for the operands of the largest `wmma`, and for its factors as doubles.
 const SCRATCH_ROWS: usize = 128;
 
-/// One host thread's.
-#[derive(FromZeros)]
+/// One host thread's. The kernel's [`Tables`] follow it.
+#[derive(FromBytes, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct Frame {
-    spills: [Row; SPILL_BYTES / size_of::<Row>()],
+    spills: [[u32; LANES]; SPILL_BYTES / size_of::<Row>()],
     /// The operands and results of routines and subroutines.
-    pub scratch: [Row; SCRATCH_ROWS],
+    pub scratch: [[u32; LANES]; SCRATCH_ROWS],
     /// The addresses of the [routines](super::routines), so that the code holds none itself.
     pub routines: [usize; super::routines::COUNT],
     /// The [`Caller`](super::routines::Caller), while the code runs.
     pub caller: usize,
-    pub counts: usize,
-    pub reaches: usize,
-    pub arguments: usize,
+
     pub argument_bytes: u64,
     pub values: [u64; LaunchValue::COUNT],
 
     pub seats: usize,
     pub shared: usize,
     pub shared_bytes: u64,
-    pub retired_by: usize,
+
     pub block_index: [u32; 3],
-    /// The warps that have not exited, that still have a turn in this round, that have given up the
-    /// rest of theirs, and that are at barrier 0.
+    /// The warps that have not exited, that have a turn in this round, and that have given up the rest
+    /// of theirs. Any other that has had its turn is at barrier 0.
     pub live: u32,
     pub due: u32,
     pub paused: u32,
-    pub arrived: u32,
     pub retired: u64,
     pub retired_waiting: u64,
     /// No round begins once `retired` has reached it.
@@ -49,7 +46,27 @@ pub struct Frame {
     /// The fuel of the first turn when the code is called, and of the last when it returns.
     pub used: u64,
     /// The last turn's warp.
-    pub warp: u32,
+    pub warp: u64,
+}
+
+/// Where a kernel's tables lie, in bytes from the start of the frame. The code thus needs no pointer to
+/// them, and a processor that makes loads wait for the addresses of earlier stores has these at once.
+#[derive(Clone, Copy)]
+pub struct Tables {
+    /// How often a warp has entered each basic block.
+    pub counts: usize,
+    /// A [`Reach`] for each [site](crate::ir::Place::site).
+    pub reaches: usize,
+    /// A margin follows them.
+    pub arguments: usize,
+}
+
+impl Tables {
+    pub fn of(kernel: &Kernel) -> Self {
+        let (counts, reaches) = (size_of::<Frame>(), size_of::<Frame>() + 8 * kernel.blocks.len());
+        let end = reaches + size_of::<Reach>() * kernel.sites as usize;
+        Self { counts, reaches, arguments: end.next_multiple_of(size_of::<Row>()) }
+    }
 }
 
 /// Why compiled code returned. [`Exit::Within`] has a program counter in the upper word.
@@ -64,7 +81,7 @@ pub enum Exit {
 }
 
 /// The part of global memory that one access is known to be allowed.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct Reach {
     pub base: u64,
@@ -84,6 +101,8 @@ pub struct Seat {
     pub registers_end: usize,
     pub local: usize,
     pub thread_rows: usize,
+    /// What the warp has retired since the code was called.
+    pub retired: u64,
     /// The lanes that go on at the basic block, and all that have not exited.
     pub block: u32,
     pub mask: u32,
@@ -131,6 +150,7 @@ pub fn waiting_offset(window: Window, stop: usize) -> usize {
 /// A thread block's.
 #[derive(Debug, Default)]
 pub struct Seats {
+    /// After the warps' comes one that is never taken.
     pub(super) all: Vec<Seat>,
     pub(super) taken: u32,
 }
@@ -144,24 +164,25 @@ impl Seats {
 }
 
 /// What a host thread keeps for compiled code.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Workspace {
-    pub(super) frame: Option<Box<Frame>>,
-    /// By [site](crate::ir::Place::site).
-    pub(super) reaches: Vec<Reach>,
-    /// The number of the code that they are for, and where VRAM lay and its size.
-    pub(super) owner: Option<(u64, usize, u64)>,
+    /// The frame, and the tables.
+    pub(super) rows: Vec<Row>,
+    /// The number of the code that they are for, the TLB's generation, and where VRAM lay and its size.
+    pub(super) owner: Option<(u64, u64, usize, u64)>,
 }
 
 impl Workspace {
-    /// Forgets every translation, and the launch.
-    pub fn forget(&mut self) {
-        self.owner = None;
+    /// Moves the code's counts of entries to basic blocks into `counts`.
+    pub fn take_counts(&mut self, counts: &mut [u64]) {
+        let own = self.rows.as_mut_bytes().get_mut(size_of::<Frame>()..).unwrap_or_default();
+        for (total, count) in counts.iter_mut().zip(own.as_chunks_mut().0) {
+            *total += u64::from_ne_bytes(std::mem::take(count));
+        }
     }
-}
 
-impl std::fmt::Debug for Workspace {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Workspace").finish_non_exhaustive()
+    #[inline]
+    pub(super) fn frame(&mut self) -> &mut Frame {
+        Frame::mut_from_prefix(self.rows.as_mut_bytes()).expect("it has been made").0
     }
 }

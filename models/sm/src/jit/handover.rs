@@ -60,7 +60,7 @@ impl Block {
 
     fn prepare_seat(&mut self, warp: usize, call: Activation, setup: &Setup) {
         let rows = &setup.thread_rows[warp];
-        self.seats.all.resize(setup.warps, Seat::default());
+        self.seats.all.resize(setup.warps + 1, Seat::default());
         self.seats.all[warp] = Seat {
             thread_rows: rows.as_ptr().expose_provenance(),
             thread: rows.map(|row| [row.0[0], row.0[LANES / 2]]),

@@ -15,6 +15,7 @@ mod plan;
 mod routines;
 mod runtime;
 mod shapes;
+mod update;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +25,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use egpusim_codegen::Target;
 pub use frame::{Seats, Workspace};
 pub use runtime::Compiled;
+pub use update::Postponed;
 
 use crate::Executor;
 use crate::grid::cache::KernelCache;

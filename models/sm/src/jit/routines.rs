@@ -9,13 +9,14 @@ use egpusim_codegen::OVERREAD_BYTES;
 use smallvec::SmallVec;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::frame::{Frame, Reach};
+use super::frame::{Frame, Reach, Tables};
 use super::plan::{Method, Segment, place_of};
 use super::runtime::Compiled;
+use super::update::Update;
 use crate::grid::block::{Block, Context};
-use crate::interpreter::{Activation, Group, Row, TurnEnd, Wait, mbarrier};
-use crate::ir::{AtomicOp, Instr, LANES, Lanes, Op, Reg, Space, Ty, lanes_of};
-use crate::math::atomic_update;
+use crate::interpreter::{Activation, Group, Row, TurnEnd, Wait};
+use crate::ir::{Instr, LANES, Lanes, Op, Reg, Space, lanes_of};
+
 use crate::memory::tlb::{Extent, MOST_EXTENT_BYTES};
 
 /// The scratch rows of an access: each lane's offset, then its values.
@@ -76,13 +77,18 @@ impl Frame {
 
 /// Interprets one segment. Returns 0 if compiled code can go on after it.
 extern "C" fn interpret(frame: &mut Frame, warp: u32, segment: u32, mask: u32) -> u32 {
+    let start = ptr::from_mut(frame).addr();
     frame.with_caller(|_, caller| {
-        u32::from(!caller.interpret(warp as usize, segment as usize, mask))
+        let kernel = &caller.context.setup.kernel;
+        let reaches = ptr::with_exposed_provenance_mut(start + Tables::of(kernel).reaches);
+        // SAFETY: this table follows the frame, in the rows that the code was called with.
+        let reaches = unsafe { std::slice::from_raw_parts_mut(reaches, kernel.sites as usize) };
+        u32::from(!caller.interpret(warp as usize, segment as usize, mask, reaches))
     })
 }
 
 impl Caller<'_, '_, '_> {
-    fn interpret(&mut self, warp: usize, index: usize, mask: u32) -> bool {
+    fn interpret(&mut self, warp: usize, index: usize, mask: u32, reaches: &mut [Reach]) -> bool {
         let (code, kernel) = (self.code, &self.context.setup.kernel);
         let (segment, seat) = (&code.plan.segments[index], self.block.seats.all[warp]);
         let function = kernel.functions.partition_point(|it| it.blocks.end <= segment.block) as u32;
@@ -92,6 +98,7 @@ impl Caller<'_, '_, '_> {
         // A call that compiled code has made is not on the interpreter's stack.
         let floor = self.block.warps[warp].stack.calls.len() as u32 - 1;
         let frame = if seat.registers == seat.floor { floor } else { u32::MAX };
+        let generation = self.context.core.tlb.generation();
         let mut cursor = self.block.cursor_in(warp, (frame, call), self.context);
 
         let mut group = Group {
@@ -131,7 +138,13 @@ impl Caller<'_, '_, '_> {
         let fits =
             is_done && segment.outputs.iter().all(|&(_, reg)| code.fit(&mut cursor, reg, mask));
         self.block.anchor(warp, call);
-        if is_done && !self.extend_reaches(segment) && segment.method != Method::Interpreted {
+        if self.context.core.tlb.generation() != generation {
+            reaches.as_mut_bytes().fill(0);
+        }
+        if is_done
+            && !self.extend_reaches(segment, reaches)
+            && segment.method != Method::Interpreted
+        {
             code.note_failure(index);
         }
         if !fits {
@@ -143,8 +156,8 @@ impl Caller<'_, '_, '_> {
 
     /// Lets a segment's accesses go where the interpreter has just found that they can. Returns
     /// whether that is news.
-    fn extend_reaches(&mut self, segment: &Segment) -> bool {
-        let Context { setup, global, core } = &mut *self.context;
+    fn extend_reaches(&self, segment: &Segment, reaches: &mut [Reach]) -> bool {
+        let Context { setup, global, core } = &*self.context;
         let mut is_news = false;
         for place in segment.instructions(&setup.kernel).iter().filter_map(place_of) {
             let (site, length) = (place.site as usize, self.code.checked_bytes(place.site));
@@ -157,7 +170,7 @@ impl Caller<'_, '_, '_> {
                 global.vram.start().wrapping_add((target + skipped) as usize).expose_provenance();
             let reach = Reach { base: base.wrapping_add(skipped), starts, host };
             if length > 0 && starts > 0 && host.is_multiple_of(8) {
-                is_news |= std::mem::replace(&mut core.compiled.reaches[site], reach) != reach;
+                is_news |= std::mem::replace(&mut reaches[site], reach) != reach;
             }
         }
         is_news
@@ -190,7 +203,7 @@ unsafe extern "C" fn clear(_: *mut Frame, rows: *mut Row, count: usize) {
 /// # Safety
 /// The 1, 2, 4 or 8 bytes must be aligned, and lie in a space that the running block can write.
 #[inline(always)]
-unsafe fn read(at: *mut u8, bytes: usize) -> u64 {
+pub unsafe fn read(at: *mut u8, bytes: usize) -> u64 {
     // SAFETY: as the caller promises.
     unsafe {
         match bytes {
@@ -204,7 +217,7 @@ unsafe fn read(at: *mut u8, bytes: usize) -> u64 {
 /// # Safety
 /// As for [`read`].
 #[inline(always)]
-unsafe fn write(at: *mut u8, bytes: usize, value: u64) {
+pub unsafe fn write(at: *mut u8, bytes: usize, value: u64) {
     // SAFETY: as the caller promises.
     unsafe {
         match bytes {
@@ -217,7 +230,7 @@ unsafe fn write(at: *mut u8, bytes: usize, value: u64) {
 }
 
 #[inline(always)]
-fn each_lane(mask: u32, work: impl FnMut(usize)) {
+pub fn each_lane(mask: u32, work: impl FnMut(usize)) {
     if mask == u32::MAX { (0..LANES).for_each(work) } else { lanes_of(mask).for_each(work) }
 }
 
@@ -227,12 +240,12 @@ fn each_lane(mask: u32, work: impl FnMut(usize)) {
 /// Compiled code must have checked each running lane's offset.
 unsafe extern "C" fn scatter<const BYTES: usize>(frame: &mut Frame, base: *mut u8, mask: u32) {
     let (offsets, values) =
-        (&frame.scratch[OFFSETS_ROW].0, &frame.scratch[VALUES_ROW..][..BYTES.div_ceil(4)]);
+        (&frame.scratch[OFFSETS_ROW], &frame.scratch[VALUES_ROW..][..BYTES.div_ceil(4)]);
     let doubles = <[u64]>::ref_from_bytes(values.as_bytes()).expect("it is aligned");
     each_lane(mask, |lane| {
         for part in 0..BYTES.div_ceil(8) {
             let value =
-                if BYTES < 8 { values[0].0[lane].into() } else { doubles[lane * BYTES / 8 + part] };
+                if BYTES < 8 { values[0][lane].into() } else { doubles[lane * BYTES / 8 + part] };
             // SAFETY: as the caller promises.
             unsafe { write(base.add(offsets[lane] as usize + 8 * part), BYTES, value) }
         }
@@ -244,54 +257,29 @@ unsafe extern "C" fn scatter<const BYTES: usize>(frame: &mut Frame, base: *mut u
 ///
 /// # Safety
 /// As for [`scatter`].
-unsafe extern "C" fn update(frame: &mut Frame, base: *mut u8, mask: u64, pc: u32) {
-    let (is_shared, mask) = (mask >> 32 != 0, mask as u32);
-    let (op, ty, bytes) = frame.with_caller(|_, caller| {
-        let instr: &Instr = &caller.context.setup.kernel.code[pc as usize];
-        (instr.op, instr.ty, instr.access_bytes() as usize)
-    });
-    let (offsets, operands) = frame.scratch.split_at_mut(VALUES_ROW);
-    let [b, c] = <[Lanes; 2]>::mut_from_bytes(operands[..4].as_mut_bytes()).expect("it is aligned");
-    macro_rules! each {
-        ($bytes:expr, |$old:ident, $lane:ident| $result_and_new:expr) => {
-            each_lane(mask, |$lane| {
-                let at = base.wrapping_add(offsets[OFFSETS_ROW].0[$lane] as usize);
+unsafe extern "C" fn update(frame: &mut Frame, base: usize, mask: u64, pc: u32) {
+    frame.with_caller(|frame, caller| {
+        let Context { setup, global, core } = &mut *caller.context;
+        let (Instr { op, ty, .. }, order) = (&setup.kernel.code[pc as usize], &mut core.order);
+        let update =
+            Update { op: *op, ty: *ty, is_shared: mask >> 32 != 0, mask: mask as u32, base };
+        let (offsets, operands) = frame.scratch.split_at_mut(VALUES_ROW);
+        let [b, c] =
+            <[Lanes; 2]>::mut_from_bytes(operands[..4].as_mut_bytes()).expect("it is aligned");
+        if let Some(ticket) = order.awaited.filter(|_| !update.is_shared) {
+            let is_due = order.postponed.is_full()
+                || order.postponed.is_empty() && global.turnstile.is_first(ticket);
+            if order.postpones() && !is_due {
                 // SAFETY: as the caller promises.
-                let $old = unsafe { read(at, $bytes) };
-                let (result, new) = $result_and_new;
-                b[$lane] = result;
-                // SAFETY: the same.
-                unsafe { write(at, $bytes, new) }
-            })
-        };
-    }
-    let is_plain = |bits: u32| f32::from_bits(bits).is_normal() || bits << 1 == 0;
-    match (op, ty) {
-        (Op::Atomic(AtomicOp::Add, _), Ty::U32 | Ty::S32) => {
-            each!(4, |old, lane| (old, old.wrapping_add(b[lane])))
+                return unsafe {
+                    order.postponed.push(update, &offsets[OFFSETS_ROW], b, global.vram)
+                };
+            }
+            order.take_turn(global);
         }
-        (Op::Atomic(AtomicOp::Add, _), Ty::F32) => each!(4, |old, lane| {
-            let terms = [old as u32, b[lane] as u32];
-            let sum = (f32::from_bits(terms[0]) + f32::from_bits(terms[1])).to_bits();
-            let exact = || atomic_update(AtomicOp::Add, ty, !is_shared, [old, b[lane], 0]);
-            (
-                old,
-                if is_plain(terms[0]) && is_plain(terms[1]) && is_plain(sum) {
-                    sum.into()
-                } else {
-                    exact()
-                },
-            )
-        }),
-        (Op::Atomic(op, _), _) => {
-            each!(bytes, |old, lane| (
-                old,
-                atomic_update(op, ty, !is_shared, [ty.extend(old), b[lane], c[lane]])
-            ));
-        }
-        (Op::Mbarrier(op, _), _) => each!(8, |old, lane| mbarrier(op, old, b[lane])),
-        _ => {}
-    }
+        // SAFETY: the same.
+        unsafe { update.apply(&offsets[OFFSETS_ROW], b, c) }
+    });
 }
 
 /// Whether [`update`] can be left to do an access in this space.

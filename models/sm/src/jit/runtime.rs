@@ -7,15 +7,16 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{Mmap, MmapMut};
-use zerocopy::FromZeros;
+use zerocopy::IntoBytes;
 
-use super::frame::{Exit, Frame, Reach, Workspace};
+use super::frame::{Exit, Tables, Workspace};
 use super::plan::Plan;
 use super::routines::{self, Caller};
 use super::{Variant, emit};
 use crate::grid::block::{Block, Context, Ran, Turns};
-use crate::interpreter::{Group, Wait};
-use crate::ir::Kernel;
+use crate::interpreter::{Group, Row, Wait};
+use crate::ir::{Kernel, lanes_of};
+use crate::memory::padded::MARGIN_BYTES;
 
 /// A failed check costs about as much as compiling an instruction does, or as running some thousands.
 /// Failures are borne if they are fewer than this, or rarer than once in so many instructions.
@@ -103,7 +104,7 @@ impl Compiled {
     /// Gives seated warps their turns, until none is due or one needs the interpreter.
     #[inline]
     pub fn run(&self, block: &mut Block, turns: Turns, context: &mut Context) -> Ran {
-        let (setup, kernel) = (context.setup, &context.setup.kernel);
+        let kernel = &context.setup.kernel;
         let code = match block.common.trace {
             None => Some(&self.plain),
             Some(_) => self.observing.get_or_init(|| Code::new(kernel, &self.plan, true)).as_ref(),
@@ -122,44 +123,42 @@ impl Compiled {
         assert!(
             self.kernel_address == ptr::from_ref(&**kernel).addr()
                 && turns.warps & block.seats.taken == turns.warps
-                && turns.warps != 0
-                && block.common.retired_by.len() == block.seats.all.len()
-                && context.core.counts.len() == kernel.blocks.len(),
-            "the block or the core belongs to another grid"
+                && turns.warps != 0,
+            "the block belongs to another grid"
         );
-        let mut frame = self.take_frame(context);
-        let common = &mut block.common;
-        frame.counts = context.core.counts.as_mut_ptr().expose_provenance();
-        frame.reaches = context.core.compiled.reaches.as_mut_ptr().expose_provenance();
-        (frame.arguments, frame.argument_bytes) =
-            (setup.arguments.start().expose_provenance(), setup.arguments.len() as u64);
+        self.prepare(context);
+        let mut workspace = std::mem::take(&mut context.core.compiled);
+        let (frame, common) = (workspace.frame(), &mut block.common);
         frame.seats = block.seats.all.as_mut_ptr().expose_provenance();
         (frame.shared, frame.shared_bytes) =
-            (common.shared.start_mut().expose_provenance(), common.shared.len() as u64);
+            (common.shared.start().expose_provenance(), common.shared.len() as u64);
         (frame.block_index, frame.worked_before) = (common.index, u64::MAX);
-        (frame.live, frame.due, frame.paused, frame.arrived) = (turns.warps, turns.warps, 0, 0);
+        (frame.live, frame.due, frame.paused) = (turns.warps, turns.warps, 0);
         // The code adds all of a turn's fuel to these when the turn ends.
-        let own = &mut common.retired_by[turns.warps.trailing_zeros() as usize];
-        (*own, frame.retired) =
-            (own.wrapping_sub(turns.used), common.retired.wrapping_sub(turns.used));
-        frame.retired_by = common.retired_by.as_mut_ptr().expose_provenance();
-        (frame.retired_waiting, frame.limit, frame.used) =
-            (common.retired_waiting, turns.limit, turns.used);
+        block.seats.all[turns.warps.trailing_zeros() as usize].retired = turns.used.wrapping_neg();
+        (frame.retired, frame.retired_waiting) =
+            (common.retired.wrapping_sub(turns.used), common.retired_waiting);
+        (frame.limit, frame.used) = (turns.limit, turns.used);
 
         let mut caller = Caller { code: self, block, context, end: None };
         frame.caller = (&raw mut caller).expose_provenance();
         // SAFETY: the code was made for this kernel, with this signature, for an instruction set that
-        // the host has. The frame's pointers are to arrays of the kernel's sizes, which `caller`
+        // the host has. The frame has this kernel's tables after it. Its pointers are to what `caller`
         // borrows and no routine moves, and a seat's are renewed whenever its warp's memory moves. The
         // code checks every address against its space's size, or against a reach inside VRAM, whose
         // bytes are atomic. It reads beyond those only as far as their margins go.
         let exit = unsafe {
-            let entry = std::mem::transmute::<*const u8, extern "C" fn(*mut Frame) -> u64>(
+            let entry = std::mem::transmute::<*const u8, extern "C" fn(*mut Row) -> u64>(
                 code.memory.as_ptr(),
             );
-            entry(&raw mut *frame)
+            let rows = workspace.rows.as_mut_ptr();
+            rows.expose_provenance();
+            entry(rows)
         };
-        let mut end = caller.end;
+        let (mut end, frame) = (caller.end, workspace.frame());
+        for warp in lanes_of(turns.warps) {
+            block.common.retired_by[warp] += std::mem::take(&mut block.seats.all[warp].retired);
+        }
 
         (block.common.retired, block.common.retired_waiting) =
             (frame.retired, frame.retired_waiting);
@@ -176,29 +175,40 @@ impl Compiled {
             };
             self.hand_back(block, warp, group, &[], context);
         }
+        let has_left = exit != Exit::Drained as u64;
+        let to_come = if has_left { frame.due >> warp << warp } else { 0 };
         let ran = Ran {
             exited,
             paused: frame.paused,
-            arrived: frame.arrived,
+            arrived: frame.live & !(frame.paused | to_come),
             worked_before: (frame.worked_before != u64::MAX).then_some(frame.worked_before),
-            left: (exit != Exit::Drained as u64).then(|| (warp, frame.used, end.take())),
+            left: has_left.then(|| (warp, frame.used, end.take())),
         };
-        context.core.compiled.frame = Some(frame);
+        context.core.compiled = workspace;
         ran
     }
 
-    /// The thread's frame, ready for this code and this launch.
+    /// Makes the thread's frame ready for this code and this launch.
     #[inline]
-    fn take_frame(&self, Context { setup, global, core }: &mut Context) -> Box<Frame> {
-        let Workspace { frame, reaches, owner } = &mut core.compiled;
-        let mut frame =
-            frame.take().unwrap_or_else(|| Frame::new_box_zeroed().expect("memory for a frame"));
-        let wanted = Some((self.number, global.vram.start().addr(), global.vram.size()));
+    fn prepare(&self, Context { setup, global, core }: &mut Context) {
+        let Workspace { rows, owner } = &mut core.compiled;
+        let wanted = Some((
+            self.number,
+            core.tlb.generation(),
+            global.vram.start().addr(),
+            global.vram.size(),
+        ));
         if std::mem::replace(owner, wanted) != wanted {
-            reaches.clear();
-            reaches.resize(setup.kernel.sites as usize, Reach::default());
+            let (tables, arguments) = (Tables::of(&setup.kernel), &setup.launch.arguments);
+            rows.resize(
+                (tables.arguments + arguments.len() + MARGIN_BYTES).div_ceil(size_of::<Row>()),
+                Row::default(),
+            );
+            rows.as_mut_bytes()[tables.reaches..tables.arguments].fill(0);
+            rows.as_mut_bytes()[tables.arguments..][..arguments.len()].copy_from_slice(arguments);
+            let frame = core.compiled.frame();
             (frame.routines, frame.values) = (routines::addresses(), setup.values);
+            frame.argument_bytes = arguments.len() as u64;
         }
-        frame
     }
 }

@@ -29,22 +29,8 @@ impl Padded {
 
     /// A pointer to the first byte, through which the margins can be reached too.
     #[cfg(feature = "jit")]
-    pub fn start(&self) -> *const u8 {
-        self.rows.as_ptr().cast::<u8>().wrapping_add(MARGIN_BYTES)
-    }
-
-    #[cfg(feature = "jit")]
-    pub fn start_mut(&mut self) -> *mut u8 {
+    pub fn start(&mut self) -> *mut u8 {
         self.rows.as_mut_ptr().cast::<u8>().wrapping_add(MARGIN_BYTES)
-    }
-}
-
-impl From<&[u8]> for Padded {
-    fn from(bytes: &[u8]) -> Self {
-        let mut padded = Self::default();
-        padded.reset(bytes.len());
-        padded.copy_from_slice(bytes);
-        padded
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::region::Region;
 use super::{Access, Location, Mmu, MmuFault};
+use crate::grid::order::Turnstile;
 
 /// Pages are not merged across a multiple of this, so that offsets in an extent fit a signed word.
 pub const MOST_EXTENT_BYTES: u64 = 1 << 31;
@@ -13,12 +14,13 @@ pub const MOST_EXTENT_BYTES: u64 = 1 << 31;
 /// The GPU's memory during one slice, shared by all host threads.
 pub struct Global<'a> {
     pub vram: Region<'a>,
+    pub turnstile: Turnstile,
     mmu: Mutex<&'a mut dyn Mmu>,
 }
 
 impl<'a> Global<'a> {
     pub fn new(vram: &'a mut [u8], mmu: &'a mut dyn Mmu) -> Self {
-        Self { vram: Region::new(vram), mmu: Mutex::new(mmu) }
+        Self { vram: Region::new(vram), turnstile: Turnstile::default(), mmu: Mutex::new(mmu) }
     }
 }
 
@@ -55,6 +57,8 @@ struct Entry {
 pub struct Tlb {
     /// For each [site](crate::ir::Place::site), the extent of VRAM that it last used.
     sites: Vec<Extent>,
+    /// How often they have been forgotten.
+    generation: u64,
 
     /// By base, for reading and for writing.
     entries: [BTreeMap<u64, Entry>; 2],
@@ -63,7 +67,23 @@ pub struct Tlb {
 impl Tlb {
     pub fn new(sites: u32) -> Self {
         let sites = vec![Extent::default(); sites as usize];
-        Self { sites, entries: Default::default() }
+        Self { sites, generation: 0, entries: Default::default() }
+    }
+
+    pub fn flush(&mut self) {
+        self.entries = Default::default();
+        self.forget_sites();
+    }
+
+    pub fn forget_sites(&mut self) {
+        self.sites.fill(Extent::default());
+        self.generation += 1;
+    }
+
+    #[cfg(feature = "jit")]
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
     #[inline]
@@ -102,6 +122,15 @@ impl Tlb {
         let end = range.end.saturating_sub(extent.base).clamp(skipped, extent.bytes);
         let (base, target) = (extent.base.wrapping_add(skipped), extent.target + skipped);
         *extent = Extent { base, bytes: end - skipped, target };
+    }
+
+    /// The same, by offsets in VRAM.
+    #[inline]
+    pub fn confine_to_offsets(&mut self, site: u32, offsets: Range<u64>) {
+        let Extent { base, target, .. } = self.sites[site as usize];
+        let [start, end] = [offsets.start, offsets.end]
+            .map(|offset| base.saturating_add(offset.saturating_sub(target)));
+        self.confine(site, start..end);
     }
 
     fn walk(

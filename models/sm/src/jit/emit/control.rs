@@ -4,14 +4,14 @@
 //! cannot simply jump, a chain of probes finds the lowest block that has any.
 
 use egpusim_codegen::Width::{W32, W64};
-use egpusim_codegen::{Address, Area, Cond, Graph, Int, Label, Pinned, Program, Value};
+use egpusim_codegen::{Address, Cond, Graph, Int, Label, Pinned, Program, Value};
 
 use super::operands::Emitter;
 use super::turns::{self, TurnEnds};
-use super::{behind, call, in_frame, in_seat, in_window, tensor};
+use super::{call, field, in_frame, in_seat, in_window, tensor};
 use crate::interpreter::{WARP_FUEL, Window, toll};
 use crate::ir::{BarrierOp, Instr, Kernel, LoopKind, Mma, Op, Ty};
-use crate::jit::frame::{Link, waiting_offset};
+use crate::jit::frame::{Link, Tables, waiting_offset};
 use crate::jit::plan::Plan;
 use crate::jit::routines::Routine;
 
@@ -203,7 +203,7 @@ impl Compiler<'_> {
         self.plain(Some(labels.starts[index as usize]), index, |e| {
             let (g, length) = (e.g, e.g.constant(block.code.len() as u64));
             g.increase(
-                behind(g, in_frame!(g, counts), Area::Private).plus(8 * index as usize),
+                field(g, Pinned::Frame, Tables::of(e.kernel).counts + 8 * index as usize),
                 g.constant(1),
             );
             g.set(Pinned::Used, g.int(Int::Add, W64, g.pinned(Pinned::Used), length));

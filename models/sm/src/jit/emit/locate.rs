@@ -4,14 +4,14 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use egpusim_codegen::Width::{W32, W64};
-use egpusim_codegen::{Address, Area, Cond, Count, Int, Value};
+use egpusim_codegen::{Address, Area, Cond, Count, Int, Pinned, Value};
 
 use super::integer::Alu;
 use super::operands::{Emitter, Vectors, width_of};
-use super::{behind, in_frame, in_seat};
+use super::{behind, field, in_frame, in_seat};
 use crate::interpreter::Row;
 use crate::ir::{self, Instr, LANES, Space, Special};
-use crate::jit::frame::Reach;
+use crate::jit::frame::{Reach, Tables};
 use crate::jit::plan::place_of;
 use crate::jit::shapes::Affine;
 use crate::memory::padded::MARGIN_BYTES;
@@ -82,7 +82,7 @@ struct Bounds {
     origin: Value,
     /// How many offsets from there the checked bytes can start at.
     starts: Value,
-    host: Value,
+    host: Address,
 }
 
 /// One access, with its space known.
@@ -134,25 +134,38 @@ impl Emitter<'_> {
     }
 
     /// The size of an on-chip space, and where it lies.
-    fn on_chip(&self, space: Space) -> (Value, Value) {
+    fn on_chip(&self, space: Space) -> (Value, Address) {
         let g = self.g;
-        let (bytes, host) = match space {
-            Space::Shared => (g.load(8, in_frame!(g, shared_bytes)), in_frame!(g, shared)),
-            Space::Local => (g.load(4, in_seat!(g, frame_end)), in_seat!(g, local)),
-            _ => (g.load(8, in_frame!(g, argument_bytes)), in_frame!(g, arguments)),
-        };
-        (bytes, g.load(8, host))
+        match space {
+            Space::Shared => (
+                g.load(8, in_frame!(g, shared_bytes)),
+                behind(g, in_frame!(g, shared), Area::Shared),
+            ),
+            Space::Local => {
+                (g.load(4, in_seat!(g, frame_end)), behind(g, in_seat!(g, local), Area::Shared))
+            }
+            _ => (
+                g.load(8, in_frame!(g, argument_bytes)),
+                field(g, Pinned::Frame, Tables::of(self.kernel).arguments),
+            ),
+        }
     }
 
     fn bounds(&self, access: &Access, length: u64) -> Bounds {
         let (g, wide) = (self.g, Alu { g: self.g, width: W64 });
         if access.space.window() == 0 {
-            let reach = behind(g, in_frame!(g, reaches), Area::Private)
-                .plus(size_of::<Reach>() * access.check.site as usize);
-            let fields =
-                [offset_of!(Reach, base), offset_of!(Reach, starts), offset_of!(Reach, host)];
-            let [origin, starts, host] = fields.map(|field| g.load(8, reach.plus(field)));
-            return Bounds { origin, starts, host };
+            let reach = field(
+                g,
+                Pinned::Frame,
+                Tables::of(self.kernel).reaches + size_of::<Reach>() * access.check.site as usize,
+            );
+            let [origin, starts] = [offset_of!(Reach, base), offset_of!(Reach, starts)]
+                .map(|field| g.load(8, reach.plus(field)));
+            return Bounds {
+                origin,
+                starts,
+                host: behind(g, reach.plus(offset_of!(Reach, host)), Area::Shared),
+            };
         }
         let ((bytes, host), is_generic) =
             (self.on_chip(access.space), access.instr.sources[0].ty.bits() == 64);
@@ -212,7 +225,7 @@ impl Emitter<'_> {
         let least = if is_sure { access.offset().into() } else { extent.start };
         let mut offset = alu.int(Int::Sub, alu.by(Int::Add, address, least as u64), origin);
         if !is_sure {
-            self.give_up_if(g.int_by(Int::And, W32, offset, access.bytes() as u64 - 1));
+            self.check_aligned(offset, access.bytes());
         }
         if !is_sure && alu.width == W32 {
             // Idle lanes often point outside, as in `if (lane < n) x = shared[lane]`. The margins cover them.
@@ -245,14 +258,10 @@ impl Emitter<'_> {
             let word = wide.by(Int::And, wide.by(Int::Add, offset, rest as u64), !3);
             offset = wide.by(Int::Mul, word, (size_of::<Row>() / 4) as u64);
         }
-        let (area, rest) = match access.space {
-            Space::Param => (Area::Private, rest),
-            Space::Local => (Area::Shared, 0),
-            _ => (Area::Shared, rest),
-        };
+        let rest = host.offset + if access.space == Space::Local { 0 } else { rest };
         match g.as_constant(offset).and_then(|known| i32::try_from(known).ok()?.checked_add(rest)) {
-            Some(offset) => Address { base: host, offset, area },
-            None => Address { base: wide.int(Int::Add, host, offset), offset: rest, area },
+            Some(offset) => Address { offset, ..host },
+            None => Address { base: wide.int(Int::Add, offset, host.base), offset: rest, ..host },
         }
     }
 
@@ -303,10 +312,7 @@ impl Emitter<'_> {
         });
         if access.space != Space::Local {
             let offsets = chunks.into_iter().map(|(offsets, _)| offsets).collect();
-            return Located::Scattered(
-                Address { base: host, offset: rest, area: Area::Shared },
-                offsets,
-            );
+            return Located::Scattered(host.plus(rest as usize), offsets);
         }
         let offsets = self.each_chunk(|chunk| {
             let address = alu.by(Int::Add, chunks[chunk].0, rest as u64);
@@ -319,6 +325,6 @@ impl Emitter<'_> {
             };
             alu.int(Int::Add, row, g.literal(W32, |lane| 4 * (chunk * self.lanes() + lane) as u64))
         });
-        Located::Scattered(Address { base: host, offset: 0, area: Area::Shared }, offsets)
+        Located::Scattered(host, offsets)
     }
 }

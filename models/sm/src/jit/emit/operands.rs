@@ -2,7 +2,7 @@
 //!
 //! A warp's lanes are worked on in chunks of one vector. With 64 bits a lane, a chunk has two halves.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use egpusim_codegen::Width::{W32, W64};
 use egpusim_codegen::{Address, Area, Bank, Graph, Int, Label, Pinned, Value, Width};
@@ -39,6 +39,8 @@ pub struct Emitter<'a> {
     window: Window,
     /// What the segment has written, each with the type that it has been extended by, if any.
     known: RefCell<FxHashMap<u32, (Known, Option<Ty>)>>,
+    /// By the logarithm of their size, the bits of any of its accesses' addresses.
+    address_bits: [Cell<Option<Value>>; 6],
 }
 
 pub fn width_of(bits: u32) -> Width {
@@ -55,7 +57,16 @@ impl<'a> Emitter<'a> {
     ) -> Self {
         let function = kernel.functions.partition_point(|function| function.blocks.end <= block);
         let window = Window::of(&kernel.functions[function]);
-        Self { g, kernel, plan, block, fallback, window, known: RefCell::default() }
+        Self {
+            g,
+            kernel,
+            plan,
+            block,
+            fallback,
+            window,
+            known: RefCell::default(),
+            address_bits: Default::default(),
+        }
     }
 
     /// In a chunk.
@@ -103,6 +114,20 @@ impl<'a> Emitter<'a> {
         self.g.guard(condition, self.fallback);
     }
 
+    /// Has [`Self::finish_checks`] see to a scalar. Until then, a misaligned load does no harm.
+    pub fn check_aligned(&self, address: Value, bytes: usize) {
+        let bits = &self.address_bits[bytes.ilog2() as usize];
+        bits.set(Some(bits.get().map_or(address, |bits| self.g.int(Int::Or, W32, bits, address))));
+    }
+
+    pub fn finish_checks(&self) {
+        for (logarithm, bits) in self.address_bits.iter().enumerate() {
+            bits.take().inspect(|&bits| {
+                self.give_up_if(self.g.int_by(Int::And, W32, bits, (1 << logarithm) - 1))
+            });
+        }
+    }
+
     /// A bit for each lane, from a mask for each chunk.
     pub fn bits_of(&self, masks: &[Value]) -> Value {
         let g = self.g;
@@ -135,7 +160,12 @@ impl<'a> Emitter<'a> {
                 (known, width_of(reg.class.ty().bits()), ty)
             }
             (ir::Value::Special(Special::Launch(value)), _) => {
-                (uniform(g.load(8, in_frame!(g, values).plus(8 * value as usize))), W64, None)
+                let place = in_frame!(g, values).plus(8 * value as usize);
+                (
+                    uniform(g.load(source.ty.bytes().max(4) as usize, place)),
+                    width_of(source.ty.bits()),
+                    None,
+                )
             }
             (ir::Value::Special(special), _) => {
                 (self.special(special, shapes.of(source)), W32, None)

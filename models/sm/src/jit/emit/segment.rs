@@ -129,6 +129,7 @@ impl<'a> Compiler<'a> {
                     keep(e, pc);
                 }
             }
+            e.finish_checks();
             if let Some(subroutine) = subroutine {
                 e.unflushed(|| e.g.run(subroutine));
             }
