@@ -128,8 +128,10 @@ fn kernels(path: &Path) -> Result<()> {
     let mut trace = open(path)?;
     let mut totals = BTreeMap::<String, (u64, u64)>::new();
     while let Some(entry) = trace.next().transpose().map_err(in_trace(path))? {
-        if let (Some(gpu::KERNEL), &[_, _, busy, _]) = (entry.known(), &entry.values[..]) {
-            let (picos, launches) = totals.entry(entry.text()).or_default();
+        if let (Some(gpu::KERNEL), &[_, start, busy, _]) = (entry.known(), &entry.values[..]) {
+            let (text, elapsed) = (entry.text(), entry.time.as_picos().saturating_sub(start));
+            let busy = if text.ends_with(" link") { elapsed } else { busy };
+            let (picos, launches) = totals.entry(text).or_default();
             (*picos, *launches) = (picos.saturating_add(busy), *launches + 1);
         }
     }

@@ -1,9 +1,13 @@
 //! The four cards, as a table of figures with their sources.
 
+use std::sync::Arc;
+
 use egpusim_sm::Chip;
 use egpusim_spec::nvidia::regs::Architecture;
 use egpusim_spec::parameter::{Basis, Parameter, Unit};
 use strum::{Display, EnumString, VariantArray};
+
+use crate::RecordedKernels;
 
 const MIB: f64 = (1u64 << 20) as f64;
 const GIB: f64 = (1u64 << 30) as f64;
@@ -42,12 +46,13 @@ macro_rules! figures {
         #[derive(Clone, Debug, PartialEq)]
         pub struct Config {
             pub(crate) model: Model,
+            pub recorded_kernels: Arc<RecordedKernels>,
             $(pub(crate) $key: f64,)*
         }
 
         impl Config {
             pub fn preset(model: Model) -> Self {
-                Self { model, $($key: $values[model as usize],)* }
+                Self { model, recorded_kernels: Arc::default(), $($key: $values[model as usize],)* }
             }
 
             /// Every figure, with its present value.
@@ -118,8 +123,8 @@ figures! {
         Guessed, "From the booter's end to the GSP's first message, with no firmware to load";
     rpc_time: Seconds in 1e-7..=10.0, [15e-6; 4],
         Guessed, "The GSP's own work on one RPC";
-    launch_latency: Seconds in 1e-9..=1.0, [4.2e-6; 4],
-        Guessed, "From a launch method to the first instruction; fitted to an H100";
+    launch_latency: Seconds in 1e-9..=1.0, [3.4e-6; 4],
+        Guessed, "From a launch method to the kernel's start; fitted to an H100";
     copy_latency: Seconds in 1e-9..=1.0, [3e-6; 4],
         Guessed, "From a copy method to its first byte; fitted to an H100";
     bar1_write_delay: Seconds in 0.0..=1.0, [0.0; 4],

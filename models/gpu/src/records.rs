@@ -16,7 +16,7 @@ egpusim_sim::records! {
     /// The sentence is the kernel's name.
     KERNEL_START = Activity "gpu" "kernel-start" ["channel"];
     /// A kernel or a built-in command has ended. The sentence is its name, a space, and what bounded
-    /// it. `busy` leaves out waiting for the link and for other channels.
+    /// it. `busy` leaves out waiting for the link and for other channels, even if the bound is `link`.
     KERNEL = Activity "gpu" "kernel" ["channel", "start", "busy", "instructions"];
 
     XID = Notable "gpu" "xid" ["xid", "channel"];

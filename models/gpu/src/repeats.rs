@@ -39,9 +39,17 @@ pub struct Repeats {
 #[derive(Clone, Debug)]
 pub enum Effort {
     Kernel(Arc<Recording>),
-    /// With its bytes of traffic.
     #[cfg(feature = "math")]
-    Routine(egpusim_math::Work, u64),
+    Routine(Arc<RoutineEffort>),
+}
+
+#[cfg(feature = "math")]
+#[derive(Debug)]
+pub struct RoutineEffort {
+    pub work: egpusim_math::Work,
+    pub traffic_bytes: u64,
+    /// The virtual addresses of its operands.
+    pub used: Vec<std::ops::Range<u64>>,
 }
 
 #[derive(Clone, Debug)]

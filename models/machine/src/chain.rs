@@ -39,7 +39,8 @@ pub(crate) struct Chain {
 
 impl Chain {
     pub fn new(config: &MachineConfig, port: PortId, seed: Seed, trace: Trace) -> Self {
-        let (figures, gpu) = (config.figures(), config.gpu_config());
+        let (figures, mut gpu) = (config.figures(), config.gpu_config());
+        gpu.recorded_kernels = config.recorded_kernels.get(&port.0).cloned().unwrap_or_default();
         let info = figures.port_info(port, config.security);
         let settings = figures.pcie(&info, gpu.identity(), config);
         let usb4 = figures.usb4(port, config.security);

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
+use egpusim_gpu::RecordedKernels;
 use egpusim_spec::parameter::{Basis, Parameter, Unit};
 use egpusim_spec::port::{PortId, SecurityLevel};
 use strum::{Display, EnumMessage, EnumString, VariantArray};
@@ -62,6 +64,8 @@ pub struct MachineConfig {
     pub security: SecurityLevel,
     /// Values by [`Parameter::key`]. Fill it with [`Self::set`], which checks them.
     pub overrides: BTreeMap<&'static str, f64>,
+    /// For each port. Only the replay of an older trace has any.
+    pub recorded_kernels: BTreeMap<u8, Arc<RecordedKernels>>,
 }
 
 impl Default for MachineConfig {
@@ -73,6 +77,7 @@ impl Default for MachineConfig {
             fidelity: Fidelity::default(),
             security: SecurityLevel::default(),
             overrides: BTreeMap::new(),
+            recorded_kernels: BTreeMap::new(),
         }
     }
 }

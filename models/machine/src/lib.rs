@@ -15,7 +15,7 @@ mod tunnel;
 mod wiring;
 
 pub use config::{ConfigError, Fidelity, LinkPreset, MachineConfig};
-pub use egpusim_gpu::Model as GpuPreset;
+pub use egpusim_gpu::{Model as GpuPreset, RecordedKernel};
 pub use egpusim_pcie::{Configuration, Hop, PacketKind, Reset};
 pub use egpusim_spec::host::OutOfHostMemory;
 pub use egpusim_spec::parameter::{Basis, Parameter, Unit};

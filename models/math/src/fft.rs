@@ -51,7 +51,10 @@ pub(crate) fn run(fft: &Fft, memory: &Memory) -> Result<Work> {
     output.write(memory, &data)?;
     // The usual count for a radix-2 transform. Real data need half of it.
     let flops = 5.0 * (batch * depth * height * bins) as f64 * ((count / batch) as f64).log2();
-    Ok(Work::plain(fft.part, flops))
+    // A block transforms up to 4,096 points in its shared memory.
+    let passes = [depth, height, width].map(|len| len.next_power_of_two().ilog2().div_ceil(12));
+    let shape = crate::Shape::Passes(passes.iter().sum::<u32>().max(1).into());
+    Ok(Work { shape, ..Work::plain(fft.part, flops) })
 }
 
 /// Transforms each line whose elements are `stride` apart.

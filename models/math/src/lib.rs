@@ -8,6 +8,7 @@
 //! [`Memory::is_rehearsal`].
 
 mod blas;
+mod cost;
 mod dnn;
 mod exp;
 mod fft;
@@ -19,6 +20,7 @@ mod real;
 mod solver;
 mod sparse;
 
+pub use cost::{Cost, Gradient, Product, Rates, Shape};
 use egpusim_spec::routines::{Routine, Type};
 pub use exp::exp;
 pub use memory::{Memory, Space, Write};
@@ -56,12 +58,14 @@ pub struct Work {
     pub unit: Unit,
     /// A multiply-add counts as two.
     pub flops: f64,
+    pub shape: Shape,
 }
 
 impl Work {
     /// Arithmetic on elements of `kind`, without tensor cores.
     pub fn plain(kind: Type, flops: f64) -> Self {
-        Self { unit: if kind.part() == Type::F64 { Unit::Double } else { Unit::Single }, flops }
+        let unit = if kind.part() == Type::F64 { Unit::Double } else { Unit::Single };
+        Self { unit, flops, shape: Shape::Passes(1.0) }
     }
 }
 

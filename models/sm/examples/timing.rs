@@ -8,7 +8,7 @@ const GROUPS: [(&str, &str); 4] =
     [("probe", "#999999"), ("tuned", "#009e73"), ("reference", "#0072b2"), ("held-out", "#d55e00")];
 
 struct Row {
-    case: Case,
+    case: &'static Case,
     predicted_us: f64,
 }
 
@@ -22,15 +22,15 @@ impl Row {
 fn main() -> std::io::Result<()> {
     let (plots, names): (Vec<_>, Vec<_>) =
         std::env::args().skip(1).partition(|argument| argument.ends_with(".svg"));
-    let is_wanted = |case: &Case| {
-        let matches = |name: &String| case.group == name || case.launch.starts_with(name);
+    let is_wanted = |case: &&Case| {
+        let matches = |name: &String| case.group == *name || case.launch.starts_with(name);
         case.measured_us > case.overhead_us() && (names.is_empty() || names.iter().any(matches))
     };
     println!("{:9} {:46} {:>8} {:>9} {:>6}  bound", "", "µs", "measured", "predicted", "error");
     let mut rows = Vec::new();
     for case in cases().filter(is_wanted) {
-        let (predicted_us, profile) = Bench::new(1 << 25).predict_us(&case);
-        let Case { group, launch, measured_us } = case;
+        let (predicted_us, profile) = Bench::new(1 << 25).predict_us(case);
+        let Case { group, launch, measured_us, .. } = case;
         let row = Row { case, predicted_us };
         let (error, bound) = (row.error(0.0), profile.bound);
         println!(
@@ -82,7 +82,7 @@ fn plot(rows: &[Row]) -> String {
         let top = 36 + 18 * index;
         svg += &format!("<g fill=\"{colour}\">\n<text x=\"76\" y=\"{top}\">● {group}</text>\n");
         for Row { case, predicted_us } in rows.iter().filter(|row| row.case.group == group) {
-            let (cx, cy, title) = (x(case.measured_us), y(*predicted_us), case.launch);
+            let (cx, cy, title) = (x(case.measured_us), y(*predicted_us), &case.launch);
             svg += &format!(
                 "<circle cx=\"{cx}\" cy=\"{cy}\" r=\"3.5\"><title>{title}</title></circle>\n"
             );

@@ -1,8 +1,11 @@
-//! Launches whose times on a real H100 are recorded in timing/cases.txt.
+//! Launches whose times on a real H100 are recorded in the folder timing.
 
+use std::fs;
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use egpusim_ptx::Program;
+use egpusim_ptx::{Program, assemble};
+use egpusim_spec::program::ModuleImage;
 
 use crate::{
     Access, Chip, Clocks, Executor, Grid, KernelProfile, L2Contents, Launch, Location, Mmu,
@@ -11,32 +14,48 @@ use crate::{
 
 pub const H100_CLOCKS: Clocks = Clocks { core_mhz: 1980, memory_mhz: 2619 };
 const BASE: u64 = 1 << 40;
+const DATA_BYTES: usize = 1 << 20;
 
-const CASES: &str = include_str!("../timing/cases.txt");
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/timing");
 const EMPTY: &str = "empty 1 32";
 
-static PROGRAM: LazyLock<Arc<Program>> =
-    LazyLock::new(|| Program::load(include_str!("../timing/kernels.ptx")).unwrap());
+/// Each `NAME.txt` has cases, whose kernels are in `NAME.ptx`, or else in `kernels.ptx`.
+static CASES: LazyLock<Vec<Case>> = LazyLock::new(|| {
+    let paths = fs::read_dir(FOLDER).unwrap().map(|entry| entry.unwrap().path());
+    let mut paths = Vec::from_iter(paths.filter(|path| path.extension() == Some("txt".as_ref())));
+    paths.sort();
+    paths.iter().flat_map(|path| read_cases(path)).collect()
+});
 
 pub struct Case {
-    pub group: &'static str,
+    pub group: String,
     pub measured_us: f64,
     /// The kernel, grid, block and arguments.
-    pub launch: &'static str,
+    pub launch: String,
+    module: Arc<ModuleImage>,
 }
 
-pub fn cases() -> impl Iterator<Item = Case> {
-    CASES.lines().filter(|line| !line.starts_with('#')).map(|line| {
-        let (group, rest) = line.split_once(' ').unwrap();
-        let (measured, launch) = rest.trim_start().split_once(' ').unwrap();
-        Case { group, measured_us: measured.parse().unwrap(), launch }
-    })
+pub fn cases() -> impl Iterator<Item = &'static Case> {
+    CASES.iter()
+}
+
+fn read_cases(path: &Path) -> Vec<Case> {
+    let ptx = fs::read_to_string(path.with_extension("ptx"))
+        .or_else(|_| fs::read_to_string(path.with_file_name("kernels.ptx")));
+    let module = Arc::new(assemble(&[&ptx.unwrap()[..]]).unwrap());
+    let text = fs::read_to_string(path).unwrap();
+    let case = |line: &str| {
+        let words = Vec::from_iter(line.split_whitespace());
+        let (group, measured_us) = (words[0].into(), words[1].parse().unwrap());
+        Case { group, measured_us, launch: words[2..].join(" "), module: module.clone() }
+    };
+    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(case).collect()
 }
 
 impl Case {
     /// What an empty kernel took, timed in the same way.
     pub fn overhead_us(&self) -> f64 {
-        let group = if self.group == "reference" { self.group } else { "probe" };
+        let group = if self.group == "reference" { "reference" } else { "probe" };
         cases().find(|case| case.group == group && case.launch == EMPTY).unwrap().measured_us
     }
 }
@@ -66,17 +85,30 @@ impl Bench {
     pub fn new(floats: u32) -> Self {
         let value = |index: u32| (index.wrapping_mul(2_654_435_761) >> 8) as f32 / 16_777_216.0;
         let words = (0..floats).map(|index| value(index).to_le_bytes());
-        let mut vram = Vec::from_iter(words).into_flattened();
+        let mut vram = Vec::with_capacity(8 * floats as usize + (4 << 20) + DATA_BYTES);
+        vram.extend(words.flatten());
         let bytes = vram.len();
         vram.extend_from_within(..bytes);
         vram.extend_from_within(..bytes.min(4 << 20));
+        vram.resize(vram.len() + DATA_BYTES, 0);
         let buffers = [0, 1, 2].map(|index| BASE + index * bytes as u64);
         let (chip, l2) = (Chip::H100, L2Contents::default());
         Self { vram, buffers, l2, chip, clocks: H100_CLOCKS, executor: Executor::Jit }
     }
 
+    /// Runs a kernel of the first file that has one of that name.
     pub fn run(&mut self, launch: &str) -> KernelProfile {
-        let mut grid = Grid::new(&PROGRAM, self.parse(launch), &self.chip).unwrap();
+        let name = launch.split(' ').next().unwrap();
+        let case = cases().find(|case| case.module.find(name).is_some()).unwrap();
+        self.run_from(&case.module, launch)
+    }
+
+    fn run_from(&mut self, module: &ModuleImage, launch: &str) -> KernelProfile {
+        let kernel = module.kernel(module.find(launch.split(' ').next().unwrap()).unwrap());
+        let (data_address, shared_bytes) =
+            (self.load_data(module), kernel.info.static_shared_bytes);
+        let setup = Launch { data_address, shared_bytes, ..self.parse(launch) };
+        let mut grid = Grid::new(&Program::load(&kernel.text).unwrap(), setup, &self.chip).unwrap();
         grid.find_in_l2(&self.l2);
         loop {
             match grid.run(&mut self.vram, &mut OnePage, self.clocks, 0).status {
@@ -93,10 +125,23 @@ impl Bench {
     pub fn predict_us(&mut self, case: &Case) -> (f64, KernelProfile) {
         let empty = self.run(EMPTY);
         self.l2 = L2Contents::default();
-        self.run(case.launch);
-        let profile = self.run(case.launch);
+        self.run_from(&case.module, &case.launch);
+        let profile = self.run_from(&case.module, &case.launch);
         let beyond_empty = (profile.duration_ps as f64 - empty.duration_ps as f64) / 1e6;
         (case.overhead_us() + beyond_empty, profile)
+    }
+
+    /// Puts the module's variables after the buffers, and gives their address.
+    fn load_data(&mut self, ModuleImage { tables, .. }: &ModuleImage) -> u64 {
+        let start = self.vram.len() - DATA_BYTES;
+        let (address, data) = (BASE + start as u64, &mut self.vram[start..]);
+        data[..tables.data_bytes as usize].fill(0);
+        data[..tables.initial_data.len()].copy_from_slice(&tables.initial_data);
+        for &offset in &tables.relocations {
+            let word = data[offset as usize..].first_chunk_mut().unwrap();
+            *word = (u64::from_le_bytes(*word) + address).to_le_bytes();
+        }
+        address
     }
 
     fn parse(&self, launch: &str) -> Launch {
@@ -107,15 +152,17 @@ impl Bench {
         };
         let argument = |word: &&str| match "xyz".find(word) {
             Some(index) => self.buffers[index].to_le_bytes().to_vec(),
-            None => word.parse::<u32>().unwrap().to_le_bytes().to_vec(),
+            None => (word.parse::<i64>().unwrap() as u32).to_le_bytes().to_vec(),
         };
-        let kernel_index = PROGRAM.find(words[0]).unwrap();
+        let mut arguments = Vec::new();
+        for bytes in words[3..].iter().map(argument) {
+            arguments.resize(arguments.len().next_multiple_of(bytes.len()), 0);
+            arguments.extend(bytes);
+        }
         Launch {
-            kernel_index,
             grid: shape(words[1]),
             block: shape(words[2]),
-            shared_bytes: PROGRAM.info(kernel_index).static_shared_bytes,
-            arguments: words[3..].iter().flat_map(argument).collect(),
+            arguments,
             executor: self.executor,
             ..Launch::default()
         }

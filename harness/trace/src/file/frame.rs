@@ -41,6 +41,17 @@ pub struct Frames<R> {
     position: u64,
 }
 
+impl Frames<Box<dyn Read>> {
+    /// Takes the rest into memory, so that a second reader can have it too.
+    pub fn fork(&mut self) -> io::Result<Self> {
+        let mut rest = Vec::new();
+        self.source.read_to_end(&mut rest)?;
+        let rest = io::Cursor::new(std::rc::Rc::<[u8]>::from(rest));
+        self.source = Box::new(rest.clone());
+        Ok(Self { source: Box::new(rest), ..*self })
+    }
+}
+
 impl<R: Read> Frames<R> {
     pub fn new(source: R) -> Self {
         Self { source, start: 0, position: 0 }

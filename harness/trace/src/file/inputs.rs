@@ -40,8 +40,8 @@ pub struct Inputs {
 
 impl Inputs {
     /// Today's hardware. Revision 1 added the USB4 host interface, and what Linux reads of the
-    /// routers and the root port.
-    pub const HARDWARE: u32 = 1;
+    /// routers and the root port. Revision 2 has other times for kernels and library calls.
+    pub const HARDWARE: u32 = 2;
     /// Today's last checks. Revision 1 added the fresh connect of a GPU that was given up.
     pub const CHECKS: u32 = 1;
 

@@ -56,8 +56,17 @@ impl Reader {
             Err(_) => return Err(Error::CutBeforeStart),
         }
         let inputs = Inputs::from_frames(&mut frames)?;
+        Ok(Self::at_start(frames, inputs))
+    }
+
+    /// A second reader of a trace from which no entry has been read.
+    pub(crate) fn fork(&mut self) -> Result<Self, Error> {
+        Ok(Self::at_start(self.frames.fork()?, self.inputs.clone()))
+    }
+
+    fn at_start(frames: Frames<Box<dyn Read>>, inputs: Inputs) -> Self {
         let (block, kinds) = (Block::default(), Vec::new());
-        Ok(Self {
+        Self {
             frames,
             inputs,
             block,
@@ -65,7 +74,7 @@ impl Reader {
             last_time: Time::ZERO,
             ending: None,
             verdict: Verdict::default(),
-        })
+        }
     }
 
     pub fn inputs(&self) -> &Inputs {

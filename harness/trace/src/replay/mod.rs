@@ -139,11 +139,11 @@ pub fn judged((comparison, mut report): (Comparison, Report)) -> Report {
 }
 
 fn rerun(
-    trace: Reader,
+    mut trace: Reader,
     scenario: &Scenario,
     run: impl FnOnce(&Scenario, &Rc<RefCell<Log<Tape>>>) -> Report,
 ) -> Result<(Comparison, Report), Error> {
-    let (detail, scenario) = (trace.inputs().detail, older::as_recorded(trace.inputs(), scenario));
+    let (detail, scenario) = (trace.inputs().detail, older::as_recorded(&mut trace, scenario)?);
     // The last checks are the testbed's doing, and those of another revision are no divergence.
     let last = (trace.inputs().checks != Inputs::CHECKS).then_some(&CONCLUDED);
     let log = Log::new(Tape::until(trace, last, |entry| entry.kind.class != Class::Sample), detail);

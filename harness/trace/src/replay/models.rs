@@ -40,12 +40,13 @@ pub fn into_models(
 
 /// The same, with what the machine makes of the accesses.
 pub(super) fn play(
-    trace: Reader,
+    mut trace: Reader,
     scenario: &Scenario,
     tolerance: Span,
 ) -> Result<(Comparison, Report), Error> {
     needs_accesses(&trace)?;
-    let mut player = Player::new(trace.inputs(), scenario, tolerance);
+    let scenario = older::as_recorded(&mut trace, scenario)?;
+    let mut player = Player::new(trace.inputs(), &scenario, tolerance);
     let mut tape = Tape::until(trace, Some(&CONCLUDED), |entry| {
         entry.kind.class == Class::Access || entry.is(&INJECTED) || entry.is(&CONCLUDED)
     });
@@ -80,7 +81,7 @@ struct Player {
 
 impl Player {
     fn new(inputs: &Inputs, scenario: &Scenario, tolerance: Span) -> Self {
-        let rig = Rig::new(&older::as_recorded(inputs, scenario));
+        let rig = Rig::new(scenario);
         Self {
             platform: rig.platform(),
             rig,

@@ -1,28 +1,49 @@
-//! Traces of the first hardware, which had no USB4 host interface and emptier registers.
+//! Traces of earlier hardware. The first had no USB4 host interface and emptier registers, and the
+//! first two had other times for kernels.
 
-use egpusim_machine::records::usb4;
+use std::sync::Arc;
+
+use egpusim_machine::RecordedKernel;
+use egpusim_machine::records::{gpu, usb4};
 use egpusim_scenario::Scenario;
+use egpusim_sim::{Span, Time};
 use egpusim_spec::pcie::capability::extended;
 use egpusim_spec::port::HostEvent;
 use egpusim_spec::usb4::registers::{adapter, operation, pcie_adapter, router};
 use egpusim_spec::usb4::{self as wire, Body, ControlPacket, Drom, Space};
 
 use crate::access::Access;
-use crate::{Entry, Inputs};
+use crate::{Entry, Error, Inputs, Reader};
 
 const HOST_INTERFACE: &str = "host_interface";
+/// It took in a part of what is now a kernel's own time.
+const LAUNCH_LATENCY: (&str, f64) = ("launch_latency", 4.2e-6);
 
 pub fn is_older(inputs: &Inputs) -> bool {
     inputs.hardware == 0
 }
 
-/// The scenario on a host like the trace's: there, the operating system passed control packets.
-pub fn as_recorded(inputs: &Inputs, scenario: &Scenario) -> Scenario {
+/// The scenario on a machine like the trace's: there, the operating system passed control packets,
+/// and each kernel took what the trace says.
+pub fn as_recorded(trace: &mut Reader, scenario: &Scenario) -> Result<Scenario, Error> {
     let mut scenario = scenario.clone();
-    if is_older(inputs) && scenario.machine.link.is_tunnelled() {
-        scenario.machine.overrides.entry(HOST_INTERFACE).or_insert(0.0);
+    let machine = &mut scenario.machine;
+    if is_older(trace.inputs()) && machine.link.is_tunnelled() {
+        machine.overrides.entry(HOST_INTERFACE).or_insert(0.0);
     }
-    scenario
+    if trace.inputs().hardware < 2 {
+        machine.overrides.entry(LAUNCH_LATENCY.0).or_insert(LAUNCH_LATENCY.1);
+        // The replay itself reports any damage.
+        for entry in trace.fork()?.map_while(Result::ok) {
+            if let (Some(gpu::KERNEL), &[_, start, busy, _]) = (entry.known(), &entry.values[..]) {
+                let bound = entry.text().rsplit(' ').next().unwrap_or_default().into();
+                let kernel = RecordedKernel { end: entry.time, busy: Span::picos(busy), bound };
+                let kernels = Arc::make_mut(machine.recorded_kernels.entry(entry.gpu).or_default());
+                kernels.insert(Time::ZERO + Span::picos(start), kernel);
+            }
+        }
+    }
+    Ok(scenario)
 }
 
 /// Whether two entries have bytes that differ only by what the hardware has gained since.

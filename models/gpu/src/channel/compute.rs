@@ -8,7 +8,10 @@ use zerocopy::FromBytes;
 
 use super::Channel;
 use crate::exception::Exception;
-use crate::records;
+use crate::{RecordedKernel, records};
+
+/// The bound of work that has waited for host memory for longer than it has had the SMs.
+pub(super) const LINK_BOUND: &str = "link";
 
 /// How long a built-in command keeps the SMs before it looks at the clocks again.
 const BURN_SLICE: Span = Span::millis(10);
@@ -105,7 +108,7 @@ impl Channel<'_> {
         let activity = f64::from(burn.intensity_percent.get().min(MAX_INTENSITY_PERCENT)) / 100.0;
         let start = self.begin_compute("burn").await;
         let busy = self.occupy(burn.cycles.get(), activity, 0.0).await?;
-        self.end_compute(start, busy, 0, "burn cycles");
+        self.end_compute(start, busy, 0, ("burn", "cycles"));
         Ok(())
     }
 
@@ -149,10 +152,28 @@ impl Channel<'_> {
         })
     }
 
-    pub(super) fn end_compute(&self, start: Time, busy: Span, instructions: u64, summary: &str) {
+    pub(super) fn end_compute(
+        &self,
+        start: Time,
+        busy: Span,
+        instructions: u64,
+        (name, bound): (&str, &str),
+    ) {
         self.use_engine(Some(Engine::Front));
+        let recorded = self.recorded(start);
+        let (busy, bound) = recorded.as_ref().map_or((busy, bound), |it| (it.busy, &it.bound));
+        let summary = &format!("{name} {bound}");
         let values = [self.token.into(), start.as_picos(), busy.as_picos(), instructions];
         self.task.with(|board| board.trace.describe(board.now, &records::KERNEL, &values, summary));
+    }
+
+    /// What the work that started then took in the trace that is being replayed, if that counts.
+    pub(super) fn recorded(&self, start: Time) -> Option<RecordedKernel> {
+        self.task.with(|board| board.config.recorded_kernels.get(&start).cloned())
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.task.with(|board| board.now)
     }
 
     pub(super) fn count_vram_time(&self, span: Span, share: f64) {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use egpusim_ptx::Program;
-use egpusim_sim::Span;
+use egpusim_sim::{Span, Time};
 use egpusim_sm::{self as sm, Grid, HostRequest, KernelFault, LaunchError, Region, Slice, Status};
 use egpusim_spec::host::{BusAddr, OutOfHostMemory, PAGE_BYTES};
 use egpusim_spec::nvidia::fault::FaultKind;
@@ -15,6 +15,7 @@ use egpusim_spec::program::{ARGUMENTS_OFFSET, DriverConstants, KernelDescriptor}
 use zerocopy::FromBytes;
 
 use super::Channel;
+use super::compute::LINK_BOUND;
 use crate::board::Board;
 use crate::dma::Order;
 use crate::exception::{Exception, Refusal};
@@ -49,15 +50,16 @@ impl Channel<'_> {
         let mut grid = self.prepare(&qmd).await?;
         let start = self.begin_compute(&grid.profile().kernel).await;
         self.task.with(|board| grid.find_in_l2(&board.l2));
-        let outcome = self.run_grid(&mut grid, &qmd).await;
+        let outcome = self.run_grid(&mut grid, &qmd, start).await;
         let profile = grid.profile();
-        outcome.map_err(|exception| self.crashed(&profile.kernel, exception))?;
+        let on_link = outcome.map_err(|exception| self.crashed(&profile.kernel, exception))?;
         self.task.with(|board| {
             grid.leave_in_l2(&mut board.l2);
             board.host_order.end_grid(self.task.id);
         });
-        let summary = format!("{} {}", profile.kernel, profile.bound);
-        self.end_compute(start, Span::picos(profile.duration_ps), profile.instructions, &summary);
+        let busy = Span::picos(profile.duration_ps);
+        let bound = if on_link > busy { LINK_BOUND } else { profile.bound.into() };
+        self.end_compute(start, busy, profile.instructions, (&profile.kernel, bound));
         for release in qmd.releases.into_iter().flatten() {
             let len = match release.size {
                 ReleaseSize::OneWord => 4,
@@ -142,8 +144,10 @@ impl Channel<'_> {
         Ok(text)
     }
 
-    async fn run_grid(&self, grid: &mut Grid, qmd: &Qmd) -> Result<(), Exception> {
-        let (mut progress, mut slices_in_turn) = (None, 0);
+    /// Gives how long it waited for the link.
+    async fn run_grid(&self, grid: &mut Grid, qmd: &Qmd, start: Time) -> Result<Span, Exception> {
+        let (mut progress, mut slices_in_turn, mut on_link) = (None, 0, Span::ZERO);
+        let mut recorded = self.recorded(start);
         loop {
             if slices_in_turn == 0 {
                 self.take_turn_with(Engine::Compute, qmd.priority).await;
@@ -153,7 +157,11 @@ impl Channel<'_> {
                 self.run_slice(board, grid, progress)
             })?;
             self.set_activity(slice.activity);
-            let duration = Span::picos(slice.duration_ps).max(SHORTEST_SLICE);
+            let duration = match &mut recorded {
+                Some(recorded) => recorded.take_slice(&slice, self.now()),
+                None => Span::picos(slice.duration_ps),
+            };
+            let duration = duration.max(SHORTEST_SLICE);
             let is_local = slice.host_requests.is_empty();
             let turn = if is_local { self.share_of(duration, qmd) } else { duration };
             self.task.sleep(turn).await;
@@ -173,10 +181,12 @@ impl Channel<'_> {
             }
             let activity = slice.activity.max(LEAST_HOST_ACTIVITY);
             self.occupy(host_cycles, activity, slice.dram_activity).await?;
+            let sent = self.now();
             self.reach_host(grid, slice.host_requests).await?;
+            on_link += self.now() - sent;
             match slice.status {
                 Status::Running | Status::WaitingForHost => {}
-                Status::Finished => return Ok(()),
+                Status::Finished => return Ok(on_link),
                 Status::Faulted(fault) => return Err(explain(&fault)),
             }
         }

@@ -3,31 +3,34 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ops::Range;
+use std::sync::Arc;
 
-use egpusim_math::{Error, Memory, Space, Unit, Work, Write};
+use egpusim_math::{Cost, Error, Memory, Rates, Space, Write};
 use egpusim_ptx::store::Key;
-use egpusim_sim::Span;
+use egpusim_sim::{Span, Time};
 use egpusim_spec::host::OutOfHostMemory;
 use egpusim_spec::nvidia::fault::FaultKind;
 use egpusim_spec::nvidia::mmu::Location;
 use egpusim_spec::routines::Routine;
 
 use super::Channel;
+use super::compute::LINK_BOUND;
 use super::memory::{Extent, page_of};
 use crate::board::Board;
 use crate::exception::Exception;
 use crate::mmu::AddressSpace;
-use crate::repeats::{Advice, Effort, Footprint};
+use crate::repeats::{Advice, Effort, Footprint, RoutineEffort};
 use crate::vram::Vram;
-use crate::{Config, Model};
+use crate::{Model, RecordedKernel};
 
-/// Guessed: what a kernel needs to fill the SMs and drain them again.
-const RAMP_CYCLES: f64 = 3000.0;
 /// Guessed: how hard the SMs work while they only wait for memory.
 const WAITING_ACTIVITY: f64 = 0.5;
 
-/// The share of its peak arithmetic that cuBLAS gets from an H200 on large matrices.
-const LIBRARY_EFFICIENCY: f64 = 0.75;
+/// The share of its peak arithmetic at which a card draws its full power.
+const FULL_LOAD: f64 = 0.75;
+/// L2's books take at most so many ranges of one call.
+const MOST_RANGES: usize = 8;
 
 /// Measured: the host does about so much arithmetic in the time of one compiled warp instruction.
 const FLOPS_PER_INSTRUCTION: f64 = 512.0;
@@ -36,9 +39,8 @@ const FLOPS_PER_INSTRUCTION: f64 = 512.0;
 type Fetched = BTreeMap<(u64, usize), Vec<u8>>;
 
 struct Computed {
-    work: Work,
+    effort: RoutineEffort,
     writes: Vec<Write>,
-    traffic_bytes: u64,
     footprint: Footprint,
 }
 
@@ -62,30 +64,33 @@ impl Channel<'_> {
         let start = self.begin_compute(routine.name()).await;
         let command = (self.setup.space, Key::new("routine", [encoded]));
         let mut trial = match self.task.with(|board| board.advise(self.task.id, command)) {
-            Advice::Repeat(Effort::Routine(work, traffic_bytes)) => {
+            Advice::Repeat(Effort::Routine(effort)) => {
                 self.task.with(|board| board.computed(self.task.id));
-                let (busy, bound) = self.spend(work, traffic_bytes).await?;
-                self.end_compute(start, busy, 0, &format!("{} {bound}", routine.name()));
+                let (busy, bound) = self.spend(&effort, start).await?;
+                self.end_compute(start, busy, 0, (routine.name(), bound));
                 return Ok(());
             }
             Advice::Try(trial) => Some(trial),
             _ => None,
         };
-        let Computed { work, writes, traffic_bytes, footprint } = self.compute_all(routine).await?;
-        let (busy, bound) = self.spend(work, traffic_bytes).await?;
+        let Computed { effort, writes, footprint } = self.compute_all(routine).await?;
+        let fetching = self.now() - start;
+        let (busy, bound) = self.spend(&effort, start).await?;
+        let computed = self.now();
         for write in &writes {
             self.store(write).await?;
         }
+        let bound = if fetching + (self.now() - computed) > busy { LINK_BOUND } else { bound };
         self.task.with(|board| {
             // It read all that it needed at once, so what others wrote since did not affect it.
             if let Some(trial) = &mut trial {
                 trial.pause(&board.vram);
             }
-            let trial = trial.map(|trial| (trial, Some(Effort::Routine(work, traffic_bytes))));
-            let cost = (work.flops / FLOPS_PER_INSTRUCTION) as u64;
+            let cost = (effort.work.flops / FLOPS_PER_INSTRUCTION) as u64;
+            let trial = trial.map(|trial| (trial, Some(Effort::Routine(Arc::new(effort)))));
             board.repeats.learn(command, (footprint, cost), trial, &board.vram);
         });
-        self.end_compute(start, busy, 0, &format!("{} {bound}", routine.name()));
+        self.end_compute(start, busy, 0, (routine.name(), bound));
         Ok(())
     }
 
@@ -112,16 +117,27 @@ impl Channel<'_> {
     }
 
     /// Keeps the SMs for as long as the work needs. Gives that time, and what bounded it.
-    async fn spend(&self, work: Work, traffic_bytes: u64) -> Result<(Span, &str), Exception> {
-        let (arithmetic, memory) = self.task.with(|board| cycles(board, work, traffic_bytes));
-        let cycles = arithmetic.max(memory) + RAMP_CYCLES;
-        let activity = WAITING_ACTIVITY + (1.0 - WAITING_ACTIVITY) * arithmetic / cycles;
-        let mut busy = self.occupy(cycles as u64, activity, memory / cycles).await?;
+    async fn spend(&self, effort: &RoutineEffort, start: Time) -> Result<(Span, &str), Exception> {
+        let (Cost { total, arithmetic, memory, dram }, mhz) = self.task.with(|board| {
+            let cold = board.l2.pass(&effort.used, board.chip.l2_bytes);
+            let cost = effort.work.cost(effort.traffic_bytes as f64, cold, &rates(board));
+            (cost, board.governor.clocks.core_mhz)
+        });
+        let recorded = |it: RecordedKernel| (it.busy.as_secs_f64() * 1e6 * f64::from(mhz)).round();
+        let cycles = self.recorded(start).map_or(total, recorded) as u64;
+        let activity =
+            WAITING_ACTIVITY + (1.0 - WAITING_ACTIVITY) * (arithmetic / total / FULL_LOAD).min(1.0);
+        let mut busy = self.occupy(cycles, activity, dram / total).await?;
         let host_cycles = self.task.with(|board| board.take_host_cycles(self.task.id));
-        busy += self
-            .occupy(host_cycles.saturating_sub(cycles as u64), activity, memory / cycles)
-            .await?;
-        Ok((busy, if arithmetic > memory { "arithmetic" } else { "memory" }))
+        busy += self.occupy(host_cycles.saturating_sub(cycles), activity, dram / total).await?;
+        let bound = if arithmetic.max(memory) < total / 4.0 {
+            "latency"
+        } else if arithmetic > memory {
+            "arithmetic"
+        } else {
+            "memory"
+        };
+        Ok((busy, bound))
     }
 
     async fn store(&self, write: &Write) -> Result<(), Exception> {
@@ -148,8 +164,8 @@ impl Channel<'_> {
         board.taint.compute();
         let (space, vram) =
             board.address_space(self.task.id, self.setup.space).map_err(Obstacle::Exception)?;
-        let (space, (missed, footprint, refusal)) = (RefCell::new(space), Default::default());
-        let operands = Operands { space, vram, fetched, missed, footprint, refusal };
+        let (space, (missed, used, footprint, refusal)) = (RefCell::new(space), Default::default());
+        let operands = Operands { space, vram, fetched, missed, used, footprint, refusal };
         let memory = Memory::new(&operands);
         let fault =
             |kind, error: Error| Exception::new(kind, format!("{}: {error}", routine.name()));
@@ -165,36 +181,27 @@ impl Channel<'_> {
         })?;
         let (writes, traffic_bytes) = memory.finish();
         let footprint = operands.footprint.take();
+        let effort = RoutineEffort { work, traffic_bytes, used: operands.used.take() };
         board.computed(self.task.id);
-        Ok(Computed { work, writes, traffic_bytes, footprint })
+        Ok(Computed { effort, writes, footprint })
     }
 }
 
-/// The core cycles that the arithmetic would take alone, and that the traffic would.
-fn cycles(board: &Board, work: Work, traffic_bytes: u64) -> (f64, f64) {
-    let clocks = board.governor.clocks;
-    let memory_cycles = traffic_bytes as f64
-        / (f64::from(board.chip.dram_bytes_per_clock) * board.config.memory_efficiency);
-    (
-        work.flops / flops_per_clock(&board.config, work.unit),
-        memory_cycles * f64::from(clocks.core_mhz) / f64::from(clocks.memory_mhz),
-    )
-}
-
-/// What a library's kernels get out of a unit, in all SMs together.
-fn flops_per_clock(config: &Config, unit: Unit) -> f64 {
-    let chip = config.chip();
+/// What the card can do in a core cycle, at its present clocks.
+fn rates(board: &Board) -> Rates {
+    let (chip, clocks, is_h100) =
+        (&board.chip, board.governor.clocks, board.config.model == Model::H100);
     // A GeForce's tensor cores run at half speed when they accumulate in single precision.
-    let half = chip.tensor_fmas / if config.model == Model::H100 { 1 } else { 2 };
-    let lanes = match unit {
-        Unit::Single => chip.fp32_lanes,
-        // An H100's tensor cores take doubles too.
-        Unit::Double if config.model == Model::H100 => 2 * chip.fp64_lanes,
-        Unit::Double => chip.fp64_lanes,
-        Unit::TensorTf32 => half / 2,
-        Unit::TensorHalf => half,
-    };
-    2.0 * f64::from(lanes) * config.sm_count * LIBRARY_EFFICIENCY
+    let half = chip.tensor_fmas / if is_h100 { 1 } else { 2 };
+    // An H100's take doubles too.
+    let double = chip.fp64_lanes * if is_h100 { 2 } else { 1 };
+    let dram_bytes = f64::from(chip.dram_bytes_per_clock) * board.config.memory_efficiency;
+    Rates {
+        sms: chip.sm_count.into(),
+        lanes: [chip.fp32_lanes, double, half / 2, half].map(f64::from),
+        l2_bytes: chip.l2_bytes_per_clock.into(),
+        dram_bytes: dram_bytes * f64::from(clocks.memory_mhz) / f64::from(clocks.core_mhz),
+    }
 }
 
 struct Operands<'a> {
@@ -202,13 +209,25 @@ struct Operands<'a> {
     vram: &'a Vram,
     fetched: &'a Fetched,
     missed: RefCell<Vec<(u64, usize)>>,
+    used: RefCell<Vec<Range<u64>>>,
     footprint: RefCell<Footprint>,
     refusal: Cell<Option<Exception>>,
 }
 
 impl Operands<'_> {
+    fn note_use(&self, range: Range<u64>) {
+        let used = &mut *self.used.borrow_mut();
+        let has_room = used.len() < MOST_RANGES;
+        match used.iter_mut().find(|old| old.start <= range.end && range.start <= old.end) {
+            Some(old) => *old = old.start.min(range.start)..old.end.max(range.end),
+            None if has_room => used.push(range),
+            None => {}
+        }
+    }
+
     /// Where each contiguous part of a range lies, and its length.
     fn extents(&self, start: u64, len: usize, write: bool) -> Option<Vec<(Location, u64)>> {
+        self.note_use(start..start.saturating_add(len as u64));
         let (mut extents, mut done) = (Vec::<(Location, u64)>::new(), 0);
         while done < len as u64 {
             let address = start.saturating_add(done);

@@ -10,7 +10,7 @@ use num_traits::{Float, Zero};
 use super::operand::{Dense, Element, Lines, Shape, check_batch};
 use crate::exp::exp_of;
 use crate::real::rectified;
-use crate::{Memory, Real, Result, Unit, Work};
+use crate::{Memory, Product, Real, Result, Unit, Work};
 
 /// A result is made in panels of this many columns, so that it is the same on any number of threads.
 const PANEL_COLUMNS: usize = 512;
@@ -28,6 +28,13 @@ pub fn multiply<E: Element>(gemm: &Gemm, memory: &Memory) -> Result<Work> {
     }
     let sizes = [m, n, k, gemm.batches as usize, if gemm.d.kind.is_complex() { 8 } else { 2 }];
     let work = Work::plain(gemm.d.kind, sizes.iter().map(|&size| size as f64).product());
+    let (batches, element_bytes) = (gemm.batches.into(), gemm.a.kind.bytes() as f64);
+    let shape = crate::Shape::Product(Product {
+        mnk: gemm.mnk.map(|size| size as f64),
+        batches,
+        element_bytes,
+    });
+    let work = Work { shape, ..work };
     Ok(match gemm.a.kind {
         Type::F16 | Type::Bf16 => Work { unit: Unit::TensorHalf, ..work },
         Type::F32 if gemm.tf32 => Work { unit: Unit::TensorTf32, ..work },

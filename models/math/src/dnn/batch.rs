@@ -6,7 +6,7 @@ use egpusim_spec::routines::Pointer;
 use egpusim_spec::routines::dnn::{Batch, Gate, Output, Tensor};
 
 use super::{agree, divide, work};
-use crate::{Memory, Result, Work};
+use crate::{Memory, Result, Shape, Work};
 
 /// The input, and each row's statistics.
 pub struct Rows<'a> {
@@ -125,7 +125,7 @@ impl<'a> Rows<'a> {
                 *value = value.max(0.0);
             }
         }
-        self.memory.blend(y, values).map(|()| work(&self.batch.x, 8.0))
+        self.memory.blend(y, values).map(|()| self.work(8.0))
     }
 
     /// The gradient as it was before the ReLU.
@@ -165,6 +165,10 @@ impl<'a> Rows<'a> {
         self.memory.blend(dx, inputs)?;
         self.memory.blend(dscale, scales)?;
         self.memory.blend(&Output { tensor: self.like_scale(dbias), ..*dscale }, biases)?;
-        Ok(work(&self.batch.x, 12.0))
+        Ok(self.work(12.0))
+    }
+
+    fn work(&self, flops: f64) -> Work {
+        Work { shape: Shape::Channels(self.mean.len() as f64), ..work(&self.batch.x, flops) }
     }
 }

@@ -8,7 +8,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use super::window::{Track, coordinates, tracks};
 use super::{agree, divide, unit};
 use crate::real::rectified;
-use crate::{Memory, Real, Result, Work};
+use crate::{Gradient, Memory, Product, Real, Result, Shape, Work};
 
 /// The size of an unrolled tile.
 const TILE_ELEMENTS: usize = 1 << 19;
@@ -99,9 +99,13 @@ impl Geometry {
         }
     }
 
-    fn work(&self, how: &Convolution) -> Work {
+    fn work(&self, how: &Convolution, gradient: Option<Gradient>) -> Work {
         let unit = unit(how.x.kind, how.uses_tensor_cores);
-        Work { unit, flops: 2.0 * how.y.count() as f64 * self.depth as f64 }
+        let mnk = [self.images * self.stops, self.outputs, self.depth].map(|size| size as f64);
+        let (batches, element_bytes) = (self.groups as f64, how.x.kind.bytes() as f64);
+        let product = Product { mnk, batches, element_bytes };
+        let shape = Shape::Convolution { product, taps: self.taps as f64, gradient };
+        Work { unit, flops: 2.0 * how.y.count() as f64 * self.depth as f64, shape }
     }
 }
 
@@ -158,12 +162,12 @@ pub fn forward<R: Real>(
             *y = if *relu { rectified(*y + bias) } else { *y + bias };
         }
     }
-    memory.store(&how.y, y).map(|()| geometry.work(how))
+    memory.store(&how.y, y).map(|()| geometry.work(how, None))
 }
 
 pub fn backward_data<R: Real>(memory: &Memory, how: &Convolution) -> Result<Work> {
     let (w, dy) = (memory.load::<R>(&how.w)?, memory.load::<R>(&how.y)?);
-    gradient(memory, how, &how.x, |tile, room, dx| {
+    gradient(memory, how, Gradient::Data, |tile, room, dx| {
         room.fill(R::of(0.0));
         let unrolled = view_mut(room, tile.geometry.depth);
         R::add_product(unrolled, R::of(1.0), tile.filter(&w).t(), tile.output(&dy));
@@ -173,24 +177,25 @@ pub fn backward_data<R: Real>(memory: &Memory, how: &Convolution) -> Result<Work
 
 pub fn backward_filter<R: Real>(memory: &Memory, how: &Convolution) -> Result<Work> {
     let (x, dy) = (memory.load::<R>(&how.x)?, memory.load::<R>(&how.y)?);
-    gradient(memory, how, &how.w, |tile, room, dw| {
+    gradient(memory, how, Gradient::Filter, |tile, room, dw| {
         let dw = view_mut(&mut dw[tile.w.clone()], tile.geometry.outputs);
         R::add_product(dw, R::of(1.0), tile.output(&dy), tile.unroll(&x, room).t());
     })
 }
 
-/// Sums what each tile adds to `result`.
+/// Sums what each tile adds to the gradient.
 fn gradient<R: Real>(
     memory: &Memory,
     how: &Convolution,
-    result: &Tensor,
+    of: Gradient,
     add: impl Fn(&Tile, &mut [R], &mut [R]),
 ) -> Result<Work> {
+    let result = if of == Gradient::Data { &how.x } else { &how.w };
     let mut sums = vec![R::of(0.0); memory.room_for(result)?];
     let geometry = Geometry::of(how)?;
     geometry.for_each_tile(memory, |tile, room| add(tile, room, &mut sums));
     memory.blend(&Output { tensor: result.clone(), alpha: how.alpha, beta: how.beta }, sums)?;
-    Ok(geometry.work(how))
+    Ok(geometry.work(how, Some(of)))
 }
 
 /// Values that lie row by row.

@@ -12,7 +12,7 @@ use super::cell::{Pass, Record};
 use super::dropout::{draw, thin};
 use super::{agree, unit};
 use crate::memory::Rows;
-use crate::{Error, Memory, Real, Result, Work, product};
+use crate::{Error, Memory, Product, Real, Result, Shape, Work, product};
 
 /// As in cuDNN, no array has more elements than this.
 const MOST_ELEMENTS: usize = 1 << 31;
@@ -174,7 +174,12 @@ impl<'a> Batch<'a> {
     fn work(&self) -> Work {
         let network = self.rnn.network;
         let flops = 2.0 * self.rows.len() as f64 * network.weight_count() as f64;
-        Work { unit: unit(network.kind, self.rnn.uses_tensor_cores), flops }
+        let (gates, state) = (network.gates() * network.hidden as usize, network.outputs as usize);
+        let mnk = [gates, self.sequences.len(), state].map(|size| size as f64);
+        let step = Product { mnk, batches: 1.0, element_bytes: network.kind.bytes() as f64 };
+        let (passes, steps) = (network.passes() as f64, self.starts.len().saturating_sub(1) as f64);
+        let shape = Shape::Recurrence { passes, steps, step };
+        Work { unit: unit(network.kind, self.rnn.uses_tensor_cores), flops, shape }
     }
 }
 
@@ -267,5 +272,7 @@ pub fn backward_weights<R: Real>(memory: &Memory, rnn: &Rnn) -> Result<Work> {
             }
         }
     }
-    batch.store(rnn.weights, sums).map(|()| batch.work())
+    // Two products and the biases' sums for each pass, over all steps at once.
+    let shape = Shape::Passes(5.0 * rnn.network.passes() as f64);
+    batch.store(rnn.weights, sums).map(|()| Work { shape, ..batch.work() })
 }

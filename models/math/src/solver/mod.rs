@@ -54,7 +54,23 @@ pub(crate) fn run(solver: &Solver, memory: &Memory) -> Result<Work> {
     }
     memory.write(solver.info, infos)?;
     let each = flops(solver.task, rows as f64, columns as f64, others.into());
-    Ok(Work::plain(solver.kind, each * (count * parts(solver.kind).pow(2)) as f64))
+    let work = Work::plain(solver.kind, each * (count * parts(solver.kind).pow(2)) as f64);
+    let (count, cycles) = (rows.min(columns) as f64, column_cycles(solver.task));
+    Ok(Work { shape: crate::Shape::Columns { count, cycles }, ..work })
+}
+
+/// What each column takes an H100, whatever its length. Measured for `potrf`, `getrf`, `geqrf` and
+/// `syevd`; the others are guessed to be like one of those.
+fn column_cycles(task: Task) -> f64 {
+    match task {
+        Task::Report(_) => 0.0,
+        Task::Getrf { .. } | Task::Sytrf { .. } => 3600.0,
+        Task::Geqrf { .. } | Task::Gels { .. } => 5500.0,
+        Task::Syevd { .. } | Task::Gesvd { .. } | Task::Gesvda { .. } | Task::Geev { .. } => {
+            17000.0
+        }
+        _ => 720.0,
+    }
 }
 
 /// The leading terms of the textbook counts, for a real matrix and `others` right-hand sides.

@@ -1,6 +1,7 @@
 //! Every routine, against plain loops and identities.
 
 mod blas;
+mod cost;
 mod dnn;
 mod fft;
 mod nccl;

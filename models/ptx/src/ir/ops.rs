@@ -322,6 +322,8 @@ pub struct Place {
     pub offset: i32,
     /// `.volatile`, `.relaxed`, `.acquire` and the like: other threads may be watching or writing.
     pub coherent: bool,
+    /// `.nc`: the kernel does not write there, so the assembler may move the load past stores.
+    pub is_read_only: bool,
     /// Numbers the kernel's accesses, each of which remembers its last translation.
     pub site: u32,
 }

@@ -29,6 +29,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
     pub fn load_or_store(&mut self, decoded: &mut Decoded) -> Result {
         drop_cache_policy(decoded);
         self.context.passes_l1 |= decoded.modifiers.has("cg") && decoded.name != "st";
+        let is_read_only = decoded.modifiers.has("nc");
         let (space, coherent) = access_modifiers(&mut decoded.modifiers);
         let (ty, count) = vector_type(&mut decoded.modifiers)?;
         if ty == Ty::Pred {
@@ -44,7 +45,8 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
         } else {
             let (address, place) = self.address(second, space)?;
             let destinations = self.destinations(first, ty, count)?;
-            self.emit(Op::Load(Place { coherent, ..place }), bits, &destinations, &[address]);
+            let place = Place { coherent, is_read_only, ..place };
+            self.emit(Op::Load(place), bits, &destinations, &[address]);
         }
         Ok(())
     }

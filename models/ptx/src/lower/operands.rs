@@ -202,7 +202,7 @@ impl<'c, 'a: 'c> Builder<'c, 'a> {
 
     pub fn place(&mut self, space: Space, offset: i32) -> Place {
         self.context.sites += 1;
-        Place { space, offset, coherent: false, site: self.context.sites - 1 }
+        Place { space, offset, coherent: false, is_read_only: false, site: self.context.sites - 1 }
     }
 
     pub fn load_slot(&mut self, reg: Reg, slot: Slot) {

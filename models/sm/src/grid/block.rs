@@ -11,7 +11,7 @@ use crate::ir::{BarrierOp, LANES, Op, lanes_of};
 use crate::jit::Frame;
 use crate::memory::sanitizer::SharedShadow;
 use crate::memory::tlb::Global;
-use crate::timing::Event;
+use crate::timing::{Load, Trace};
 
 /// A block whose warps keep giving way lets other blocks run after this many rounds.
 const MAX_YIELDING_ROUNDS: u32 = 32;
@@ -26,7 +26,9 @@ pub struct Common {
     pub shadow: Option<Box<SharedShadow>>,
     pub requests: Vec<HostRequest>,
     /// Kept while the timing model observes the block.
-    pub trace: Option<Vec<Event>>,
+    pub trace: Option<Box<Trace>>,
+    /// It is one of the first two, and a store has cut its first turn short.
+    pub is_leading: bool,
     /// Warp instructions since the block started, and those of them in waiting loops.
     pub retired: u64,
     pub retired_waiting: u64,
@@ -131,6 +133,7 @@ impl Block {
 
         for (index, warp) in self.warps.iter_mut().enumerate() {
             (warp.index, warp.barrier, warp.last_clock, warp.compact) = (index, None, 0, compact);
+            warp.load = 0;
             warp.groups.clear();
             warp.groups.push(Group::at(kernel, kernel.body().blocks.start, setup.lanes_in(index)));
         }
@@ -146,6 +149,18 @@ impl Block {
                 Registers(file).write(reg, reg.class.ty(), u32::MAX, &[0; LANES]);
             }
         }
+    }
+
+    /// What it has retired so far.
+    #[inline]
+    pub fn load(&self) -> Load {
+        let Common { serial, retired: total, .. } = self.common;
+        // A convoy does not count for each warp, so only a lone warp runs as one.
+        let slowest = match &self.warps[..] {
+            [_] => total,
+            warps => warps.iter().map(|warp| warp.load).fold(0, u64::max),
+        };
+        Load { serial, total, slowest }
     }
 
     #[inline]
@@ -223,7 +238,8 @@ impl Block {
         limit: u64,
     ) -> Result<Round, Outcome> {
         let (mut round, mut first, mut begun) = (Round::default(), 0, None);
-        if let Some(frame) = frame.as_mut().filter(|_| self.barriers_in_use == 0) {
+        let is_lone = self.warps.len() == 1;
+        if let Some(frame) = frame.as_mut().filter(|_| self.barriers_in_use == 0 && is_lone) {
             match frame.run_convoy(self, core, limit) {
                 None => {}
                 Some(Convoy::Finished) => return Err(Outcome::Finished),
@@ -245,6 +261,7 @@ impl Block {
                 continue;
             }
             let (mut end, mut used) = begun.take().unwrap_or((None, 0));
+            let before = self.common.retired;
             let end = loop {
                 if let Some(end) = end {
                     break end;
@@ -253,6 +270,7 @@ impl Block {
                     frame.as_mut().and_then(|frame| frame.run(self, core, warp, &mut used));
                 end = compiled.or_else(|| self.cursor(warp, setup, global, core).step(&mut used));
             };
+            self.warps[warp].load += self.common.retired - before;
             self.end_turn(warp, end, &mut round, (setup, global, core))?;
         }
         for id in lanes_of(self.barriers_in_use) {

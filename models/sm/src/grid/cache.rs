@@ -1,6 +1,6 @@
 //! What is worked out for a kernel once, and kept for as long as its program.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crate::ir::Kernel;
 use crate::{jit, timing};
@@ -8,7 +8,7 @@ use crate::{jit, timing};
 #[derive(Default)]
 pub struct KernelCache {
     /// What its instructions cost.
-    pub plan: OnceLock<timing::Plan>,
+    pub plan: OnceLock<Arc<timing::Plan>>,
     pub compiled: jit::Cache,
 }
 

@@ -5,16 +5,14 @@
 //! stop short of their first store, and what both have read by then is [guarded](Guard). If any block
 //! comes to write there, the grid goes on with a [`Race`]: each block sees its own writes to those
 //! bytes, and the others' appear when the grid ends. No kernel without a race can tell, and one
-//! that [listens](Kernel::listens) for other blocks is left alone.
+//! that [listens](crate::ir::Kernel::listens) for other blocks is left alone.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::block::Block;
-use crate::ir::{Kernel, Op, Space, lanes_of};
 use crate::memory::region::Region;
 use crate::memory::tlb::{Global, Tlb};
-use crate::timing::Event;
 use crate::{Access, Location};
 
 /// These bound what a race costs each block. Any part of the common input will do.
@@ -42,8 +40,8 @@ impl Guard {
     }
 
     /// What both of two observed blocks have read.
-    pub fn read_by_both(kernel: &Kernel, blocks: &[Block; 2]) -> Self {
-        let [first, second] = blocks.each_ref().map(|block| reads(kernel, block));
+    pub fn read_by_both(blocks: &mut [Block; 2]) -> Self {
+        let [first, second] = blocks.each_mut().map(reads);
         let (mut common, mut room) = (Vec::new(), MOST_BYTES);
         for range in first {
             let after = &second[second.partition_point(|other| other.end <= range.start)..];
@@ -85,30 +83,18 @@ impl Guard {
 }
 
 /// The global addresses that a block has loaded from, merged and in order.
-fn reads(kernel: &Kernel, block: &Block) -> Vec<Range<u64>> {
-    let add = |ranges: &mut Vec<Range<u64>>, next: Range<u64>| match ranges.last_mut() {
-        Some(last) if (last.start..=last.end).contains(&next.start) => {
+fn reads(block: &mut Block) -> Vec<Range<u64>> {
+    let trace = block.common.trace.as_mut();
+    let mut ranges = trace.and_then(|trace| trace.reads.take()).unwrap_or_default();
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, last| {
+        let touches = next.start <= last.end;
+        if touches {
             last.end = last.end.max(next.end);
         }
-        _ => ranges.push(next),
-    };
-    let (mut ranges, mut merged) = (Vec::new(), Vec::new());
-    for event in block.common.trace.iter().flatten() {
-        if let Event::Access { pc, space: Space::Global, mask, addresses, .. } = event
-            && let instr = &kernel.code[*pc as usize]
-            && let Op::Load(_) = instr.op
-        {
-            let bytes = u64::from(instr.access_bytes());
-            for lane in lanes_of(*mask) {
-                add(&mut ranges, addresses[lane]..addresses[lane].saturating_add(bytes));
-            }
-        }
-    }
-    ranges.sort_unstable_by_key(|range| range.start);
-    for range in ranges {
-        add(&mut merged, range);
-    }
-    merged
+        touches
+    });
+    ranges
 }
 
 impl Race {

@@ -140,7 +140,7 @@ impl Grid {
         self.prepare(&global, clocks, now_ps);
         let (mut report, turns) = self.run_blocks(&global);
         report.sort();
-        let mut slice = self.account(&report, turns, clocks);
+        let mut slice = self.account(&mut report, turns, clocks);
         slice.host_requests =
             report.requests.into_iter().flat_map(|(_, requests)| requests).collect();
         self.resident.extend(report.unfinished);
@@ -319,7 +319,8 @@ impl Grid {
             && fresh.start == 0
             && fresh.end > 1
         {
-            resident = self.workers[0].lead(&mut self.setup, global, quantum, &mut report);
+            resident =
+                self.workers[0].lead(&mut self.setup, global, &self.timing, quantum, &mut report);
             fresh.start = 2;
         }
         let queue = Mutex::new(Queue { resident: resident.into_iter(), fresh, share });
@@ -335,7 +336,7 @@ impl Grid {
     }
 
     /// Has the slice timed, and sizes the next.
-    fn account(&mut self, report: &Report, turns: u64, clocks: Clocks) -> Slice {
+    fn account(&mut self, report: &mut Report, turns: u64, clocks: Clocks) -> Slice {
         let kernel = &self.setup.kernel;
         let (mut counts, mut slept_ns) = (vec![0; kernel.blocks.len()], 0);
         for Worker { core, .. } in &mut self.workers {
@@ -347,17 +348,19 @@ impl Grid {
         let entered = || kernel.blocks.iter().zip(&counts).filter(|(_, count)| **count > 0);
         let instructions = entered().map(|(block, count)| block.code.len() as u64 * count).sum();
         let parked = report.unfinished.iter().all(|block| block.outcome.is_parked());
-        let idle = report.finished == 0 && entered().all(|(block, _)| block.waits);
+        let idle = report.finished.is_empty() && entered().all(|(block, _)| block.waits);
         let waits = idle && (instructions > 0 || !parked);
         let stretch_ps =
             if waits { (self.idle_ps / 8).clamp(IDLE_SLICE_PS.0, IDLE_SLICE_PS.1) } else { 0 };
-        for (serial, events) in &report.traces {
-            self.timing.observe(*serial, events);
+        for (_, findings) in report.findings.drain(..) {
+            self.timing.observe(findings);
         }
         let least_ps = stretch_ps.max(slept_ns * 1000);
-        let (started, finished) = (self.started, report.finished);
-        let work = Work { counts, instructions, started, finished, least_ps };
-        let slice = self.timing.slice(work, clocks);
+        let running = self.resident.iter().chain(&report.unfinished).chain(&report.faulted);
+        let running = &Vec::from_iter(running.map(Block::load));
+        let (counts, started, finished) = (&counts, self.started, &report.finished);
+        let work = Work { counts, instructions, started, finished, running, least_ps };
+        let slice = self.timing.slice(&work, clocks);
         self.idle_ps = if idle { self.idle_ps.saturating_add(slice.duration_ps) } else { 0 };
         KernelCache::of(kernel).compiled.note_retired(instructions);
         self.turn_instructions = Some(instructions / turns.max(1));

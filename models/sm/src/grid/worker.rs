@@ -14,7 +14,10 @@ use crate::ir::{LANES, Lanes};
 use crate::math::Operands;
 use crate::memory::host::AtomicLog;
 use crate::memory::tlb::{Global, Tlb};
-use crate::timing::{Event, OBSERVED_QUANTUM, Timing};
+use crate::timing::{Findings, Load, Timing};
+
+/// The turn in which the first two blocks show their common input ends after so many instructions.
+const LEADING_QUANTUM: u64 = 1 << 13;
 
 /// What a host thread keeps for the instructions that it executes.
 #[derive(Debug)]
@@ -57,9 +60,9 @@ pub struct Report {
     pub unfinished: Vec<Block>,
     /// The first block that faulted.
     pub faulted: Option<Block>,
-    pub finished: u64,
+    pub finished: Vec<Load>,
     pub requests: Vec<(u64, Vec<HostRequest>)>,
-    pub traces: Vec<(u64, Vec<Event>)>,
+    pub findings: Vec<(u64, Findings)>,
     /// What the finished ones wrote in a race. Such a grid has only one host thread.
     pub writes: Writes,
 }
@@ -70,22 +73,22 @@ impl Report {
         if let Some(block) = other.faulted {
             self.note_fault(block);
         }
-        self.finished += other.finished;
+        self.finished.extend(other.finished);
         self.requests.extend(other.requests);
-        self.traces.extend(other.traces);
+        self.findings.extend(other.findings);
         self.writes.extend(other.writes);
     }
 
     /// Takes what a block's turn left, and the block itself unless it has finished.
     fn file(&mut self, block: &mut Block) {
         let serial = block.common.serial;
-        self.traces.extend(block.common.trace.take().map(|trace| (serial, trace)));
+        self.findings.extend(block.common.trace.as_mut().map(|it| (serial, it.take_findings())));
         if !block.common.requests.is_empty() {
             self.requests.push((serial, std::mem::take(&mut block.common.requests)));
         }
         match block.outcome {
             Outcome::Finished => {
-                self.finished += 1;
+                self.finished.push(block.load());
                 self.writes.extend(std::mem::take(&mut block.own_writes));
             }
             Outcome::Faulted { .. } => self.note_fault(std::mem::take(block)),
@@ -101,7 +104,7 @@ impl Report {
     pub fn sort(&mut self) {
         self.unfinished.sort_by_key(|block| block.common.serial);
         self.requests.sort_by_key(|(serial, _)| *serial);
-        self.traces.sort_by_key(|(serial, _)| *serial);
+        self.findings.sort_by_key(|(serial, _)| *serial);
     }
 }
 
@@ -132,21 +135,22 @@ impl Worker {
         &mut self,
         setup: &mut Setup,
         global: &Global,
+        timing: &Timing,
         quantum: u64,
         report: &mut Report,
     ) -> Vec<Block> {
         setup.guard = Guard::everything();
-        let leaders = [0, 1].map(|serial| {
+        let mut leaders = [0, 1].map(|serial| {
             let mut block = Block::default();
             block.start(setup, serial);
-            block.common.trace = Some(Vec::new());
-            block.outcome =
-                block.turn(setup, global, &mut self.core, quantum.min(OBSERVED_QUANTUM));
+            block.common.trace = Some(timing.watch_reads(serial));
+            block.outcome = block.turn(setup, global, &mut self.core, quantum.min(LEADING_QUANTUM));
+            block.common.is_leading = block.outcome.held().is_some();
             block
         });
-        setup.guard = Guard::read_by_both(&setup.kernel, &leaders);
+        setup.guard = Guard::read_by_both(&mut leaders);
         let (held, others): (Vec<_>, Vec<_>) =
-            leaders.into_iter().partition(|block| block.outcome.held().is_some());
+            leaders.into_iter().partition(|block| block.common.is_leading);
         for mut block in others {
             report.file(&mut block);
         }
@@ -186,12 +190,11 @@ fn give_turn(block: &mut Block, core: &mut Core, batch: &Batch, report: &mut Rep
         return;
     }
     // A leader goes on with the turn that it began.
-    let begun = block.common.trace.as_ref().map_or(0, |_| block.common.retired);
-    let observed = timing.observes(block.common.serial, block.common.retired - begun);
-    if observed {
-        block.common.trace.get_or_insert_default();
+    let common = &mut block.common;
+    let begun = if std::mem::take(&mut common.is_leading) { common.retired } else { 0 };
+    if begun == 0 {
+        timing.watch(common.serial, common.retired == 0, &mut common.trace);
     }
-    let quantum = if observed { quantum.min(OBSERVED_QUANTUM) } else { quantum };
     if setup.race.is_some() {
         common_input::apply(std::mem::take(&mut block.own_writes), global.vram);
     }

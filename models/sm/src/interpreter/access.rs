@@ -9,7 +9,6 @@ use crate::math::atomic_update;
 use crate::memory::host::post_write;
 use crate::memory::region::{Region, with_size};
 use crate::memory::{Access, Location};
-use crate::timing::Event;
 
 /// Where an access lands.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,7 +62,7 @@ impl Cursor<'_, '_> {
         if let Some(trace) = &mut self.block.trace {
             let first = addresses[mask.trailing_zeros() as usize];
             let (warp, (space, _)) = (self.warp.index, resolve(place.space, first));
-            trace.push(Event::Access { warp, pc, space, mask, addresses: Box::new(addresses) });
+            trace.access(warp, pc, space, mask, &addresses);
         }
         Ok(())
     }

@@ -10,7 +10,6 @@ use crate::ir::{Detail, ImageOp, Instr, LANES, Lanes, Layout, Read, ReadKind, Sp
 use crate::memory::Access;
 use crate::memory::region::with_size;
 use crate::texture::{self, Field, Lookup, Reader, Sampler, Taps, Texel};
-use crate::timing::Event;
 
 /// Host memory is asked for in pieces of this size, which holds any texel.
 const PIECE_BYTES: u32 = 16;
@@ -48,9 +47,7 @@ impl Cursor<'_, '_> {
             self.registers.write(reg, instr.ty, mask, values);
         }
         if let Some(trace) = self.block.trace.as_mut().filter(|_| progress.reading != 0) {
-            let (warp, mask, addresses) =
-                (self.warp.index, progress.reading, progress.addresses.into());
-            trace.push(Event::Access { warp, pc, space: Space::Global, mask, addresses });
+            trace.access(self.warp.index, pc, Space::Global, progress.reading, &progress.addresses);
         }
         Ok(())
     }

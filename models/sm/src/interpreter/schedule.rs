@@ -4,7 +4,6 @@ use super::warp::Group;
 use super::{Cursor, LaneFault, Result, Stop, Wait};
 use crate::FaultKind;
 use crate::ir::{BasicBlock, Instr, LoopKind, Op, lanes_of};
-use crate::timing::Event;
 
 /// A warp's turn ends at the first backward jump or call after this many instructions.
 pub const WARP_FUEL: u64 = 1 << 14;
@@ -70,9 +69,6 @@ impl Cursor<'_, '_> {
         self.core.counts[group.block as usize] += 1;
         self.block.retired += length;
         self.block.retired_waiting += if block.waits { length } else { 0 };
-        if let Some(trace) = &mut self.block.trace {
-            trace.push(Event::Enter { warp: self.warp.index, block: group.block });
-        }
     }
 
     pub fn interrupt(&mut self, group: Group, stop: Stop) -> TurnEnd {

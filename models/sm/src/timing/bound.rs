@@ -2,10 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
-use strum::{Display, EnumCount, VariantArray};
+use strum::{Display, EnumCount, IntoStaticStr, VariantArray};
 
 /// What can bound a kernel's time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumCount, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumCount, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Bound {
     /// The schedulers' rate of issuing instructions.
@@ -30,7 +30,7 @@ pub enum Bound {
     L2,
     /// The bandwidth of video memory.
     Dram,
-    /// Atomics that queue for the same addresses.
+    /// Atomics or stores that queue for the same addresses.
     Atomics,
     /// The rate at which SMs start blocks.
     BlockLaunch,
@@ -45,12 +45,6 @@ pub enum Bound {
 pub struct Demand([f64; Bound::COUNT]);
 
 impl Demand {
-    /// Resources overlap, but less well the closer their loads are, so this lies between the
-    /// greatest and the sum: the 4-norm. Square roots are exact on every host, unlike `powf`.
-    pub fn cycles(&self) -> f64 {
-        self.0.iter().map(|cycles| (cycles * cycles) * (cycles * cycles)).sum::<f64>().sqrt().sqrt()
-    }
-
     pub fn greatest(&self) -> Bound {
         let bounds = Bound::VARIANTS.iter().copied();
         bounds.fold(Bound::Issue, |most, bound| if self[bound] > self[most] { bound } else { most })
@@ -80,4 +74,10 @@ impl IndexMut<Bound> for Demand {
     fn index_mut(&mut self, bound: Bound) -> &mut f64 {
         &mut self.0[bound as usize]
     }
+}
+
+/// Resources overlap, but less well the closer their loads are, so this lies between the greatest
+/// and the sum: the 4-norm. Square roots are exact on every host, unlike `powf`.
+pub fn overlapped(times: &[f64]) -> f64 {
+    times.iter().map(|time| (time * time) * (time * time)).sum::<f64>().sqrt().sqrt()
 }

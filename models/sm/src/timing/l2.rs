@@ -16,13 +16,21 @@ pub struct L2Contents {
 }
 
 impl L2Contents {
+    /// Takes in what a library call uses, and gives the share of that which had to be fetched.
+    pub fn pass(&mut self, used: &[Range<u64>], l2_bytes: u64) -> f64 {
+        let bytes = |range: &Range<u64>| (range.end - range.start) as f64;
+        let footprint = used.iter().map(bytes).sum();
+        let cold = |range| bytes(range) * (1.0 - self.share_of(range, footprint, l2_bytes as f64));
+        let fetched = used.iter().map(cold).sum();
+        self.add(used, footprint, fetched);
+        fetched / f64::max(footprint, 1.0)
+    }
+
     /// The share of `wanted` that a kernel finds, if it uses `footprint` bytes in all.
     pub(super) fn share_of(&self, wanted: &Range<u64>, footprint: f64, l2_bytes: f64) -> f64 {
         let found = self.ranges.iter().map(|(range, age)| {
             let common = range.end.min(wanted.end).saturating_sub(range.start.max(wanted.start));
-            let lost =
-                (age.max(footprint) / l2_bytes - SURVIVAL.start) / (SURVIVAL.end - SURVIVAL.start);
-            common as f64 * (1.0 - lost).clamp(0.0, 1.0)
+            common as f64 * (1.0 - lost_share(age.max(footprint) / l2_bytes))
         });
         (found.sum::<f64>() / (wanted.end - wanted.start).max(1) as f64).min(1.0)
     }
@@ -38,6 +46,11 @@ impl L2Contents {
         self.ranges.splice(..0, used.iter().map(|range| (range.clone(), footprint)));
         self.ranges.truncate(MAX_RANGES);
     }
+}
+
+/// The share of some data that is gone once `passed` times the cache's size has come after it.
+pub fn lost_share(passed: f64) -> f64 {
+    ((passed - SURVIVAL.start) / (SURVIVAL.end - SURVIVAL.start)).clamp(0.0, 1.0)
 }
 
 /// The share of random accesses to `bytes` of data that miss.

@@ -1,80 +1,94 @@
 //! Simulated kernel time, from what the kernel did. docs/timing.md explains the model.
 //!
-//! Both executors count exactly how often warps enter each basic block. A few blocks of the grid,
-//! which the model chooses, run in the interpreter and report every step and address as well.
-//! After each slice the model times all the work so far, and the slice lasts for the difference.
+//! ```text
+//!   once for a kernel     cost, values, plan, schedule: what each basic block costs
+//!   from the executors    entries to each basic block; each thread block's `Load`;
+//!                         the addresses of a few warps, through a `Trace`
+//!   for each estimate     traffic, atomics, l2: what misses; placement: where blocks run
+//! ```
+//!
+//! The model times all the work so far, and a slice lasts for what that has grown by.
 
+mod atomics;
 mod bound;
 mod coalesce;
 mod cost;
+mod estimate;
 mod l2;
+mod loads;
+mod placement;
 mod plan;
-mod replay;
 mod sample;
+mod schedule;
 mod site;
+mod tally;
+mod trace;
 mod traffic;
+mod values;
 
 use std::sync::Arc;
 
-use strum::VariantArray;
-
 pub use bound::Bound;
 use bound::Demand;
+use coalesce::LINE_BYTES;
+use estimate::{Estimate, Model};
 pub use l2::L2Contents;
+pub use loads::Load;
+use loads::{Loads, Totals};
 pub use plan::Plan;
-use replay::{Machine, Path};
-use sample::Sample;
-use traffic::{Caches, Traffic, Use};
+use sample::{Picks, Sample};
+use trace::Room;
+pub use trace::{Findings, Trace};
+use traffic::Traffic;
 
 use crate::grid::cache::KernelCache;
 use crate::grid::setup::Setup;
-use crate::ir::{Kernel, Lanes, Space};
+use crate::ir::{Kernel, LANES};
 use crate::{Chip, Clocks, Slice, Status};
 
-// Measured on an H100, like the figures in the modules.
-/// The cycles between one block's start on an SM and the next's, unless its warps take longer.
-const BLOCK_INTERVAL: f64 = 157.0;
-const WARP_INTERVAL: f64 = 5.4;
-/// The cycles for which a block holds its place before its first instruction and after its last.
-const BLOCK_TURNOVER: f64 = 150.0;
-/// What a miss in L2 adds to a load. Queues double it when DRAM is always busy.
-const DRAM_LATENCY_NS: f64 = 210.0;
-/// The share of DRAM's peak bandwidth that kernels get.
-const DRAM_EFFICIENCY: f64 = 0.91;
-/// Bytes a cycle between one SM and L2.
-const SM_PORT_BYTES: f64 = 64.0;
-/// Cycles for each instruction of a basic block that no observed warp entered.
-const UNOBSERVED_LATENCY: f64 = 4.0;
-
-/// An observed block's turn ends at the first round after this many instructions.
-pub const OBSERVED_QUANTUM: u64 = 1 << 13;
-
-/// One step of an observed block. Its warps take turns, each running to a barrier or for a while.
-#[derive(Debug)]
-pub enum Event {
-    /// Lanes start a basic block.
-    Enter { warp: usize, block: u32 },
-    /// A load, store or atomic. A generic one has the space of its first lane.
-    Access { warp: usize, pc: u32, space: Space, mask: u32, addresses: Box<Lanes> },
-}
+/// An estimate costs the host some microseconds, so slices with less work than this between them
+/// leave their time to a later one.
+const INSTRUCTIONS_PER_ESTIMATE: u64 = 1 << 19;
+/// Warps are watched beyond their first turn while they have less than this share of the work.
+const WATCHED_ONE_IN: u64 = 32;
+/// More warps are watched while more than one access in so many is of a kind that none has made.
+const UNSEEN_ONE_IN: u64 = 32;
+/// What an SM keeps of its shared memory for each block.
+const RESERVED_SHARED_BYTES: u32 = 1024;
+const SQUEEZED_REGISTERS: u32 = 40;
 
 /// What all the blocks did in one slice.
-#[derive(Clone, Debug)]
-pub struct Work {
+#[derive(Debug)]
+pub struct Work<'a> {
     /// How often a warp entered each basic block.
-    pub counts: Vec<u64>,
+    pub counts: &'a [u64],
     pub instructions: u64,
     /// Thread blocks started since the launch.
     pub started: u64,
-    /// Thread blocks that finished in this slice.
-    pub finished: u64,
+    /// The thread blocks that finished in this slice, in any order.
+    pub finished: &'a [Load],
+    /// All that have started and not finished, in any order.
+    pub running: &'a [Load],
     /// The slice lasts at least this long, because warps slept or only waited.
     pub least_ps: u64,
 }
 
-/// Each slice of one run, with what had been observed by then. It can be timed at any clocks.
+/// All that a grid has done since its launch.
+#[derive(Clone, Debug, Default)]
+struct Progress {
+    counts: Vec<u64>,
+    instructions: u64,
+    started: u64,
+    totals: Totals,
+    /// Once it has finished, the loads of its last blocks.
+    last_loads: Vec<[f32; 2]>,
+    sample: Arc<Sample>,
+}
+
+/// Each slice of one run: its instructions, and the progress if that was timed. It can be timed
+/// again at any clocks.
 #[derive(Debug, Default)]
-pub struct Recording(Vec<(Work, Arc<Sample>)>);
+pub struct Recording(Vec<(u64, Option<Arc<Progress>>)>);
 
 /// A kernel's time so far, and what bounded it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -93,8 +107,6 @@ pub struct KernelProfile {
 #[derive(Debug)]
 struct Shape {
     blocks: u64,
-    /// Blocks along x.
-    width: u64,
     /// In one block.
     warps: usize,
     /// The SMs in use.
@@ -103,42 +115,60 @@ struct Shape {
     share: u64,
     resident: u64,
     /// What shared memory leaves of L1.
-    l1_bytes: u64,
+    l1_bytes: f64,
+    l2_bytes: f64,
 }
 
 impl Shape {
     fn new(setup: &Setup, chip: &Chip) -> Self {
         let sms = setup.blocks.min(chip.sm_count.max(1).into());
         let share = setup.blocks.div_ceil(sms);
-        let resident = share.min(setup.blocks_per_sm.into());
-        let shared_bytes = resident * u64::from(setup.shared_bytes);
+        // The assembler squeezes a kernel that is a little over into the registers of a full SM.
+        let by_threads = chip.threads_per_sm / (setup.warps * LANES) as u32;
+        let by_shared = chip.shared_bytes_per_sm / (setup.shared_bytes + RESERVED_SHARED_BYTES);
+        let is_squeezed = setup.kernel.info.registers <= SQUEEZED_REGISTERS;
+        let fitting =
+            if is_squeezed { by_threads.min(chip.blocks_per_sm) } else { setup.blocks_per_sm };
+        let fitting = fitting.min(by_shared).max(1);
+        let shared_bytes = fitting * (setup.shared_bytes + RESERVED_SHARED_BYTES);
+        let l1_bytes =
+            chip.l1_bytes_per_sm.saturating_sub(shared_bytes.min(chip.shared_bytes_per_sm));
         Self {
             blocks: setup.blocks,
-            width: setup.launch.grid[0].into(),
             warps: setup.warps,
             sms,
             share,
-            resident,
-            l1_bytes: u64::from(chip.l1_bytes_per_sm).saturating_sub(shared_bytes),
+            resident: share.min(fitting.into()),
+            l1_bytes: l1_bytes.max(1).into(),
+            l2_bytes: chip.l2_bytes.max(1) as f64,
         }
+    }
+
+    fn room(&self) -> Room {
+        let each_warp = (self.resident * self.warps as u64 * LINE_BYTES) as f64;
+        Room { l1: self.l1_bytes / each_warp, l2: self.l2_bytes / each_warp / self.sms as f64 }
     }
 }
 
 #[derive(Debug)]
 pub struct Timing {
     kernel: Arc<Kernel>,
+    plan: Arc<Plan>,
     chip: Chip,
     shape: Shape,
-    sample: Arc<Sample>,
+    picks: Picks,
+    /// Two more blocks to watch in the next slice, and which of their warps.
+    extra: Option<([u64; 2], u32)>,
+    /// About how many instructions watched warps have retired.
+    watched_instructions: u64,
+    progress: Arc<Progress>,
+    loads: Loads,
     recording: Option<Recording>,
     /// What L2 held at the launch.
     l2: L2Contents,
-    /// How often a warp has entered each basic block since the launch.
-    counts: Vec<f64>,
-    started: u64,
-    finished: u64,
-    /// The cycles of the blocks that have outlasted all that came after them.
-    straggling: f64,
+    /// The instructions since the last estimate, and the traffic that it found.
+    untimed: u64,
+    traffic: Traffic,
     /// The microseconds that slices have covered, had they all run at these clocks.
     paid: Option<(f64, Clocks)>,
     waited_ps: u64,
@@ -147,21 +177,32 @@ pub struct Timing {
 
 impl Timing {
     pub fn new(setup: &Setup, chip: &Chip) -> Self {
-        let kernel = setup.kernel.info.name.clone();
+        let (kernel, shape) = (&setup.kernel, Shape::new(setup, chip));
+        let plan = KernelCache::of(kernel).plan.get_or_init(|| Plan::new(kernel).into()).clone();
+        let name = kernel.info.name.clone();
         Self {
-            kernel: setup.kernel.clone(),
+            kernel: kernel.clone(),
+            picks: Picks::new(&shape, &plan),
+            plan,
             chip: chip.clone(),
-            shape: Shape::new(setup, chip),
-            sample: Arc::default(),
+            extra: None,
+            watched_instructions: 0,
+            progress: Progress { counts: vec![0; kernel.blocks.len()], ..Progress::default() }
+                .into(),
+            loads: Loads::new(shape.blocks),
+            shape,
             recording: None,
             l2: L2Contents::default(),
-            counts: vec![0.0; setup.kernel.blocks.len()],
-            started: 0,
-            finished: 0,
-            straggling: 0.0,
+            untimed: 0,
+            traffic: Traffic::default(),
             paid: None,
             waited_ps: 0,
-            profile: KernelProfile { kernel, duration_ps: 0, instructions: 0, bound: Bound::Issue },
+            profile: KernelProfile {
+                kernel: name,
+                duration_ps: 0,
+                instructions: 0,
+                bound: Bound::Issue,
+            },
         }
     }
 
@@ -170,20 +211,41 @@ impl Timing {
     }
 
     pub fn leave_in_l2(&self, contents: &mut L2Contents) {
-        self.traffic().leave_in(contents);
+        self.traffic.leave_in(contents);
     }
 
-    /// Whether the next turn of block `serial`, which has retired so much, is to be observed.
-    /// Host threads ask in any order, so the answer may depend only on earlier slices.
+    /// Gives a block a trace for its next turn, lets it keep the one that it has, or takes that
+    /// away. Host threads ask in any order, so this may depend only on earlier slices.
     #[inline]
-    pub fn observes(&self, serial: u64, retired: u64) -> bool {
-        sample::observes(&self.shape, serial, retired)
+    pub fn watch(&self, serial: u64, is_fresh: bool, trace: &mut Option<Box<Trace>>) {
+        let extra = self.extra.filter(|(serials, _)| serials.contains(&serial));
+        let is_affordable =
+            self.watched_instructions <= self.progress.instructions / WATCHED_ONE_IN;
+        let picked = if is_fresh || is_affordable { self.picks.of(serial) } else { 0 };
+        match picked | extra.map_or(0, |(_, warps)| warps) {
+            0 => *trace = None,
+            warps if is_fresh || trace.is_none() => *trace = Some(self.trace(serial, warps)),
+            _ => {}
+        }
     }
 
-    /// Takes one observed turn. Turns come in the order of the grid, before their slice is timed.
-    pub fn observe(&mut self, serial: u64, events: &[Event]) {
-        let machine = Machine { kernel: &self.kernel, plan: plan(&self.kernel), chip: &self.chip };
-        Arc::make_mut(&mut self.sample).add(machine, &self.shape, serial, events);
+    /// A trace for a fresh block that also keeps what all its warps read.
+    pub fn watch_reads(&self, serial: u64) -> Box<Trace> {
+        let mut trace = self.trace(serial, self.picks.of(serial));
+        trace.reads = Some(Vec::new());
+        trace
+    }
+
+    fn trace(&self, serial: u64, warps: u32) -> Box<Trace> {
+        Trace::new(self.plan.clone(), serial, warps, self.shape.warps, self.shape.room()).into()
+    }
+
+    /// Takes what one turn has shown. Turns come in the order of the grid, before their slice is timed.
+    pub fn observe(&mut self, findings: Findings) {
+        let accesses = findings.sites.iter().map(|site| site.repeats.executions).sum::<f64>();
+        // Guessed: instructions for each access.
+        self.watched_instructions += 4 * accesses as u64;
+        Arc::make_mut(&mut Arc::make_mut(&mut self.progress).sample).add(&self.plan, findings);
     }
 
     pub fn record(&mut self) {
@@ -195,163 +257,109 @@ impl Timing {
     }
 
     /// Times a slice. It has no host requests yet, and is still running.
-    pub fn slice(&mut self, work: Work, clocks: Clocks) -> Slice {
-        let slice = self.time(&work, clocks);
+    pub fn slice(&mut self, work: &Work, clocks: Clocks) -> Slice {
+        let progress = Arc::make_mut(&mut self.progress);
+        for (sum, count) in progress.counts.iter_mut().zip(work.counts) {
+            *sum += count;
+        }
+        (progress.instructions, progress.started) =
+            (progress.instructions + work.instructions, work.started);
+        for &load in work.finished {
+            self.loads.add(load);
+        }
+        progress.totals = self.loads.totals;
+        for &load in work.running {
+            progress.totals.add(load);
+        }
+        let is_last = work.started == self.shape.blocks && work.running.is_empty();
+        if is_last {
+            progress.last_loads = std::mem::take(&mut self.loads.kept);
+        }
+        self.untimed += work.instructions;
+        // Others may be able to tell how far it has got.
+        let is_seen = self.kernel.listens || self.kernel.polls || work.least_ps > 0;
+        let is_timed = is_last || is_seen || self.untimed >= INSTRUCTIONS_PER_ESTIMATE;
+        if is_timed
+            && progress.sample.updates.len() > 1
+            && !progress.sample.updates.is_sorted_by_key(|it| it.address)
+        {
+            Arc::make_mut(&mut progress.sample).updates.sort_by_key(|it| it.address);
+        }
+        self.extra = if is_last { None } else { self.choose_extra(work) };
         // How long a grid waits depends on others.
         if work.least_ps > 0 {
             self.recording = None;
         }
         if let Some(Recording(slices)) = &mut self.recording {
-            slices.push((work, self.sample.clone()));
+            slices.push((work.instructions, is_timed.then(|| self.progress.clone())));
         }
-        slice
+        self.time(work.instructions, is_timed, work.least_ps, clocks)
     }
 
     /// Times slice number `index` of a recording.
     pub fn repeat(&mut self, Recording(slices): &Recording, index: usize, clocks: Clocks) -> Slice {
-        let (work, sample) = &slices[index];
-        self.sample = sample.clone();
+        let (instructions, progress) = &slices[index];
+        if let Some(progress) = progress {
+            self.progress = progress.clone();
+        }
         let status = if index + 1 == slices.len() { Status::Finished } else { Status::Running };
-        Slice { status, ..self.time(work, clocks) }
-    }
-
-    fn time(&mut self, work: &Work, clocks: Clocks) -> Slice {
-        for (sum, &count) in self.counts.iter_mut().zip(&work.counts) {
-            *sum += count as f64;
-        }
-        let is_same_crew = work.started == self.started;
-        self.started = work.started;
-        let traffic = self.traffic();
-        if is_same_crew && self.started == self.shape.blocks {
-            let counts = work.counts.iter().map(|&count| count as f64);
-            let running = (self.started - self.finished).max(1) as f64;
-            self.straggling +=
-                path_cycles(self.summed_lifetimes(counts), &traffic, clocks, 0.0) / running;
-        }
-        self.finished += work.finished;
-
-        let demand = self.demand(&traffic, clocks);
-        let micros = |demand: Demand, at: Clocks| demand.cycles() / f64::from(at.core_mhz.max(1));
-        let due = micros(demand, clocks);
-        let paid = match self.paid {
-            Some((paid, then)) if then == clocks => paid,
-            Some((paid, then)) => paid * due / micros(self.demand(&traffic, then), then),
-            None => 0.0,
-        };
-        self.paid = Some((paid.max(due), clocks));
-        let working_ps = ((due - paid) * 1e6) as u64;
-        let duration_ps = working_ps.max(work.least_ps);
-
-        self.waited_ps += duration_ps - working_ps;
-        self.profile.duration_ps += duration_ps;
-        self.profile.instructions += work.instructions;
-        let mostly_waited = self.waited_ps > self.profile.duration_ps / 2;
-        self.profile.bound = if mostly_waited { Bound::Waiting } else { demand.greatest() };
-        let in_use = self.shape.sms as f64 / f64::from(self.chip.sm_count.max(1));
-        let working = working_ps as f64 / duration_ps.max(1) as f64;
-        Slice {
-            duration_ps,
-            activity: demand.working_cycles() / demand.cycles() * in_use,
-            dram_activity: demand[Bound::Dram] / demand.cycles() * working,
-            instructions: work.instructions,
-            ..Slice::default()
-        }
+        Slice { status, ..self.time(*instructions, progress.is_some(), 0, clocks) }
     }
 
     pub fn profile(&self) -> KernelProfile {
         self.profile.clone()
     }
 
-    /// What all the work so far asks of the busiest SM, and of what the SMs share.
-    fn demand(&self, traffic: &Traffic, clocks: Clocks) -> Demand {
-        let (shape, chip) = (&self.shape, &self.chip);
-        let share = shape.share as f64 / shape.blocks as f64;
-        let mut demand = self.operations();
-        for &pipe in Bound::VARIANTS {
-            demand[pipe] *= share * cost::cycles_per_operation(pipe, chip);
+    /// If the watched warps have missed much, picks the next block and the longest that is running.
+    fn choose_extra(&self, work: &Work) -> Option<([u64; 2], u32)> {
+        let (mut all, mut unseen) = (0, 0);
+        for (access, index) in self.plan.accesses.iter().zip(0..) {
+            let count = self.progress.counts[access.block];
+            all += count;
+            unseen += if self.progress.sample.slot(index).is_none() { count } else { 0 };
         }
-        let l2_cycles = traffic.l2_bytes / f64::from(chip.l2_bytes_per_clock.max(1));
-        demand[Bound::L2] = l2_cycles.max(traffic.l2_bytes * share / SM_PORT_BYTES);
-        let dram_bytes_per_micro =
-            f64::from(chip.dram_bytes_per_clock) * f64::from(clocks.memory_mhz) * DRAM_EFFICIENCY;
-        demand[Bound::Dram] =
-            traffic.dram_bytes / dram_bytes_per_micro.max(1.0) * f64::from(clocks.core_mhz);
-        demand[Bound::Atomics] = traffic.atomic_cycles;
-        let (started, warp_starts) = (self.started as f64, WARP_INTERVAL * shape.warps as f64);
-        demand[Bound::BlockLaunch] = started * share * BLOCK_INTERVAL.max(warp_starts);
-        let path = self.summed_lifetimes(self.counts.iter().copied());
-        let waves = shape.share.div_ceil(shape.resident) as f64;
-        let latency = |dram_load| {
-            let lifetimes = path_cycles(path, traffic, clocks, dram_load)
-                + started * (BLOCK_TURNOVER + warp_starts);
-            (lifetimes / shape.blocks as f64 * waves).max(self.straggling)
+        let longest = work.running.iter().max_by_key(|load| (load.slowest, load.serial));
+        let serials = [work.started, longest.map_or(work.started, |load| load.serial)];
+        let other = self.progress.instructions.max(1).ilog2() * 5 % self.shape.warps as u32;
+        (unseen > all / UNSEEN_ONE_IN).then_some((serials, 1 | 1 << other))
+    }
+
+    fn time(&mut self, instructions: u64, is_timed: bool, least_ps: u64, clocks: Clocks) -> Slice {
+        self.profile.instructions += instructions;
+        if !is_timed {
+            return Slice { instructions, ..Slice::default() };
+        }
+        self.untimed = 0;
+        self.traffic = Traffic::new(&self.plan, &self.shape, &self.progress, &self.l2);
+        let Estimate { cycles, demand } = self.estimate(clocks);
+        let micros = |cycles: f64, at: Clocks| cycles / f64::from(at.core_mhz.max(1));
+        let due = micros(cycles, clocks);
+        let paid = match self.paid {
+            Some((paid, then)) if then == clocks => paid,
+            Some((paid, then)) => paid * due / micros(self.estimate(then).cycles, then),
+            None => 0.0,
         };
-        demand[Bound::Latency] = latency(0.0);
-        demand[Bound::Latency] = latency(demand[Bound::Dram] / demand.cycles());
-        demand
+        self.paid = Some((paid.max(due), clocks));
+        let working_ps = ((due - paid) * 1e6) as u64;
+        let duration_ps = working_ps.max(least_ps);
+
+        self.waited_ps += duration_ps - working_ps;
+        self.profile.duration_ps += duration_ps;
+        let mostly_waited = self.waited_ps > self.profile.duration_ps / 2;
+        self.profile.bound = if mostly_waited { Bound::Waiting } else { demand.greatest() };
+        let in_use = self.shape.sms as f64 / f64::from(self.chip.sm_count.max(1));
+        let working = working_ps as f64 / duration_ps.max(1) as f64;
+        Slice {
+            duration_ps,
+            activity: (demand.working_cycles() / cycles).min(1.0) * in_use,
+            dram_activity: (demand[Bound::Dram] / cycles).min(1.0) * working,
+            instructions,
+            ..Slice::default()
+        }
     }
 
-    /// The warp-wide operations of the whole grid, by pipe.
-    fn operations(&self) -> Demand {
-        let (plan, mut operations, mut conflicts) = (plan(&self.kernel), Demand::default(), 0.0);
-        for (block, &count) in plan.blocks.iter().zip(&self.counts).filter(|(_, n)| **n > 0.0) {
-            operations.add(&block.operations, count);
-        }
-        for (block, site) in self.sample.sites.values() {
-            // The plan has counted the first pass of each.
-            let scale = self.counts[*block] / site.executions;
-            operations[Bound::LoadStore] += (site.passes - site.executions) * scale;
-            conflicts += site.conflicts * scale;
-        }
-        if conflicts > operations[Bound::LoadStore] / 2.0 {
-            operations[Bound::BankConflicts] = std::mem::take(&mut operations[Bound::LoadStore]);
-        }
-        operations
+    fn estimate(&self, clocks: Clocks) -> Estimate {
+        let Self { kernel, plan, chip, shape, progress, traffic, .. } = self;
+        Model { kernel, plan, chip, shape, progress, traffic, clocks }.estimate()
     }
-
-    /// The summed lifetimes of the thread blocks whose warps entered basic blocks so often.
-    fn summed_lifetimes(&self, counts: impl Iterator<Item = f64>) -> Path {
-        let (plan, mut total) = (plan(&self.kernel), Path::default());
-        for (block, count) in counts.enumerate().filter(|(_, count)| *count > 0.0) {
-            let issued = plan.blocks[block].operations[Bound::Issue].max(1.0);
-            let unobserved = (1.0, Path { cycles: issued * UNOBSERVED_LATENCY, trips: 0.0 });
-            let visits = self.sample.visits.get(block).filter(|(visits, _)| *visits > 0.0);
-            let (visits, time) = visits.copied().unwrap_or(unobserved);
-            total = total.plus(time, count / visits);
-        }
-        Path::default().plus(total, self.sample.imbalance() / self.shape.warps as f64)
-    }
-
-    fn traffic(&self) -> Traffic {
-        let uses = self.sample.sites.iter().map(|(&pc, (block, site))| {
-            let (op, executions) = (self.kernel.code[pc as usize].op, self.counts[*block]);
-            let observed = site.executions / self.sample.block_count();
-            Use {
-                site,
-                executions,
-                is_read: op.only_reads(),
-                is_cached_read: op.is_cached_read(),
-                stretch: (executions / self.started.max(1) as f64 / observed).max(1.0),
-            }
-        });
-        let caches = Caches {
-            l1_bytes: self.shape.l1_bytes as f64,
-            l2_bytes: self.chip.l2_bytes.max(1) as f64,
-            sms: self.shape.sms as f64,
-            contents: &self.l2,
-        };
-        Traffic::new(uses.collect(), &caches)
-    }
-}
-
-/// Replays take every miss to end in L2, but some go on to DRAM and some stop at L1 after all.
-fn path_cycles(path: Path, traffic: &Traffic, clocks: Clocks, dram_load: f64) -> f64 {
-    let dram_latency = DRAM_LATENCY_NS * (1.0 + dram_load) * f64::from(clocks.core_mhz) / 1e3;
-    let each_trip =
-        traffic.dram_share * dram_latency - (1.0 - traffic.l2_share) * site::MISS_LATENCY;
-    (path.cycles + path.trips * each_trip).max(0.0)
-}
-
-fn plan(kernel: &Kernel) -> &Plan {
-    KernelCache::of(kernel).plan.get_or_init(|| Plan::new(kernel))
 }

@@ -1,18 +1,35 @@
 //! A kernel's costs after what NVIDIA's assembler does to PTX: it folds constants, fuses pairs of
 //! instructions, widens loads from shared memory, predicates short branches and unrolls small
-//! loops. Spills, and the hoisting of work out of loops, are left out.
+//! loops. Spills are left out.
+
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::cost::{Cost, OPERANDS_PER_CYCLE};
+use super::cost::Cost;
+use super::schedule::{self, Stall};
+use super::values::Values;
 use super::{Bound, Demand};
-use crate::ir::{BasicBlock, Class, FloatOp, Instr, IntOp, Kernel, Op, Reg, Space, Special, Value};
+use crate::ir::{
+    AtomicOp, BasicBlock, Instr, IntOp, Kernel, Op, Place, Reg, Space, Special, Value,
+};
 
 /// A counted loop of one basic block and at most this many machine instructions is unrolled.
-const UNROLLED_INSTRUCTIONS: f64 = 32.0;
-pub const UNROLL_FACTOR: u32 = 4;
+const UNROLLED_INSTRUCTIONS: f64 = 35.0;
+pub const UNROLL_FACTOR: usize = 4;
+/// The tests that share a loop's rounds out among its unrolled copies.
+const UNROLLING_INSTRUCTIONS: f64 = 8.0;
+const UNROLLING_CYCLES: f64 = 60.0;
 /// A branch round at most this many machine instructions becomes a predicate on them.
 const PREDICATED_INSTRUCTIONS: f64 = 7.0;
+/// What bringing lanes together again adds to a branch that may part them.
+const RECONVERGENCE_INSTRUCTIONS: f64 = 1.5;
+const RECONVERGENCE_LATENCY: f64 = 12.0;
+/// What loads the stack pointer, the arguments and the like.
+const PROLOGUE_INSTRUCTIONS: f64 = 4.0;
+/// The return address and the state of convergence, which a recursive function saves too.
+const FRAME_WORDS: f64 = 3.0;
+const MOST_PHASES: usize = 24;
 
 /// The same for every launch and every chip.
 #[derive(Debug)]
@@ -20,15 +37,49 @@ pub struct Plan {
     /// For each instruction.
     pub costs: Vec<Cost>,
     pub blocks: Vec<BlockPlan>,
+    /// The loads, stores and atomics of the machine code, in order.
+    pub accesses: Vec<AccessPlan>,
+    /// For each instruction, its place among those, or `u32::MAX`.
+    pub access_at: Vec<u32>,
+    pub stalls: Vec<Stall>,
+    pub phases: usize,
+    pub loads_in_loop: bool,
+    pub has_global_atomics: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct BlockPlan {
     /// The warp-wide operations of one entry, by pipe.
     pub operations: Demand,
-    pub is_unrolled: bool,
+    /// How long one entry takes a warp that is alone, if every load hits L1.
+    pub cycles: f64,
+    /// What a recursive call at its end puts on the stack.
+    pub saved_words: f64,
+    pub is_in_loop: bool,
+    /// Each outermost loop is a phase, and so is the code between two of them.
+    pub phase: usize,
+    /// If it is a loop that gets unrolled, the block that leads back to it.
+    pub unrolled_latch: Option<usize>,
+    pub ends_at_barrier: bool,
     /// Whether its last instruction is gone from the machine code.
     pub falls_through: bool,
+    /// The block whose branch has become a predicate on this one.
+    pub guard: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AccessPlan {
+    pub block: usize,
+    pub phase: usize,
+    pub op: Op,
+    pub space: Space,
+    /// For each lane.
+    pub bytes: u32,
+    /// How many neighbouring loads it stands for.
+    pub merged: u32,
+    pub is_float: bool,
+    /// An atomic for which the lanes that share an address send one update.
+    pub is_combined: bool,
 }
 
 impl Plan {
@@ -36,56 +87,175 @@ impl Plan {
         let mut plan = Self {
             costs: kernel.code.iter().map(Cost::of).collect(),
             blocks: vec![BlockPlan::default(); kernel.blocks.len()],
+            accesses: Vec::new(),
+            access_at: vec![u32::MAX; kernel.code.len()],
+            stalls: Vec::new(),
+            phases: 1,
+            loads_in_loop: false,
+            has_global_atomics: false,
         };
-        let registers = Registers::new(kernel);
+        let values = Values::new(kernel);
+        let loop_starts = loop_starts(kernel);
         for (index, block) in kernel.blocks.iter().enumerate() {
-            let (code, costs) = (kernel.instructions(block), plan.costs_mut(block));
-            registers.fold_constants(code, costs);
-            registers.fuse(code, costs);
-            registers.count_operands(code, costs);
+            let (code, costs) = (kernel.instructions(block), &mut plan.costs[range(block)]);
+            for (instr, cost) in code.iter().zip(costs.iter_mut()) {
+                if values.gives_constant(instr) || passes_argument(instr) {
+                    *cost = Cost { merged: 0, ..Cost::FREE };
+                } else if values.gives_offset(instr) {
+                    *cost = cost.narrowed();
+                } else if let Op::Call(site) = instr.op
+                    && let saved @ 1.. = kernel.calls[site as usize].saved.len()
+                {
+                    plan.blocks[index].saved_words = saved as f64 + FRAME_WORDS;
+                    *cost = cost.saving(plan.blocks[index].saved_words);
+                }
+            }
+            values.fuse(code, costs);
+            share_reciprocals(code, costs, |reg| {
+                loop_starts[index].is_some_and(|start| values.is_settled(reg, start))
+            });
             merge_shared_loads(code, costs);
+            merge_fragments(code, costs);
+            values.count_operands(code, costs);
             let leads_back = |&next: &u32| {
                 let next = &kernel.blocks[next as usize];
                 next.latch.is_some() && next.successors[..] == [index as u32]
             };
-            plan.blocks[index].is_unrolled =
-                block.successors.iter().any(leads_back) && unroll(code, costs);
-            plan.blocks[index].falls_through =
-                code.last().is_some_and(|last| matches!(last.op, Op::Jump | Op::GiveWay));
+            let (last, shape) = (&code[code.len() - 1], &mut plan.blocks[index]);
+            shape.is_in_loop = loop_starts[index].is_some();
+            let was_in_loop = index > 0 && loop_starts[index - 1].is_some();
+            plan.phases +=
+                usize::from(shape.is_in_loop != was_in_loop && plan.phases < MOST_PHASES);
+            shape.phase = plan.phases - 1;
+            let latch = block.successors.iter().copied().find(leads_back);
+            shape.unrolled_latch = latch.filter(|_| unroll(code, costs)).map(|it| it as usize);
+            shape.falls_through = matches!(last.op, Op::Jump | Op::GiveWay);
+            shape.ends_at_barrier = matches!(last.op, Op::Barrier(_));
+            let is_latch = |&next: &u32| kernel.blocks[next as usize].latch.is_some();
+            if last.op == Op::Branch
+                && values.varies(last.sources[0].value)
+                && !block.successors.iter().any(is_latch)
+            {
+                costs[code.len() - 1].issued += RECONVERGENCE_INSTRUCTIONS;
+                costs[code.len() - 1].latency += RECONVERGENCE_LATENCY;
+            }
+            plan.list_accesses(kernel, index, &values);
         }
         for index in 0..kernel.blocks.len() {
             plan.predicate(kernel, index);
         }
+        schedule::time_blocks(kernel, &mut plan);
         for (index, block) in kernel.blocks.iter().enumerate() {
-            plan.blocks[index].operations = total(plan.costs_mut(block));
+            let operations = total(&plan.costs[range(block)]);
+            // Every warp issues a predicated body.
+            let payer = plan.blocks[index].guard.unwrap_or(index);
+            plan.blocks[payer].operations[Bound::Issue] += operations[Bound::Issue];
+            let issued = plan.blocks[index].operations[Bound::Issue];
+            plan.blocks[index].operations = operations;
+            plan.blocks[index].operations[Bound::Issue] = issued;
+            // What is paid in every round but given back on going round is paid once for the loop.
+            if let Some(latch) = plan.blocks[index].unrolled_latch {
+                for (payer, sign) in [(index, 1.0), (latch, -1.0)] {
+                    plan.blocks[payer].operations[Bound::Issue] += sign * UNROLLING_INSTRUCTIONS;
+                    plan.blocks[payer].cycles += sign * UNROLLING_CYCLES;
+                }
+            }
         }
+        let entry = &mut plan.blocks[kernel.body().blocks.start as usize];
+        entry.operations[Bound::Issue] += PROLOGUE_INSTRUCTIONS;
         plan
     }
 
-    fn costs_mut(&mut self, block: &BasicBlock) -> &mut [Cost] {
-        &mut self.costs[block.code.start as usize..block.code.end as usize]
+    fn list_accesses(&mut self, kernel: &Kernel, block: usize, values: &Values) {
+        for pc in range(&kernel.blocks[block]) {
+            let (instr, merged) = (&kernel.code[pc], self.costs[pc].merged);
+            let space = match instr.op {
+                _ if merged == 0 => continue,
+                Op::Image(_) => Space::Global,
+                _ => match place(instr) {
+                    Some(place) if place.space != Space::Param => place.space,
+                    _ => continue,
+                },
+            };
+            let is_float = instr.ty.is_float();
+            let is_combined = match instr.op {
+                Op::Atomic(AtomicOp::Cas | AtomicOp::Exch, _) => false,
+                Op::Atomic(op, _) if !is_float && instr.ty.bits() == 32 => {
+                    // Shared memory has an instruction for counting.
+                    let counts =
+                        op == AtomicOp::Add && instr.sources[1].value == Value::Constant(1);
+                    !values.varies(instr.sources[0].value) || counts && space == Space::Shared
+                }
+                Op::Atomic(AtomicOp::Add, _) if !is_float => {
+                    !instr.sources.iter().any(|source| values.varies(source.value))
+                }
+                _ => false,
+            };
+            let is_global = matches!(space, Space::Global | Space::Generic);
+            self.loads_in_loop |= is_global && self.blocks[block].is_in_loop;
+            self.has_global_atomics |= is_global && matches!(instr.op, Op::Atomic(..));
+            self.access_at[pc] = self.accesses.len() as u32;
+            let (op, bytes, phase) = (instr.op, instr.access_bytes(), self.blocks[block].phase);
+            self.accesses.push(AccessPlan {
+                block,
+                phase,
+                op,
+                space,
+                bytes,
+                merged,
+                is_float,
+                is_combined,
+            });
+        }
     }
 
-    /// Every warp issues a predicated body, so the branch takes over its issue slots.
+    /// Turns a branch round one short block, or to two that meet again, into predicates.
     fn predicate(&mut self, kernel: &Kernel, index: usize) {
         let block = &kernel.blocks[index];
         let &[first, second] = &block.successors[..] else { return };
-        for (body, after) in [(first, second), (second, first)] {
-            let falls_through = self.blocks[body as usize].falls_through;
-            let body = &kernel.blocks[body as usize];
-            if !falls_through || body.successors[..] != [after] {
-                continue;
-            }
-            let issued = total(self.costs_mut(body))[Bound::Issue];
-            if issued <= PREDICATED_INSTRUCTIONS {
-                for cost in self.costs_mut(body).iter_mut() {
-                    cost.issued = 0.0;
-                }
-                self.costs[block.code.end as usize - 1] = Cost { issued, ..Cost::FREE };
-                self.blocks[index].falls_through = true;
-            }
+        let exit = |body: u32| {
+            let (shape, code) = (&self.blocks[body as usize], &kernel.blocks[body as usize]);
+            let costs = &self.costs[range(code)];
+            let is_short = total(costs)[Bound::Issue] <= PREDICATED_INSTRUCTIONS;
+            let is_free = body as usize > index && shape.guard.is_none() && code.latch.is_none();
+            (is_short && is_free && shape.falls_through).then(|| code.successors[0])
+        };
+        let bodies = match (exit(first), exit(second)) {
+            (Some(after), _) if after == second => &[first][..],
+            (_, Some(after)) if after == first => &[second],
+            (Some(one), Some(other)) if one == other => &[first, second],
+            _ => return,
+        };
+        for &body in bodies {
+            self.blocks[body as usize].guard = Some(index);
         }
+        self.costs[block.code.end as usize - 1] = Cost::FREE;
+        self.blocks[index].falls_through = true;
     }
+}
+
+pub fn range(block: &BasicBlock) -> Range<usize> {
+    block.code.start as usize..block.code.end as usize
+}
+
+pub fn place(instr: &Instr) -> Option<Place> {
+    match instr.op {
+        Op::Load(place) | Op::Store(place) | Op::Atomic(_, place) | Op::Mbarrier(_, place) => {
+            Some(place)
+        }
+        _ => None,
+    }
+}
+
+/// For each block, the first instruction of the innermost loop that it is in.
+fn loop_starts(kernel: &Kernel) -> Vec<Option<usize>> {
+    let mut starts = vec![None; kernel.blocks.len()];
+    for (last, block) in kernel.blocks.iter().enumerate().rev().filter(|(_, it)| it.latch.is_some())
+    {
+        let first = block.successors[0] as usize;
+        starts[first..=last].fill(Some(kernel.blocks[first].code.start as usize));
+    }
+    starts
 }
 
 fn total(costs: &[Cost]) -> Demand {
@@ -93,109 +263,32 @@ fn total(costs: &[Cost]) -> Demand {
     for cost in costs {
         operations[Bound::Issue] += cost.issued;
         operations[Bound::Registers] += cost.operands;
-        if cost.pipe != Bound::Issue {
-            operations[cost.pipe] += cost.operations;
-        }
+        operations[Bound::Fp32] += cost.fp32;
+        operations[Bound::Integer] += cost.integer;
+        operations[cost.pipe] += cost.operations;
     }
     operations
 }
 
-/// What is known of each register.
-struct Registers {
-    reads: Vec<u32>,
-    /// It holds an immediate, an argument or a size of the launch, and so needs no register.
-    is_constant: Vec<bool>,
+/// Our functions take their arguments in their frames, but the hardware's in registers.
+fn passes_argument(instr: &Instr) -> bool {
+    place(instr).is_some_and(|it| it.space == Space::Local) && instr.sources[0].reg().is_none()
 }
 
-impl Registers {
-    fn new(kernel: &Kernel) -> Self {
-        let count = kernel.registers.len();
-        let mut known = Self { reads: vec![0; count], is_constant: vec![false; count] };
-        let mut writes = vec![0u32; count];
-        for instr in &kernel.code {
-            for reg in instr.reads() {
-                known.reads[reg.index as usize] += 1;
-            }
-            for reg in &instr.destinations {
-                writes[reg.index as usize] += 1;
-            }
-        }
-        for instr in &kernel.code {
-            if known.gives_constant(instr) {
-                for index in instr.destinations.iter().map(|reg| reg.index as usize) {
-                    known.is_constant[index] = writes[index] == 1;
-                }
-            }
-        }
-        known
-    }
-
-    fn gives_constant(&self, instr: &Instr) -> bool {
-        let is_constant = |value| match value {
-            Value::Reg(reg) => self.is_constant[reg.index as usize],
-            Value::Constant(_) | Value::Special(Special::Launch(_)) => true,
-            Value::Special(_) => false,
-        };
-        let copies = match instr.op {
-            Op::Load(place) => matches!(place.space, Space::Param | Space::Const),
-            op => op == Op::Int(IntOp::Move),
-        };
-        copies && instr.sources.iter().all(|source| is_constant(source.value))
-    }
-
-    fn fold_constants(&self, code: &[Instr], costs: &mut [Cost]) {
-        let constants = code.iter().zip(costs).filter(|(instr, _)| self.gives_constant(instr));
-        for (_, cost) in constants {
-            *cost = Cost::FREE;
-        }
-    }
-
-    /// An instruction is free if its only reader can do its work too. Each takes in one at most.
-    fn fuse(&self, code: &[Instr], costs: &mut [Cost]) {
-        let mut producers: FxHashMap<u32, usize> = FxHashMap::default();
-        for (at, instr) in code.iter().enumerate() {
-            let mut inputs = instr.reads().filter_map(|reg| producers.get(&reg.index).copied());
-            if let Some(producer) = inputs.find(|&it| fuses(code[it].op, instr.op)) {
-                costs[producer] = Cost::FREE;
-            } else if let [reg] = instr.destinations[..]
-                && self.reads[reg.index as usize] == 1
-            {
-                producers.insert(reg.index, at);
+/// A divisor's reciprocal is worked out once for a basic block, or before a loop.
+fn share_reciprocals(code: &[Instr], costs: &mut [Cost], is_invariant: impl Fn(Reg) -> bool) {
+    let mut divisors = Vec::new();
+    for (instr, cost) in code.iter().zip(costs) {
+        if let Op::Int(IntOp::Div | IntOp::Rem) = instr.op
+            && let Some(divisor) = instr.sources[1].reg().filter(|_| instr.ty.bits() < 64)
+        {
+            if is_invariant(divisor) || divisors.contains(&divisor) {
+                *cost = Cost::repeated_division();
+            } else {
+                divisors.push(divisor);
             }
         }
     }
-
-    /// An operand that the instruction before had in the same place comes from a latch.
-    fn count_operands(&self, code: &[Instr], costs: &mut [Cost]) {
-        let mut latches: [Option<Reg>; 3] = [None; 3];
-        for (instr, cost) in code.iter().zip(costs).filter(|(_, cost)| cost.issued > 0.0) {
-            let operands = [0, 1, 2].map(|place| instr.sources.get(place)?.reg());
-            for (place, reg) in operands.into_iter().enumerate() {
-                let Some(reg) = reg.filter(|reg| !self.is_constant[reg.index as usize]) else {
-                    continue;
-                };
-                if latches[place] != Some(reg) && !operands[..place].contains(&Some(reg)) {
-                    cost.operands += match reg.class {
-                        Class::Pred => 0.0,
-                        Class::Narrow => 1.0,
-                        Class::Wide => 2.0,
-                    };
-                }
-            }
-            cost.latency += ((cost.operands / OPERANDS_PER_CYCLE).ceil() - 1.0).max(0.0);
-            latches = operands;
-        }
-    }
-}
-
-fn fuses(producer: Op, reader: Op) -> bool {
-    use IntOp::{Add, And, Mul, Or, ShiftLeft, Sub, Xor};
-    matches!(
-        (producer, reader),
-        (Op::Int(Mul | ShiftLeft | Add), Op::Int(Add | Sub))
-            | (Op::Int(And | Or | Xor), Op::Int(And | Or | Xor))
-            | (Op::Float(FloatOp::Mul, _), Op::Float(FloatOp::Add | FloatOp::Sub, _))
-    )
 }
 
 /// Loads of neighbouring words become one of 16 or 8 bytes.
@@ -223,27 +316,62 @@ fn merge_shared_loads(code: &[Instr], costs: &mut [Cost]) {
     }
 }
 
+/// We lower a matrix's load to one for each element, with arithmetic on the lane's number. The
+/// hardware moves whole words, and works their addresses out beforehand.
+fn merge_fragments(code: &[Instr], costs: &mut [Cost]) {
+    let mut start = 0;
+    for parts in code.chunk_by(|a, b| a.origin == b.origin) {
+        let costs = &mut costs[start..start + parts.len()];
+        start += parts.len();
+        let uses_lane = parts.iter().flat_map(Instr::specials).any(|it| it == Special::Lane);
+        if !uses_lane || !parts.iter().any(|instr| place(instr).is_some()) {
+            continue;
+        }
+        let mut bytes = 0;
+        for (instr, cost) in parts.iter().zip(costs) {
+            if place(instr).is_some() {
+                if bytes % 4 != 0 {
+                    *cost = Cost { merged: 0, ..Cost::FREE };
+                }
+                bytes += instr.access_bytes();
+            } else if matches!(instr.op, Op::Int(_) | Op::Collective(_)) {
+                *cost = Cost::FREE;
+            }
+        }
+    }
+}
+
 /// If the loop is small and counted, spreads its counters, test and branch over several rounds.
+/// nvcc has unrolled it once already, unless it was told not to, so its counter takes long steps.
 fn unroll(code: &[Instr], costs: &mut [Cost]) -> bool {
-    let steps = |instr: &Instr| {
-        instr.op == Op::Int(IntOp::Add)
-            && instr.sources[0].reg() == instr.destinations.first().copied()
-            && matches!(instr.sources[1].value, Value::Constant(_))
-    };
+    let step =
+        |instr: &Instr| match (instr.op, &instr.sources[..]) {
+            (Op::Int(IntOp::Add), [from, by])
+                if from.reg() == instr.destinations.first().copied() =>
+            {
+                if let Value::Constant(by) = by.value { (by as i32).unsigned_abs() } else { 0 }
+            }
+            _ => 0,
+        };
     let writer = |reg: Reg| code.iter().rposition(|instr| instr.destinations.contains(&reg));
     let Some(test) = code.last().and_then(|branch| writer(branch.reads().next()?)) else {
         return false;
     };
-    let is_counted = code[test].reads().filter_map(writer).any(|at| steps(&code[at]));
-    if !is_counted || total(costs)[Bound::Issue] > UNROLLED_INSTRUCTIONS {
+    let is_counted = code[test].reads().filter_map(writer).any(|at| step(&code[at]) > 1);
+    let writes_out = |instr: &Instr| match instr.op {
+        Op::Store(place) => place.space != Space::Shared,
+        op => matches!(op, Op::Atomic(..)),
+    };
+    if !is_counted
+        || code.iter().any(writes_out)
+        || total(costs)[Bound::Issue] > UNROLLED_INSTRUCTIONS
+    {
         return false;
     }
     for (at, cost) in costs.iter_mut().enumerate() {
-        if steps(&code[at]) || at == test || at + 1 == code.len() {
-            for figure in [&mut cost.issued, &mut cost.operations, &mut cost.operands] {
-                *figure /= f64::from(UNROLL_FACTOR);
-            }
-            cost.latency = if steps(&code[at]) { 0.0 } else { cost.latency };
+        if step(&code[at]) > 0 || at == test || at + 1 == code.len() {
+            *cost = cost.scaled(1.0 / UNROLL_FACTOR as f64);
+            cost.latency = if step(&code[at]) > 0 { 0.0 } else { cost.latency };
         }
     }
     true

@@ -1,107 +1,115 @@
-//! The few blocks of a grid that are observed step by step, and what was learned from them.
+//! Which warps of a grid are watched, and what was learned from them.
 
-use std::collections::BTreeMap;
+use super::atomics::Update;
+use super::plan::Plan;
+use super::site::Site;
+use super::{Findings, Shape};
 
-use super::coalesce::{LINE_BYTES, Pattern};
-use super::replay::{Delay, Machine, Path, Replay};
-use super::site::{L1, Site, Touched, Visit};
-use super::{Event, Shape};
-use crate::ir::Space;
+/// One warp in so many is watched, within these limits. Loops and atomics are worth a few more.
+const WATCHED_ONE_IN: u64 = 256;
+const MOST_WATCHED: u64 = 48;
+const LEAST_WATCHED: u64 = 2;
+const LEAST_WATCHED_WITH_LOOPS: u64 = 7;
+const LEAST_WATCHED_WITH_ATOMICS: u64 = 16;
+/// The most that are watched together in one block.
+const LARGEST_CREW: u64 = 8;
+const MOST_UPDATES: usize = 8192;
 
-/// A block is observed until it has retired this many instructions.
-const OBSERVED_INSTRUCTIONS: u64 = 1 << 13;
-/// From this many on, the last of each power of 8 blocks is observed.
-const FIRST_MILESTONE: u64 = 512;
+/// The first warp and the last show how far the grid's addresses reach. Between them, one warp is
+/// picked from each run of blocks, and from one run a crew of neighbours.
+#[derive(Debug)]
+pub struct Picks {
+    blocks: u64,
+    warps: u32,
+    /// A run has 2 to this power blocks.
+    shift: u32,
+    crew: u32,
+    crew_run: u64,
+    has_singles: bool,
+    favours_first: bool,
+}
 
-#[derive(Clone, Debug)]
-struct Observed {
-    replay: Replay,
-    l1: L1,
+impl Picks {
+    pub fn new(shape: &Shape, plan: &Plan) -> Self {
+        let all = shape.blocks.saturating_mul(shape.warps as u64);
+        let least = match (plan.has_global_atomics, plan.loads_in_loop) {
+            (true, _) => LEAST_WATCHED_WITH_ATOMICS,
+            (_, true) => LEAST_WATCHED_WITH_LOOPS,
+            _ => LEAST_WATCHED,
+        };
+        let between =
+            (all / WATCHED_ONE_IN).clamp(least.min(all / 8), MOST_WATCHED).saturating_sub(2);
+        let crew = (between * 4 / 5).min(LARGEST_CREW).min(shape.warps as u64);
+        let crew = if plan.has_global_atomics { crew.min(between / 3) } else { crew };
+        let runs = between - crew + 1;
+        let shift = shape.blocks.div_ceil(runs).next_power_of_two().ilog2();
+        Self {
+            blocks: shape.blocks,
+            warps: shape.warps as u32,
+            shift,
+            crew: crew as u32,
+            crew_run: (shape.blocks >> shift) / 4,
+            has_singles: between > 0,
+            favours_first: plan.has_global_atomics,
+        }
+    }
+
+    /// A bit for each watched warp of the block.
+    #[inline]
+    pub fn of(&self, serial: u64) -> u32 {
+        let mut warps = u32::from(serial == 0);
+        if serial + 1 == self.blocks {
+            warps |= 1 << (self.warps - 1);
+        }
+        let run = serial >> self.shift;
+        let start = run << self.shift;
+        // The golden ratio avoids the edges of a grid, and any period in it.
+        let hash = u64::from((run as u32 + 1).wrapping_mul(0x9e37_79b9));
+        let length = (self.blocks - start).min(1 << self.shift);
+        let pick = start + ((u128::from(hash) * u128::from(length)) >> 32) as u64;
+        if serial == pick && self.has_singles {
+            warps |= if run == self.crew_run && self.crew > 0 {
+                (1 << self.crew) - 1
+            } else {
+                // A block's first warp often makes its only atomic.
+                1 << if self.favours_first && run.is_multiple_of(2) {
+                    0
+                } else {
+                    (hash >> 12) as u32 % self.warps
+                }
+            };
+        }
+        warps
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Sample {
-    blocks: BTreeMap<u64, Observed>,
-    /// By program counter, with the basic block that each is in.
-    pub sites: BTreeMap<u32, (usize, Site)>,
-    /// For each basic block, how often it was entered and the time spent in it.
-    pub visits: Vec<(f64, Path)>,
-    touched: Touched,
-}
-
-/// How many blocks of the grid this one stands for when data shared with neighbours is counted:
-/// the first, the rest of its row, the rest of its column, and all the others.
-fn weight(shape: &Shape, serial: u64) -> u64 {
-    let along = |index, count: u64| match index {
-        0 => 1,
-        1 => count - 1,
-        _ => 0,
-    };
-    along(serial % shape.width, shape.width)
-        * along(serial / shape.width, shape.blocks / shape.width)
-}
-
-/// Beside the first blocks, some later ones show how far the grid's addresses reach.
-pub fn observes(shape: &Shape, serial: u64, retired: u64) -> bool {
-    let count = serial + 1;
-    let is_milestone =
-        count >= FIRST_MILESTONE && count.is_power_of_two() && count.ilog2().is_multiple_of(3);
-    let is_early = serial < 2 || serial.wrapping_sub(shape.width) < 2;
-    retired < OBSERVED_INSTRUCTIONS && (is_early || is_milestone || count == shape.blocks)
+    pub sites: Vec<Site>,
+    /// For each of the plan's accesses, its place among the sites, plus one.
+    slots: Vec<u32>,
+    pub updates: Vec<Update>,
 }
 
 impl Sample {
-    pub fn add(&mut self, machine: Machine, shape: &Shape, serial: u64, events: &[Event]) {
-        let Machine { kernel, plan, .. } = machine;
-        self.visits.resize(kernel.blocks.len(), Default::default());
-        let Observed { replay, l1 } = self.blocks.entry(serial).or_insert_with(|| {
-            let resident_warps = shape.resident * shape.warps as u64;
-            let l1 = L1::new(shape.warps, shape.l1_bytes / LINE_BYTES / resident_warps);
-            Observed { replay: Replay::new(kernel, shape.warps), l1 }
-        });
-        let (weight, mut delays) = (weight(shape, serial) as f64, Vec::new());
-        for step in events.chunk_by(|_, next| matches!(next, Event::Access { .. })) {
-            let entered = match step[0] {
-                Event::Enter { warp, block } => Some((warp, block as usize)),
-                Event::Access { .. } => None,
-            };
-            let code = entered.map_or(0..0, |(_, block)| kernel.blocks[block].code.clone());
-            delays.clear();
-            delays.resize(code.len(), Delay::default());
-            for event in step {
-                let &Event::Access { warp, pc, space, mask, ref addresses } = event else {
-                    continue;
-                };
-                let (instr, merged) = (&kernel.code[pc as usize], plan.costs[pc as usize].merged);
-                if space == Space::Param || merged == 0 {
-                    continue;
+    pub fn add(&mut self, plan: &Plan, findings: Findings) {
+        self.slots.resize(plan.accesses.len(), 0);
+        for site in findings.sites {
+            match &mut self.slots[site.access as usize] {
+                slot @ 0 => {
+                    self.sites.push(site);
+                    *slot = self.sites.len() as u32;
                 }
-                let pattern = Pattern::new(addresses, mask, instr.access_bytes());
-                let (_, site) = self.sites.entry(pc).or_insert_with(|| {
-                    (kernel.blocks.partition_point(|block| block.code.end <= pc), Site::default())
-                });
-                let visit = Visit { instr, space, pattern, merged, warp, weight };
-                let delay = site.record(visit, l1, &mut self.touched);
-                if code.contains(&pc) {
-                    delays[(pc - code.start) as usize] = delay;
-                }
+                slot => self.sites[*slot as usize - 1].merge(&site),
             }
-            if let Some((warp, block)) = entered {
-                let (count, time) = &mut self.visits[block];
-                *count += 1.0;
-                *time = time.plus(replay.enter(machine, warp, block, &delays), 1.0);
-            }
+        }
+        if self.updates.len() < MOST_UPDATES {
+            self.updates.extend(findings.updates);
         }
     }
 
-    pub fn block_count(&self) -> f64 {
-        self.blocks.len() as f64
-    }
-
-    /// How much longer a block's slowest warp takes than its average one.
-    pub fn imbalance(&self) -> f64 {
-        let times = self.blocks.values().map(|block| block.replay.slowest_and_mean());
-        let (slowest, mean) = times.fold((0.0, 0.0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-        if mean > 0.0 { slowest / mean } else { 1.0 }
+    /// The place among the sites of one of the plan's accesses, if it has been seen.
+    pub fn slot(&self, access: u32) -> Option<usize> {
+        self.slots.get(access as usize)?.checked_sub(1).map(|slot| slot as usize)
     }
 }
