@@ -261,6 +261,7 @@ pub struct Function {
     pub blocks: Range<u32>,
     /// The size of the register file that each call of it gets: a multiple of [`LANES`].
     pub register_words: u32,
+    pub is_recursive: bool,
     pub frame_bytes: u32,
     pub parameters: Vec<Slot>,
     pub results: Vec<Slot>,
@@ -306,6 +307,11 @@ impl Kernel {
     /// The kernel's own body.
     pub fn body(&self) -> &Function {
         self.functions.last().expect("a kernel has a body")
+    }
+
+    /// The place among the functions of the one that has a basic block.
+    pub fn function_of(&self, block: u32) -> usize {
+        self.functions.partition_point(|function| function.blocks.end <= block)
     }
 
     /// The instruction that ends a basic block.

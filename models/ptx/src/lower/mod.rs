@@ -79,6 +79,7 @@ impl Layout {
 
 /// A function whose blocks are not yet part of the kernel.
 struct Lowered {
+    id: ItemId,
     blocks: Vec<Draft>,
     function: Function,
     callees: Vec<ItemId>,
@@ -133,7 +134,9 @@ pub fn lower_kernel(linked: &Linked, id: ItemId, key: Key) -> Result<Kernel, Ass
         listens: context.passes_l1,
         cache: Default::default(),
     };
-    for function in functions {
+    let graph: FxHashMap<_, _> = functions.iter().map(|f| (f.id, f.callees.clone())).collect();
+    for mut function in functions {
+        function.function.is_recursive = reaches_itself(&graph, function.id);
         append(&mut kernel, function);
     }
     summarise(&mut kernel);
@@ -180,6 +183,16 @@ impl Context<'_> {
         }
         Ok(done)
     }
+}
+
+fn reaches_itself(graph: &FxHashMap<ItemId, Vec<ItemId>>, start: ItemId) -> bool {
+    let (mut seen, mut pending) = (FxHashSet::default(), graph[&start].clone());
+    while let Some(id) = pending.pop() {
+        if seen.insert(id) {
+            pending.extend(&graph[&id]);
+        }
+    }
+    seen.contains(&start)
 }
 
 fn append(kernel: &mut Kernel, mut lowered: Lowered) {

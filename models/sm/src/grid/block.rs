@@ -13,7 +13,7 @@ use crate::jit::Seats;
 use crate::memory::padded::Padded;
 use crate::memory::sanitizer::SharedShadow;
 use crate::memory::tlb::Global;
-use crate::timing::Event;
+use crate::timing::{Load, Trace};
 
 /// A block whose warps keep giving way lets other blocks run after this many rounds.
 const MAX_YIELDING_ROUNDS: u32 = 32;
@@ -28,7 +28,9 @@ pub struct Common {
     pub shadow: Option<Box<SharedShadow>>,
     pub requests: Vec<HostRequest>,
     /// Kept while the timing model observes the block.
-    pub trace: Option<Vec<Event>>,
+    pub trace: Option<Box<Trace>>,
+    /// It is one of the first two, and a store has cut its first turn short.
+    pub is_leading: bool,
     /// Warp instructions since the block started, those of them in waiting loops, and each warp's.
     pub retired: u64,
     pub retired_waiting: u64,
@@ -36,15 +38,13 @@ pub struct Common {
 }
 
 impl Common {
-    /// Tells the timing model, if it observes the block, that lanes start a basic block.
+    /// The warps whose accesses the timing model wants to see.
     #[inline]
-    pub fn note_entry(&mut self, warp: usize, block: u32) {
-        if let Some(trace) = &mut self.trace {
-            trace.push(Event::Enter { warp, block });
-        }
+    pub fn watched(&self) -> u32 {
+        self.trace.as_ref().map_or(0, |trace| trace.watched())
     }
 
-    /// The same for an access.
+    /// Tells it of an access, if it observes the block.
     #[inline]
     pub fn note_access(
         &mut self,
@@ -56,7 +56,7 @@ impl Common {
         if let Some(trace) = &mut self.trace {
             let first = addresses[mask.trailing_zeros() as usize];
             let space = if space == Space::Generic { Space::of_generic(first).0 } else { space };
-            trace.push(Event::Access { warp, pc, space, mask, addresses: Box::new(*addresses) });
+            trace.access(warp, pc, space, mask, addresses);
         }
     }
 }
@@ -209,6 +209,17 @@ impl Block {
         }
     }
 
+    /// What it has retired so far.
+    #[inline]
+    pub fn load(&self) -> Load {
+        let Common { serial, retired, retired_by, .. } = &self.common;
+        Load {
+            serial: *serial,
+            total: *retired,
+            slowest: retired_by.iter().copied().fold(0, u64::max),
+        }
+    }
+
     /// For the interpreter, with the kernel's own body in focus.
     #[inline]
     pub fn cursor<'a, 'm>(
@@ -318,8 +329,11 @@ impl Block {
             if let Some(code) = &context.setup.code
                 && (self.seats.taken() >> warp & 1 != 0 || code.seat(self, warp, context))
             {
-                let unseated = self.due(warp) & !self.seats.taken();
-                let warps = self.due(warp) & (unseated & unseated.wrapping_neg()).wrapping_sub(1);
+                // Watched warps have code of their own.
+                let watched = self.common.watched();
+                let alike = if watched >> warp & 1 != 0 { watched } else { !watched };
+                let others = self.due(warp) & !(self.seats.taken() & alike);
+                let warps = self.due(warp) & (others & others.wrapping_neg()).wrapping_sub(1);
                 let limit = if warps == self.live { limit } else { 0 };
                 let ran = code.run(self, Turns { warps, used, limit }, context);
                 self.take_note(&ran, round);

@@ -84,7 +84,6 @@ impl Cursor<'_, '_> {
         self.block.retired += length;
         self.block.retired_by[self.warp.index] += length;
         self.block.retired_waiting += if block.waits { length } else { 0 };
-        self.block.note_entry(self.warp.index, group.block);
     }
 
     /// Puts lanes at the start of a basic block of the call in focus.

@@ -26,7 +26,7 @@ pub const VALUES_ROW: usize = 1;
 #[derive(Clone, Copy)]
 pub enum Routine {
     Interpret,
-    NoteBlock,
+
     NoteAccess,
     Update,
     Clear,
@@ -39,7 +39,6 @@ pub const COUNT: usize = Routine::Scatter as usize + 6;
 pub fn addresses() -> [usize; COUNT] {
     let all: [*const (); COUNT] = [
         interpret as _,
-        note_block as _,
         note_access as _,
         update as _,
         clear as _,
@@ -91,7 +90,7 @@ impl Caller<'_, '_, '_> {
     fn interpret(&mut self, warp: usize, index: usize, mask: u32, reaches: &mut [Reach]) -> bool {
         let (code, kernel) = (self.code, &self.context.setup.kernel);
         let (segment, seat) = (&code.plan.segments[index], self.block.seats.all[warp]);
-        let function = kernel.functions.partition_point(|it| it.blocks.end <= segment.block) as u32;
+        let function = kernel.function_of(segment.block) as u32;
         let (first_row, local, local_end) =
             (self.block.first_row(warp), seat.frame, seat.frame_end);
         let call = Activation { function, first_row, local, local_end, ..Activation::default() };
@@ -175,10 +174,6 @@ impl Caller<'_, '_, '_> {
         }
         is_news
     }
-}
-
-extern "C" fn note_block(frame: &mut Frame, warp: u32, block: u32) {
-    frame.with_caller(|_, caller| caller.block.common.note_entry(warp as usize, block));
 }
 
 /// The scratch rows have each lane's address.

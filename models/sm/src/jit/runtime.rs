@@ -39,7 +39,7 @@ pub struct Compiled {
     kernel_address: usize,
     pub(super) plan: Plan,
     plain: Code,
-    /// The same, but telling the timing model of every step.
+    /// The same, but telling the timing model of every access.
     observing: OnceLock<Option<Code>>,
     /// How often each segment's checks have failed, and all of them together.
     failures: Vec<AtomicU64>,
@@ -105,9 +105,9 @@ impl Compiled {
     #[inline]
     pub fn run(&self, block: &mut Block, turns: Turns, context: &mut Context) -> Ran {
         let kernel = &context.setup.kernel;
-        let code = match block.common.trace {
-            None => Some(&self.plain),
-            Some(_) => self.observing.get_or_init(|| Code::new(kernel, &self.plan, true)).as_ref(),
+        let code = match block.common.watched() & turns.warps {
+            0 => Some(&self.plain),
+            _ => self.observing.get_or_init(|| Code::new(kernel, &self.plan, true)).as_ref(),
         };
         let Some(code) = code else {
             let warp = turns.warps.trailing_zeros() as usize;

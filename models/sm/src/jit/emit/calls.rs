@@ -46,7 +46,8 @@ impl Compiler<'_> {
 
     pub fn call(&mut self, block: u32, start: Option<Label>) {
         let (kernel, labels, callees) = (self.kernel, self.labels, self.callees(block));
-        let (caller, site) = (&kernel.functions[labels.function_of(block)], site_of(kernel, block));
+        let (caller, site) =
+            (&kernel.functions[labels.kernel.function_of(block)], site_of(kernel, block));
         let (interpreted, again, source) =
             (self.leave_at_end(block), self.program.label(), kernel.transfer(block).sources[0]);
         let Some(first) = callees.first().map(|&first| &kernel.functions[first]) else {

@@ -8,12 +8,11 @@ use egpusim_codegen::{Address, Cond, Graph, Int, Label, Pinned, Program, Value};
 
 use super::operands::Emitter;
 use super::turns::{self, TurnEnds};
-use super::{call, field, in_frame, in_seat, in_window, tensor};
+use super::{field, in_frame, in_seat, in_window, tensor};
 use crate::interpreter::{WARP_FUEL, Window, toll};
 use crate::ir::{BarrierOp, Instr, Kernel, LoopKind, Mma, Op, Ty};
 use crate::jit::frame::{Link, Tables, waiting_offset};
 use crate::jit::plan::Plan;
-use crate::jit::routines::Routine;
 
 /// A longer table of branch targets is left to the interpreter.
 const MOST_TARGETS: usize = 64;
@@ -22,7 +21,7 @@ pub struct Compiler<'a> {
     pub program: Program,
     pub kernel: &'a Kernel,
     pub plan: &'a Plan,
-    /// Whether the code tells the timing model of every step.
+    /// Whether the code tells the timing model of every access.
     pub observes: bool,
     pub turns: TurnEnds,
     pub labels: Labels<'a>,
@@ -34,7 +33,7 @@ pub struct Compiler<'a> {
 /// The places that code can go to, for each basic block and for each function.
 #[derive(Clone, Copy)]
 pub struct Labels<'a> {
-    kernel: &'a Kernel,
+    pub kernel: &'a Kernel,
     plan: &'a Plan,
     pub starts: &'a [Label],
     /// Where the call that the block ends in comes back.
@@ -99,13 +98,9 @@ pub fn kernel(kernel: &Kernel, plan: &Plan, observes: bool) -> Option<(Vec<u8>, 
 }
 
 impl Labels<'_> {
-    pub fn function_of(self, block: u32) -> usize {
-        self.kernel.functions.partition_point(|function| function.blocks.end <= block)
-    }
-
     /// The word for the lanes that wait at a stop.
     pub fn waiting(self, g: &Graph, stop: u32) -> Address {
-        let function = &self.kernel.functions[self.function_of(stop)];
+        let function = &self.kernel.functions[self.kernel.function_of(stop)];
         let index = self.plan.lanes.stops_in(function.blocks.start..stop).len();
         in_window(g, waiting_offset(Window::of(function), index) as i32)
     }
@@ -122,7 +117,9 @@ impl Labels<'_> {
     pub fn search(self, block: u32, also: Option<u32>) -> Label {
         let lowest =
             self.plan.shapes.waiting[block as usize].first().copied().into_iter().chain(also).min();
-        lowest.map_or(self.epilogues[self.function_of(block)], |stop| self.probes[stop as usize])
+        lowest.map_or(self.epilogues[self.kernel.function_of(block)], |stop| {
+            self.probes[stop as usize]
+        })
     }
 
     /// Whether the running lanes go straight from one block to another, with no others before them or beside them.
@@ -184,15 +181,15 @@ impl Compiler<'_> {
     }
 
     fn block(&mut self, index: u32, segments: std::ops::Range<usize>) {
-        let (labels, block, observes) =
-            (self.labels, &self.kernel.blocks[index as usize], self.observes);
-        let function = &self.kernel.functions[labels.function_of(index)];
+        let (labels, block) = (self.labels, &self.kernel.blocks[index as usize]);
+        let function = &self.kernel.functions[labels.kernel.function_of(index)];
         if let [stop, later @ ..] = self.plan.lanes.stops_in(index..function.blocks.end)
             && *stop == index
         {
-            let next = later.first().map_or(labels.epilogues[labels.function_of(index)], |&next| {
-                labels.probes[next as usize]
-            });
+            let next =
+                later.first().map_or(labels.epilogues[labels.kernel.function_of(index)], |&next| {
+                    labels.probes[next as usize]
+                });
             self.plain(Some(labels.probes[index as usize]), index, |e| {
                 let (g, lanes) = (e.g, e.g.load(4, labels.waiting(e.g, index)));
                 g.store(4, labels.waiting(g, index), g.constant(0));
@@ -208,14 +205,6 @@ impl Compiler<'_> {
             );
             g.set(Pinned::Used, g.int(Int::Add, W64, g.pinned(Pinned::Used), length));
             block.waits.then(|| g.increase(in_frame!(g, retired_waiting), length));
-            observes.then(|| {
-                call(
-                    g,
-                    Routine::NoteBlock,
-                    0,
-                    &[g.load(4, in_seat!(g, index)), g.constant(index.into())],
-                )
-            });
         });
         let last = self.kernel.transfer(index);
         let branches = last.op == Op::Branch && !segments.is_empty();

@@ -179,10 +179,7 @@ impl Emitter<'_> {
 
     /// Whether an access lies in the kernel's parameters or the running function's frame, whatever happens.
     fn is_sure(&self, access: &Access) -> bool {
-        let (source, function) = (
-            access.instr.sources[0],
-            self.kernel.functions.partition_point(|it| it.blocks.end <= self.block),
-        );
+        let (source, function) = (access.instr.sources[0], self.kernel.function_of(self.block));
         let (start, bytes) = match (access.space, source.value) {
             (Space::Param, ir::Value::Constant(start)) => (
                 start,

@@ -55,8 +55,7 @@ impl<'a> Emitter<'a> {
         block: u32,
         fallback: Label,
     ) -> Self {
-        let function = kernel.functions.partition_point(|function| function.blocks.end <= block);
-        let window = Window::of(&kernel.functions[function]);
+        let window = Window::of(&kernel.functions[kernel.function_of(block)]);
         Self {
             g,
             kernel,
