@@ -47,8 +47,6 @@ pub struct Warp {
 
     pub stack: Stack,
     pub reads: Reads,
-    /// Instructions retired since its block started, by either executor.
-    pub load: u64,
     /// Instructions interpreted, and time slept, in this slice.
     pub retired: u64,
     pub slept_ns: u64,
