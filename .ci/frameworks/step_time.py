@@ -22,7 +22,7 @@ import train
 
 RECORDED = Path(__file__).with_suffix(".txt")
 TOLERANCE = 0.25
-# `torch.cuda._sleep` launches it, and so marks where the step starts.
+# `torch.cuda._sleep` launches it, and so marks where a step starts.
 MARKER = "spin_kernel"
 
 Launches = list[tuple[str, float]]
@@ -65,6 +65,7 @@ def warmed_up(name: str) -> Callable[[], None]:
                  else torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9))
 
     def step() -> None:
+        torch.cuda._sleep(1)
         optimiser.zero_grad()
         nn.functional.cross_entropy(model(inputs), labels).backward()
         optimiser.step()
@@ -75,14 +76,20 @@ def warmed_up(name: str) -> Callable[[], None]:
 
 
 def real(name: str) -> Launches:
-    """The median of nine steps."""
-    step, runs = warmed_up(name), list[Launches]()
-    for _ in range(9):
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    """The median of nine steps in a row."""
+    step = warmed_up(name)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(9):
             step()
-        runs.append([(it.name, it.device_time_total) for it in profile.events()
-                     if it.device_time_total and not it.name.startswith(("Memcpy", "Memset"))])
-    return sorted(runs, key=total)[4]
+    events = sorted(profile.events(), key=lambda it: it.time_range.start)
+    launches = [(it.name, it.device_time_total) for it in events
+                if it.device_time_total and not it.name.startswith(("Memcpy", "Memset"))]
+    return sorted(steps(launches), key=total)[4]
+
+
+def steps(launches: Launches) -> list[Launches]:
+    starts = [index for index, (kernel, _) in enumerate(launches) if MARKER in kernel]
+    return [launches[start + 1 : end] for start, end in zip(starts, [*starts[1:], len(launches)])]
 
 
 def simulated(name: str) -> Launches:
@@ -93,9 +100,9 @@ def simulated(name: str) -> Launches:
         subprocess.run([egpusim, "exec", *options, "--", sys.executable, __file__, "--step", name],
                        check=True)
         shown = subprocess.check_output([egpusim, "trace", "show", trace, "--kind", "kernel", "--json"])
-    launches = [(it["text"], it["values"]["busy"] / 1e6) for it in json.loads(shown)]
-    start = next(index for index, (kernel, _) in enumerate(launches) if MARKER in kernel)
-    return launches[start + 1 :]
+    launches = [(it["text"], it["values"]["busy"] / 1e6)
+                for it in map(json.loads, shown.splitlines())]
+    return steps(launches)[-1]
 
 
 def total(launches: Launches) -> float:
@@ -111,9 +118,7 @@ def main() -> int:
     options, failures = parser.parse_args(), 0
     for name in options.models:
         if options.step:
-            step = warmed_up(name)
-            torch.cuda._sleep(1)
-            step()
+            warmed_up(name)()
             continue
         launches = real(name) if options.record else simulated(name)
         if options.each:

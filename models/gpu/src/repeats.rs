@@ -48,8 +48,7 @@ pub enum Effort {
 pub struct RoutineEffort {
     pub work: egpusim_math::Work,
     pub traffic_bytes: u64,
-    /// The virtual addresses of its operands.
-    pub used: Vec<std::ops::Range<u64>>,
+    pub used: Vec<egpusim_sm::Used>,
 }
 
 #[derive(Clone, Debug)]

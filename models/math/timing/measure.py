@@ -22,6 +22,10 @@ def prepare(name: str, kind: str, sizes: list[int]) -> Callable[[], object]:
         m, n, k, batches = sizes
         a, b = random(batches, m, k).squeeze(0), random(batches, n, k).squeeze(0)
         return lambda: b @ a.mT
+    if name == "linear":
+        m, n, k, _ = sizes
+        x, weights, bias = random(n, k), random(m, k), random(m)
+        return lambda: torch.nn.functional.linear(x, weights, bias)
     if name.startswith("conv"):
         images, channels, side, outputs, taps, stride, groups = sizes
         x, w = random(images, channels, side, side), random(outputs, channels // groups, taps, taps)

@@ -32,7 +32,7 @@ pub struct Case {
     pub measured_us: f64,
     /// The kernel, grid, block and arguments.
     pub launch: String,
-    module: Arc<ModuleImage>,
+    ptx: Arc<str>,
 }
 
 pub fn cases() -> impl Iterator<Item = &'static Case> {
@@ -42,12 +42,12 @@ pub fn cases() -> impl Iterator<Item = &'static Case> {
 fn read_cases(path: &Path) -> Vec<Case> {
     let ptx = fs::read_to_string(path.with_extension("ptx"))
         .or_else(|_| fs::read_to_string(path.with_file_name("kernels.ptx")));
-    let module = Arc::new(assemble(&[&ptx.unwrap()[..]]).unwrap());
+    let ptx = Arc::<str>::from(ptx.unwrap());
     let text = fs::read_to_string(path).unwrap();
     let case = |line: &str| {
         let words = Vec::from_iter(line.split_whitespace());
         let (group, measured_us) = (words[0].into(), words[1].parse().unwrap());
-        Case { group, measured_us, launch: words[2..].join(" "), module: module.clone() }
+        Case { group, measured_us, launch: words[2..].join(" "), ptx: ptx.clone() }
     };
     text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(case).collect()
 }
@@ -78,6 +78,7 @@ pub struct Bench {
     pub chip: Chip,
     pub clocks: Clocks,
     pub executor: Executor,
+    pub host_threads: usize,
 }
 
 impl Bench {
@@ -93,17 +94,26 @@ impl Bench {
         vram.resize(vram.len() + DATA_BYTES, 0);
         let buffers = [0, 1, 2].map(|index| BASE + index * bytes as u64);
         let (chip, l2) = (Chip::H100, L2Contents::default());
-        Self { vram, buffers, l2, chip, clocks: H100_CLOCKS, executor: Executor::Jit }
+        Self {
+            vram,
+            buffers,
+            l2,
+            chip,
+            clocks: H100_CLOCKS,
+            executor: Executor::Jit,
+            host_threads: 0,
+        }
     }
 
     /// Runs a kernel of the first file that has one of that name.
     pub fn run(&mut self, launch: &str) -> KernelProfile {
-        let name = launch.split(' ').next().unwrap();
-        let case = cases().find(|case| case.module.find(name).is_some()).unwrap();
-        self.run_from(&case.module, launch)
+        let entry = format!(".entry {}(", launch.split(' ').next().unwrap());
+        let case = cases().find(|case| case.ptx.contains(&entry)).unwrap();
+        self.run_from(&case.ptx, launch)
     }
 
-    fn run_from(&mut self, module: &ModuleImage, launch: &str) -> KernelProfile {
+    fn run_from(&mut self, ptx: &str, launch: &str) -> KernelProfile {
+        let module = &assemble(&[ptx]).unwrap();
         let kernel = module.kernel(module.find(launch.split(' ').next().unwrap()).unwrap());
         let (data_address, shared_bytes) =
             (self.load_data(module), kernel.info.static_shared_bytes);
@@ -123,10 +133,11 @@ impl Bench {
 
     /// The case's time as it was measured: after a warm-up, and with the overhead of a launch.
     pub fn predict_us(&mut self, case: &Case) -> (f64, KernelProfile) {
+        self.run(EMPTY);
         let empty = self.run(EMPTY);
         self.l2 = L2Contents::default();
-        self.run_from(&case.module, &case.launch);
-        let profile = self.run_from(&case.module, &case.launch);
+        self.run_from(&case.ptx, &case.launch);
+        let profile = self.run_from(&case.ptx, &case.launch);
         let beyond_empty = (profile.duration_ps as f64 - empty.duration_ps as f64) / 1e6;
         (case.overhead_us() + beyond_empty, profile)
     }
@@ -164,6 +175,7 @@ impl Bench {
             block: shape(words[2]),
             arguments,
             executor: self.executor,
+            host_threads: self.host_threads,
             ..Launch::default()
         }
     }

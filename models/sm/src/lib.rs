@@ -24,4 +24,4 @@ pub use grid::{Grid, Slice, Status};
 pub use launch::{Executor, Launch, LaunchError};
 pub use memory::region::Region;
 pub use memory::{Access, HostRequest, Location, Mmu, MmuFault, Page};
-pub use timing::{Bound, KernelProfile, L2Contents, Recording};
+pub use timing::{Bound, KernelProfile, L2Contents, Recording, Used};

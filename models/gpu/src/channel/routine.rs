@@ -9,6 +9,7 @@ use std::sync::Arc;
 use egpusim_math::{Cost, Error, Memory, Rates, Space, Write};
 use egpusim_ptx::store::Key;
 use egpusim_sim::{Span, Time};
+use egpusim_sm::Used;
 use egpusim_spec::host::OutOfHostMemory;
 use egpusim_spec::nvidia::fault::FaultKind;
 use egpusim_spec::nvidia::mmu::Location;
@@ -209,25 +210,31 @@ struct Operands<'a> {
     vram: &'a Vram,
     fetched: &'a Fetched,
     missed: RefCell<Vec<(u64, usize)>>,
-    used: RefCell<Vec<Range<u64>>>,
+    used: RefCell<Vec<Used>>,
     footprint: RefCell<Footprint>,
     refusal: Cell<Option<Exception>>,
 }
 
 impl Operands<'_> {
-    fn note_use(&self, range: Range<u64>) {
+    fn note_use(&self, range: Range<u64>, is_written: bool) {
         let used = &mut *self.used.borrow_mut();
         let has_room = used.len() < MOST_RANGES;
-        match used.iter_mut().find(|old| old.start <= range.end && range.start <= old.end) {
-            Some(old) => *old = old.start.min(range.start)..old.end.max(range.end),
-            None if has_room => used.push(range),
+        match used
+            .iter_mut()
+            .find(|old| old.range.start <= range.end && range.start <= old.range.end)
+        {
+            Some(old) => {
+                old.range = old.range.start.min(range.start)..old.range.end.max(range.end);
+                old.is_written |= is_written;
+            }
+            None if has_room => used.push(Used { range, is_written }),
             None => {}
         }
     }
 
     /// Where each contiguous part of a range lies, and its length.
     fn extents(&self, start: u64, len: usize, write: bool) -> Option<Vec<(Location, u64)>> {
-        self.note_use(start..start.saturating_add(len as u64));
+        self.note_use(start..start.saturating_add(len as u64), write);
         let (mut extents, mut done) = (Vec::<(Location, u64)>::new(), 0);
         while done < len as u64 {
             let address = start.saturating_add(done);

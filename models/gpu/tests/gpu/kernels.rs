@@ -83,6 +83,20 @@ fn a_kernels_writes_to_host_memory_arrive_before_its_release() {
 }
 
 #[test]
+fn a_kernel_that_mostly_waits_for_host_memory_is_bound_by_the_link() {
+    let chase = "ld.param.u64 %a, [words]; mov.u32 %n, 0;
+        again: ld.u32 %v, [%a]; add.u64 %a, %a, 128; add.u32 %n, %n, 1;
+        setp.lt.u32 %p, %n, 100; @%p bra again;";
+    for (memory, bound) in [(VRAM, "work latency"), (HOST, "work link")] {
+        let mut rig = Rig::booted();
+        let mut channel = rig.channel();
+        launch(&mut rig, &mut channel, chase, memory + WORDS);
+        rig.wait(FLAG).unwrap();
+        assert_eq!(rig.sentences(egpusim_gpu::records::KERNEL), [bound]);
+    }
+}
+
+#[test]
 fn a_spinning_kernel_makes_progress_and_lets_another_channel_free_it() {
     let mut rig = Rig::booted();
     let (mut spinner, mut helper) = (rig.channel(), rig.channel());

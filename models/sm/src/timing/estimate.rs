@@ -17,6 +17,8 @@ const BLOCK_INTERVAL: f64 = 157.0;
 const WARP_INTERVAL: f64 = 5.4;
 /// The cycles for which a block holds its place before its first instruction and after its last.
 const BLOCK_TURNOVER: f64 = 150.0;
+/// Fitted to PyTorch's kernels: what fetching each instruction takes the first warp to come to it.
+const FETCH_CYCLES: f64 = 2.5;
 /// The share of DRAM's peak bandwidth that kernels get.
 const DRAM_EFFICIENCY: f64 = 0.92;
 
@@ -43,6 +45,8 @@ pub struct Model<'a> {
     pub shape: &'a Shape,
     pub progress: &'a Progress,
     pub traffic: &'a Traffic,
+    /// Whether the instruction caches have the kernel.
+    pub has_code: bool,
     pub clocks: Clocks,
 }
 
@@ -99,7 +103,8 @@ impl Model<'_> {
         let (name, other) =
             if demand[wasted] > demand[useful] { (wasted, useful) } else { (useful, wasted) };
         demand[name] += std::mem::take(&mut demand[other]);
-        Estimate { cycles: LAUNCH_CYCLES + cycles, demand }
+        let fetching = if self.has_code { 0.0 } else { tally.code * FETCH_CYCLES };
+        Estimate { cycles: LAUNCH_CYCLES + fetching + cycles, demand }
     }
 
     /// The busiest SM's share of the blocks.

@@ -32,7 +32,7 @@ pub use bound::Bound;
 use bound::Demand;
 use coalesce::LINE_BYTES;
 use estimate::{Estimate, Model};
-pub use l2::L2Contents;
+pub use l2::{L2Contents, Used};
 pub use loads::Load;
 use loads::{Loads, Totals};
 pub use plan::Plan;
@@ -211,7 +211,7 @@ impl Timing {
     }
 
     pub fn leave_in_l2(&self, contents: &mut L2Contents) {
-        self.traffic.leave_in(contents);
+        self.traffic.leave_in(contents, self.kernel.key);
     }
 
     /// Gives a block a trace for its next turn, lets it keep the one that it has, or takes that
@@ -237,7 +237,10 @@ impl Timing {
     }
 
     fn trace(&self, serial: u64, warps: u32) -> Box<Trace> {
-        Trace::new(self.plan.clone(), serial, warps, self.shape.warps, self.shape.room()).into()
+        let mut trace =
+            Trace::new(self.plan.clone(), serial, warps, self.shape.warps, self.shape.room());
+        trace.is_brief = self.picks.crew > 1 && warps.is_power_of_two();
+        trace.into()
     }
 
     /// Takes what one turn has shown. Turns come in the order of the grid, before their slice is timed.
@@ -360,6 +363,7 @@ impl Timing {
 
     fn estimate(&self, clocks: Clocks) -> Estimate {
         let Self { kernel, plan, chip, shape, progress, traffic, .. } = self;
-        Model { kernel, plan, chip, shape, progress, traffic, clocks }.estimate()
+        let has_code = self.l2.has_code(kernel.key);
+        Model { kernel, plan, chip, shape, progress, traffic, has_code, clocks }.estimate()
     }
 }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::Shape;
+use super::bound::overlapped;
 
 /// How far an H100 has shifted its order of SMs in each round of the first wave. So blocks that are
 /// a multiple of 4 apart may meet on an SM, but seldom all those that are 132 apart.
@@ -19,30 +20,52 @@ pub struct Need {
     pub busy: f64,
 }
 
-/// The blocks on an SM slow each other equally, so they share a clock that runs slow.
+/// Fitted: how much of an SM goes to its oldest warps first. The rest is shared out evenly.
+const SENIORITY: f64 = 0.7;
+
+#[derive(Clone, Copy)]
+struct Running {
+    /// What is left of its lifetime, and how fast that passes.
+    left: f64,
+    speed: f64,
+    /// The share of the pipes that it wants.
+    load: f64,
+}
+
 #[derive(Clone, Default)]
 struct Sm {
-    /// For each block, when it ends by that clock, and the share of the pipes that it wants.
-    blocks: Vec<(f64, f64)>,
-    load: f64,
-    clock: f64,
+    /// The oldest first.
+    blocks: Vec<Running>,
     now: f64,
 }
 
 impl Sm {
-    fn start(&mut self, need: Need) {
-        let load = need.busy / need.lifetime;
-        self.blocks.push((self.clock + need.lifetime, load));
-        self.load += load;
+    fn start(&mut self, Need { lifetime, busy }: Need) {
+        self.blocks.push(Running { left: lifetime, speed: 0.0, load: busy / lifetime });
     }
 
     /// Goes on to the end of the next block, and takes it off.
     fn finish(&mut self) -> Option<u64> {
-        let sooner = |a: &usize, b: &usize| self.blocks[*a].0.total_cmp(&self.blocks[*b].0);
-        let (end, load) = self.blocks.swap_remove((0..self.blocks.len()).min_by(sooner)?);
-        let square = self.load * self.load;
-        self.now += (end - self.clock) * (1.0 + square * square).sqrt().sqrt();
-        (self.clock, self.load) = (end, self.load - load);
+        let (mut wanted, mut given) = (0.0, 0.0);
+        for block in &mut self.blocks {
+            wanted += block.load;
+            let with_it = wanted / overlapped(&[1.0, wanted]);
+            (block.speed, given) = ((with_it - given) / block.load, with_it);
+        }
+        let (even, mut next) = (given / wanted, None);
+        for (index, block) in self.blocks.iter_mut().enumerate() {
+            block.speed = SENIORITY * block.speed + (1.0 - SENIORITY) * even;
+            let cycles = block.left / block.speed;
+            if next.is_none_or(|(_, soonest)| cycles < soonest) {
+                next = Some((index, cycles));
+            }
+        }
+        let (index, cycles) = next?;
+        self.blocks.remove(index);
+        for block in &mut self.blocks {
+            block.left = (block.left - cycles * block.speed).max(0.0);
+        }
+        self.now += cycles;
         // Positive numbers are in the order of their bits.
         Some(self.now.to_bits())
     }

@@ -95,7 +95,7 @@ impl Plan {
             has_global_atomics: false,
         };
         let values = Values::new(kernel);
-        let loop_starts = loop_starts(kernel);
+        let loop_starts = loop_starts(kernel, &values);
         for (index, block) in kernel.blocks.iter().enumerate() {
             let (code, costs) = (kernel.instructions(block), &mut plan.costs[range(block)]);
             for (instr, cost) in code.iter().zip(costs.iter_mut()) {
@@ -247,12 +247,21 @@ pub fn place(instr: &Instr) -> Option<Place> {
     }
 }
 
-/// For each block, the first instruction of the innermost loop that it is in.
-fn loop_starts(kernel: &Kernel) -> Vec<Option<usize>> {
+/// For each block, the first instruction of the innermost loop that it is in. One that only takes
+/// the last few rounds of an unrolled loop does not count.
+fn loop_starts(kernel: &Kernel, values: &Values) -> Vec<Option<usize>> {
     let mut starts = vec![None; kernel.blocks.len()];
     for (last, block) in kernel.blocks.iter().enumerate().rev().filter(|(_, it)| it.latch.is_some())
     {
         let first = block.successors[0] as usize;
+        let mut tested = kernel
+            .instructions(&kernel.blocks[last.max(1) - 1])
+            .last()
+            .into_iter()
+            .flat_map(Instr::reads);
+        if tested.any(|reg| values.is_remainder(kernel, reg, 3)) {
+            continue;
+        }
         starts[first..=last].fill(Some(kernel.blocks[first].code.start as usize));
     }
     starts

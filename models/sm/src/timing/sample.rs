@@ -23,7 +23,7 @@ pub struct Picks {
     warps: u32,
     /// A run has 2 to this power blocks.
     shift: u32,
-    crew: u32,
+    pub crew: u32,
     crew_run: u64,
     has_singles: bool,
     favours_first: bool,

@@ -13,10 +13,13 @@ use crate::ir::{Op, Space};
 
 /// What each warp of a block adds to a barrier.
 const BARRIER_CYCLES_PER_WARP: f64 = 2.0;
-/// What a hit in L1 and one in L2 add to a load from shared memory, and an atomic's reply to that.
+/// What a hit in L1 and one in L2 add to a load from shared memory.
 const L1_LATENCY: f64 = 9.0;
 const L2_LATENCY: f64 = 266.0;
-const ATOMIC_LATENCY: f64 = 190.0;
+/// L2 is in two halves. An atomic goes to the one that owns its address, and so does a load of what
+/// has not been read since it was written. That share of such loads is fitted.
+const FAR_LATENCY: f64 = 190.0;
+const WRITTEN_FAR_SHARE: f64 = 0.7;
 /// What a miss in L2 adds.
 const DRAM_LATENCY_NS: f64 = 240.0;
 /// What each further pass adds to an access in shared memory, and elsewhere.
@@ -54,6 +57,8 @@ pub struct Tally {
     pub latency: Split,
     /// How long a warp waits for its first data.
     pub first_wait: f64,
+    /// The machine instructions that any warp has come to.
+    pub code: f64,
 }
 
 impl Tally {
@@ -94,6 +99,7 @@ impl Tally {
         for (index, &count) in progress.counts.iter().enumerate().filter(|(_, count)| **count > 0) {
             let (block, count) = (&plan.blocks[index], count as f64);
             self.phases[block.phase].pipes.add(&block.operations, count);
+            self.code += block.operations[Bound::Issue];
             self.retired.add(block, kernel.blocks[index].code.len() as f64 * count);
             self.issued.add(block, block.operations[Bound::Issue] * count);
             self.wait(block, (block.cycles + f64::from(block.ends_at_barrier) * gathering) * count);
@@ -131,20 +137,20 @@ impl Tally {
         for load @ &(index, _) in &stall.loads {
             let access = &plan.accesses[index as usize];
             let unseen = f64::from(access.space == Space::Global);
-            let unseen = Misses { l1: unseen, l2: unseen * traffic.cold_share };
+            let unseen = Misses { l1: unseen, l2: unseen * traffic.cold_share, written: 0.0 };
             let misses = progress.sample.slot(index).map_or(unseen, |slot| traffic.misses[slot]);
             let part = waits(load) / waits(busiest);
             in_l1 *= 1.0 - misses.l1 * part;
             in_l2 *= 1.0 - misses.l2 * part;
-            if let Op::Atomic(..) = access.op {
-                reply = ATOMIC_LATENCY * misses.l1 * part;
-            }
+            let is_atomic = matches!(access.op, Op::Atomic(..));
+            let far = if is_atomic { misses.l1 } else { misses.written * WRITTEN_FAR_SHARE };
+            reply = f64::max(reply, FAR_LATENCY * far * part);
         }
         let dram_latency = DRAM_LATENCY_NS * f64::from(clocks.core_mhz) / 1e3;
         let beyond = |cycles: f64| (cycles - stall.slack).max(0.0);
         let wait = in_l1 * beyond(L1_LATENCY)
             + (in_l2 - in_l1) * beyond(reply + L2_LATENCY)
-            + (1.0 - in_l2) * beyond(reply + L2_LATENCY + dram_latency);
+            + (1.0 - in_l2) * beyond(L2_LATENCY + dram_latency);
         self.wait(&plan.blocks[block_of(busiest.0)], wait * waits(busiest));
         if self.first_wait == 0.0 {
             self.first_wait = wait;

@@ -16,7 +16,9 @@ use super::site::{Footprint, Repeats, Reuse, Site};
 use crate::ir::{Lanes, Op, Space, lanes_of};
 
 /// So many executions of an instruction by a warp go through the model of L1.
-const FOLLOWED: u32 = 12;
+const FOLLOWED: u32 = 8;
+/// The same for a warp that is watched alone, when a crew elsewhere shows more.
+const GLANCED: u32 = 3;
 const MOST_UPDATES: usize = 1024;
 /// A line that is used again within so many accesses pushes no other towards eviction.
 const RECENT: u32 = 8;
@@ -99,9 +101,10 @@ pub struct Trace {
     clocks: [u32; 32],
     /// By number, and whether it is written.
     lines: FxHashMap<(u64, bool), Line>,
-    /// Accesses that were followed, and the lines that they brought in or refreshed.
+    /// Accesses that were followed, and how many lines each brought in or refreshed.
     followed: f64,
-    fetched: f64,
+    rate: f64,
+    pub(super) is_brief: bool,
     /// The global addresses that any warp has loaded from, while the grid wants to know.
     pub reads: Option<Vec<Range<u64>>>,
 }
@@ -127,7 +130,8 @@ impl Trace {
             clocks: [0; _],
             lines: FxHashMap::default(),
             followed: 0.0,
-            fetched: 0.0,
+            rate: 0.0,
+            is_brief: false,
             reads: None,
         }
     }
@@ -175,7 +179,7 @@ impl Trace {
             return;
         }
         self.clocks[warp] += u32::from(space == Space::Global);
-        let (now, rate) = (self.clocks[warp], self.fetched / self.followed.max(1.0));
+        let (now, rate) = (self.clocks[warp], self.rate);
         let rank = (self.watched & ((1 << warp) - 1)).count_ones() as usize;
         let course = &mut self.courses[slot * crew + rank];
         course.count += 1;
@@ -197,13 +201,18 @@ impl Trace {
         // Odd steps keep the looks from falling in with a loop's period.
         let step = course.count - course.looked;
         // A warp that reads one word at a time takes longer to show a pattern.
-        let most = if first == last { 4 * FOLLOWED } else { FOLLOWED };
+        let most = match (self.is_brief, first == last) {
+            (_, true) => 4 * FOLLOWED,
+            (true, _) => GLANCED,
+            _ => FOLLOWED,
+        };
         let is_followed = course.count <= most && course.losses.is_none();
-        if !is_followed && step < (course.looked / 8) | 1 {
+        if !is_followed && step < (course.looked / if self.is_brief { 1 } else { 3 }) | 1 {
             self.sites[slot].cover(&(first..first));
             return;
         }
         course.looked = course.count;
+        let losses = course.losses;
         let mut pattern = match space {
             Space::Local => Pattern::new(&interleaved(addresses), mask, BANK_BYTES as u32),
             _ => Pattern::new(addresses, mask, access.bytes),
@@ -214,10 +223,11 @@ impl Trace {
             if let Op::Atomic(..) = access.op {
                 footprint.updates = self.list_updates(index, &access, &pattern, step.into());
             }
-            if is_followed {
+            // Scattered lanes are no likelier to hit for the executions that were skipped.
+            if is_followed || footprint.scattered > 0.0 && !self.is_brief && losses.is_none() {
                 let reuse = self.follow(warp, access.op, &pattern, footprint.lines);
                 // Warps that are watched together show what a block's warps share.
-                self.sites[slot].reuse.add(&reuse, (crew * crew) as f64);
+                self.sites[slot].reuse.add(&reuse, (crew * crew) as f64 * f64::from(step));
             }
         }
         self.sites[slot].footprint.add(&footprint, step.into());
@@ -295,7 +305,7 @@ impl Trace {
     fn follow(&mut self, warp: usize, op: Op, pattern: &Pattern, lines: f64) -> Reuse {
         let mut it = Reuse { executions: 1.0, ..Reuse::default() };
         let (now, mut stale) = (self.clocks[warp], 0.0);
-        let rate = self.fetched / self.followed.max(1.0);
+        let rate = self.rate;
         pattern.for_each_request(|request| {
             let fresh = Line { sectors: 0, used: now, fetched: [0; 4] };
             let line = self.lines.entry((request.line, !op.only_reads())).or_insert(fresh);
@@ -325,7 +335,7 @@ impl Trace {
             (line.sectors, line.used) = (line.sectors | new, now);
         });
         self.followed += 1.0;
-        self.fetched += it.new_lines + stale;
+        self.rate += (it.new_lines + stale - self.rate) / self.followed;
         it
     }
 }

@@ -6,8 +6,10 @@
 
 use std::ops::Range;
 
+use egpusim_ptx::store::Key;
+
 use super::coalesce::{LINE_BYTES, SECTOR_BYTES};
-use super::l2::{L2Contents, lost_share, random_miss_share};
+use super::l2::{Found, L2Contents, Used, lost_share, random_miss_share};
 use super::plan::{AccessPlan, Plan};
 use super::site::{Site, sums};
 use super::{Progress, Shape, atomics};
@@ -33,6 +35,8 @@ const LINE: f64 = LINE_BYTES as f64;
 pub struct Misses {
     pub l1: f64,
     pub l2: f64,
+    /// The share of its data that only the half of L2 in which it was written has.
+    pub written: f64,
 }
 
 sums! {
@@ -71,7 +75,7 @@ pub struct Traffic {
     pub misses: Vec<Misses>,
     /// The share of the grid's data that L2 did not have.
     pub cold_share: f64,
-    spans: Vec<Range<u64>>,
+    used: Vec<Used>,
     footprint: f64,
 }
 
@@ -182,10 +186,11 @@ impl Traffic {
         traffic.add_local(others.iter().filter(|it| it.site.space == Space::Local), shape);
         let footprint = traffic.footprint;
         for region in regions {
-            let cold = 1.0 - l2.share_of(&region.span, footprint, shape.l2_bytes);
-            traffic.cold_share += cold * region.footprint() / footprint.max(1.0);
-            traffic.add_region(&region, &global[region.uses.clone()], cold, shape);
-            traffic.spans.push(region.span);
+            let found = l2.find(&region.span, footprint, shape.l2_bytes);
+            traffic.cold_share += found.cold * region.footprint() / footprint.max(1.0);
+            traffic.add_region(&region, &global[region.uses.clone()], found, shape);
+            let is_written = region.touched[0].bursts > 0.0;
+            traffic.used.push(Used { range: region.span, is_written });
         }
         let scale = |access: u32| {
             let observed = sample.slot(access).map(|slot| sample.sites[slot].footprint.executions);
@@ -199,7 +204,7 @@ impl Traffic {
         traffic
     }
 
-    fn add_region(&mut self, region: &Region, uses: &[Use], cold: f64, shape: &Shape) {
+    fn add_region(&mut self, region: &Region, uses: &[Use], found: Found, shape: &Shape) {
         let cached = uses.iter().filter(|it| it.access.op.is_cached_read());
         let missed = cached.map(Use::missed_sectors).sum::<f64>().max(1.0);
         // Once each SM has been through it, L1 has a part. Few of those lines are complete.
@@ -208,7 +213,7 @@ impl Traffic {
         let unshared = once_each + (1.0 - once_each) * (1.0 - held * held);
 
         let [(written, _), (read, fetched)] =
-            region.touched.map(|touched| region.dram_bytes(touched, cold, shape.l2_bytes));
+            region.touched.map(|touched| region.dram_bytes(touched, found.cold, shape.l2_bytes));
         let [new_written, new_read] = region.touched.map(|touched| touched.bursts.max(1.0));
         // A sector that is written only in part has to be read first.
         let stores = uses.iter().filter(|it| matches!(it.access.op, Op::Store(_)));
@@ -239,7 +244,11 @@ impl Traffic {
                 let fetches =
                     if reuse.new_sectors + reuse.evicted > 0.0 { fetches } else { first_time };
                 let lines = (footprint.lines / footprint.executions.max(1.0)).min(4.0);
-                self.misses[it.slot] = Misses { l1, l2: l1 * any_of(fetches.min(1.0), lines) };
+                // Only the first request for a burst has that far to go.
+                let written =
+                    found.written * (region.bytes / BURST_BYTES / (new_read * unshared)).min(1.0);
+                self.misses[it.slot] =
+                    Misses { l1, l2: l1 * any_of(fetches.min(1.0), lines), written };
                 continue;
             }
             flow.dram_bytes += written * new / new_written;
@@ -248,7 +257,7 @@ impl Traffic {
                 flow.port_cycles += footprint.updates * scale;
                 queue += footprint.updates * scale * atomics::UPDATE_CYCLES;
                 let fetches = (written / 2.0 / BURST_BYTES / new_written).min(1.0);
-                self.misses[it.slot] = Misses { l1: 1.0, l2: fetches };
+                self.misses[it.slot] = Misses { l1: 1.0, l2: fetches, written: 0.0 };
             } else {
                 flow.write(it.site, scale);
                 let whole = (footprint.sectors - footprint.partial) * atomics::STORE_CYCLES;
@@ -279,7 +288,8 @@ impl Traffic {
                 flow.read(it.site, sectors * l1);
                 flow.dram_bytes += moved * l1;
                 let lines = footprint.lines / footprint.executions.max(1.0);
-                self.misses[it.slot] = Misses { l1: any_of(l1, lines), l2: any_of(l1 * l2, lines) };
+                self.misses[it.slot] =
+                    Misses { l1: any_of(l1, lines), l2: any_of(l1 * l2, lines), written: 1.0 };
             } else {
                 flow.write(it.site, it.scale());
                 flow.dram_bytes += moved * (1.0 + footprint.partial / footprint.sectors.max(1.0));
@@ -307,8 +317,8 @@ impl Traffic {
         }
     }
 
-    pub fn leave_in(&self, contents: &mut L2Contents) {
-        contents.add(&self.spans, self.footprint, self.footprint * self.cold_share);
+    pub fn leave_in(&self, contents: &mut L2Contents, kernel: Key) {
+        contents.add(Some(kernel), &self.used, self.footprint, self.footprint * self.cold_share);
     }
 }
 

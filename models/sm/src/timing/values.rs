@@ -74,6 +74,20 @@ impl Values {
         self.writers[reg.index as usize].is_none_or(|(_, last)| last < pc)
     }
 
+    /// Whether it is within so many steps of a count's remainder, such as nvcc has when it unrolls.
+    pub fn is_remainder(&self, kernel: &Kernel, reg: Reg, steps: u32) -> bool {
+        let Some((first, _)) = self.writers[reg.index as usize] else { return false };
+        let instr = &kernel.code[first];
+        match instr.op {
+            Op::Int(IntOp::And) => matches!(instr.sources[1].value, Value::Constant(3 | 7)),
+            Op::Int(IntOp::Sub) if instr.sources[0].reg().is_some() => false,
+            Op::Int(IntOp::Compare(_) | IntOp::Move | IntOp::Sub) if steps > 0 => {
+                instr.reads().any(|reg| self.is_remainder(kernel, reg, steps - 1))
+            }
+            _ => false,
+        }
+    }
+
     fn gives_varying(&self, instr: &Instr) -> bool {
         match instr.op {
             Op::Atomic(..) => true,
