@@ -1,5 +1,6 @@
 //! The PTX engine, driven as a GPU model drives it.
 
+mod calls;
 mod common_input;
 mod differential;
 mod faults;
@@ -10,4 +11,5 @@ mod progress;
 mod rig;
 mod runtime;
 mod textures;
+mod threads;
 mod timing;
