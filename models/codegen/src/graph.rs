@@ -201,6 +201,10 @@ impl Graph {
         self.push(Op::Store(form, to.offset, to.area), &[to.base, scalar], None);
     }
 
+    pub fn prefetch(&self, at: Address) {
+        self.push(Op::Prefetch(at.offset), &[at.base], None);
+    }
+
     /// Adds to 64 bits of private memory that the graph does not load.
     pub fn increase(&self, at: Address, amount: Value) {
         self.push(Op::Increase(at.offset), &[at.base, amount], None);

@@ -225,10 +225,12 @@ pub enum Conversion {
     IntToSingle,
     /// Truncates. A number out of range gives anything.
     SingleToInt,
-    /// From the low 16 bits of each lane.
+    /// From the low 16 bits of each lane. A NaN gives any NaN.
     HalfToSingle,
-    /// With zeros above.
+    /// With zeros above. A NaN is made quiet, and keeps what it can.
     SingleToHalf,
+    /// The same, and back.
+    ThroughHalf,
     Widen {
         signed: bool,
         high: bool,
@@ -353,6 +355,8 @@ pub enum Op {
     Guard(Cond, Width, Label),
     /// `b` to `a` plus the offset; only in the lanes of mask `c`, if there is one.
     Store(Form, i32, Area),
+    /// Asks for the cache line at `a` plus the offset, which need not exist.
+    Prefetch(i32),
     /// Adds `b` to the 64 bits at `a` plus the offset.
     Increase(i32),
     /// The C function at this offset in the frame, with the frame and up to three more arguments.
@@ -395,7 +399,14 @@ impl Op {
         transfers
             || matches!(
                 self,
-                Store(..) | Increase(_) | Call(_) | Run(_) | SaveMode | Flush(_) | Set(_)
+                Store(..)
+                    | Prefetch(_)
+                    | Increase(_)
+                    | Call(_)
+                    | Run(_)
+                    | SaveMode
+                    | Flush(_)
+                    | Set(_)
             )
     }
 }

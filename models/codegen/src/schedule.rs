@@ -42,7 +42,7 @@ pub fn schedule(nodes: &[Node], target: Target) -> Schedule {
         schedule: Schedule { order: Vec::new(), stale_from: vec![u32::MAX; nodes.len()] },
     };
     let stage = |index: usize, node: &Node| match node.op {
-        Op::Guard(..) => Some(0),
+        Op::Guard(..) | Op::Prefetch(_) => Some(0),
         // A chain of these is best kept up with, or it would hold on to all its operands.
         Op::Scalar(Int::Or, _) if is_checked[index] => Some(0),
         Op::Store(_, _, Area::Registers) | Op::MaskBits => Some(1 + u32::from(node.pass)),

@@ -185,7 +185,57 @@ impl Graph {
 
     /// Any conversion of one vector.
     pub fn convert(&self, conversion: Conversion, words: Value) -> Value {
-        self.vector_op(Op::Convert(conversion), &[self.splat(W32, words)])
+        let words = self.splat(W32, words);
+        if conversion != Conversion::HalfToSingle {
+            return self.vector_op(Op::Convert(conversion), &[words]);
+        }
+        // Halves are mostly packed and unpacked between one operation and the next.
+        let words = self.low_half(words);
+        match self.node(words) {
+            (Op::Convert(Conversion::SingleToHalf), args) => {
+                self.convert(Conversion::ThroughHalf, self.any_nan(args[0]))
+            }
+            _ => self.vector_op(Op::Convert(conversion), &[words]),
+        }
+    }
+
+    /// Singles as they were before their NaNs were replaced, if that is what made them.
+    fn any_nan(&self, singles: Value) -> Value {
+        match self.node(singles) {
+            (Op::Select(W32), args)
+                if args[1] == self.literal(W32, |_| i32::MAX as u64)
+                    && args[0]
+                        == self.compare_floats(Outcomes::UNORDERED, W32, args[2], args[2]) =>
+            {
+                args[2]
+            }
+            _ => singles,
+        }
+    }
+
+    /// The earliest vector that is known to have the same low 16 bits in each lane.
+    fn low_half(&self, words: Value) -> Value {
+        let is_mask = |value| value == self.literal(W32, |_| 0xffff);
+        let raised = |value| match self.node(value) {
+            (Op::Shift(Int::Shl, W32, 16), args) => Some(args[0]),
+            _ => None,
+        };
+        let is_half = |value| match self.node(value) {
+            (Op::Lanes(Int::And, W32), args) => is_mask(args[1]),
+            (op, _) => op == Op::Convert(Conversion::SingleToHalf),
+        };
+        let earlier = match self.node(words) {
+            (Op::Lanes(Int::And, W32), args) if is_mask(args[1]) => args[0],
+            (Op::Lanes(Int::Or, W32), args) if raised(args[1]).is_some() => args[0],
+            (Op::Shift(Int::Shr, W32, 16), args)
+                if let (Op::Lanes(Int::Or, W32), halves) = self.node(args[0])
+                    && let Some(upper) = raised(halves[1]).filter(|_| is_half(halves[0])) =>
+            {
+                upper
+            }
+            _ => return words,
+        };
+        self.low_half(earlier)
     }
 
     pub fn singles_of(&self, doubles: [Value; 2]) -> Value {

@@ -173,6 +173,9 @@ impl Assembler for X86 {
             Op::Increase(offset) => {
                 scalar::increase(code, Rm::at(register(args[0]), offset), args[1])
             }
+            Op::Prefetch(offset) => {
+                code.plain(false, &[0x0f, 0x18], 1, Rm::at(register(args[0]), offset), &[])
+            }
             Op::Guard(cond, width, label) => {
                 scalar::compare(code, width, args);
                 scalar::jump_if(code, cond, Place::Label(label));

@@ -373,9 +373,12 @@ impl Writer<'_> {
                 (0x66_38_13, reg(spare))
             }
             Conversion::HalfToSingle => (0x66_38_13, reg(self.pack(value, 2))),
-            Conversion::SingleToHalf => {
+            Conversion::SingleToHalf | Conversion::ThroughHalf => {
                 self.whole(Vex::new(0x66_3a_1d).with(0), value, 0, reg(spare));
-                (0x66_38_33, reg(spare))
+                (
+                    if conversion == Conversion::ThroughHalf { 0x66_38_13 } else { 0x66_38_33 },
+                    reg(spare),
+                )
             }
             Conversion::DoublesToSingles => {
                 let op = self.by_width(0x66_0f_5a, W64);
@@ -389,7 +392,12 @@ impl Writer<'_> {
     }
 
     fn permute_two(&mut self, result: u8, a: u8, b: Operand, indices: Rm) {
-        let is_clobbered = a == result || b == Operand::Register(result);
+        if a == result {
+            let held = if let Rm::Register(own) = indices { own } else { self.spare[0] };
+            self.copy(held, indices);
+            return self.apply(PERMT2D, result, held, b);
+        }
+        let is_clobbered = b == Operand::Register(result);
         let target = if is_clobbered { self.spare[0] } else { result };
         self.copy(target, indices);
         self.apply(PERMI2D, target, a, b);

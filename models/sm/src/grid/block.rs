@@ -196,9 +196,11 @@ impl Block {
     }
 
     fn renew(&mut self, warps: u32, Context { setup, .. }: &Context) {
-        self.warps.resize_with(setup.warps, Warp::default);
-        self.registers.resize_with(setup.warps, Vec::new);
-        let rows = Window::FIRST + Window::of(setup.kernel.body()).rows;
+        // Those of a larger block stay, for the next such.
+        self.warps.resize_with(setup.warps.max(self.warps.len()), Warp::default);
+        self.registers.resize_with(self.warps.len(), Vec::new);
+        let window = Window::of(setup.kernel.body());
+        let rows = Window::FIRST + window.rows;
         for index in lanes_of(warps) {
             let (warp, file) = (&mut self.warps[index], &mut self.registers[index]);
             (warp.index, warp.last_clock) = (index, 0);
@@ -206,7 +208,23 @@ impl Block {
             warp.reads.clear();
             warp.stack.reset(&setup.kernel);
             file.resize(file.len().max(rows), Row::default());
+            file[Window::FIRST + window.waiting..rows].fill(Row::default());
         }
+    }
+
+    /// Makes a finished block fit for any grid.
+    pub fn forget(&mut self) {
+        (self.pristine, self.common.trace, self.common.shadow) = (0, None, None);
+    }
+
+    /// About how much of the host's memory it has.
+    pub fn bytes(&self) -> usize {
+        let rows = self
+            .registers
+            .iter()
+            .zip(&self.warps)
+            .map(|(file, warp)| file.len() + warp.stack.local.len());
+        rows.sum::<usize>() * size_of::<Row>() + self.common.shared.len()
     }
 
     /// What it has retired so far.

@@ -40,8 +40,8 @@ impl Guard {
     }
 
     /// What both of two observed blocks have read.
-    pub fn read_by_both(blocks: &mut [Block; 2]) -> Self {
-        let [first, second] = blocks.each_mut().map(reads);
+    pub fn read_by_both(blocks: &mut [Box<Block>; 2]) -> Self {
+        let [first, second] = blocks.each_mut().map(|block| reads(block));
         let (mut common, mut room) = (Vec::new(), MOST_BYTES);
         for range in first {
             let after = &second[second.partition_point(|other| other.end <= range.start)..];

@@ -5,6 +5,7 @@ pub(crate) mod block;
 pub(crate) mod cache;
 pub(crate) mod common_input;
 pub(crate) mod order;
+mod pool;
 pub(crate) mod setup;
 pub(crate) mod worker;
 
@@ -46,7 +47,7 @@ pub struct Grid {
     timing: Timing,
     workers: Vec<Worker>,
     /// Blocks that have started and not finished, in order.
-    resident: Vec<Block>,
+    resident: Vec<Box<Block>>,
     started: u64,
     budget: u64,
     /// What a block retired in the last slice, on average.
@@ -152,7 +153,7 @@ impl Grid {
         self.setup.is_shared_out &=
             self.count_resident(|outcome| matches!(outcome, Outcome::Alone)) == 0;
         self.status = match report.faulted {
-            Some(block) => Status::Faulted(Box::new(self.describe(block))),
+            Some(block) => Status::Faulted(Box::new(self.describe(&block))),
             None if self.fresh_blocks() > 0 => Status::Running,
             None if self.resident.is_empty() => Status::Finished,
             None if self.count_resident(Outcome::is_parked) == self.resident.len() as u64 => {
@@ -309,7 +310,7 @@ impl Grid {
     /// Returns the blocks' reports, and how many turns were given.
     fn run_blocks(&mut self, global: &Global) -> (Report, u64) {
         let mut fresh = self.started..self.started + self.fresh_blocks();
-        let mut resident: Vec<Block> =
+        let mut resident: Vec<Box<Block>> =
             self.resident.extract_if(.., |block| !block.outcome.is_parked()).collect();
         let turns = resident.len() as u64 + (fresh.end - fresh.start);
         self.started = fresh.end;
@@ -373,7 +374,7 @@ impl Grid {
         }
         let least_ps = stretch_ps.max(slept_ns * 1000);
         let running = self.resident.iter().chain(&report.unfinished).chain(&report.faulted);
-        let running = &Vec::from_iter(running.map(Block::load));
+        let running = &Vec::from_iter(running.map(|block| block.load()));
         let (counts, started, finished) = (&counts, self.started, &report.finished);
         let work = Work { counts, instructions, started, finished, running, least_ps };
         let slice = self.timing.slice(&work, clocks);
@@ -385,13 +386,13 @@ impl Grid {
         slice
     }
 
-    fn describe(&self, block: Block) -> KernelFault {
-        let Outcome::Faulted { warp, pc, fault } = block.outcome else {
+    fn describe(&self, block: &Block) -> KernelFault {
+        let Outcome::Faulted { warp, pc, ref fault } = block.outcome else {
             unreachable!("it has not faulted")
         };
         let origin = self.setup.kernel.code[pc as usize].origin;
         KernelFault {
-            kind: fault.kind,
+            kind: fault.kind.clone(),
             kernel: self.setup.kernel.info.name.clone(),
             block: block.common.index,
             thread: self.setup.thread_index(warp, fault.lane),

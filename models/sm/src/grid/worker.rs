@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use super::block::{Block, Context, Outcome};
 use super::common_input::{self, Guard, Writes};
 use super::order::Order;
+use super::pool;
 use super::setup::Setup;
 use crate::ir::{LANES, Lanes};
 use crate::math::Operands;
@@ -37,7 +38,7 @@ pub struct Core {
 
 /// The blocks of one slice that no worker has taken yet.
 pub struct Queue {
-    pub resident: std::vec::IntoIter<Block>,
+    pub resident: std::vec::IntoIter<Box<Block>>,
     /// The serial numbers of the blocks to start.
     pub fresh: Range<u64>,
     /// How many of those a worker takes at once.
@@ -57,9 +58,9 @@ pub struct Batch<'a, 'm> {
 /// What blocks left behind, each with its serial number.
 #[derive(Debug, Default)]
 pub struct Report {
-    pub unfinished: Vec<Block>,
+    pub unfinished: Vec<Box<Block>>,
     /// The first block that faulted.
-    pub faulted: Option<Block>,
+    pub faulted: Option<Box<Block>>,
     pub finished: Vec<Load>,
     pub requests: Vec<(u64, Vec<HostRequest>)>,
     pub findings: Vec<(u64, Findings)>,
@@ -79,8 +80,9 @@ impl Report {
         self.writes.extend(other.writes);
     }
 
-    /// Takes what a block's turn left, and the block itself unless it has finished.
-    fn file(&mut self, block: &mut Block) {
+    /// Takes what a block's turn left, and the block itself. Gives it back if it has finished.
+    #[inline]
+    fn file(&mut self, mut block: Box<Block>) -> Option<Box<Block>> {
         let serial = block.common.serial;
         self.findings.extend(block.common.trace.as_mut().map(|it| (serial, it.take_findings())));
         if !block.common.requests.is_empty() {
@@ -89,14 +91,18 @@ impl Report {
         match block.outcome {
             Outcome::Finished => {
                 self.finished.push(block.load());
-                self.writes.extend(std::mem::take(&mut block.own_writes));
+                if !block.own_writes.is_empty() {
+                    self.writes.extend(std::mem::take(&mut block.own_writes));
+                }
+                return Some(block);
             }
-            Outcome::Faulted { .. } => self.note_fault(std::mem::take(block)),
-            _ => self.unfinished.push(std::mem::take(block)),
+            Outcome::Faulted { .. } => self.note_fault(block),
+            _ => self.unfinished.push(block),
         }
+        None
     }
 
-    fn note_fault(&mut self, block: Block) {
+    fn note_fault(&mut self, block: Box<Block>) {
         self.faulted =
             self.faulted.take().into_iter().chain([block]).min_by_key(|block| block.common.serial);
     }
@@ -111,8 +117,8 @@ impl Report {
 #[derive(Debug)]
 pub struct Worker {
     pub core: Core,
-    /// The storage of the last block that finished, still warm in the host's caches.
-    spare: Block,
+    /// The last block that finished, still warm in the host's caches and set up for this grid.
+    spare: Option<Box<Block>>,
 }
 
 impl Worker {
@@ -127,7 +133,7 @@ impl Worker {
             operands: [[0; LANES]; 4],
             result: [0; LANES],
         };
-        Self { core, spare: Block::default() }
+        Self { core, spare: None }
     }
 
     /// Starts the first two blocks, and guards what they have in common. Gives those whose turn a
@@ -139,11 +145,11 @@ impl Worker {
         timing: &Timing,
         quantum: u64,
         report: &mut Report,
-    ) -> Vec<Block> {
+    ) -> Vec<Box<Block>> {
         setup.guard = Guard::everything();
         let context = &mut Context { setup, global, core: &mut self.core };
         let mut leaders = [0, 1].map(|serial| {
-            let mut block = Block::default();
+            let mut block = pool::take();
             block.start(serial, context);
             block.common.trace = Some(timing.watch_reads(serial));
             block.outcome = block.turn(context, quantum.min(LEADING_QUANTUM));
@@ -153,9 +159,7 @@ impl Worker {
         setup.guard = Guard::read_by_both(&mut leaders);
         let (held, others): (Vec<_>, Vec<_>) =
             leaders.into_iter().partition(|block| block.common.is_leading);
-        for mut block in others {
-            report.file(&mut block);
-        }
+        others.into_iter().filter_map(|block| report.file(block)).for_each(pool::give);
         held
     }
 
@@ -175,15 +179,18 @@ impl Worker {
             drop(queue);
             context.core.order.awaited = Some(ticket.1);
             match resident {
-                Some(mut block) => give_turn(&mut block, context, batch, &mut report),
+                Some(block) => {
+                    give_turn(block, context, batch, &mut report).into_iter().for_each(pool::give)
+                }
                 None if serials.is_empty() => {
                     context.core.order.awaited = None;
                     return report;
                 }
                 None => {
                     for serial in serials {
-                        self.spare.start(serial, context);
-                        give_turn(&mut self.spare, context, batch, &mut report);
+                        let mut block = self.spare.take().unwrap_or_else(pool::take);
+                        block.start(serial, context);
+                        self.spare = give_turn(block, context, batch, &mut report);
                     }
                 }
             }
@@ -194,12 +201,24 @@ impl Worker {
     }
 }
 
-/// Runs a block, and moves it into the report unless it has finished.
-fn give_turn(block: &mut Block, context: &mut Context, batch: &Batch, report: &mut Report) {
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.spare.take().into_iter().for_each(pool::give);
+    }
+}
+
+/// Runs a block, and [files](Report::file) it.
+#[inline]
+fn give_turn(
+    mut block: Box<Block>,
+    context: &mut Context,
+    batch: &Batch,
+    report: &mut Report,
+) -> Option<Box<Block>> {
     let Batch { setup, global, timing, quantum, .. } = *batch;
     // Independent blocks all run, since one thread cannot know in time that another has faulted.
     if report.faulted.is_some() && !setup.kernel.independent {
-        return;
+        return None;
     }
     // A leader goes on with the turn that it began.
     let common = &mut block.common;
@@ -214,5 +233,5 @@ fn give_turn(block: &mut Block, context: &mut Context, batch: &Batch, report: &m
     if let Some(race) = &setup.race {
         block.own_writes = race.take_writes(global.vram);
     }
-    report.file(block);
+    report.file(block)
 }

@@ -10,6 +10,7 @@ use super::frame::{Link, Seat, scalar_offset, waiting_offset};
 use super::plan::live_at;
 use super::runtime::Compiled;
 use super::shapes::Affine;
+use super::usage::Use;
 use crate::grid::block::{Block, Context};
 use crate::grid::setup::Setup;
 use crate::interpreter::{Activation, Cursor, Group, Row, Wait, Window};
@@ -61,6 +62,7 @@ impl Block {
     fn prepare_seat(&mut self, warp: usize, call: Activation, setup: &Setup) {
         let rows = &setup.thread_rows[warp];
         self.seats.all.resize(setup.warps + 1, Seat::default());
+        self.seats.all[setup.warps].bit = 0;
         self.seats.all[warp] = Seat {
             thread_rows: rows.as_ptr().expose_provenance(),
             thread: rows.map(|row| [row.0[0], row.0[LANES / 2]]),
@@ -228,7 +230,16 @@ impl Compiled {
 
     /// Fills in every lane of `reg`, if compiled code keeps it as a scalar.
     pub(super) fn expand(&self, cursor: &mut Cursor, reg: Reg) {
-        if let Some(shape) = self.plan.shapes.of_register(reg).filter(|_| reg.class != Class::Pred)
+        let Use { constant, parameter, .. } = self.plan.shapes.usage.of(reg);
+        let argument = |offset: u32| {
+            let bytes = &cursor.setup.launch.arguments[offset as usize..]
+                [..reg.class.ty().bytes() as usize];
+            bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+        };
+        if let Some(value) = constant.or(parameter.map(argument)) {
+            cursor.registers.write(reg, reg.class.ty(), u32::MAX, &[value; LANES]);
+        } else if let Some(shape) =
+            self.plan.shapes.of_register(reg).filter(|_| reg.class != Class::Pred)
         {
             let bases = [0, 1].map(|span| *cursor.scalar(reg, span));
             let values = std::array::from_fn(|lane| {
@@ -241,7 +252,8 @@ impl Compiled {
 
     /// Gives `reg` compiled code's form too, from the lanes in `mask`. Fails if they lack its shape.
     pub(super) fn fit(&self, cursor: &mut Cursor, reg: Reg, mask: u32) -> bool {
-        let Some(shape) = self.plan.shapes.of_register(reg) else { return true };
+        let is_kept = |_: &Affine| !self.plan.shapes.usage.of(reg).is_fixed();
+        let Some(shape) = self.plan.shapes.of_register(reg).filter(is_kept) else { return true };
         if reg.class == Class::Pred {
             let holding = cursor.registers.predicate(reg) & mask;
             cursor.registers.set_predicate(

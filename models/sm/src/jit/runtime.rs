@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{Mmap, MmapMut};
 use zerocopy::IntoBytes;
 
-use super::frame::{Exit, Tables, Workspace};
+use super::frame::{Exit, Seat, Tables, Workspace};
 use super::plan::Plan;
 use super::routines::{self, Caller};
 use super::{Variant, emit};
@@ -127,8 +127,7 @@ impl Compiled {
             "the block belongs to another grid"
         );
         self.prepare(context);
-        let mut workspace = std::mem::take(&mut context.core.compiled);
-        let (frame, common) = (workspace.frame(), &mut block.common);
+        let (frame, common) = (context.core.compiled.frame(), &mut block.common);
         frame.seats = block.seats.all.as_mut_ptr().expose_provenance();
         (frame.shared, frame.shared_bytes) =
             (common.shared.start().expose_provenance(), common.shared.len() as u64);
@@ -141,7 +140,9 @@ impl Compiled {
         (frame.limit, frame.used) = (turns.limit, turns.used);
 
         let mut caller = Caller { code: self, block, context, end: None };
-        frame.caller = (&raw mut caller).expose_provenance();
+        caller.context.core.compiled.frame().caller = (&raw mut caller).expose_provenance();
+        let rows = caller.context.core.compiled.rows.as_mut_ptr();
+        rows.expose_provenance();
         // SAFETY: the code was made for this kernel, with this signature, for an instruction set that
         // the host has. The frame has this kernel's tables after it. Its pointers are to what `caller`
         // borrows and no routine moves, and a seat's are renewed whenever its warp's memory moves. The
@@ -151,11 +152,9 @@ impl Compiled {
             let entry = std::mem::transmute::<*const u8, extern "C" fn(*mut Row) -> u64>(
                 code.memory.as_ptr(),
             );
-            let rows = workspace.rows.as_mut_ptr();
-            rows.expose_provenance();
             entry(rows)
         };
-        let (mut end, frame) = (caller.end, workspace.frame());
+        let (end, frame) = (caller.end, context.core.compiled.frame());
         for warp in lanes_of(turns.warps) {
             block.common.retired_by[warp] += std::mem::take(&mut block.seats.all[warp].retired);
         }
@@ -164,17 +163,6 @@ impl Compiled {
             (frame.retired, frame.retired_waiting);
         let (exited, warp) = (turns.warps & !frame.live, frame.warp as usize);
         block.seats.taken &= !exited;
-        if exit as u32 == Exit::Within as u32 {
-            let seat = block.seats.all[warp];
-            let group = Group {
-                frame: 0,
-                block: seat.block,
-                pc: (exit >> 32) as u32,
-                mask: seat.mask,
-                wait: Wait::Interrupted,
-            };
-            self.hand_back(block, warp, group, &[], context);
-        }
         let has_left = exit != Exit::Drained as u64;
         let to_come = if has_left { frame.due >> warp << warp } else { 0 };
         let ran = Ran {
@@ -182,9 +170,19 @@ impl Compiled {
             paused: frame.paused,
             arrived: frame.live & !(frame.paused | to_come),
             worked_before: (frame.worked_before != u64::MAX).then_some(frame.worked_before),
-            left: has_left.then(|| (warp, frame.used, end.take())),
+            left: has_left.then_some((warp, frame.used, end)),
         };
-        context.core.compiled = workspace;
+        if exit as u32 == Exit::Within as u32 {
+            let Seat { block: at, mask, .. } = block.seats.all[warp];
+            let group = Group {
+                frame: 0,
+                block: at,
+                pc: (exit >> 32) as u32,
+                mask,
+                wait: Wait::Interrupted,
+            };
+            self.hand_back(block, warp, group, &[], context);
+        }
         ran
     }
 

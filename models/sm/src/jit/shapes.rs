@@ -115,7 +115,11 @@ impl Shapes {
                 let old = self.shapes[reg.index as usize];
                 let new = match (old, result) {
                     (Shape::Varying, _) | (_, None) => Shape::Varying,
-                    _ if self.is_contended(kernel, block, reg) => Shape::Varying,
+                    _ if self.is_contended(kernel, block, reg)
+                        && !self.usage.of(reg).is_fixed() =>
+                    {
+                        Shape::Varying
+                    }
                     (Shape::Unwritten, Some(new)) => Shape::Affine(new),
                     (Shape::Affine(old), Some(new)) => {
                         join(old, new).map_or(Shape::Varying, Shape::Affine)
@@ -173,7 +177,7 @@ impl Shapes {
             _ if class == Class::Pred && shapes.iter().any(|&it| it != Affine::UNIFORM) => {
                 return None;
             }
-            Op::Load(_) if is_wary => return None,
+            Op::Load(place) if is_wary && place.space != Space::Param => return None,
             Op::Int(op) if shapes.iter().all(|shape| shape.stride == 0) => {
                 has_scalar_form(op).then_some(0)?
             }

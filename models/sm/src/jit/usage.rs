@@ -1,17 +1,26 @@
 //! What a kernel does with each register, wherever in it that is.
 
-use crate::ir::{Collective, FloatOp, Instr, IntOp, Kernel, Op, Reg, Source, Ty, Value};
+use crate::ir::{Collective, FloatOp, Instr, IntOp, Kernel, Op, Reg, Source, Space, Ty, Value};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Use {
     /// Its value, if it is written once, by a move of a constant.
     pub constant: Option<u64>,
+    /// The offset of the kernel's parameter, if it is written once, by a load of all of that.
+    pub parameter: Option<u32>,
     /// Whether the bits of a NaN in it could ever be told from those of another.
     pub is_inspected: bool,
     /// Whether it is read by integer arithmetic or as an address.
     pub indexes: bool,
     /// The most bits of it that are read.
     pub bits_read: u32,
+}
+
+impl Use {
+    /// Whether compiled code knows its value without keeping it.
+    pub fn is_fixed(self) -> bool {
+        self.constant.is_some() || self.parameter.is_some()
+    }
 }
 
 #[derive(Debug)]
@@ -31,6 +40,8 @@ impl Usage {
         for instr in &kernel.code {
             for reg in &instr.destinations {
                 let is_first = !std::mem::replace(&mut written[reg.index as usize], true);
+                uses[reg.index as usize].parameter =
+                    parameter_read(kernel, instr).filter(|_| is_first);
                 let is_move = instr.op == Op::Int(IntOp::Move) && instr.ty == instr.sources[0].ty;
                 uses[reg.index as usize].constant =
                     match instr.sources.first().map(|source| source.value) {
@@ -76,6 +87,19 @@ impl Usage {
             Value::Special(_) => None,
         }
     }
+}
+
+fn parameter_read(kernel: &Kernel, instr: &Instr) -> Option<u32> {
+    let (Op::Load(place), [reg], Value::Constant(0)) =
+        (instr.op, &instr.destinations[..], instr.sources.first()?.value)
+    else {
+        return None;
+    };
+    let (offset, bytes, last) =
+        (u32::try_from(place.offset).ok()?, instr.ty.bytes(), kernel.info.parameters.last()?);
+    let is_whole = place.space == Space::Param && instr.ty.bits() == reg.class.ty().bits();
+    (is_whole && offset.is_multiple_of(bytes) && offset + bytes <= last.offset + last.bytes)
+        .then_some(offset)
 }
 
 fn is_copied(instr: &Instr, index: usize) -> bool {

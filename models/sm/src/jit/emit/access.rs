@@ -15,6 +15,7 @@ use crate::jit::routines::{OFFSETS_ROW, Routine, VALUES_ROW};
 
 /// Up to this stride, it pays to load all that lies between a chunk's lanes.
 const MOST_SKIPPING_STRIDE: i64 = 16;
+const PREFETCH_BYTES: usize = 4096;
 
 impl Emitter<'_> {
     fn alu(&self) -> Alu<'_> {
@@ -110,6 +111,7 @@ impl Emitter<'_> {
             }
             return;
         }
+        self.prefetch(access, &located);
         let chunks = self.each_chunk(|chunk| self.load_columns(access, &located, chunk));
         for (index, &reg) in instr.destinations.iter().enumerate() {
             let vectors = self.each_chunk(|chunk| -> SmallVec<[Value; 2]> {
@@ -123,6 +125,19 @@ impl Emitter<'_> {
                 }
             });
             self.define_lanes(reg, instr.ty, &Vectors::from_iter(vectors.into_iter().flatten()));
+        }
+    }
+
+    /// Warps take turns over a row of data, in an order that the host's own prefetcher cannot follow.
+    fn prefetch(&self, access: &Access, located: &Located) {
+        if let Located::Affine([first, _], stride) = located
+            && *stride == access.bytes() as i64
+            && access.space.window() == 0
+            && self.plan.shapes.span() == LANES
+        {
+            for line in (0..access.bytes() * LANES).step_by(64) {
+                self.g.prefetch(first.plus(PREFETCH_BYTES + line));
+            }
         }
     }
 

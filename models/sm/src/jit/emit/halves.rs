@@ -1,7 +1,7 @@
 //! `f16` and `bf16`, by way of singles. An `f16` is never a subnormal single, so a host that flushes
 //! gives the same bits.
 
-use egpusim_codegen::{Cond, Conversion, Float, Int, Outcomes, Value};
+use egpusim_codegen::{Conversion, Float, Int, Outcomes, Value};
 use smallvec::SmallVec;
 
 use super::float::Fpu;
@@ -58,16 +58,12 @@ impl Fpu<'_> {
 
     pub fn narrow(self, single: Value, ty: Ty) -> Value {
         let alu = self.0;
-        let half = if ty == Ty::Bf16 {
-            let odd = alu.by(Int::And, alu.by(Int::Shr, single, 16), 1);
-            alu.by(Int::Shr, alu.int(Int::Add, alu.by(Int::Add, single, 0x7fff), odd), 16)
-        } else {
-            alu.g.convert(Conversion::SingleToHalf, single)
-        };
-        alu.select(
-            alu.is(self.magnitude(single), Cond::Gt, f32::INFINITY.to_bits().into()),
-            alu.constant(NAN),
-            half,
-        )
+        if ty == Ty::F16 {
+            // The GPU's NaN as a half is the top of its NaN as a single.
+            return alu.g.convert(Conversion::SingleToHalf, self.settle_nan(single));
+        }
+        let odd = alu.by(Int::And, alu.by(Int::Shr, single, 16), 1);
+        let half = alu.by(Int::Shr, alu.int(Int::Add, alu.by(Int::Add, single, 0x7fff), odd), 16);
+        alu.select(self.is_nan(single), alu.constant(NAN), half)
     }
 }

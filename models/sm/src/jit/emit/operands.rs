@@ -9,10 +9,10 @@ use egpusim_codegen::{Address, Area, Bank, Graph, Int, Label, Pinned, Value, Wid
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{behind, in_frame, in_seat, in_window};
+use super::{behind, field, in_frame, in_seat, in_window};
 use crate::interpreter::{Row, Window};
 use crate::ir::{self, Class, Kernel, LANES, Reg, Source, Special, Ty};
-use crate::jit::frame::scalar_offset;
+use crate::jit::frame::{Tables, scalar_offset};
 use crate::jit::plan::Plan;
 use crate::jit::shapes::Affine;
 
@@ -176,6 +176,11 @@ impl<'a> Emitter<'a> {
     fn load(&self, reg: Reg) -> Known {
         let (g, words) = (self.g, reg.class.ty().bytes() as usize / 4);
         match self.plan.shapes.of_register(reg) {
+            _ if let Some(offset) = self.plan.shapes.usage.of(reg).parameter => {
+                let place =
+                    field(g, Pinned::Frame, Tables::of(self.kernel).arguments + offset as usize);
+                Known::Scalar(Affine::UNIFORM, [g.load(4 * words, place); 2])
+            }
             _ if reg.class == Class::Pred => Known::Bits(g.load(4, self.row(reg, 0))),
             Some(shape) => {
                 let base = |span| {
@@ -365,6 +370,9 @@ impl<'a> Emitter<'a> {
 
     /// Writes what the segment has given a register to the register file.
     pub fn keep(&self, reg: Reg) {
+        if self.plan.shapes.usage.of(reg).is_fixed() {
+            return;
+        }
         let (g, known) = (self.g, self.known.borrow()[&reg.index].0.clone());
         let is_contended = self.plan.shapes.is_contended(self.kernel, self.block as usize, reg);
         let words = reg.class.ty().bytes() as usize / 4;
