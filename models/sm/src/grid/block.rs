@@ -31,10 +31,9 @@ pub struct Common {
     pub trace: Option<Box<Trace>>,
     /// It is one of the first two, and a store has cut its first turn short.
     pub is_leading: bool,
-    /// Warp instructions since the block started, those of them in waiting loops, and each warp's.
+    /// Warp instructions since the block started, and those of them in waiting loops.
     pub retired: u64,
     pub retired_waiting: u64,
-    pub retired_by: Vec<u64>,
 }
 
 impl Common {
@@ -143,7 +142,8 @@ pub struct Block {
     /// What it has written in a race, which only it can see.
     pub own_writes: Writes,
     barriers: Barriers,
-    /// The warps that have not exited.
+    /// How many warps it has, and those that have not exited.
+    size: usize,
     live: u32,
     /// The warps that are just as they would start, but for what their seats say.
     pristine: u32,
@@ -165,14 +165,13 @@ impl Block {
             common.index = index.map(|index| index as u32);
         }
         (common.serial, common.retired, common.retired_waiting) = (serial, 0, 0);
-        common.retired_by.clear();
-        common.retired_by.resize(setup.warps, 0);
+
         common.shared.reset(setup.shared_bytes as usize);
         if setup.checks.intersects(Checks::RACES | Checks::UNWRITTEN) {
             common.shadow = Some(Box::new(SharedShadow::new(setup.checks, common.shared.len())));
         }
         self.barriers.reset();
-        self.live = u32::MAX >> (LANES - setup.warps);
+        (self.size, self.live) = (setup.warps, u32::MAX >> (LANES - setup.warps));
         let (kernel, stale) = (&setup.kernel, self.live & !self.pristine);
         if stale != 0 {
             self.renew(stale, context);
@@ -203,7 +202,8 @@ impl Block {
         let rows = Window::FIRST + window.rows;
         for index in lanes_of(warps) {
             let (warp, file) = (&mut self.warps[index], &mut self.registers[index]);
-            (warp.index, warp.last_clock) = (index, 0);
+            (warp.index, warp.last_clock, warp.interpreted) = (index, 0, 0);
+            self.seats.clear(index);
             warp.groups.clear();
             warp.reads.clear();
             warp.stack.reset(&setup.kernel);
@@ -230,12 +230,13 @@ impl Block {
     /// What it has retired so far.
     #[inline]
     pub fn load(&self) -> Load {
-        let Common { serial, retired, retired_by, .. } = &self.common;
-        Load {
-            serial: *serial,
-            total: *retired,
-            slowest: retired_by.iter().copied().fold(0, u64::max),
+        let mut slowest = 0;
+        for warp in 0..self.size {
+            let interpreted =
+                if self.pristine >> warp & 1 == 0 { self.warps[warp].interpreted } else { 0 };
+            slowest = slowest.max(interpreted + self.seats.retired(warp));
         }
+        Load { serial: self.common.serial, total: self.common.retired, slowest }
     }
 
     /// For the interpreter, with the kernel's own body in focus.

@@ -354,10 +354,13 @@ impl Grid {
     /// Has the slice timed, and sizes the next.
     fn account(&mut self, report: &mut Report, turns: u64, clocks: Clocks) -> Slice {
         let kernel = &self.setup.kernel;
-        let (mut counts, mut slept_ns) = (vec![0; kernel.blocks.len()], 0);
+        let (mut counts, mut interpreted, mut slept_ns) = (vec![0; kernel.blocks.len()], 0, 0);
         for Worker { core, .. } in &mut self.workers {
             core.compiled.take_counts(&mut counts);
-            for (total, count) in counts.iter_mut().zip(&mut core.counts) {
+            for ((total, count), block) in
+                counts.iter_mut().zip(&mut core.counts).zip(&kernel.blocks)
+            {
+                interpreted += *count * block.code.len() as u64;
                 *total += std::mem::take(count);
             }
             slept_ns = slept_ns.max(std::mem::take(&mut core.slept_ns));
@@ -379,7 +382,8 @@ impl Grid {
         let work = Work { counts, instructions, started, finished, running, least_ps };
         let slice = self.timing.slice(&work, clocks);
         self.idle_ps = if idle { self.idle_ps.saturating_add(slice.duration_ps) } else { 0 };
-        KernelCache::of(kernel).compiled.note_retired(instructions);
+        let partings = self.workers.iter_mut().flat_map(|worker| worker.core.partings.drain());
+        KernelCache::of(kernel).compiled.note_slice(instructions, interpreted, partings);
         self.turn_instructions = Some(instructions / turns.max(1));
         self.uses_host |= !report.requests.is_empty();
         self.budget = if idle { FIRST_BUDGET } else { (2 * self.budget).min(GREATEST_BUDGET) };

@@ -6,6 +6,8 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
+use rustc_hash::FxHashSet;
+
 use super::block::{Block, Context, Outcome};
 use super::common_input::{self, Guard, Writes};
 use super::order::Order;
@@ -26,8 +28,10 @@ const LEADING_QUANTUM: u64 = 1 << 13;
 pub struct Core {
     pub tlb: Tlb,
     pub atomics: AtomicLog,
-    /// How often a warp has entered each basic block in this slice.
+    /// How often the interpreter has entered each basic block in this slice.
     pub counts: Vec<u64>,
+    /// The branches at which the interpreter has seen a warp's lanes part, in this slice.
+    pub partings: FxHashSet<u32>,
     pub compiled: jit::Workspace,
     pub order: Order,
     /// The longest that one warp has slept in this slice.
@@ -127,6 +131,7 @@ impl Worker {
             tlb: Tlb::new(setup.kernel.sites),
             atomics: AtomicLog::default(),
             counts: vec![0; setup.kernel.blocks.len()],
+            partings: FxHashSet::default(),
             compiled: jit::Workspace::default(),
             order: Order::new(setup.kernel.reduces && setup.host_threads() > 1 && setup.blocks > 1),
             slept_ns: 0,

@@ -82,7 +82,7 @@ impl Cursor<'_, '_> {
         self.warp.retired += length;
         self.core.counts[group.block as usize] += 1;
         self.block.retired += length;
-        self.block.retired_by[self.warp.index] += length;
+        self.warp.interpreted += length;
         self.block.retired_waiting += if block.waits { length } else { 0 };
     }
 
@@ -127,6 +127,9 @@ impl Cursor<'_, '_> {
             }
             (Op::Branch, _) => {
                 let taken = self.condition(instr.sources[0]);
+                if ![0, group.mask].contains(&(group.mask & taken)) {
+                    self.core.partings.insert(group.pc);
+                }
                 self.send(block.successors[0], group.mask & taken);
                 self.send(block.successors[1], group.mask & !taken);
             }

@@ -47,7 +47,9 @@ pub struct Warp {
 
     pub stack: Stack,
     pub reads: Reads,
-    /// Instructions interpreted, and time slept, in this slice.
+    /// Instructions interpreted since its block started.
+    pub interpreted: u64,
+    /// The same in this slice, and the time that it has slept.
     pub retired: u64,
     pub slept_ns: u64,
     pub last_clock: u64,

@@ -10,7 +10,9 @@ use crate::memory::region::Region;
 pub struct Cache {}
 
 impl Cache {
-    pub fn note_retired(&self, _: u64) {}
+    pub fn note_slice(&self, _: u64, _: u64, partings: impl Iterator<Item = u32>) {
+        partings.for_each(drop);
+    }
 }
 
 pub fn code_for(_: &Setup, _: u64) -> Option<Arc<Compiled>> {
@@ -24,6 +26,12 @@ impl Seats {
     pub fn taken(&self) -> u32 {
         0
     }
+
+    pub fn retired(&self, _: usize) -> u64 {
+        0
+    }
+
+    pub fn clear(&mut self, _: usize) {}
 }
 
 #[derive(Debug, Default)]

@@ -37,9 +37,10 @@ pub struct Frame {
     pub due: u32,
     pub paused: u32,
     pub retired: u64,
-    pub retired_waiting: u64,
-    /// No round begins once `retired` has reached it.
+    /// No round begins once `retired` has reached it. It keeps its neighbours apart, since one load of
+    /// both would have to wait for every store of the kernel's.
     pub limit: u64,
+    pub retired_waiting: u64,
     /// `retired` less `retired_waiting` when the last round began, if the code began it.
     pub worked_before: u64,
 
@@ -101,7 +102,7 @@ pub struct Seat {
     pub registers_end: usize,
     pub local: usize,
     pub thread_rows: usize,
-    /// What the warp has retired since the code was called.
+    /// What the warp has retired in compiled code, since its block started.
     pub retired: u64,
     /// The lanes that go on at the basic block, and all that have not exited.
     pub block: u32,
@@ -160,6 +161,18 @@ impl Seats {
     #[inline]
     pub fn taken(&self) -> u32 {
         self.taken
+    }
+
+    /// What a warp has retired in compiled code.
+    #[inline]
+    pub fn retired(&self, warp: usize) -> u64 {
+        self.all.get(warp).map_or(0, |seat| seat.retired)
+    }
+
+    pub fn clear(&mut self, warp: usize) {
+        if let Some(seat) = self.all.get_mut(warp) {
+            seat.retired = 0;
+        }
     }
 }
 

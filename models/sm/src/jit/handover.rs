@@ -66,6 +66,7 @@ impl Block {
         self.seats.all[warp] = Seat {
             thread_rows: rows.as_ptr().expose_provenance(),
             thread: rows.map(|row| [row.0[0], row.0[LANES / 2]]),
+            retired: self.seats.retired(warp),
             index: warp as u32,
             bit: 1 << warp,
             ..Seat::default()
@@ -84,7 +85,7 @@ impl Compiled {
         }
         let start = setup.kernel.body().blocks.start;
         for seat in &mut block.seats.all {
-            (seat.block, seat.mask, seat.live) = (start, u32::MAX, u32::MAX);
+            (seat.block, seat.mask, seat.live, seat.retired) = (start, u32::MAX, u32::MAX, 0);
         }
         let last = &mut block.seats.all[setup.warps - 1];
         last.mask = setup.lanes_in(setup.warps - 1);

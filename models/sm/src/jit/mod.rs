@@ -19,8 +19,8 @@ mod update;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use egpusim_codegen::Target;
 pub use frame::{Seats, Workspace};
@@ -37,7 +37,9 @@ const COMPILE_COST: u64 = 100;
 /// What any compilation costs, in instructions of the kernel.
 const COMPILE_OVERHEAD: u64 = 20;
 /// How often a kernel is compiled again with fewer assumptions.
-const MOST_REVISIONS: u32 = 4;
+const MOST_REVISIONS: u32 = 6;
+/// That is not worth it while no more than one instruction in so many is interpreted.
+const BEARABLE_ONE_IN: u64 = 2000;
 
 static TARGETS: LazyLock<Vec<Target>> = LazyLock::new(Target::available);
 
@@ -54,18 +56,39 @@ struct Variant {
 
 /// A kernel's compiled forms, which live as long as its [`Program`](egpusim_ptx::Program).
 #[derive(Debug, Default)]
-pub struct Cache {
+pub struct Cache(Mutex<History>);
+
+#[derive(Debug, Default)]
+struct History {
     /// With the count of its revisions. A form is `None` if it could not be compiled.
-    forms: Mutex<BTreeMap<Variant, (Option<Arc<Compiled>>, u32)>>,
-    /// Warp instructions retired in all launches so far, and since its code was last judged.
-    retired: AtomicU64,
-    lately: AtomicU64,
+    forms: BTreeMap<Variant, (Option<Arc<Compiled>>, u32)>,
+    /// Warp instructions retired in all launches so far.
+    retired: u64,
+    /// Those that were interpreted since it was last compiled, beyond what can be borne.
+    interpreted: u64,
+    /// The branches at which lanes have been seen to part.
+    partings: BTreeSet<u32>,
 }
 
 impl Cache {
-    pub fn note_retired(&self, instructions: u64) {
-        self.retired.fetch_add(instructions, Ordering::Relaxed);
-        self.lately.fetch_add(instructions, Ordering::Relaxed);
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn note_slice(
+        &self,
+        retired: u64,
+        mut interpreted: u64,
+        partings: impl Iterator<Item = u32>,
+    ) {
+        let history = &mut *self.history();
+        for code in history.forms.values().filter_map(|(code, _)| code.as_ref()) {
+            interpreted += code.failed_instructions.swap(0, Ordering::Relaxed);
+        }
+        history.retired = history.retired.saturating_add(retired);
+        history.interpreted =
+            (history.interpreted + interpreted).saturating_sub(retired / BEARABLE_ONE_IN);
+        history.partings.extend(partings);
     }
 }
 
@@ -87,27 +110,42 @@ impl Variant {
 pub fn code_for(setup: &Setup, remaining: u64) -> Option<Arc<Compiled>> {
     // The sanitizer needs to see every access.
     let variant = Variant::of(setup).filter(|_| setup.checks.is_empty())?;
-    let (kernel, cache) = (&setup.kernel, &KernelCache::of(&setup.kernel).compiled);
-    let compile = |wary| Compiled::new(kernel, variant, wary).map(Arc::new);
-    let mut forms = cache.forms.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some((code, revisions)) = forms.get_mut(&variant) {
-        if *revisions < MOST_REVISIONS
-            && let Some(wary) =
-                code.as_ref()?.disappointments(cache.lately.swap(0, Ordering::Relaxed))
+    let (kernel, history) =
+        (&setup.kernel, &mut *KernelCache::of(&setup.kernel).compiled.history());
+    let cost = COMPILE_COST * (kernel.code.len() as u64 + COMPILE_OVERHEAD);
+    let (wary, revisions) = match history.forms.get(&variant) {
+        Some((Some(code), revisions))
+            if history.interpreted > cost / 2 && *revisions < MOST_REVISIONS =>
         {
-            (*code, *revisions) = (compile(wary), *revisions + 1);
+            history.interpreted = 0;
+            let mut wary = code.wary();
+            wary.extend(&history.partings);
+            if wary == code.plan.shapes.wary {
+                return Some(code.clone());
+            }
+            // The last must do for whatever comes.
+            wary.extend(
+                kernel
+                    .blocks
+                    .iter()
+                    .map(|block| block.code.end - 1)
+                    .filter(|_| revisions + 1 == MOST_REVISIONS),
+            );
+            (wary, revisions + 1)
         }
-        return code.clone();
-    }
-    let retired = cache.retired.load(Ordering::Relaxed).saturating_add(remaining);
-    let pays = retired / COMPILE_COST > kernel.code.len() as u64 + COMPILE_OVERHEAD;
-    if !pays && setup.launch.executor == Executor::Auto {
-        return None;
-    }
+        Some((code, _)) => return code.clone(),
+        None if history.retired.saturating_add(remaining) < cost
+            && setup.launch.executor == Executor::Auto =>
+        {
+            return None;
+        }
+        None => (history.partings.clone(), 0),
+    };
     // Only the interpreter keeps the count of instructions that the clocks are read from.
     let keeps_time =
         kernel.code.iter().any(|instr| matches!(instr.op, Op::Clock { .. } | Op::Sleep));
-    let code = if keeps_time { None } else { compile(BTreeSet::new()) };
-    forms.insert(variant, (code.clone(), 0));
+    let code = if keeps_time { None } else { Compiled::new(kernel, variant, wary).map(Arc::new) };
+    history.forms.insert(variant, (code.clone(), revisions));
+    history.interpreted = 0;
     code
 }

@@ -15,13 +15,13 @@ use super::routines::{self, Caller};
 use super::{Variant, emit};
 use crate::grid::block::{Block, Context, Ran, Turns};
 use crate::interpreter::{Group, Row, Wait};
-use crate::ir::{Kernel, lanes_of};
+use crate::ir::Kernel;
 use crate::memory::padded::MARGIN_BYTES;
 
-/// A failed check costs about as much as compiling an instruction does, or as running some thousands.
-/// Failures are borne if they are fewer than this, or rarer than once in so many instructions.
-const LEAST_FAILURES: u64 = 32;
-const BEARABLE_INTERVAL: u64 = 1 << 16;
+/// Going to the interpreter and back takes as long as so many of its instructions.
+const FAILURE_COST: u64 = 8;
+/// Any segment may fail a few times, at the edges of pages.
+const LEAST_FAILURES: u64 = 16;
 
 /// Machine code that can run.
 #[derive(Debug)]
@@ -41,9 +41,9 @@ pub struct Compiled {
     plain: Code,
     /// The same, but telling the timing model of every access.
     observing: OnceLock<Option<Code>>,
-    /// How often each segment's checks have failed, and all of them together.
+    /// How often each segment's checks have failed, and the instructions that were then interpreted.
     failures: Vec<AtomicU64>,
-    all_failures: AtomicU64,
+    pub(super) failed_instructions: AtomicU64,
 }
 
 impl Code {
@@ -66,7 +66,7 @@ impl Compiled {
             plain: Code::new(kernel, &plan, false)?,
             observing: OnceLock::new(),
             failures: plan.segments.iter().map(|_| AtomicU64::new(0)).collect(),
-            all_failures: AtomicU64::new(0),
+            failed_instructions: AtomicU64::new(0),
             plan,
         })
     }
@@ -77,28 +77,22 @@ impl Compiled {
 
     pub(super) fn note_failure(&self, segment: usize) {
         self.failures[segment].fetch_add(1, Ordering::Relaxed);
-        self.all_failures.fetch_add(1, Ordering::Relaxed);
+        self.failed_instructions.fetch_add(
+            self.plan.segments[segment].code.len() as u64 + FAILURE_COST,
+            Ordering::Relaxed,
+        );
     }
 
-    /// The instructions to be wary of, if failed checks have cost more than compiling again would.
-    /// `retired` is what the kernel has retired since it was last asked.
-    pub(super) fn disappointments(&self, retired: u64) -> Option<BTreeSet<u32>> {
-        let forgive = |failures: u64| Some(failures.saturating_sub(retired / BEARABLE_INTERVAL));
-        let _ = self.all_failures.fetch_update(Ordering::Relaxed, Ordering::Relaxed, forgive);
-        let instructions = self.plan.segments.last()?.code.end;
-        if self.all_failures.load(Ordering::Relaxed) < LEAST_FAILURES + u64::from(instructions) / 2
-        {
-            return None;
-        }
-        self.all_failures.store(0, Ordering::Relaxed);
+    /// The instructions that it was wary of, and those of the segments that have failed most since.
+    pub(super) fn wary(&self) -> BTreeSet<u32> {
         let all: u64 = self.failures.iter().map(|failures| failures.load(Ordering::Relaxed)).sum();
         let mut wary = self.plan.shapes.wary.clone();
         for (segment, failures) in self.plan.segments.iter().zip(&self.failures) {
-            if failures.swap(0, Ordering::Relaxed) * self.failures.len().min(64) as u64 >= all / 2 {
+            if failures.swap(0, Ordering::Relaxed) > LEAST_FAILURES.max(all / 256) {
                 wary.extend(segment.code.clone());
             }
         }
-        (wary != self.plan.shapes.wary).then_some(wary)
+        wary
     }
 
     /// Gives seated warps their turns, until none is due or one needs the interpreter.
@@ -134,7 +128,8 @@ impl Compiled {
         (frame.block_index, frame.worked_before) = (common.index, u64::MAX);
         (frame.live, frame.due, frame.paused) = (turns.warps, turns.warps, 0);
         // The code adds all of a turn's fuel to these when the turn ends.
-        block.seats.all[turns.warps.trailing_zeros() as usize].retired = turns.used.wrapping_neg();
+        let first = &mut block.seats.all[turns.warps.trailing_zeros() as usize];
+        first.retired = first.retired.wrapping_sub(turns.used);
         (frame.retired, frame.retired_waiting) =
             (common.retired.wrapping_sub(turns.used), common.retired_waiting);
         (frame.limit, frame.used) = (turns.limit, turns.used);
@@ -155,9 +150,6 @@ impl Compiled {
             entry(rows)
         };
         let (end, frame) = (caller.end, context.core.compiled.frame());
-        for warp in lanes_of(turns.warps) {
-            block.common.retired_by[warp] += std::mem::take(&mut block.seats.all[warp].retired);
-        }
 
         (block.common.retired, block.common.retired_waiting) =
             (frame.retired, frame.retired_waiting);

@@ -47,6 +47,8 @@ pub struct Shapes {
     shapes: Vec<Shape>,
     /// For each block, the later blocks at which other lanes of its call may be waiting while it runs.
     pub waiting: Vec<BTreeSet<u32>>,
+    /// Once a block has been taken to diverge, it always is.
+    parted: Vec<bool>,
 }
 
 impl Shapes {
@@ -57,6 +59,7 @@ impl Shapes {
             span,
             shapes: vec![Shape::Unwritten; kernel.registers],
             waiting: vec![BTreeSet::new(); kernel.blocks.len()],
+            parted: vec![false; kernel.blocks.len()],
         };
         for function in &kernel.functions {
             for reg in &kernel.blocks[function.blocks.start as usize].live_in {
@@ -138,7 +141,8 @@ impl Shapes {
         // The running lanes may also end here, or in the function that they call.
         let may_end =
             matches!(kernel.transfer(index as u32).op, Op::Exit | Op::Return | Op::Call(_));
-        let together = if self.diverges(kernel, index) { successors.len() } else { 1 };
+        self.parted[index] = self.diverges(kernel, index);
+        let together = if self.parted[index] { successors.len() } else { 1 };
         let mut changed = false;
         for targets in successors.chunks(together.max(1)).chain(may_end.then_some(&[][..])) {
             let occupied: BTreeSet<u32> =
@@ -152,10 +156,34 @@ impl Shapes {
         changed
     }
 
-    pub fn diverges(&self, kernel: &Kernel, block: usize) -> bool {
-        let last = kernel.transfer(block as u32);
-        matches!(last.op, Op::Branch | Op::Table)
-            && self.of(last.sources[0]) != Some(Affine::UNIFORM)
+    /// Whether the code provides for lanes that part at the end of a block. Most branches that could
+    /// divide a warp never do, like the test of a loop over rows, so it does only for those that have.
+    pub fn diverges(&self, kernel: &Kernel, index: usize) -> bool {
+        let (last, block) = (kernel.transfer(index as u32), &kernel.blocks[index]);
+        let singles_out = |instr: &Instr| {
+            let is_equality =
+                matches!(instr.op, Op::Int(IntOp::Compare(it)) if it.less == it.greater);
+            is_equality
+                && instr
+                    .sources
+                    .iter()
+                    .any(|&source| self.of(source).is_some_and(|shape| shape.stride != 0))
+        };
+        let test = || {
+            kernel
+                .instructions(block)
+                .iter()
+                .rfind(|instr| instr.destinations.first().copied() == last.sources[0].reg())
+        };
+        match last.op {
+            Op::Branch | Op::Table if self.of(last.sources[0]) == Some(Affine::UNIFORM) => false,
+            Op::Branch => {
+                self.wary.contains(&(block.code.end - 1))
+                    || self.parted[index]
+                    || test().is_some_and(singles_out)
+            }
+            op => op == Op::Table,
+        }
     }
 
     /// The shape of what an instruction produces, unless that varies freely.

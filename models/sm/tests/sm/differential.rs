@@ -316,12 +316,15 @@ proptest! {
         let mut writer = Writer { rng, text: String::new(), labels: 0, templates, fresh: [0; 5], calls };
         writer.module();
         let (data, block) = (writer.data(), *BLOCKS.choose(&mut writer.rng).unwrap());
+        // The interpreter's run shows later ones where lanes part, unless the text differs. Then they guess.
+        let guesses = writer.rng.random_bool(0.3);
         let [reference, compiled @ ..] = EXECUTORS.map(|executor| {
+            let text = if guesses { writer.text.replace("%x, %depth;", &format!("%x, %depth, %{executor:?};")) } else { writer.text.clone() };
             let mut rig = Rig::default();
             let result_bytes = BLOCK_COUNT as usize * 128 * RESULT_BYTES;
             let (buffer, results) = (rig.upload(&data), rig.upload(&vec![0; result_bytes]));
             let launch = Launch { block, host_threads: 1, ..launch(executor, BLOCK_COUNT, 1, &[buffer, results]) };
-            (rig.run(&writer.text, launch), rig.words(buffer, BUFFER_BYTES / 4), rig.words(results, result_bytes / 4))
+            (rig.run(&text, launch), rig.words(buffer, BUFFER_BYTES / 4), rig.words(results, result_bytes / 4))
         });
         prop_assert!(reference.0.is_ok(), "{:?} in\n{}", reference.0, writer.text);
         for (executor, compiled) in EXECUTORS[1..].iter().zip(compiled) {

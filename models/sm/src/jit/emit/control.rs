@@ -13,6 +13,7 @@ use crate::interpreter::{WARP_FUEL, Window, toll};
 use crate::ir::{BarrierOp, Instr, Kernel, LoopKind, Mma, Op, Ty};
 use crate::jit::frame::{Link, Tables, waiting_offset};
 use crate::jit::plan::Plan;
+use crate::jit::shapes::Affine;
 
 /// A longer table of branch targets is left to the interpreter.
 const MOST_TARGETS: usize = 64;
@@ -127,6 +128,11 @@ impl Labels<'_> {
         self.plan.shapes.waiting[from as usize].first().is_none_or(|&lowest| lowest > to)
     }
 
+    fn way(self, from: u32, side: usize, arms: [Label; 3]) -> Label {
+        let to = self.kernel.blocks[from as usize].successors[side];
+        if self.is_direct(from, to) { self.starts[to as usize] } else { arms[side] }
+    }
+
     /// Sends all the running lanes from one block to another.
     fn jump(self, e: &Emitter, to: u32) {
         let (g, from) = (e.g, e.block);
@@ -208,7 +214,7 @@ impl Compiler<'_> {
         });
         let last = self.kernel.transfer(index);
         let branches = last.op == Op::Branch && !segments.is_empty();
-        let arms = [(); 2].map(|()| self.program.label());
+        let arms = [(); 3].map(|()| self.program.label());
         let mut start = None;
         for segment in segments.clone() {
             let after = self.program.label();
@@ -222,6 +228,13 @@ impl Compiler<'_> {
             Op::Branch => {
                 if !branches {
                     self.plain(start, index, |e| branch(e, labels, arms));
+                }
+                if is_guessed(labels, index) {
+                    let parted = self.leave_at_end(index);
+                    self.plain(Some(arms[2]), index, |e| {
+                        let (near, sides) = sides(e);
+                        e.g.branch(sides[near], parted, labels.way(index, 1 - near, arms));
+                    });
                 }
                 for (arm, &to) in arms
                     .into_iter()
@@ -309,26 +322,37 @@ impl Compiler<'_> {
     }
 }
 
-/// `arms` have the code that sends the running lanes to each successor, where a jump will not do.
-fn branch(e: &Emitter, labels: Labels, arms: [Label; 2]) {
-    let (g, index) = (e.g, e.block);
-    let (successors, condition) =
-        (&e.kernel.blocks[index as usize].successors, e.bits(e.kernel.transfer(index).sources[0]));
-    let way = |side: usize| {
-        if labels.is_direct(index, successors[side]) {
-            labels.starts[successors[side] as usize]
-        } else {
-            arms[side]
-        }
-    };
+/// Whether a branch is taken to send all the running lanes one way, though it need not.
+fn is_guessed(Labels { kernel, plan, .. }: Labels, block: u32) -> bool {
+    plan.shapes.of(kernel.transfer(block).sources[0]) != Some(Affine::UNIFORM)
+        && !plan.shapes.diverges(kernel, block as usize)
+}
+
+/// Which of a branch's successors comes first, and the lanes that go to each.
+fn sides(e: &Emitter) -> (usize, [Value; 2]) {
+    let (successors, condition) = (
+        &e.kernel.blocks[e.block as usize].successors,
+        e.bits(e.kernel.transfer(e.block).sources[0]),
+    );
+    (
+        usize::from(successors[1] < successors[0]),
+        [Int::And, Int::AndNot].map(|op| e.g.int(op, W32, e.mask(), condition)),
+    )
+}
+
+/// The first two `arms` send the running lanes to each successor, where a jump will not do. The
+/// third is for when a guessed branch does not send them all to the nearer.
+fn branch(e: &Emitter, labels: Labels, arms: [Label; 3]) {
+    let (g, index, (near, sides)) = (e.g, e.block, sides(e));
+    let (successors, way) =
+        (&e.kernel.blocks[index as usize].successors, |side| labels.way(index, side, arms));
     if successors[0] == successors[1] {
         return g.jump(way(0));
+    } else if is_guessed(labels, index) {
+        return g.branch(sides[1 - near], arms[2], way(near));
     } else if !e.plan.shapes.diverges(e.kernel, index as usize) {
-        return g.branch(condition, way(0), way(1));
+        return g.branch(e.bits(e.kernel.transfer(index).sources[0]), way(0), way(1));
     }
-    let sides =
-        [g.int(Int::And, W32, e.mask(), condition), g.int(Int::AndNot, W32, e.mask(), condition)];
-    let near = usize::from(successors[1] < successors[0]);
     labels.add_waiting(g, successors[1 - near], sides[1 - near]);
     g.set(Pinned::Mask, sides[near]);
     g.branch(sides[near], way(near), labels.search(index, Some(successors[1 - near])));
