@@ -20,6 +20,8 @@ const TILE_WRITE_BYTES: f64 = 18.0;
 const DEPTH_BYTE_CYCLES: f64 = 1.45;
 /// Without tensor cores, each row and column of a tile takes as many issue slots as so many sums.
 const EDGE_SLOTS: f64 = 11.0;
+/// Nor does cuBLASLt then have its best kernels with an epilogue.
+const FUSED_FACTOR: f64 = 1.6;
 
 /// What a convolution gets of a plain product's speed, and what its gradients take beside it.
 const CONVOLUTION_EFFICIENCY: f64 = 0.72;
@@ -41,6 +43,8 @@ pub enum Shape {
     /// So many kernels, each of which goes through the operands with all SMs.
     Passes(f64),
     Product(Product),
+    /// The same with a bias or an activation.
+    FusedProduct(Product),
     /// As the product of its pixels, its outputs and its depth, for each group.
     Convolution {
         product: Product,
@@ -108,6 +112,10 @@ impl Work {
         let total = match self.shape {
             Shape::Passes(count) => count * KERNEL_CYCLES + overlapped(&[plain, count * memory]),
             Shape::Product(product) => product.call(self.unit, rates, [arithmetic, memory]),
+            Shape::FusedProduct(product) => {
+                let factor = if self.unit == Unit::Single { FUSED_FACTOR } else { 1.0 };
+                factor * product.call(self.unit, rates, [arithmetic, memory])
+            }
             Shape::Convolution { product, taps, gradient } => {
                 convolution(product, taps, gradient, self.unit, rates, memory)
             }
@@ -141,7 +149,8 @@ impl Product {
         }
         // Kernels for single precision have the longest pipelines to fill.
         let start = match unit {
-            Unit::Single | Unit::TensorTf32 => 1.8 * KERNEL_CYCLES,
+            Unit::Single => 2.1 * KERNEL_CYCLES,
+            Unit::TensorTf32 => 1.8 * KERNEL_CYCLES,
             Unit::Double | Unit::TensorHalf => 1.1 * KERNEL_CYCLES,
         };
         start + overlapped(&[self.tiled(unit, 1.0, rates).max(arithmetic), memory])

@@ -170,3 +170,22 @@ KERNEL skips(float *y, int mask, int rounds) {
   y[GID] = a;
 }
 KERNEL bare_barriers(float *y, int rounds) { for (int i = 0; i < rounds; i++) __syncthreads(); }
+
+// Updates that must wait for each other's replies.
+KERNEL swap_sum(int *y, int mask, int lanes) {
+  if (TID % 32 >= lanes) return;
+  int *at = bin(y, mask, 32), old = *at, seen;
+  do seen = old, old = atomicCAS(at, seen, __float_as_int(__int_as_float(seen) + 1)); while (old != seen);
+}
+KERNEL swap_max(const float *x, int *y) {
+  int old = *y, seen;
+  do seen = old, old = atomicCAS(y, seen, __float_as_int(fmaxf(__int_as_float(seen), x[GID]))); while (old != seen);
+}
+KERNEL locked(int *y) {
+  if (TID) return;
+  while (atomicCAS(y, 0, 1));
+  __threadfence();
+  ((volatile int *)y)[64] += 1;
+  __threadfence();
+  atomicExch(y, 0);
+}

@@ -29,11 +29,9 @@ pub fn multiply<E: Element>(gemm: &Gemm, memory: &Memory) -> Result<Work> {
     let sizes = [m, n, k, gemm.batches as usize, if gemm.d.kind.is_complex() { 8 } else { 2 }];
     let work = Work::plain(gemm.d.kind, sizes.iter().map(|&size| size as f64).product());
     let (batches, element_bytes) = (gemm.batches.into(), gemm.a.kind.bytes() as f64);
-    let shape = crate::Shape::Product(Product {
-        mnk: gemm.mnk.map(|size| size as f64),
-        batches,
-        element_bytes,
-    });
+    let product = Product { mnk: gemm.mnk.map(|size| size as f64), batches, element_bytes };
+    let is_fused = gemm.bias.is_some() || gemm.activation.is_some();
+    let shape = if is_fused { crate::Shape::FusedProduct } else { crate::Shape::Product }(product);
     let work = Work { shape, ..work };
     Ok(match gemm.a.kind {
         Type::F16 | Type::Bf16 => Work { unit: Unit::TensorHalf, ..work },

@@ -272,7 +272,7 @@ pub fn backward_weights<R: Real>(memory: &Memory, rnn: &Rnn) -> Result<Work> {
             }
         }
     }
-    // Two products and the biases' sums for each pass, over all steps at once.
-    let shape = Shape::Passes(5.0 * rnn.network.passes() as f64);
+    // Three products and the biases' sums for each pass, each about twice the least kernel.
+    let shape = Shape::Passes(8.0 * rnn.network.passes() as f64);
     batch.store(rnn.weights, sums).map(|()| Work { shape, ..batch.work() })
 }

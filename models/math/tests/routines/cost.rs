@@ -16,8 +16,9 @@ const H100: Rates = Rates {
 fn describe(name: &str, element_bytes: f64, sizes: &[f64]) -> Option<(Shape, f64, f64)> {
     let product = |mnk, batches| Product { mnk, batches, element_bytes };
     Some(match (name, sizes) {
-        ("gemm", &[m, n, k, batches]) => {
-            let shape = Shape::Product(product([m, n, k], batches));
+        ("gemm" | "linear", &[m, n, k, batches]) => {
+            let shape = if name == "gemm" { Shape::Product } else { Shape::FusedProduct };
+            let shape = shape(product([m, n, k], batches));
             (shape, m * n * k * batches, (m * n + m * k + n * k) * batches)
         }
         (_, &[images, channels, side, outputs, width, stride, _]) => {

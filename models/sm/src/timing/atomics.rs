@@ -1,6 +1,6 @@
 //! Writes that queue in L2 because they go to few addresses. Speeds were measured on an H100.
 
-use super::plan::AccessPlan;
+use super::plan::{AccessPlan, Retry};
 
 /// Neighbouring addresses share a unit of L2 in runs of this length.
 const UNIT_BYTES: u64 = 512;
@@ -10,6 +10,11 @@ pub const STORE_CYCLES: f64 = 1.2;
 pub const PARTIAL_STORE_CYCLES: f64 = 3.5;
 /// A floating-point sum must finish before the next one on its sector starts.
 const FLOAT_UPDATE_CYCLES: f64 = 3.47;
+/// From one successful compare-and-swap to the next, and from one holder of a lock to the next.
+const RETRY_CYCLES: f64 = 500.0;
+const LOCK_CYCLES: f64 = 2500.0;
+/// The share of the resident warps whose failing attempts come between those.
+const FAILING_SHARE: f64 = 0.5;
 /// Chance can bring fewer of the observed blocks to one address.
 const LEAST_WITNESSES: f64 = 3.0;
 
@@ -20,42 +25,69 @@ pub struct Update {
     pub block: u64,
     /// Its place in the plan's accesses.
     pub access: u32,
+    /// The updates that it made in turn, and how many of the warp's executions it stands for.
     pub count: f64,
+    pub weight: f64,
+}
+
+/// The observed atomics of a grid.
+pub struct Updates<'a> {
+    /// In order of address.
+    pub all: &'a [Update],
+    pub accesses: &'a [AccessPlan],
+    /// For an access: how many of the grid's executions each observed one stands for, and how many
+    /// warps are resident for each observed one.
+    pub scale: &'a dyn Fn(u32) -> (f64, f64),
+    /// Thread blocks so far.
+    pub started: u64,
+}
+
+impl Updates<'_> {
+    /// The cycles of the busiest unit and sector, as far as several blocks bear them out.
+    pub fn hottest(&self) -> [f64; 2] {
+        let observed = witnesses(self.all);
+        let needed = LEAST_WITNESSES.min(observed.max(self.started.min(2) as f64));
+        let greatest = |bytes: u64, cycles: fn(&Self, &[Update]) -> f64| {
+            let groups = self.all.chunk_by(|a, b| a.address / bytes == b.address / bytes);
+            let groups = groups.filter(|group| group.len() as f64 >= needed);
+            let seen = groups.map(|group| (group, witnesses(group))).filter(|it| it.1 >= needed);
+            // The greatest of many counts is too great by chance.
+            let trust = |seen: f64| 1.0 - 1.5 * ((1.0 - seen / observed) / seen).sqrt();
+            seen.map(|(group, seen)| cycles(self, group) * trust(seen)).fold(0.0, f64::max)
+        };
+        [greatest(UNIT_BYTES, Self::unit_cycles), greatest(1, Self::sector_cycles)]
+    }
+
+    fn executions(&self, update: &Update) -> f64 {
+        update.weight * (self.scale)(update.access).0
+    }
+
+    fn unit_cycles(&self, updates: &[Update]) -> f64 {
+        updates.iter().map(|it| it.count * self.executions(it)).sum::<f64>() * UPDATE_CYCLES
+    }
+
+    /// Our blocks run in turn, so each attempt here succeeds for one lane. On a GPU, all the other
+    /// warps' attempts fail meanwhile.
+    fn sector_cycles(&self, updates: &[Update]) -> f64 {
+        let (mut cycles, mut successes, mut lanes, mut rivals) = (0.0, 0.0, 0.0, 0.0);
+        for it in updates {
+            let (access, executions) = (&self.accesses[it.access as usize], self.executions(it));
+            let Some(retry) = access.retry else {
+                cycles += f64::from(access.is_float) * it.count * executions * FLOAT_UPDATE_CYCLES;
+                continue;
+            };
+            cycles += executions * if retry == Retry::Lock { LOCK_CYCLES } else { RETRY_CYCLES };
+            (successes, lanes) = (successes + executions, lanes + executions * it.count);
+            rivals += it.weight * (self.scale)(it.access).1;
+        }
+        cycles + lanes * rivals.min(successes) * FAILING_SHARE * UPDATE_CYCLES
+    }
 }
 
 /// The cycles of each unit, when so many in all are spread evenly over `bytes`.
 pub fn spread(cycles: f64, bytes: f64) -> f64 {
     let units = bytes / UNIT_BYTES as f64;
     cycles / units.max((2.0 * units).clamp(1.0, 2.0))
-}
-
-/// The cycles of the busiest unit and sector, as far as several blocks bear them out. `updates` are in
-/// order of address, and `scale` gives how many of the grid's each observed one stands for.
-pub fn hottest(
-    updates: &[Update],
-    started: u64,
-    accesses: &[AccessPlan],
-    scale: impl Fn(u32) -> f64,
-) -> [f64; 2] {
-    let observed = witnesses(updates);
-    let load = |updates: &[Update], cycles: &dyn Fn(&AccessPlan) -> f64| {
-        let needed = LEAST_WITNESSES.min(observed.max(started.min(2) as f64));
-        let seen = if updates.len() as f64 >= needed { witnesses(updates) } else { 0.0 };
-        if seen < needed {
-            return 0.0;
-        }
-        let each = updates
-            .iter()
-            .map(|it| it.count * scale(it.access) * cycles(&accesses[it.access as usize]));
-        // The greatest of many counts is too great by chance.
-        let doubt = 1.5 * ((1.0 - seen / observed) / seen).sqrt();
-        each.sum::<f64>() * (1.0 - doubt)
-    };
-    let units = updates.chunk_by(|a, b| a.address / UNIT_BYTES == b.address / UNIT_BYTES);
-    let sectors = updates.chunk_by(|a, b| a.address == b.address);
-    let chained = |access: &AccessPlan| if access.is_float { FLOAT_UPDATE_CYCLES } else { 0.0 };
-    let unit = units.map(|unit| load(unit, &|_| UPDATE_CYCLES)).fold(0.0, f64::max);
-    [unit, sectors.map(|sector| load(sector, &chained)).fold(0.0, f64::max)]
 }
 
 /// About how many blocks made these updates. Few are observed, so their hashes seldom meet.

@@ -25,6 +25,8 @@ const DRAM_EFFICIENCY: f64 = 0.92;
 /// Fitted: how much of the time that a kernel's phases would save by overlapping they lose again,
 /// because the warps of a first wave all go through each phase together.
 const IN_STEP: f64 = 0.7;
+/// Fitted: operands do not always lie in different banks of the register file.
+const REGISTER_CLASH: f64 = 1.2;
 /// Fitted: how much of the slowest warp's lead over the mean leaves schedulers idle.
 const SKEW: f64 = 0.4;
 
@@ -85,7 +87,7 @@ impl Model<'_> {
 
         if !progress.totals.is_even(progress.instructions, progress.started) {
             let level = head + overlapped(&[waiting, mean.busy * started * self.share()]);
-            let (uneven, even) = (self.uneven(level, need), cycles);
+            let (uneven, even) = (self.uneven(level, head, need), cycles);
             cycles =
                 (even * even + (uneven * uneven - level * level).max(-even * even / 2.0)).sqrt();
             // The heaviest block's own bound is the grid's, if the chip is mostly waiting for it.
@@ -150,13 +152,14 @@ impl Model<'_> {
     }
 
     /// When the SMs finish, which would be after `level` cycles if all blocks were alike.
-    fn uneven(&self, level: f64, need: impl Fn(f64, f64) -> Need) -> f64 {
+    fn uneven(&self, level: f64, head: f64, need: impl Fn(f64, f64) -> Need) -> f64 {
         let Self { shape, progress, .. } = *self;
         let (blocks, places) = (shape.blocks as f64, shape.sms * shape.resident);
         let end = |load: Load| {
             let Need { lifetime, busy } = need(load.total as f64, load.slowest as f64);
             let start = level * load.serial.saturating_sub(places) as f64 / blocks;
-            start + overlapped(&[lifetime, busy]) * progress.started as f64 / blocks
+            let alone = head + overlapped(&[lifetime - head, busy]);
+            start + alone * progress.started as f64 / blocks
         };
         let straggler = end(progress.totals.heaviest).max(end(progress.totals.longest));
         if progress.last_loads.is_empty() {
@@ -188,9 +191,6 @@ fn busy(pipes: &Demand) -> f64 {
         pipes[Tensor],
     ])
 }
-
-/// Fitted: operands do not always lie in different banks of the register file.
-const REGISTER_CLASH: f64 = 1.2;
 
 /// Queues for memory add to its latency long before it is always busy, hence their 2-norm.
 fn combined(demand: &Demand, skew: f64) -> f64 {

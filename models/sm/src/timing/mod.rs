@@ -55,6 +55,7 @@ const WATCHED_ONE_IN: u64 = 32;
 const UNSEEN_ONE_IN: u64 = 32;
 /// What an SM keeps of its shared memory for each block.
 const RESERVED_SHARED_BYTES: u32 = 1024;
+/// Our count of a kernel's registers is a little over the assembler's.
 const SQUEEZED_REGISTERS: u32 = 40;
 
 /// What all the blocks did in one slice.

@@ -80,6 +80,15 @@ pub struct AccessPlan {
     pub is_float: bool,
     /// An atomic for which the lanes that share an address send one update.
     pub is_combined: bool,
+    /// What a compare-and-swap is for, if it is tried again until it succeeds.
+    pub retry: Option<Retry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retry {
+    /// It changes the word, so that all other attempts under way fail.
+    Update,
+    Lock,
 }
 
 impl Plan {
@@ -191,6 +200,15 @@ impl Plan {
                 }
                 _ => false,
             };
+            let retry = match instr.op {
+                Op::Atomic(AtomicOp::Cas, _) if self.blocks[block].is_in_loop => {
+                    match instr.sources[2].value {
+                        new if values.is_constant(new) => Some(Retry::Lock),
+                        new => values.is_computed(kernel, new, 2).then_some(Retry::Update),
+                    }
+                }
+                _ => None,
+            };
             let is_global = matches!(space, Space::Global | Space::Generic);
             self.loads_in_loop |= is_global && self.blocks[block].is_in_loop;
             self.has_global_atomics |= is_global && matches!(instr.op, Op::Atomic(..));
@@ -205,6 +223,7 @@ impl Plan {
                 merged,
                 is_float,
                 is_combined,
+                retry,
             });
         }
     }

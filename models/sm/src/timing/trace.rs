@@ -296,7 +296,7 @@ impl Trace {
             total += count;
             if self.updates.len() < MOST_UPDATES {
                 let (address, block) = (sector * SECTOR_BYTES, self.serial);
-                self.updates.push(Update { address, block, access: index, count: count * weight });
+                self.updates.push(Update { address, block, access: index, count, weight });
             }
         }
         total

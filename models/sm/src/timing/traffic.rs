@@ -192,11 +192,15 @@ impl Traffic {
             let is_written = region.touched[0].bursts > 0.0;
             traffic.used.push(Used { range: region.span, is_written });
         }
-        let scale = |access: u32| {
+        let resident_warps = (shape.sms * shape.resident).min(*started) as f64 * shape.warps as f64;
+        let scale = &|access: u32| {
             let observed = sample.slot(access).map(|slot| sample.sites[slot].footprint.executions);
-            counts[plan.accesses[access as usize].block] as f64 / observed.unwrap_or(1.0).max(1.0)
+            let (all, observed) =
+                (counts[plan.accesses[access as usize].block], observed.unwrap_or(1.0).max(1.0));
+            (all as f64 / observed, resident_warps / observed)
         };
-        let [unit, sector] = atomics::hottest(&sample.updates, *started, &plan.accesses, scale);
+        let (all, accesses, started) = (&sample.updates, &plan.accesses, *started);
+        let [unit, sector] = atomics::Updates { all, accesses, scale, started }.hottest();
         // The watched warps are not a fair sample, so only a clear peak counts.
         let even = traffic.queue_cycles;
         traffic.queue_cycles = sector.max(if unit > 2.0 * even { unit } else { even });

@@ -88,6 +88,23 @@ impl Values {
         }
     }
 
+    /// Whether it is a sum or a product, perhaps copied, and so seldom equal to what it came from.
+    pub fn is_computed(&self, kernel: &Kernel, value: Value, steps: u32) -> bool {
+        let Value::Reg(reg) = value else { return false };
+        let Some((_, last)) = self.writers[reg.index as usize] else { return false };
+        let instr = &kernel.code[last];
+        match instr.op {
+            Op::Int(IntOp::Move) => {
+                steps > 0 && self.is_computed(kernel, instr.sources[0].value, steps - 1)
+            }
+            Op::Int(op) => matches!(op, IntOp::Add | IntOp::Sub | IntOp::Mul | IntOp::MulAdd),
+            Op::Float(op, _) => {
+                matches!(op, FloatOp::Add | FloatOp::Sub | FloatOp::Mul | FloatOp::Fma)
+            }
+            _ => false,
+        }
+    }
+
     fn gives_varying(&self, instr: &Instr) -> bool {
         match instr.op {
             Op::Atomic(..) => true,
@@ -97,17 +114,20 @@ impl Values {
         }
     }
 
-    pub fn gives_constant(&self, instr: &Instr) -> bool {
-        let is_constant = |value| match value {
+    pub fn is_constant(&self, value: Value) -> bool {
+        match value {
             Value::Reg(reg) => self.is_constant[reg.index as usize],
             Value::Constant(_) | Value::Special(Special::Launch(_) | Special::Frame) => true,
             Value::Special(_) => false,
-        };
+        }
+    }
+
+    pub fn gives_constant(&self, instr: &Instr) -> bool {
         let copies = match instr.op {
             Op::Load(place) => matches!(place.space, Space::Param | Space::Const),
             op => op == Op::Int(IntOp::Move),
         };
-        copies && instr.sources.iter().all(|source| is_constant(source.value))
+        copies && instr.sources.iter().all(|source| self.is_constant(source.value))
     }
 
     /// An instruction is free if its readers can do its work too. Each takes in one at most.

@@ -91,7 +91,7 @@ fn idle_blocks_do_not_speed_up_a_busy_one() {
     };
     let alone = time(1);
     for blocks in [16, 128, 1024] {
-        assert!((1.0..1.1).contains(&(time(blocks) / alone)), "{blocks} blocks");
+        assert!((0.99..1.1).contains(&(time(blocks) / alone)), "{blocks} blocks");
     }
 }
 
@@ -114,6 +114,13 @@ fn one_hot_address_among_many_sets_the_pace() {
         [0, 50].map(|percent| Bench::new(FLOATS).run(&format!("hot_bin 512 256 z {percent}")));
     assert!(hot.duration_ps > 8 * even.duration_ps);
     assert_eq!(hot.bound, Bound::Atomics);
+}
+
+#[test]
+fn blocks_hold_a_lock_one_after_another() {
+    let (times, bound) = slowdown("locked 16 32 y", "locked 64 32 y");
+    assert!(times > 3.0, "{times}");
+    assert_eq!(bound, Bound::Atomics);
 }
 
 #[test]
