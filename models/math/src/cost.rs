@@ -20,7 +20,7 @@ const TILE_WRITE_BYTES: f64 = 18.0;
 const DEPTH_BYTE_CYCLES: f64 = 1.45;
 /// Without tensor cores, each row and column of a tile takes as many issue slots as so many sums.
 const EDGE_SLOTS: f64 = 11.0;
-/// Nor does cuBLASLt then have its best kernels with an epilogue.
+/// Fitted to PyTorch's linear layers: nor does cuBLASLt then use its best kernels with an epilogue.
 const FUSED_FACTOR: f64 = 1.6;
 
 /// What a convolution gets of a plain product's speed, and what its gradients take beside it.

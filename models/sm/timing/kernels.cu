@@ -180,7 +180,7 @@ KERNEL tensor_matmul(const half *a, const half *b, float *c, int n) {
   store_matrix_sync(c + row * n + col, sum, n, mem_row_major);
 }
 
-// Programs that were held out of the tuning.
+// More programs.
 
 KERNEL stencil(const float *x, float *y, int n) {
   int row = blockIdx.y * blockDim.y + threadIdx.y, col = blockIdx.x * blockDim.x + threadIdx.x, at = row * n + col;

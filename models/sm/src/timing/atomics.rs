@@ -10,10 +10,10 @@ pub const STORE_CYCLES: f64 = 1.2;
 pub const PARTIAL_STORE_CYCLES: f64 = 3.5;
 /// A floating-point sum must finish before the next one on its sector starts.
 const FLOAT_UPDATE_CYCLES: f64 = 3.47;
-/// From one successful compare-and-swap to the next, and from one holder of a lock to the next.
+/// Guessed from round trips: from one successful swap to the next, and from one lock's holder.
 const RETRY_CYCLES: f64 = 500.0;
 const LOCK_CYCLES: f64 = 2500.0;
-/// The share of the resident warps whose failing attempts come between those.
+/// Guessed: the share of the resident warps whose failing attempts come between those.
 const FAILING_SHARE: f64 = 0.5;
 /// Chance can bring fewer of the observed blocks to one address.
 const LEAST_WITNESSES: f64 = 3.0;
@@ -82,6 +82,17 @@ impl Updates<'_> {
         }
         cycles + lanes * rivals.min(successes) * FAILING_SHARE * UPDATE_CYCLES
     }
+}
+
+/// Whether later blocks have later addresses, as when each sums a row. `updates` are in order of
+/// address. The blocks that run together then use only a part of the array.
+pub fn move_with_blocks(updates: &[Update]) -> bool {
+    let pairs = updates.windows(2).filter(|pair| pair[0].address != pair[1].address);
+    let changes = pairs.filter(|pair| pair[0].block != pair[1].block);
+    let (all, rising) = changes.fold((0, 0), |(all, rising), pair| {
+        (all + 1, rising + u32::from(pair[0].block < pair[1].block))
+    });
+    all >= 5 && rising == all
 }
 
 /// The cycles of each unit, when so many in all are spread evenly over `bytes`.

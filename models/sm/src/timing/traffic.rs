@@ -188,7 +188,13 @@ impl Traffic {
         for region in regions {
             let found = l2.find(&region.span, footprint, shape.l2_bytes);
             traffic.cold_share += found.cold * region.footprint() / footprint.max(1.0);
-            traffic.add_region(&region, &global[region.uses.clone()], found, shape);
+            let queue = traffic.add_region(&region, &global[region.uses.clone()], found, shape);
+            let [first, end] = [region.span.start & !(SECTOR_BYTES - 1), region.span.end]
+                .map(|address| sample.updates.partition_point(|it| it.address < address));
+            let is_moving = atomics::move_with_blocks(&sample.updates[first..end]);
+            let resident = (shape.sms * shape.resident) as f64 / (*started).max(1) as f64;
+            let at_once = region.bytes * if is_moving { resident.min(1.0) } else { 1.0 };
+            traffic.queue_cycles = traffic.queue_cycles.max(atomics::spread(queue, at_once));
             let is_written = region.touched[0].bursts > 0.0;
             traffic.used.push(Used { range: region.span, is_written });
         }
@@ -208,7 +214,8 @@ impl Traffic {
         traffic
     }
 
-    fn add_region(&mut self, region: &Region, uses: &[Use], found: Found, shape: &Shape) {
+    /// Gives the cycles that its writes take L2's units in all.
+    fn add_region(&mut self, region: &Region, uses: &[Use], found: Found, shape: &Shape) -> f64 {
         let cached = uses.iter().filter(|it| it.access.op.is_cached_read());
         let missed = cached.map(Use::missed_sectors).sum::<f64>().max(1.0);
         // Once each SM has been through it, L1 has a part. Few of those lines are complete.
@@ -268,7 +275,7 @@ impl Traffic {
                 queue += scale * (whole + footprint.partial * atomics::PARTIAL_STORE_CYCLES);
             }
         }
-        self.queue_cycles = self.queue_cycles.max(atomics::spread(queue, region.bytes));
+        queue
     }
 
     /// Frames are written through to L2, and stay in L1 as far as the resident threads' fit.

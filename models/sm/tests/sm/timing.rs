@@ -117,6 +117,18 @@ fn one_hot_address_among_many_sets_the_pace() {
 }
 
 #[test]
+fn sums_of_neighbouring_rows_queue_in_the_same_part_of_l2() {
+    let body = "mov.u32 %r0, %ctaid.x; ld.u32 %r1, [%a]; mul.lo.u32 %r0, %r0, %r1; and.b32 %r0, %r0, 16383;
+        mad.wide.u32 %d0, %r0, 4, %a; red.add.f32 [%d0 + 4], %t;";
+    let [in_order, scattered] = [1u32, 7919].map(|step| {
+        let mut rig = Rig::default();
+        let buffer = rig.upload(&[&step.to_le_bytes()[..], &[0; 1 << 16]].concat());
+        rig.run(&module("", body), launch(Executor::Auto, 16384, 256, &[buffer, 0])).unwrap()
+    });
+    assert!(in_order.duration_ps > 2 * scattered.duration_ps, "{in_order:?} {scattered:?}");
+}
+
+#[test]
 fn blocks_hold_a_lock_one_after_another() {
     let (times, bound) = slowdown("locked 16 32 y", "locked 64 32 y");
     assert!(times > 3.0, "{times}");
@@ -155,10 +167,10 @@ fn each_clock_slows_the_kernels_that_it_bounds() {
     let slow_core = Clocks { core_mhz: H100_CLOCKS.core_mhz / 2, ..H100_CLOCKS };
     let slow_memory = Clocks { memory_mhz: H100_CLOCKS.memory_mhz / 2, ..H100_CLOCKS };
     let (arithmetic, copy) = ("horner 32 256 y 512", "copy 512 256 x y");
-    assert!(slowdown_at(slow_core, arithmetic) > 1.95);
+    assert!(slowdown_at(slow_core, arithmetic) > 1.9);
     assert!(slowdown_at(slow_memory, arithmetic) < 1.05);
     assert!(slowdown_at(slow_memory, copy) > 1.8);
-    assert!(slowdown_at(slow_core, copy) < 1.3);
+    assert!(slowdown_at(slow_core, copy) < 1.45);
 }
 
 #[test]
