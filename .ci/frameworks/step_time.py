@@ -76,20 +76,15 @@ def warmed_up(name: str) -> Callable[[], None]:
 
 
 def real(name: str) -> Launches:
-    """The median of nine steps in a row."""
-    step = warmed_up(name)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for _ in range(9):
+    """The median of nine steps, each profiled by itself."""
+    step, runs = warmed_up(name), list[Launches]()
+    for _ in range(9):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             step()
-    events = sorted(profile.events(), key=lambda it: it.time_range.start)
-    launches = [(it.name, it.device_time_total) for it in events
-                if it.device_time_total and not it.name.startswith(("Memcpy", "Memset"))]
-    return sorted(steps(launches), key=total)[4]
-
-
-def steps(launches: Launches) -> list[Launches]:
-    starts = [index for index, (kernel, _) in enumerate(launches) if MARKER in kernel]
-    return [launches[start + 1 : end] for start, end in zip(starts, [*starts[1:], len(launches)])]
+        runs.append([(it.name, it.device_time_total) for it in profile.events()
+                     if it.device_time_total and not it.name.startswith(("Memcpy", "Memset"))
+                     and MARKER not in it.name])
+    return sorted(runs, key=total)[4]
 
 
 def simulated(name: str) -> Launches:
@@ -102,7 +97,8 @@ def simulated(name: str) -> Launches:
         shown = subprocess.check_output([egpusim, "trace", "show", trace, "--kind", "kernel", "--json"])
     launches = [(it["text"], it["values"]["busy"] / 1e6)
                 for it in map(json.loads, shown.splitlines())]
-    return steps(launches)[-1]
+    start = max(index for index, (kernel, _) in enumerate(launches) if MARKER in kernel)
+    return launches[start + 1 :]
 
 
 def total(launches: Launches) -> float:

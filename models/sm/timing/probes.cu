@@ -144,43 +144,8 @@ KERNEL tensor_chain(float *y, int rounds) {
   for (int i = 0; i < rounds; i++) mma_sync(sum, a, b, sum);
   store_matrix_sync(y + GID / 32 * 256, sum, 16, mem_row_major);
 }
-CHAIN(wide_products, unsigned long long, a += (unsigned long long)unsigned(a) * unsigned(b))
-CHAIN(high_products, unsigned, a = __umulhi(a, b) + 77777)
-CHAIN(products, unsigned, a = a * a + b)
-CHAIN(selections, float, a = a < b ? a + 3 : a * 0.5f)
-CHAIN(exponentials, float, a = expf(-a))
-CHAIN(logarithms, float, a = logf(a + 2))
-CHAIN(signed_divisions, int, a = (b + 100000000) / (a % 64 + 1))
-KERNEL rolled(float *y, int rounds) {
-  float a = TID;
-#pragma unroll 1
-  for (int i = 0; i < rounds; i++) a = a * 0.5f + 1;
-  y[GID] = a;
-}
-KERNEL until(unsigned *y, int rounds) {
-  unsigned a = 1 + TID / 4096;
-  while (a < 3 * rounds) a += 3 + (a >> 30);
-  y[GID] = a;
-}
-KERNEL skips(float *y, int mask, int rounds) {
-  float a = TID;
-#pragma unroll 1
-  for (int i = 0; i < rounds; i++)
-    if (TID + i & mask) for (int j = 0; j < 16; j++) a = a * 0.5f + j;
-  y[GID] = a;
-}
-KERNEL bare_barriers(float *y, int rounds) { for (int i = 0; i < rounds; i++) __syncthreads(); }
 
-// Updates that must wait for each other's replies.
-KERNEL swap_sum(int *y, int mask, int lanes) {
-  if (TID % 32 >= lanes) return;
-  int *at = bin(y, mask, 32), old = *at, seen;
-  do seen = old, old = atomicCAS(at, seen, __float_as_int(__int_as_float(seen) + 1)); while (old != seen);
-}
-KERNEL swap_max(const float *x, int *y) {
-  int old = *y, seen;
-  do seen = old, old = atomicCAS(y, seen, __float_as_int(fmaxf(__int_as_float(seen), x[GID]))); while (old != seen);
-}
+// Blocks that take turns.
 KERNEL locked(int *y) {
   if (TID) return;
   while (atomicCAS(y, 0, 1));
