@@ -144,29 +144,13 @@ KERNEL tensor_chain(float *y, int rounds) {
   for (int i = 0; i < rounds; i++) mma_sync(sum, a, b, sum);
   store_matrix_sync(y + GID / 32 * 256, sum, 16, mem_row_major);
 }
-CHAIN(wide_products, unsigned long long, a += (unsigned long long)unsigned(a) * unsigned(b))
-CHAIN(high_products, unsigned, a = __umulhi(a, b) + 77777)
-CHAIN(products, unsigned, a = a * a + b)
-CHAIN(selections, float, a = a < b ? a + 3 : a * 0.5f)
-CHAIN(exponentials, float, a = expf(-a))
-CHAIN(logarithms, float, a = logf(a + 2))
-CHAIN(signed_divisions, int, a = (b + 100000000) / (a % 64 + 1))
-KERNEL rolled(float *y, int rounds) {
-  float a = TID;
-#pragma unroll 1
-  for (int i = 0; i < rounds; i++) a = a * 0.5f + 1;
-  y[GID] = a;
+
+// Blocks that take turns.
+KERNEL locked(int *y) {
+  if (TID) return;
+  while (atomicCAS(y, 0, 1));
+  __threadfence();
+  ((volatile int *)y)[64] += 1;
+  __threadfence();
+  atomicExch(y, 0);
 }
-KERNEL until(unsigned *y, int rounds) {
-  unsigned a = 1 + TID / 4096;
-  while (a < 3 * rounds) a += 3 + (a >> 30);
-  y[GID] = a;
-}
-KERNEL skips(float *y, int mask, int rounds) {
-  float a = TID;
-#pragma unroll 1
-  for (int i = 0; i < rounds; i++)
-    if (TID + i & mask) for (int j = 0; j < 16; j++) a = a * 0.5f + j;
-  y[GID] = a;
-}
-KERNEL bare_barriers(float *y, int rounds) { for (int i = 0; i < rounds; i++) __syncthreads(); }
