@@ -40,6 +40,8 @@ pub enum Executor {
     Jit,
     /// The same in the narrowest vectors that the host has code for, so that one host tests them all.
     NarrowJit,
+    /// Compiled code that guesses nothing, as that of a kernel comes to be where its guesses fail.
+    WaryJit,
 }
 
 /// Why a grid cannot start.

@@ -52,6 +52,7 @@ struct Variant {
     span: Option<usize>,
     /// Whether every warp starts with all its lanes.
     has_whole_warps: bool,
+    is_wary: bool,
 }
 
 /// A kernel's compiled forms, which live as long as its [`Program`](egpusim_ptx::Program).
@@ -96,13 +97,18 @@ impl Variant {
     fn of(setup: &Setup) -> Option<Self> {
         let target = match setup.launch.executor {
             Executor::Interpreter => return None,
-            Executor::Auto | Executor::Jit => TARGETS.first().and(Some(0))?,
+            Executor::Auto | Executor::Jit | Executor::WaryJit => TARGETS.first().and(Some(0))?,
             Executor::NarrowJit => TARGETS.len().checked_sub(1)?,
         };
         let [x, y, z] = setup.launch.block;
         let span = if y * z == 1 { LANES } else { 1 << x.trailing_zeros().min(5) };
         let has_whole_warps = setup.threads.is_multiple_of(LANES as u32);
-        Some(Self { target, span: (span >= 16).then_some(span), has_whole_warps })
+        Some(Self {
+            target,
+            span: (span >= 16).then_some(span),
+            has_whole_warps,
+            is_wary: setup.launch.executor == Executor::WaryJit,
+        })
     }
 }
 
@@ -139,6 +145,7 @@ pub fn code_for(setup: &Setup, remaining: u64) -> Option<Arc<Compiled>> {
         {
             return None;
         }
+        None if variant.is_wary => ((0..kernel.code.len() as u32).collect(), 0),
         None => (history.partings.clone(), 0),
     };
     // Only the interpreter keeps the count of instructions that the clocks are read from.

@@ -7,7 +7,8 @@ use egpusim_sm::{
 };
 use proptest::test_runner::{Config, RngSeed};
 
-pub const EXECUTORS: [Executor; 3] = [Executor::Interpreter, Executor::Jit, Executor::NarrowJit];
+pub const EXECUTORS: [Executor; 4] =
+    [Executor::Interpreter, Executor::Jit, Executor::NarrowJit, Executor::WaryJit];
 pub const CLOCKS: Clocks = Clocks { core_mhz: 1980, memory_mhz: 2619 };
 pub const UNMAPPED: MmuFault = MmuFault(2);
 const PAGE_BYTES: u64 = 4096;

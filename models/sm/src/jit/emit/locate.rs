@@ -108,7 +108,7 @@ impl Emitter<'_> {
     /// The shape of an access's address, if the code is to rely on it.
     fn address_shape(&self, access: &Access) -> Option<Affine> {
         let (source, shapes) = (access.instr.sources[0], &self.plan.shapes);
-        let shape = shapes.of(source).filter(|_| !shapes.wary.contains(&access.pc))?;
+        let (shape, is_wary) = (shapes.of(source)?, shapes.wary.contains(&access.pc));
         let is_sound = match access.space {
             Space::Local => shape == Affine::UNIFORM,
             Space::Shared | Space::Param => self.is_whole() || !shape.per_span,
@@ -116,7 +116,9 @@ impl Emitter<'_> {
         };
         // A uniform load can have a scalar result, which only this form gives.
         let is_needed = shapes.result(access.instr, access.pc).is_some();
-        ((is_sound || is_needed) && shape.stride % access.bytes() as i64 == 0).then_some(shape)
+        ((is_sound && !is_wary || is_needed || self.is_sure(access))
+            && shape.stride % access.bytes() as i64 == 0)
+            .then_some(shape)
     }
 
     /// From the least that any lane of a span adds to its address, to the greatest.
