@@ -10,6 +10,7 @@
 //! itself, in one pass, and that is why compiling is quick.
 
 mod allocate;
+mod arm;
 mod assembler;
 mod graph;
 mod node;

@@ -3,10 +3,13 @@
 use crate::allocate::allocate;
 use crate::assembler::Assembler;
 use crate::schedule::schedule;
-use crate::{Graph, Label, Target, x86};
+use crate::{Graph, Label, Target, arm, x86};
 
 /// The function's argument points to a multiple of 64 bytes, and this many there are for its own use.
 pub const SPILL_BYTES: usize = 32 << 10;
+
+/// Arm's longest branches reach no further.
+const MOST_CODE_BYTES: usize = 128 << 20;
 
 /// It becomes an `extern "C" fn(frame: *mut u8) -> u64`, which starts at the first graph.
 pub struct Program {
@@ -21,7 +24,10 @@ pub struct Program {
 
 impl Program {
     pub fn new(target: Target) -> Self {
-        let assembler = Box::new(x86::X86::new(target));
+        let assembler: Box<dyn Assembler> = match target {
+            Target::Avx512 | Target::Avx2 => Box::new(x86::X86::new(target)),
+            Target::Neon => Box::new(arm::Arm::new()),
+        };
         let (rare, is_in_rare_code, is_too_large) = Default::default();
         Self { target, assembler, labels: 0, rare, is_in_rare_code, is_too_large }
     }
@@ -53,13 +59,14 @@ impl Program {
         self.is_too_large |= allocate(&mut *self.assembler, &nodes, &literals, &schedule).is_err();
     }
 
-    /// The code, which can run at any multiple of 64 bytes, unless a graph had too much to spill.
-    /// `table` is for [`Graph::dispatch`].
+    /// The code, which can run at any multiple of 64 bytes, unless a graph had too much to spill or
+    /// the whole is too long. `table` is for [`Graph::dispatch`].
     pub fn finish(mut self, table: &[Label]) -> Option<Vec<u8>> {
         self.is_in_rare_code = false;
         for (label, graph) in std::mem::take(&mut self.rare) {
             self.append(label, graph);
         }
-        (!self.is_too_large).then(|| self.assembler.finish(table))
+        let code = self.assembler.finish(table);
+        (!self.is_too_large && code.len() <= MOST_CODE_BYTES).then_some(code)
     }
 }

@@ -7,6 +7,8 @@ pub enum Target {
     Avx512,
     /// x86-64-v3.
     Avx2,
+    /// Armv8.0 in 64 bits.
+    Neon,
 }
 
 impl Target {
@@ -22,7 +24,15 @@ impl Target {
             targets.into_iter().filter_map(|(target, runs)| runs.then_some(target)).collect()
         }
         #[cfg(not(all(target_arch = "x86_64", unix)))]
-        Vec::new()
+        if cfg!(all(
+            target_arch = "aarch64",
+            target_endian = "little",
+            any(target_os = "linux", target_os = "macos")
+        )) {
+            vec![Self::Neon]
+        } else {
+            Vec::new()
+        }
     }
 
     /// The 32-bit lanes of a vector.
@@ -30,6 +40,7 @@ impl Target {
         match self {
             Self::Avx512 => 16,
             Self::Avx2 => 8,
+            Self::Neon => 4,
         }
     }
 
