@@ -52,7 +52,43 @@ impl Code {
         let (bytes, lengths) = emit::kernel(kernel, plan, observes)?;
         let mut memory = MmapMut::map_anon(bytes.len()).ok()?;
         memory.copy_from_slice(&bytes);
-        Some(Self { memory: memory.make_exec().ok()?, lengths })
+        let memory = memory.make_exec().ok()?;
+        publish_instructions(&memory);
+        Some(Self { memory, lengths })
+    }
+}
+
+/// Makes every core's instruction cache agree with code that has just been written. On Arm those
+/// caches do not follow stores, as they do on x86-64.
+#[cfg_attr(not(target_arch = "aarch64"), expect(unused_variables))]
+fn publish_instructions(code: &[u8]) {
+    #[cfg(all(target_arch = "aarch64", target_os = "linux"))]
+    {
+        unsafe extern "C" {
+            fn __clear_cache(start: *const u8, end: *const u8);
+        }
+        let range = code.as_ptr_range();
+        // SAFETY: the bytes are mapped, and the C compiler's runtime changes none of them.
+        unsafe { __clear_cache(range.start, range.end) }
+    }
+    #[cfg(all(target_arch = "aarch64", target_os = "macos"))]
+    {
+        unsafe extern "C" {
+            fn sys_icache_invalidate(start: *const u8, bytes: usize);
+        }
+        // SAFETY: the bytes are mapped, and libSystem changes none of them.
+        unsafe { sys_icache_invalidate(code.as_ptr(), code.len()) }
+    }
+}
+
+/// Discards what this core has fetched ahead. Arm requires that before it runs code that another
+/// core wrote, and any thread may have compiled a kernel.
+#[inline]
+fn refetch_instructions() {
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a barrier changes no register and no memory.
+    unsafe {
+        std::arch::asm!("isb", options(nostack, preserves_flags));
     }
 }
 
@@ -143,6 +179,7 @@ impl Compiled {
         caller.context.core.compiled.frame().caller = (&raw mut caller).expose_provenance();
         let rows = caller.context.core.compiled.rows.as_mut_ptr();
         rows.expose_provenance();
+        refetch_instructions();
         // SAFETY: the code was made for this kernel, with this signature, for an instruction set that
         // the host has. The frame has this kernel's tables after it. Its pointers are to what `caller`
         // borrows and no routine moves, and a seat's are renewed whenever its warp's memory moves. The
