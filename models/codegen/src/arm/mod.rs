@@ -189,6 +189,8 @@ impl Assembler for Arm {
                 self.ending = Some((Some((word, then)), otherwise));
             }
             Op::Jump(label) => self.ending = Some((None, label)),
+            // It never flushes, so the mode stays the caller's.
+            Op::SaveMode => {}
             Op::Call(offset) => call(code, offset, result, args),
             Op::Run(label) => code.jump(BL, label),
             Op::Back => code.put(RET),
