@@ -7,9 +7,7 @@ use smallvec::SmallVec;
 use crate::assembler::{Assembler, Base, Memory, Operand};
 use crate::node::{Form, Literal, Node, Op};
 use crate::schedule::Schedule;
-use crate::{Area, Bank, Pinned, SPILL_BYTES, Value};
-
-const SLOT_BYTES: usize = 64;
+use crate::{Area, Bank, Pinned, SPILL_BYTES, Target, Value};
 
 /// The graph needs more room for spills than a frame has.
 pub struct TooLarge;
@@ -51,6 +49,8 @@ struct Allocator<'a> {
     files: [File; 3],
     free_slots: Vec<u32>,
     slots: u32,
+    /// Room for one vector.
+    slot_bytes: usize,
     /// Whether the graph moves [`Pinned::Registers`].
     moves_registers: bool,
 }
@@ -60,6 +60,7 @@ pub fn allocate(
     nodes: &[Node],
     literals: &[Literal],
     schedule: &Schedule,
+    target: Target,
 ) -> Result<(), TooLarge> {
     let files = [Bank::Scalar, Bank::Vector, Bank::Mask].map(|bank| {
         let usable = assembler.registers(bank);
@@ -74,6 +75,7 @@ pub fn allocate(
         files,
         free_slots: Vec::new(),
         slots: 0,
+        slot_bytes: 4 * target.lanes(),
         moves_registers: nodes.iter().any(|node| node.op == Op::Set(Pinned::Registers)),
     };
     for &value in &schedule.order {
@@ -84,7 +86,11 @@ pub fn allocate(
     for (place, &value) in schedule.order.iter().enumerate() {
         allocator.step(place as u32, value);
     }
-    if allocator.slots as usize * SLOT_BYTES > SPILL_BYTES { Err(TooLarge) } else { Ok(()) }
+    if allocator.slots as usize * allocator.slot_bytes > SPILL_BYTES {
+        Err(TooLarge)
+    } else {
+        Ok(())
+    }
 }
 
 /// Also chooses the loads that are left to their users, each of which then uses the load's base.
@@ -254,7 +260,7 @@ impl Allocator<'_> {
             }
             (Backing::Spilled(slot), _) => (
                 Base::Register(self.assembler.pinned(Pinned::Frame)),
-                (slot as usize * SLOT_BYTES) as i32,
+                (slot as usize * self.slot_bytes) as i32,
             ),
             (Backing::Stored(offset), _) => {
                 (Base::Register(self.assembler.pinned(Pinned::Registers)), offset)

@@ -56,7 +56,8 @@ impl Program {
         }
         let (nodes, literals) = (graph.nodes.into_inner(), graph.literals.into_inner());
         let schedule = schedule(&nodes, self.target);
-        self.is_too_large |= allocate(&mut *self.assembler, &nodes, &literals, &schedule).is_err();
+        self.is_too_large |=
+            allocate(&mut *self.assembler, &nodes, &literals, &schedule, self.target).is_err();
     }
 
     /// The code, which can run at any multiple of 64 bytes, unless a graph had too much to spill or
