@@ -48,6 +48,9 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    /// `prfum`. In place of a register, 0 asks for `pldl1keep`.
+    pub const PREFETCH: Self = Self { word: 0xf880_0000, bytes: 8 };
+
     pub fn store(bytes: u8) -> Self {
         Self { word: 0x3800_0000 | bytes.ilog2() << 30, bytes }
     }

@@ -179,6 +179,7 @@ impl Assembler for Arm {
             Op::Store(form @ Form::Scalar { .. }, offset, _) => {
                 store(code, form, (at(0), offset), scalar::register_or_zero(args[1]))
             }
+            Op::Prefetch(offset) => code.transfer(Transfer::PREFETCH, 0, (at(0), offset)),
             Op::Increase(offset) => scalar::increase(code, (at(0), offset), args[1]),
             Op::Guard(cond, width, label) => {
                 let word = scalar::test(code, cond, width, args);

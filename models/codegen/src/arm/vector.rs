@@ -327,6 +327,10 @@ fn convert(code: &mut Code, conversion: Conversion, result: u8, args: &[Operand]
             code.two(precise(FCVTN, W32), result, value);
             widen(code, 16, false, false, result, result);
         }
+        Conversion::ThroughHalf => {
+            code.two(precise(FCVTN, W32), result, value);
+            code.two(precise(FCVTL, W32), result, result);
+        }
         Conversion::Widen { signed, high } => widen(code, 32, signed, high, result, value),
         Conversion::IntToDouble { high } => {
             widen(code, 32, true, high, result, value);
