@@ -1,9 +1,14 @@
 //! The host's threads, for computing whose result does not depend on how it is shared out.
 
 use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::{Duration, Instant};
 
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
+use rayon_core::{ThreadPool, ThreadPoolBuilder, Yield};
+
+/// How long a thread waits before it sleeps. Waking one can take as long.
+const AWAKE: Duration = Duration::from_micros(200);
 
 /// The helpers, with the process that started them.
 static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
@@ -27,12 +32,30 @@ pub fn for_each<J>(jobs: impl Iterator<Item = J> + Send, threads: usize, work: i
 
 fn together(threads: usize, work: &(dyn Fn() + Sync)) {
     let Some(pool) = (threads > 1).then(pool).flatten() else { return work() };
+    let helping = AtomicUsize::new(threads - 1);
     pool.in_place_scope(|scope| {
         for _ in 1..threads {
-            scope.spawn(|_| work());
+            scope.spawn(|_| {
+                work();
+                helping.fetch_sub(1, Ordering::Relaxed);
+                linger();
+            });
         }
         work();
+        stay_awake(|| helping.load(Ordering::Relaxed) == 0);
     });
+}
+
+/// Keeps a helper looking for work once its job is done, for more is likely to come.
+fn linger() {
+    rayon_core::spawn(|| stay_awake(|| rayon_core::yield_now() == Some(Yield::Executed)));
+}
+
+fn stay_awake(is_over: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !is_over() && start.elapsed() < AWAKE {
+        std::thread::yield_now();
+    }
 }
 
 /// `None` if the host refuses threads. Rayon's global pool will not do: we live in programs that

@@ -1,539 +1,510 @@
-// Kernels that the timing model's authors did not see.
-// To remake held-out.ptx: nvcc -arch=compute_86 -ptx held-out.cu
-#include <cuda_fp16.h>
-#include <mma.h>
-#define GID (blockIdx.x * blockDim.x + threadIdx.x)
-#define THREADS (gridDim.x * blockDim.x)
+// Kernels that the timing model was not tuned on.
+#include "common.cuh"
 #define LANE (threadIdx.x % 32)
-#define KERNEL extern "C" __global__ void
+#define COL (blockIdx.x * blockDim.x + threadIdx.x)
+#define ROW (blockIdx.y * blockDim.y + threadIdx.y)
+using namespace nvcuda;
+typedef unsigned long long u64;
 
-// MurmurHash3's finaliser.
-static __device__ unsigned scramble(unsigned h) {
-  h = (h ^ h >> 16) * 0x85ebca6bu, h = (h ^ h >> 13) * 0xc2b2ae35u;
-  return h ^ h >> 16;
-}
 // The input is spread too evenly to pass for random, so indices and lengths come from its hash.
-static __device__ unsigned bits_of(float a) { return scramble(__float_as_uint(a) + 1); }
-static __device__ float to_unit(unsigned bits) { return ((bits >> 9) + 0.5f) / (1 << 23); }
-static __device__ float unit_of(float a) { return to_unit(bits_of(a)); }
-static __device__ float draw(unsigned &state) { return to_unit(state = state * 1664525u + 1013904223u); }
+static __device__ unsigned hashed(float a) { return mix(__float_as_uint(a) + 0x9e3779b9u); }
+static __device__ float uniform(float a) { return ((hashed(a) >> 9) + 0.5f) / (1 << 23); }
 // A length with a power-law tail.
-static __device__ int skewed(float a, int least, int most) { return min(most, int(least / unit_of(a))); }
-static __device__ float sum_of_warp(float a) {
-  for (int step = 16; step; step /= 2) a += __shfl_xor_sync(~0u, a, step);
-  return a;
-}
-static __device__ float sum_of_block(float a) {
+static __device__ int long_tail(float a, int least, int most) { return min(most, int(least / uniform(a))); }
+static __device__ float logistic(float a) { return 1 / (1 + __expf(-a)); }
+static __device__ float block_total(float a) {
   __shared__ float partial[32];
-  a = sum_of_warp(a);
+  a = warp_sum(a);
   __syncthreads();
-  if (LANE == 0) partial[threadIdx.x / 32] = a;
+  if (LANE == 0) partial[TID / 32] = a;
   __syncthreads();
-  return sum_of_warp(LANE < blockDim.x / 32 ? partial[LANE] : 0);
+  return warp_sum(LANE < blockDim.x / 32 ? partial[LANE] : 0);
 }
 
 // Uneven work.
 
-// Sparse matrix times vector, a thread to a row, with row lengths that follow a power law.
-KERNEL spmv_power_law(const float *x, float *y, int longest, int mask) {
-  int length = skewed(x[GID], 2, longest);
-  const float *row = x + GID * 16;
-  float sum = 0;
-  for (int i = 0; i < length; i++) sum += row[i] * x[bits_of(row[i]) & mask];
-  y[GID] = sum;
-}
-
-// The norm of each segment, a warp to a segment, where about one in a thousand is very long.
-KERNEL segment_norms(const float *x, float *y, int usual, int longest) {
-  int segment = GID / 32, length = bits_of(x[segment]) % 1024 ? usual : longest;
-  const float *values = x + segment * usual;
-  float sum = 0;
-  for (int i = LANE; i < length; i += 32) sum += values[i] * values[i];
-  sum = sum_of_warp(sum);
-  if (LANE == 0) y[segment] = sqrtf(sum);
-}
-
-// Attention scores under a causal mask: the blocks above the diagonal leave at once.
-KERNEL causal_scores(const float *x, float *y, int n) {
-  if (blockIdx.x > blockIdx.y) return;
-  __shared__ float queries[32][65], keys[32][65];
-  int top = blockIdx.y * 32, left = blockIdx.x * 32;
-  for (int r = threadIdx.y; r < 32; r += 8)
-    for (int d = threadIdx.x; d < 64; d += 32)
-      queries[r][d] = x[(top + r) * 64 + d], keys[r][d] = x[(n + left + r) * 64 + d];
+// Greedy non-maximum suppression, a block to a class. A few classes have most of the boxes.
+KERNEL greedy_nms(const float4 *x, int *y) {
+  __shared__ float4 boxes[512];
+  __shared__ bool dropped[512];
+  int count = long_tail(x[blockIdx.x].x, 24, 512);
+  for (int i = TID; i < count; i += blockDim.x) {
+    float4 a = x[blockIdx.x * 512 + i];
+    float left = uniform(a.x), top = uniform(a.y);
+    boxes[i] = {left, top, left + 0.1f + 0.2f * a.z, top + 0.1f + 0.2f * a.w}, dropped[i] = false;
+  }
   __syncthreads();
-  float score[4] = {};
-  for (int d = 0; d < 64; d++)
-    for (int i = 0; i < 4; i++) score[i] += queries[threadIdx.y + 8 * i][d] * keys[threadIdx.x][d];
-  for (int i = 0; i < 4; i++) {
-    int row = top + threadIdx.y + 8 * i, col = left + threadIdx.x;
-    y[row * n + col] = col <= row ? score[i] * 0.125f : -INFINITY;
-  }
-}
-
-// Kendall's rank correlation: each thread compares its point with all the earlier ones.
-KERNEL concordant_pairs(const float2 *x, int *y) {
-  float2 me = x[GID];
-  int balance = 0;
-  for (int j = 0; j < GID; j++) balance += (me.x - x[j].x) * (me.y - x[j].y) > 0 ? 1 : -1;
-  y[GID] = balance;
-}
-
-// The mean over the tokens of each sequence in a padded batch, a block to a sequence.
-KERNEL ragged_mean(const float *x, float *y, int padded) {
-  int length = skewed(x[blockIdx.x], 24, padded);
-  const float *tokens = x + blockIdx.x * padded * blockDim.x;
-  float sum = 0;
-  for (int t = 0; t < length; t++) sum += tokens[t * blockDim.x + threadIdx.x];
-  y[GID] = sum / length;
-}
-
-// One level of a breadth-first search, where few vertices are on the frontier.
-KERNEL frontier_step(const float *x, int *y, int one_in, int mask) {
-  if (bits_of(x[GID]) % one_in) return;
-  int degree = skewed(x[THREADS + GID], 4, 96);
-  const float *edges = x + 2 * THREADS + GID * 8;
-  for (int e = 0; e < degree; e++) {
-    int next = bits_of(edges[e]) & mask;
-    if (x[next] < 0.5f) y[next] = GID;
-  }
-}
-
-// Sphere tracing of a torus above a floor: rays that graze a surface take many steps.
-KERNEL ray_march(float *y, int n, int limit) {
-  int row = blockIdx.y * blockDim.y + threadIdx.y, col = blockIdx.x * blockDim.x + threadIdx.x;
-  float u = 2.0f * col / n - 1, v = 1 - 2.0f * row / n, scale = rsqrtf(u * u + v * v + 2), t = 0;
-  for (int i = 0; i < limit && t < 40; i++) {
-    float px = t * u * scale, py = t * v * scale, pz = t * 1.4142f * scale - 4;
-    float ring = sqrtf(px * px + py * py) - 1.2f;
-    float distance = fminf(sqrtf(ring * ring + pz * pz) - 0.35f, py + 1.7f);
-    if (distance < 1e-3f) break;
-    t += distance;
-  }
-  y[row * n + col] = t;
-}
-
-// The least factor of odd numbers by trial division: most threads stop early, primes go on.
-KERNEL least_factor(unsigned *y, int first) {
-  unsigned n = first + 2 * GID, factor = 3;
-  while (factor * factor <= n && n % factor) factor += 2;
-  y[GID] = factor * factor <= n ? factor : n;
-}
-
-// Monte Carlo paths of an Asian option, on a grid a little larger than one wave of blocks.
-KERNEL asian_option(const float *x, float *y, int steps) {
-  unsigned state = bits_of(x[GID]);
-  float price = 100, total = 0;
-  for (int i = 0; i < steps; i++) {
-    float radius = sqrtf(-2 * __logf(draw(state))), normal = radius * __cosf(6.2831853f * draw(state));
-    total += price *= __expf(0.0002f + 0.02f * normal);
-  }
-  float payoff = sum_of_block(fmaxf(total / steps - 100, 0));
-  if (threadIdx.x == 0) y[blockIdx.x] = payoff;
-}
-
-// A mixture-of-experts layer launched at full capacity: blocks past an expert's load are idle.
-KERNEL expert_linear(const float *x, float *y, int capacity) {
-  int expert = blockIdx.y, first = blockIdx.x * 8;
-  if (first >= skewed(x[expert], 24, capacity)) return;
-  __shared__ float tokens[8][256];
-  const float *weights = x + (1 << 24) + expert * 256 * 256;
-  int start = (expert * capacity + first) * 256;
-  for (int t = 0; t < 8; t++) tokens[t][threadIdx.x] = x[start + t * 256 + threadIdx.x];
-  __syncthreads();
-  float sum[8] = {};
-  for (int k = 0; k < 256; k++) {
-    float weight = weights[k * 256 + threadIdx.x];
-    for (int t = 0; t < 8; t++) sum[t] += tokens[t][k] * weight;
-  }
-  for (int t = 0; t < 8; t++) y[start + t * 256 + threadIdx.x] = fmaxf(sum[t], 0);
-}
-
-// Photons scatter through a slab until each leaves it or is absorbed.
-KERNEL photon_walk(const float *x, float *y, int thickness) {
-  unsigned state = bits_of(x[GID]);
-  float depth = 0, direction = 1, path = 0;
-  do {
-    float step = -logf(draw(state));
-    depth += step * direction, path += step;
-    direction = 2 * draw(state) - 1;
-  } while (depth > 0 && depth < thickness && draw(state) > 0.005f);
-  y[GID] = path;
-}
-
-// Lennard-Jones energy within each cell of a clustered system: most cells hold few atoms.
-KERNEL cell_energy(const float4 *x, float *y) {
-  __shared__ float4 atoms[256];
-  int count = skewed(x[blockIdx.x].w, 6, 256);
-  for (int i = threadIdx.x; i < count; i += blockDim.x) atoms[i] = x[blockIdx.x * 256 + i];
-  __syncthreads();
-  float energy = 0;
-  for (int i = threadIdx.x; i < count; i += blockDim.x)
-    for (int j = i + 1; j < count; j++) {
-      float dx = atoms[i].x - atoms[j].x, dy = atoms[i].y - atoms[j].y, dz = atoms[i].z - atoms[j].z;
-      float squared = dx * dx + dy * dy + dz * dz + 0.01f;
-      if (squared < 0.5f) {
-        float inverse = 0.01f / squared, sixth = inverse * inverse * inverse;
-        energy += 4 * sixth * (sixth - 1);
-      }
+  for (int i = 0; i < count; i++) {
+    if (dropped[i]) continue;
+    float4 a = boxes[i];
+    for (int j = i + 1 + TID; j < count; j += blockDim.x) {
+      float4 b = boxes[j];
+      float shared = fmaxf(fminf(a.z, b.z) - fmaxf(a.x, b.x), 0) * fmaxf(fminf(a.w, b.w) - fmaxf(a.y, b.y), 0);
+      if (shared > 0.5f * ((a.z - a.x) * (a.w - a.y) + (b.z - b.x) * (b.w - b.y) - shared)) dropped[j] = true;
     }
-  energy = sum_of_block(energy);
-  if (threadIdx.x == 0) y[blockIdx.x] = energy;
+    __syncthreads();
+  }
+  for (int i = TID; i < count; i += blockDim.x) y[blockIdx.x * 512 + i] = !dropped[i];
+}
+
+// Graph attention: the dot product of the features at both ends of each edge, a warp to a vertex.
+KERNEL edge_scores(const float *x, float *y, int most, int mask) {
+  int vertex = GID / 32, degree = long_tail(x[vertex], 3, most);
+  const float2 *features = (const float2 *)x;
+  const float *edges = x + (1 << 24) + vertex * most;
+  float2 mine = features[vertex * 32 + LANE];
+  for (int e = 0; e < degree; e++) {
+    float2 other = features[(hashed(edges[e]) & mask) * 32 + LANE];
+    float score = warp_sum(mine.x * other.x + mine.y * other.y);
+    if (LANE == 0) y[vertex * most + e] = score;
+  }
+}
+
+// Rays step through a sparse cube of 128 voxels a side, until they hit one or leave.
+KERNEL voxel_rays(const float *x, float *y) {
+  int width = gridDim.x * blockDim.x, height = gridDim.y * blockDim.y;
+  float u = (COL + 0.25f) / width * 2 - 1, v = (ROW + 0.25f) / height * 2 - 1;
+  float di = 1 / fabsf(u), dj = 1 / fabsf(v), ti = di / 2, tj = dj / 2, tk = 0.5f, depth = 0;
+  int i = 64, j = 64, k = 0;
+  while (unsigned(i | j | k) < 128 && (k < 8 || hashed(x[(k * 128 + j) * 128 + i]) % 64)) {
+    if (ti < tj && ti < tk) depth = ti, ti += di, i += u < 0 ? -1 : 1;
+    else if (tj < tk) depth = tj, tj += dj, j += v < 0 ? -1 : 1;
+    else depth = tk, tk += 1, k++;
+  }
+  y[ROW * width + COL] = depth;
+}
+
+// The incomplete gamma function, by a series or a continued fraction, each until it converges.
+KERNEL incomplete_gamma(const float2 *x, float *y) {
+  float a = 0.5f + 30 * uniform(x[GID].x), t = 40 * uniform(x[GID].y);
+  float front = expf(a * logf(t) - t - lgammaf(a));
+  if (t < a + 1) {
+    float term = 1 / a, sum = term;
+    for (int n = 1; n < 100 && term > sum * 1e-6f; n++) sum += term *= t / (a + n);
+    y[GID] = sum * front;
+  } else {
+    float b = t + 1 - a, c = 1e30f, d = 1 / b, h = d;
+    for (int n = 1; n < 100; n++) {
+      float top = n * (a - n);
+      b += 2, d = 1 / (top * d + b), c = b + top / c, h *= d * c;
+      if (fabsf(d * c - 1) < 1e-5f) break;
+    }
+    y[GID] = 1 - h * front;
+  }
+}
+
+// A spatial join, a block to a polygon. Points outside its bounding box skip the crossing test.
+KERNEL inside_polygon(const float2 *x, int *y, int most) {
+  int corners = long_tail(x[blockIdx.x].x, 12, most);
+  const float2 *ring = x + (1 << 23) + blockIdx.x * 64;
+  float px = 2 * uniform(x[GID].x), py = 2 * uniform(x[GID].y);
+  bool inside = false;
+  if (px < 1 && py < 1) {
+    float2 a = ring[corners - 1];
+    for (int i = 0; i < corners; i++) {
+      float2 b = ring[i];
+      if ((a.y > py) != (b.y > py) && px < (b.x - a.x) * (py - a.y) / (b.y - a.y) + a.x) inside = !inside;
+      a = b;
+    }
+  }
+  y[GID] = inside;
+}
+
+// The first 16 points of a cloud within a radius of each query. Sparse regions take longest.
+KERNEL ball_query(const float *x, int *y, int points) {
+  const float *cloud = x + (1 << 22) + blockIdx.x / 4 * points * 3;
+  float qx = uniform(x[3 * GID]), qy = uniform(x[3 * GID + 1]), qz = uniform(x[3 * GID + 2]);
+  for (int p = 0, found = 0; p < points && found < 16; p++) {
+    float dx = cloud[3 * p] - qx, dy = cloud[3 * p + 1] - qy, dz = cloud[3 * p + 2] - qz;
+    if (dx * dx + dy * dy + dz * dz < 0.16f) y[GID * 16 + found++] = p;
+  }
+}
+
+// Posting lists of variable-length deltas are decoded, a thread to a list.
+KERNEL decode_postings(const float *x, unsigned *y, int most) {
+  int bytes = long_tail(x[GID], 12, most);
+  const unsigned char *in = (const unsigned char *)(x + (1 << 20)) + GID * most;
+  unsigned *out = y + GID * most, document = 0, delta = 0, shift = 0;
+  for (int i = 0; i < bytes; i++) {
+    delta |= (in[i] & 127u) << shift;
+    if (in[i] & 128 && shift < 28) shift += 7;
+    else *out++ = document += delta, delta = shift = 0;
+  }
+}
+
+// A level-set step that updates only the cells in a narrow band around a sphere.
+KERNEL narrow_band(const float *x, float *y, int n, int band) {
+  int i = COL, j = ROW;
+  for (int k = blockIdx.z * 8; k < blockIdx.z * 8 + 8; k++) {
+    float a = i - n / 2, b = j - n / 2, c = k - n / 2;
+    if (fabsf(sqrtf(a * a + b * b + c * c) - 0.4f * n) > band) continue;
+    int at = (k * n + j) * n + i, strides[] = {1, n, n * n};
+    float here = x[at], slope = 0;
+    for (int stride : strides) {
+      float upwind = fmaxf(fmaxf(here - x[at - stride], here - x[at + stride]), 0);
+      slope += upwind * upwind;
+    }
+    y[at] = here - 0.1f * here * rsqrtf(here * here + 1) * (sqrtf(slope) - 1);
+  }
+}
+
+// The Miller-Rabin test, after a sieve that turns most candidates away.
+KERNEL miller_rabin(const float *x, int *y) {
+  unsigned n = hashed(x[GID]) | 0x80000001u;
+  bool prime = n % 3 && n % 5 && n % 7 && n % 11 && n % 13;
+  int twos = __ffs(n - 1) - 1;
+  for (int round = 0; round < 3 && prime; round++) {
+    u64 base = round == 0 ? 2 : round == 1 ? 7 : 61, power = 1;
+    for (unsigned e = (n - 1) >> twos; e; e /= 2, base = base * base % n)
+      if (e & 1) power = power * base % n;
+    if (power == 1) continue;
+    for (int s = 1; s < twos && power != n - 1; s++) power = power * power % n;
+    prime = power == n - 1;
+  }
+  y[GID] = prime;
+}
+
+// The longest earlier match at each position of a text of four letters, as in LZ77.
+KERNEL longest_match(const float *x, int *y, int window) {
+  __shared__ unsigned char text[544];
+  for (int i = TID; i < 544; i += blockDim.x) text[i] = hashed(x[blockIdx.x * 256 + i]) % 4;
+  __syncthreads();
+  int at = 256 + TID, best = 0, where = 0;
+  for (int back = 1; back <= window; back++) {
+    int length = 0;
+    while (length < 32 && text[at - back + length] == text[at + length]) length++;
+    if (length > best) best = length, where = back;
+  }
+  y[GID] = best << 16 | where;
+}
+
+// The forward pass of the CTC loss, a block to an utterance. The utterances differ in length.
+KERNEL ctc_forward(const float *x, float *y, int most) {
+  __shared__ float alpha[2][130];
+  int frames = long_tail(x[blockIdx.x], 40, most), states = min(frames / 4 * 2 + 1, 127);
+  int label = TID % 2 ? 1 + hashed(x[GID]) % 63 : 0;
+  const float *scores = x + blockIdx.x * most * 64;
+  if (TID < 2) alpha[0][TID] = alpha[1][TID] = -1e4f;
+  alpha[0][TID + 2] = TID < 2 ? 0 : -1e4f;
+  for (int t = 0; t < frames; t++) {
+    __syncthreads();
+    if (TID >= states) continue;
+    const float *old = alpha[t % 2] + TID;
+    float a = old[2], b = old[1], c = label ? old[0] : -1e4f, top = fmaxf(a, fmaxf(b, c));
+    float next = top + logf(expf(a - top) + expf(b - top) + expf(c - top)) - scores[t * 64 + label];
+    y[(blockIdx.x * most + t) * 128 + TID] = alpha[1 - t % 2][TID + 2] = next;
+  }
+}
+
+// A sweep of Van der Pol oscillators with adaptive steps. The later blocks are stiffer.
+KERNEL stiff_sweep(const float2 *x, float2 *y, int end) {
+  float mu = 0.5f + 12.0f * GID / THREADS, p = 1 + x[GID].x, q = x[GID].y, t = 0, h = 0.01f;
+  auto force = [mu](float p, float q) { return mu * (1 - p * p) * q - p; };
+  for (int step = 0; step < 2000 && t < end; step++) {
+    float a1 = force(p, q), q2 = q + h / 2 * a1, a2 = force(p + h / 2 * q, q2);
+    float q3 = q + 0.75f * h * a2, a3 = force(p + 0.75f * h * q2, q3);
+    float np = p + h * (2 * q + 3 * q2 + 4 * q3) * (1.0f / 9), nq = q + h * (2 * a1 + 3 * a2 + 4 * a3) * (1.0f / 9);
+    float error = h * fabsf(-5 * a1 + 6 * a2 + 8 * a3 - 9 * force(np, nq)) * (1.0f / 72) + 1e-9f;
+    if (error < 1e-4f) p = np, q = nq, t += h;
+    h *= fminf(2, fmaxf(0.2f, 0.9f * cbrtf(1e-4f / error)));
+  }
+  y[GID] = {p, q};
 }
 
 // Atomics.
 
-// A step of k-means: each point finds its nearest centre and adds itself to that centre's sums.
-KERNEL kmeans_step(const float2 *x, float *z, int centres) {
-  float2 point = x[centres + GID];
-  float least = INFINITY;
-  int best = 0;
-  for (int c = 0; c < centres; c++) {
-    float dx = point.x - x[c].x, dy = point.y - x[c].y, distance = dx * dx + dy * dy;
-    if (distance < least) least = distance, best = c;
-  }
-  atomicAdd(z + 3 * best, point.x), atomicAdd(z + 3 * best + 1, point.y), atomicAdd(z + 3 * best + 2, 1);
+// The confusion matrix of a segmentation. Most pixels are background, and most guesses are right.
+KERNEL confusion_matrix(const float2 *x, unsigned *z, int classes) {
+  float2 a = x[GID];
+  int truth = uniform(a.x) < 0.6f ? 0 : hashed(a.x) % classes;
+  int guess = uniform(a.y) < 0.9f ? truth : hashed(a.y) % classes;
+  atomicAdd(z + truth * classes + guess, 1);
 }
 
-// The range of a tensor, as a quantisation observer finds it: two hot atomics for each warp.
-KERNEL observe_range(const uint4 *x, unsigned *z) {
-  uint4 a = x[GID];
-  unsigned low = __reduce_min_sync(~0u, min(min(a.x, a.y), min(a.z, a.w)));
-  unsigned high = __reduce_max_sync(~0u, max(max(a.x, a.y), max(a.z, a.w)));
-  if (LANE == 0) atomicMin(z, low), atomicMax(z + 1, high);
+// Each square finite element adds its forces to its four nodes.
+KERNEL assemble_forces(const float *x, double *y) {
+  int pitch = gridDim.x * blockDim.x + 1, first = ROW * pitch + COL;
+  int nodes[] = {first, first + 1, first + pitch + 1, first + pitch};
+  double stiffness = x[(1 << 24) + first] * (1.0 / 6), u[4];
+  for (int i = 0; i < 4; i++) u[i] = x[nodes[i]];
+  for (int i = 0; i < 4; i++)
+    atomicAdd(y + nodes[i], stiffness * (4 * u[i] - u[(i + 1) % 4] - 2 * u[(i + 2) % 4] - u[(i + 3) % 4]));
 }
 
-// Cloud-in-cell deposit: each particle adds its charge to the four corners of its cell.
-KERNEL deposit_charge(const float2 *x, float *y, int n) {
-  float u = unit_of(x[GID].x) * (n - 1), v = unit_of(x[GID].y) * (n - 1);
-  int col = u, row = v;
-  float *corner = y + row * n + col;
-  u -= col, v -= row;
-  atomicAdd(corner, (1 - u) * (1 - v)), atomicAdd(corner + 1, u * (1 - v));
-  atomicAdd(corner + n, (1 - u) * v), atomicAdd(corner + n + 1, u * v);
-}
-
-// Local arrays and divergence.
-
-// The k largest values of each column, kept by insertion in a local array (k is at most 32).
-KERNEL top_k(const float *x, float *y, int rows, int k) {
-  float best[32];
-  for (int i = 0; i < k; i++) best[i] = 0;
-  for (int row = 0; row < rows; row++) {
-    float value = unit_of(x[row * THREADS + GID]);
-    if (value <= best[k - 1]) continue;
-    int at = k - 1;
-    for (; at > 0 && best[at - 1] < value; at--) best[at] = best[at - 1];
-    best[at] = value;
-  }
-  for (int i = 0; i < k; i++) y[i * THREADS + GID] = best[i];
-}
-
-// Levenshtein distance between two reads of up to 63 bases, with the table's row in local memory.
-KERNEL edit_distance(const float *x, int *y, int length) {
-  int row[64];
-  char read[64];
-  for (int j = 0; j < length; j++) read[j] = bits_of(x[j * THREADS + GID]) & 3;
-  for (int j = 0; j <= length; j++) row[j] = j;
-  for (int i = 0; i < length; i++) {
-    char base = bits_of(x[(length + i) * THREADS + GID]) & 3;
-    int diagonal = row[0]++;
-    for (int j = 0; j < length; j++) {
-      int above = row[j + 1];
-      row[j + 1] = min(min(above, row[j]) + 1, diagonal + (read[j] != base));
-      diagonal = above;
+// Resident warps take jobs of uneven size from one queue. Its counter wraps to zero at the end.
+KERNEL job_queue(const float *x, float *y, int jobs) {
+  for (;;) {
+    unsigned job = 0;
+    if (LANE == 0) job = atomicInc((unsigned *)y, jobs + THREADS / 32 - 1);
+    job = __shfl_sync(~0u, job, 0);
+    if (job >= jobs) return;
+    int length = long_tail(x[job], 64, 2048);
+    float entropy = 0;
+    for (int i = LANE; i < length; i += 32) {
+      float p = x[job * 256 + i] + 1e-6f;
+      entropy -= p * __log2f(p);
     }
+    entropy = warp_sum(entropy);
+    if (LANE == 0) y[32 + job] = entropy;
   }
-  y[GID] = row[length];
 }
 
-// An interpreter for genetic programming: every thread runs a different program.
-KERNEL interpret(const float *x, float *y, int length) {
-  float a = x[GID], b = 0.5f;
-  for (int pc = 1; pc <= length; pc++) {
-    float operand = x[pc * THREADS + GID];
-    switch (bits_of(operand) % 7) {
-      case 0: a += b * operand; break;
-      case 1: a = a / (1 + operand + b * b); break;
-      case 2: a = sqrtf(fabsf(a) + operand + 0.1f); break;
-      case 3: b = sinpif(a); break;
-      case 4: a = expf(-fabsf(a)); break;
-      case 5: b = log1pf(fabsf(a)); break;
-      default: a = atanf(a - b);
+// Keys set four bits each in a Bloom filter.
+KERNEL bloom_insert(const float *x, unsigned *y, int mask) {
+  unsigned h = hashed(x[GID]), step = mix(h) | 1;
+  for (int i = 0; i < 4; i++, h += step) atomicOr(y + (h & mask) / 32, 1u << h % 32);
+}
+
+// The bounding box and area of each labelled region. Only the ends of runs make updates.
+KERNEL region_boxes(const float *x, int *z, int labels) {
+  int col = COL, row = ROW, width = gridDim.x * blockDim.x;
+  int label = x[row * width + col] < 0.03f ? -1 : int(mix((col + row / 3) / 96 * 997 + row / 80) % labels);
+  unsigned peers = __match_any_sync(~0u, label);
+  if (label < 0) return;
+  int *box = z + 8 * label;
+  if (LANE == __ffs(peers) - 1)
+    atomicMin(box, col), atomicMin(box + 1, row), atomicAdd(box + 4, __popc(peers));
+  if (LANE == 31 - __clz(peers)) atomicMax(box + 2, col), atomicMax(box + 3, row);
+}
+
+// Local arrays.
+
+// Counts the leaves of a k-d tree that a small square overlaps, with a stack for each thread.
+KERNEL kd_range_count(const float *x, int *y, int depth) {
+  float qx = uniform(x[2 * GID]), qy = uniform(x[2 * GID + 1]);
+  int stack[32], top = 0, count = 0;
+  stack[top++] = 1;
+  while (top) {
+    int node = stack[--top], level = 31 - __clz(node);
+    if (level == depth) {
+      count++;
+      continue;
     }
+    float gap = (level % 2 ? qy : qx) - x[node];
+    if (gap < 0.12f) stack[top++] = 2 * node;
+    if (gap > -0.12f) stack[top++] = 2 * node + 1;
   }
-  y[GID] = a + b;
+  y[GID] = count;
 }
 
-// Shuffles, scans and shared memory.
-
-// The running sum along each row, a warp to a row, by shuffles with a carry.
-KERNEL row_cumsum(const float *x, float *y, int n) {
-  int start = GID / 32 * n;
-  float carry = 0;
-  for (int i = LANE; i < n; i += 32) {
-    float sum = x[start + i];
-    for (int step = 1; step < 32; step *= 2) {
-      float before = __shfl_up_sync(~0u, sum, step);
-      if (LANE >= step) sum += before;
-    }
-    y[start + i] = sum += carry;
-    carry = __shfl_sync(~0u, sum, 31);
+// A key search on RC4: each thread sets up the state for its key, and makes four bytes.
+KERNEL rc4_search(const float *x, unsigned *y) {
+  unsigned char state[256], j = 0;
+  unsigned key = hashed(x[GID]), out = 0;
+  for (int i = 0; i < 256; i++) state[i] = i;
+  for (int i = 0; i < 256; i++) {
+    unsigned char a = state[i];
+    j += a + (key >> i % 4 * 8), state[i] = state[j], state[j] = a;
   }
-}
-
-// A bitonic sort of 1024 keys in each block's shared memory.
-KERNEL bitonic_sort(const float *x, unsigned *y) {
-  __shared__ unsigned keys[1024];
-  for (int i = threadIdx.x; i < 1024; i += 512) keys[i] = bits_of(x[blockIdx.x * 1024 + i]);
-  for (int size = 2; size <= 1024; size *= 2)
-    for (int stride = size / 2; stride; stride /= 2) {
-      __syncthreads();
-      int at = 2 * threadIdx.x - (threadIdx.x & (stride - 1));
-      unsigned a = keys[at], b = keys[at + stride];
-      if ((a > b) == !(at & size)) keys[at] = b, keys[at + stride] = a;
-    }
-  __syncthreads();
-  for (int i = threadIdx.x; i < 1024; i += 512) y[blockIdx.x * 1024 + i] = keys[i];
-}
-
-// A batch of 512-point Stockham Fourier transforms, one to a block.
-KERNEL fft_512(const float2 *x, float2 *y) {
-  __shared__ float2 points[2][512];
-  int t = threadIdx.x, start = blockIdx.x * 512, from = 0;
-  points[0][t] = x[start + t], points[0][t + 256] = x[start + t + 256];
-  for (int span = 1; span < 512; span *= 2, from ^= 1) {
-    __syncthreads();
-    int k = t & (span - 1), to = 2 * t - k;
-    float sine, cosine;
-    __sincosf(-3.14159265f / span * k, &sine, &cosine);
-    float2 a = points[from][t], b = points[from][t + 256];
-    b = make_float2(b.x * cosine - b.y * sine, b.x * sine + b.y * cosine);
-    points[from ^ 1][to] = make_float2(a.x + b.x, a.y + b.y);
-    points[from ^ 1][to + span] = make_float2(a.x - b.x, a.y - b.y);
+  j = 0;
+  for (int i = 1; i <= 4; i++) {
+    unsigned char a = state[i], b = state[j += a];
+    state[i] = b, state[j] = a, out = out << 8 | state[(a + b) & 255];
   }
-  __syncthreads();
-  y[start + t] = points[from][t], y[start + t + 256] = points[from][t + 256];
+  y[GID] = out;
 }
 
-// A depthwise 7 by 7 convolution from a shared tile with a halo, as in ConvNeXt.
-KERNEL depthwise_7x7(const float *x, float *y, int n) {
-  __shared__ float tile[22][22], weights[49];
-  int t = threadIdx.y * 16 + threadIdx.x, top = blockIdx.y * 16, left = blockIdx.x * 16;
-  int plane = blockIdx.z * n * n;
-  if (t < 49) weights[t] = x[(1 << 24) + blockIdx.z * 49 + t];
-  for (int i = t; i < 22 * 22; i += 256) {
-    int row = top + i / 22 - 3, col = left + i % 22 - 3;
-    tile[i / 22][i % 22] = row >= 0 && row < n && col >= 0 && col < n ? x[plane + row * n + col] : 0;
+// Linear prediction by the Levinson-Durbin recursion, a thread to a frame of audio.
+KERNEL levinson_durbin(const float *x, float *y, int order) {
+  float lags[33], taps[33], old[33];
+  for (int i = 0; i <= order; i++) lags[i] = x[i * THREADS + GID];
+  float error = lags[0] + order;
+  for (int m = 1; m <= order; m++) {
+    float sum = lags[m];
+    for (int i = 1; i < m; i++) sum -= (old[i] = taps[i]) * lags[m - i];
+    float reflection = taps[m] = sum / error;
+    for (int i = 1; i < m; i++) taps[i] = old[i] - reflection * old[m - i];
+    error *= 1 - reflection * reflection;
   }
-  __syncthreads();
-  float sum = 0;
-  for (int i = 0; i < 7; i++)
-    for (int j = 0; j < 7; j++) sum += tile[threadIdx.y + i][threadIdx.x + j] * weights[i * 7 + j];
-  y[plane + (top + threadIdx.y) * n + left + threadIdx.x] = sum;
+  for (int i = 1; i <= order; i++) y[(i - 1) * THREADS + GID] = taps[i];
 }
 
-// Tensor cores.
+// Even work.
 
-// A half-precision matrix product with 64 by 64 tiles staged in shared memory, four warps to a block.
-KERNEL staged_wmma(const half *x, float *y, int n) {
-  using namespace nvcuda::wmma;
-  __shared__ __align__(32) half sa[64][40], sb[64][40];
-  int warp = threadIdx.x / 32, row = warp / 2 * 32, col = warp % 2 * 32;
-  const half *a = x + blockIdx.y * 64 * n, *b = x + (n + blockIdx.x * 64) * n;
-  fragment<matrix_a, 16, 16, 16, half, row_major> fa[2];
-  fragment<matrix_b, 16, 16, 16, half, col_major> fb[2];
-  fragment<accumulator, 16, 16, 16, float> sum[4];
-  for (int i = 0; i < 4; i++) fill_fragment(sum[i], 0);
-  for (int base = 0; base < n; base += 32) {
-    for (int i = 0; i < 2; i++) {
-      int r = threadIdx.x / 4 + 32 * i, k = threadIdx.x % 4 * 8;
-      *(uint4 *)&sa[r][k] = *(const uint4 *)(a + r * n + base + k);
-      *(uint4 *)&sb[r][k] = *(const uint4 *)(b + r * n + base + k);
-    }
-    __syncthreads();
-    for (int k = 0; k < 32; k += 16) {
-      for (int i = 0; i < 2; i++)
-        load_matrix_sync(fa[i], &sa[row + 16 * i][k], 40), load_matrix_sync(fb[i], &sb[col + 16 * i][k], 40);
-      for (int i = 0; i < 4; i++) mma_sync(sum[i], fa[i / 2], fb[i % 2], sum[i]);
-    }
-    __syncthreads();
-  }
-  float *corner = y + (blockIdx.y * 64 + row) * n + blockIdx.x * 64 + col;
-  for (int i = 0; i < 4; i++) store_matrix_sync(corner + i / 2 * 16 * n + i % 2 * 16, sum[i], n, mem_row_major);
-}
-
-// A fused perceptron of width 16 whose activations stay in registers between mma instructions.
-KERNEL fused_mlp(const float2 *x, half2 *y, int layers) {
-  half2 active[4];
-  for (int i = 0; i < 4; i++) active[i] = __float22half2_rn(x[i * THREADS + GID]);
-  for (int layer = 0; layer < layers; layer++) {
-    uint4 weights = ((const uint4 *)x)[layer * 32 + LANE];
-    const unsigned *a = (const unsigned *)active;
-    float sum[2][4] = {};
-    for (int i = 0; i < 2; i++)
-      asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-          : "+f"(sum[i][0]), "+f"(sum[i][1]), "+f"(sum[i][2]), "+f"(sum[i][3])
-          : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(i ? weights.z : weights.x), "r"(i ? weights.w : weights.y));
-    for (int i = 0; i < 4; i++)
-      active[i] = __hmax2(__floats2half2_rn(sum[i / 2][i % 2 * 2], sum[i / 2][i % 2 * 2 + 1]), __float2half2_rn(0));
-  }
-  for (int i = 0; i < 4; i++) y[i * THREADS + GID] = active[i];
-}
-
-// Gathers and scatters.
-
-// The sum of a bag of random rows from a table of embeddings 128 wide, a warp to a bag.
-KERNEL embedding_bag(const float4 *x, float4 *y, int size, int rows) {
-  const float *indices = (const float *)x + GID / 32 * size;
-  float4 sum = {};
-  for (int i = 0; i < size; i++) {
-    float4 a = x[bits_of(indices[i]) % rows * 32 + LANE];
-    sum.x += a.x, sum.y += a.y, sum.z += a.z, sum.w += a.w;
-  }
-  y[GID] = sum;
-}
-
-// The rotation of an image by 30 degrees with bilinear sampling, as in grid_sample.
-KERNEL rotate_bilinear(const float *x, float *y, int n) {
-  int row = blockIdx.y * blockDim.y + threadIdx.y, col = blockIdx.x * blockDim.x + threadIdx.x;
-  float du = col - n / 2, dv = row - n / 2, value = 0;
-  float u = 0.866f * du - 0.5f * dv + n / 2, v = 0.5f * du + 0.866f * dv + n / 2;
-  if (u >= 0 && v >= 0 && u < n - 1 && v < n - 1) {
-    const float *corner = x + int(v) * n + int(u);
-    u -= floorf(u), v -= floorf(v);
-    value = (1 - v) * ((1 - u) * corner[0] + u * corner[1]) + v * ((1 - u) * corner[n] + u * corner[n + 1]);
-  }
-  y[row * n + col] = value;
-}
-
-// The scatter of a radix partition: ballots rank the keys, and each warp writes short runs to 8 buckets.
-KERNEL radix_partition(const float *x, unsigned *y) {
-  unsigned key = bits_of(x[GID]), peers = ~0u;
-  for (int bit = 0; bit < 3; bit++) {
-    unsigned votes = __ballot_sync(~0u, key >> bit & 1);
-    peers &= key >> bit & 1 ? votes : ~votes;
-  }
-  int rank = __popc(peers & ((1u << LANE) - 1));
-  if (rank < 16) y[key % 8 * (THREADS / 2) + GID / 32 * 16 + rank] = key;
-}
-
-// As in PyTorch.
-
-// Layer normalisation with a scale and a shift, a block to a row.
-KERNEL layer_norm(const float *x, float *y, int n) {
-  const float *row = x + (blockIdx.x + 2) * n, *scale = x, *shift = x + n;
+// Group normalisation and SiLU, a block to a group of eight channels.
+KERNEL group_norm_silu(const float *x, float *y, int pixels) {
+  int size = 8 * pixels;
+  const float *in = x + blockIdx.x * size, *weights = x + (1 << 25) - 512 + blockIdx.x % 32 * 16;
   float sum = 0, squares = 0;
-  for (int i = threadIdx.x; i < n; i += blockDim.x) sum += row[i];
-  float mean = sum_of_block(sum) / n;
-  for (int i = threadIdx.x; i < n; i += blockDim.x) squares += (row[i] - mean) * (row[i] - mean);
-  float inverse = rsqrtf(sum_of_block(squares) / n + 1e-5f);
-  for (int i = threadIdx.x; i < n; i += blockDim.x)
-    y[blockIdx.x * n + i] = (row[i] - mean) * inverse * scale[i] + shift[i];
-}
-
-// A step of AdamW, with four arrays read and three written.
-KERNEL adamw_step(const float *__restrict__ x, float *__restrict__ y, int count) {
-  for (int i = GID; i < count; i += THREADS) {
-    float gradient = x[count + i] - 0.5f;
-    float mean = 0.9f * x[2 * count + i] + 0.1f * gradient;
-    float variance = 0.999f * x[3 * count + i] + 0.001f * gradient * gradient;
-    y[i] = 0.9999f * x[i] - 0.001f * mean / (sqrtf(variance) + 1e-8f);
-    y[count + i] = mean, y[2 * count + i] = variance;
-  }
-}
-
-// Max pooling, 3 by 3 with a stride of 2, from a flat index, keeping where each maximum was.
-KERNEL max_pool(const float *x, float *y, int n) {
-  int side = n / 2, col = GID % side, row = GID / side % side, plane = GID / side / side, where = 0;
-  float most = -INFINITY;
-  for (int r = max(2 * row - 1, 0); r < min(2 * row + 2, n); r++)
-    for (int c = max(2 * col - 1, 0); c < min(2 * col + 2, n); c++) {
-      float value = x[(plane * n + r) * n + c];
-      if (value > most) most = value, where = r * n + c;
+  for (int i = TID; i < size; i += blockDim.x) sum += in[i], squares += in[i] * in[i];
+  float mean = block_total(sum) / size, scale = rsqrtf(block_total(squares) / size - mean * mean + 1e-5f);
+  for (int c = 0; c < 8; c++)
+    for (int i = c * pixels + TID; i < (c + 1) * pixels; i += blockDim.x) {
+      float a = (in[i] - mean) * scale * weights[c] + weights[8 + c];
+      y[blockIdx.x * size + i] = a * logistic(a);
     }
-  y[GID] = most, y[THREADS + GID] = where;
 }
 
-// Half and double precision.
-
-// The gated activation SwiGLU in half precision, eight values to a thread (x is read as halves).
-KERNEL swiglu_half(const uint4 *x, uint4 *y, int width) {
-  int at = GID / width * 2 * width + GID % width;
-  uint4 gates = x[at], values = x[at + width];
-  half2 *gate = (half2 *)&gates, *value = (half2 *)&values, one = __float2half2_rn(1);
-  for (int i = 0; i < 4; i++) value[i] = value[i] * gate[i] * h2rcp(one + h2exp(-gate[i]));
-  y[GID] = values;
-}
-
-// Black-Scholes prices of calls and puts in double precision.
-KERNEL black_scholes_f64(const float *x, double *y) {
-  double spot = 5 + 25 * x[GID], strike = 10 + 20 * x[THREADS + GID], years = 0.25 + 5 * x[2 * THREADS + GID];
-  double spread = 0.3 * sqrt(years), d = (log(spot / strike) + 0.065 * years) / spread;
-  double discounted = strike * exp(-0.02 * years), call = spot * normcdf(d) - discounted * normcdf(d - spread);
-  y[GID] = call, y[THREADS + GID] = call - spot + discounted;
-}
-
-// A small batch of tridiagonal systems, solved by Thomas's algorithm in double precision (n is at most 128).
-KERNEL tridiagonal_f64(const float *x, double *y, int n) {
-  double upper[128], right[128], c = 0, d = 0;
-  for (int i = 0; i < n; i++) {
-    const float *row = x + 3 * i * THREADS + GID;
-    double lower = row[0], pivot = 1 / (3 - lower * c);
-    upper[i] = c = row[THREADS] * pivot, right[i] = d = (row[2 * THREADS] - lower * d) * pivot;
+// The input transform of a Winograd convolution, a thread to a tile of 4 by 4.
+KERNEL winograd_input(const float *x, float *y, int side) {
+  int tiles = side / 2, col = GID % tiles * 2 - 1, row = GID / tiles % tiles * 2 - 1, plane = GID / (tiles * tiles);
+  float d[4][4], t[4][4];
+  for (int r = 0; r < 4; r++)
+    for (int c = 0; c < 4; c++)
+      d[r][c] = unsigned(row + r) < side && unsigned(col + c) < side ? x[(plane * side + row + r) * side + col + c] : 0;
+  for (int c = 0; c < 4; c++)
+    t[0][c] = d[0][c] - d[2][c], t[1][c] = d[1][c] + d[2][c], t[2][c] = d[2][c] - d[1][c], t[3][c] = d[1][c] - d[3][c];
+  for (int r = 0; r < 4; r++) {
+    float out[] = {t[r][0] - t[r][2], t[r][1] + t[r][2], t[r][2] - t[r][1], t[r][1] - t[r][3]};
+    for (int c = 0; c < 4; c++) y[(4 * r + c) * THREADS + GID] = out[c];
   }
-  double solution = 0;
-  for (int i = n - 1; i >= 0; i--) y[i * THREADS + GID] = solution = right[i] - upper[i] * solution;
 }
 
-// Integer hashing and calls.
+// The gates of an LSTM cell, after its two matrix products.
+KERNEL lstm_gates(const float *x, float *y, int hidden) {
+  int unit = GID % hidden, at = GID / hidden * 4 * hidden + unit;
+  const float *recurrent = x + 4 * THREADS, *cell = x + 8 * THREADS, *bias = x + 9 * THREADS;
+  float gate[4];
+  for (int g = 0; g < 4; g++) gate[g] = x[at + g * hidden] + recurrent[at + g * hidden] + bias[g * hidden + unit];
+  float next = logistic(gate[1]) * cell[GID] + logistic(gate[0]) * tanhf(gate[2]);
+  y[GID] = next, y[THREADS + GID] = logistic(gate[3]) * tanhf(next);
+}
 
-// A chain of SHA-1 compressions for each thread, as in password hashing.
-KERNEL sha1_chain(const unsigned *x, unsigned *y, int rounds) {
-  unsigned state[5];
-  for (int i = 0; i < 5; i++) state[i] = x[i * THREADS + GID];
-  for (int round = 0; round < rounds; round++) {
-    unsigned a = 0x67452301, b = 0xefcdab89, c = 0x98badcfe, d = 0x10325476, e = 0xc3d2e1f0;
-    unsigned w[16] = {state[0], state[1], state[2], state[3], state[4], 0x80000000};
-    w[15] = 160;
-#pragma unroll
-    for (int i = 0; i < 80; i++) {
-      if (i >= 16) {
-        unsigned word = w[(i - 3) % 16] ^ w[(i - 8) % 16] ^ w[(i - 14) % 16] ^ w[i % 16];
-        w[i % 16] = word << 1 | word >> 31;
+// The Harris corner response: Sobel gradients go to shared memory, then are summed over 5 by 5.
+KERNEL harris_corners(const float *x, float *y) {
+  __shared__ float2 slopes[20][36];
+  int width = gridDim.x * 32, pitch = width + 6;
+  for (int i = threadIdx.y * 32 + TID; i < 20 * 36; i += 512) {
+    const float *p = x + (blockIdx.y * 16 + i / 36 + 1) * pitch + blockIdx.x * 32 + i % 36 + 1;
+    const float *up = p - pitch, *down = p + pitch;
+    slopes[i / 36][i % 36] = {up[1] - up[-1] + 2 * (p[1] - p[-1]) + down[1] - down[-1],
+                              down[-1] - up[-1] + 2 * (down[0] - up[0]) + down[1] - up[1]};
+  }
+  __syncthreads();
+  float xx = 0, xy = 0, yy = 0;
+  for (int r = 0; r < 5; r++)
+    for (int c = 0; c < 5; c++) {
+      float2 g = slopes[threadIdx.y + r][TID + c];
+      xx += g.x * g.x, xy += g.x * g.y, yy += g.y * g.y;
+    }
+  y[ROW * width + COL] = xx * yy - xy * xy - 0.04f * (xx + yy) * (xx + yy);
+}
+
+// One level of the 5/3 wavelet in both directions, written as four bands.
+KERNEL wavelet_level(const float *x, float *y) {
+  int width = gridDim.x * blockDim.x, height = gridDim.y * blockDim.y, pitch = 2 * width + 32;
+  float low[5], high[5];
+  for (int r = 0; r < 5; r++) {
+    const float *p = x + (2 * ROW + r) * pitch + 2 * COL;
+    low[r] = 0.75f * p[2] + 0.25f * (p[1] + p[3]) - 0.125f * (p[0] + p[4]), high[r] = p[3] - 0.5f * (p[2] + p[4]);
+  }
+  float *out = y + ROW * 2 * width + COL, *lower = out + 2 * width * height;
+  out[0] = 0.75f * low[2] + 0.25f * (low[1] + low[3]) - 0.125f * (low[0] + low[4]);
+  out[width] = 0.75f * high[2] + 0.25f * (high[1] + high[3]) - 0.125f * (high[0] + high[4]);
+  lower[0] = low[3] - 0.5f * (low[2] + low[4]), lower[width] = high[3] - 0.5f * (high[2] + high[4]);
+}
+
+// Discounted returns, scanned backwards in time by a warp for each trajectory.
+KERNEL discounted_returns(const float2 *x, float *y, int steps) {
+  int start = GID / 32 * steps;
+  float carry = 0;
+  for (int t = steps - 1 - LANE; t >= 0; t -= 32) {
+    float2 step = x[start + t];
+    float value = step.x, factor = step.y < 0.01f ? 0 : 0.99f;
+    for (int d = 1; d < 32; d *= 2) {
+      float v = __shfl_up_sync(~0u, value, d), f = __shfl_up_sync(~0u, factor, d);
+      if (LANE >= d) value += factor * v, factor *= f;
+    }
+    y[start + t] = value += factor * carry;
+    carry = __shfl_sync(~0u, value, 31);
+  }
+}
+
+// Each block sorts 256 keys a bit at a time, with ballots to find their places.
+KERNEL split_sort(const float *x, unsigned *y, int bits) {
+  __shared__ unsigned keys[256], counts[8];
+  unsigned key = hashed(x[GID]);
+  for (int bit = 0; bit < bits; bit++) {
+    bool one = key >> bit & 1;
+    unsigned zeros = __ballot_sync(~0u, !one), before = __popc(zeros & (1u << LANE) - 1), total = 0;
+    if (LANE == 0) counts[TID / 32] = __popc(zeros);
+    __syncthreads();
+    for (int w = 0; w < 8; w++) total += counts[w], before += w < TID / 32 ? counts[w] : 0;
+    keys[one ? total + TID - before : before] = key;
+    __syncthreads();
+    key = keys[TID];
+  }
+  y[GID] = key;
+}
+
+// The xxHash64 of pages, with four threads to a page, one for each accumulator.
+KERNEL xxhash_pages(const u64 *x, u64 *y, int words) {
+  const u64 p1 = 0x9e3779b185ebca87, p2 = 0xc2b2ae3d27d4eb4f, p3 = 0x165667b19e3779f9, p4 = 0x85ebca77c2b2ae63;
+  auto turn = [](u64 a, int n) { return a << n | a >> 64 - n; };
+  int part = TID % 4;
+  u64 sum = part == 0 ? p1 + p2 : part == 1 ? p2 : part == 2 ? 0 : -p1, v[4];
+  for (int i = part; i < words; i += 4) sum = turn(sum + x[GID / 4 * words + i] * p2, 31) * p1;
+  for (int i = 0; i < 4; i++) v[i] = __shfl_sync(~0u, sum, i, 4);
+  if (part) return;
+  u64 h = turn(v[0], 1) + turn(v[1], 7) + turn(v[2], 12) + turn(v[3], 18);
+  for (int i = 0; i < 4; i++) h = (h ^ turn(v[i] * p2, 31) * p1) * p1 + p4;
+  h += 8 * words, h = (h ^ h >> 33) * p2, h = (h ^ h >> 29) * p3;
+  y[GID / 4] = h ^ h >> 32;
+}
+
+// The HLL flux of the Euler equations at each face of a line of cells.
+KERNEL euler_flux_f64(const float *x, double *y) {
+  double state[2][3], flux[2][3], slow = 0, fast = 0;
+  for (int s = 0; s < 2; s++) {
+    double density = 1.0 + x[GID + s], speed = x[THREADS + GID + s] - 0.5, pressure = 1.0 + x[2 * THREADS + GID + s];
+    double momentum = density * speed, energy = 2.5 * pressure + 0.5 * momentum * speed;
+    double sound = sqrt(1.4 * pressure / density);
+    state[s][0] = density, state[s][1] = momentum, state[s][2] = energy;
+    flux[s][0] = momentum, flux[s][1] = momentum * speed + pressure, flux[s][2] = (energy + pressure) * speed;
+    slow = fmin(slow, speed - sound), fast = fmax(fast, speed + sound);
+  }
+  for (int i = 0; i < 3; i++)
+    y[i * THREADS + GID] = (fast * flux[0][i] - slow * flux[1][i] + slow * fast * (state[1][i] - state[0][i])) / (fast - slow);
+}
+
+// A 3 by 3 convolution of 64 channels on tensor cores. A warp makes 16 pixels of a row of 64.
+KERNEL conv_wmma(const half *x, float *y) {
+  const half *weights = x + (1 << 25);
+  int row = blockIdx.x, left = TID / 32 * 16;
+  wmma::fragment<wmma::matrix_a, 16, 16, 16, half, wmma::row_major> a;
+  wmma::fragment<wmma::matrix_b, 16, 16, 16, half, wmma::col_major> b;
+  wmma::fragment<wmma::accumulator, 16, 16, 16, float> sum[4];
+  for (int n = 0; n < 4; n++) wmma::fill_fragment(sum[n], 0);
+#pragma unroll 1
+  for (int tap = 0; tap < 9; tap++)
+    for (int k = 0; k < 64; k += 16) {
+      wmma::load_matrix_sync(a, x + ((row + tap / 3) * 66 + left + tap % 3) * 64 + k, 64);
+      for (int n = 0; n < 4; n++) {
+        wmma::load_matrix_sync(b, weights + (tap * 64 + n * 16) * 64 + k, 64);
+        wmma::mma_sync(sum[n], a, b, sum[n]);
       }
-      unsigned f = i < 20   ? ((b & c) | (~b & d)) + 0x5a827999
-                   : i < 40 ? (b ^ c ^ d) + 0x6ed9eba1
-                   : i < 60 ? ((b & c) | (b & d) | (c & d)) + 0x8f1bbcdc
-                            : (b ^ c ^ d) + 0xca62c1d6;
-      unsigned next = (a << 5 | a >> 27) + f + e + w[i % 16];
-      e = d, d = c, c = b << 30 | b >> 2, b = a, a = next;
     }
-    state[0] = a + 0x67452301, state[1] = b + 0xefcdab89, state[2] = c + 0x98badcfe;
-    state[3] = d + 0x10325476, state[4] = e + 0xc3d2e1f0;
-  }
-  for (int i = 0; i < 5; i++) y[i * THREADS + GID] = state[i];
+  for (int n = 0; n < 4; n++) wmma::store_matrix_sync(y + (row * 64 + left) * 64 + n * 16, sum[n], 64, wmma::mem_row_major);
 }
 
-// MinHash signatures with 64-bit hashes, a block to a document and a thread to a hash function.
-KERNEL min_hash(const unsigned *x, unsigned long long *y, int words) {
-  unsigned long long seed = (threadIdx.x + 1) * 0x9e3779b97f4a7c15ull, least = ~0ull;
-  for (int i = 0; i < words; i++) {
-    unsigned long long h = seed + x[blockIdx.x * words + i];
-    h = (h ^ h >> 30) * 0xbf58476d1ce4e5b9ull, h = (h ^ h >> 27) * 0x94d049bb133111ebull;
-    least = min(least, h ^ h >> 31);
+// The down projection of a rank-16 adapter on tensor cores. Eight warps split the inner dimension.
+KERNEL lora_down(const half *x, half *y, int inner) {
+  __shared__ __align__(32) float partial[8][256];
+  const half *weights = x + (1 << 26) - 16 * inner;
+  wmma::fragment<wmma::matrix_a, 16, 16, 16, half, wmma::row_major> a;
+  wmma::fragment<wmma::matrix_b, 16, 16, 16, half, wmma::row_major> b;
+  wmma::fragment<wmma::accumulator, 16, 16, 16, float> sum;
+  wmma::fill_fragment(sum, 0);
+  for (int k = TID / 32 * 16; k < inner; k += 128) {
+    wmma::load_matrix_sync(a, x + blockIdx.x * 16 * inner + k, inner);
+    wmma::load_matrix_sync(b, weights + k * 16, 16);
+    wmma::mma_sync(sum, a, b, sum);
   }
-  y[GID] = least;
+  wmma::store_matrix_sync(partial[TID / 32], sum, 16, wmma::mem_row_major);
+  __syncthreads();
+  float total = 0;
+  for (int w = 0; w < 8; w++) total += partial[w][TID];
+  y[GID] = __float2half(total);
 }
 
-static __device__ __noinline__ float integrand(float t, float peak) { return 1 / (0.01f + (t - peak) * (t - peak)); }
-static __device__ __noinline__ float refine(float a, float b, float fa, float fb, float peak, int depth) {
-  float middle = (a + b) / 2, fm = integrand(middle, peak);
-  if (depth == 0 || fabsf(fa + fb - 2 * fm) * (b - a) < 0.02f) return (fa + 2 * fm + fb) * (b - a) / 4;
-  return refine(a, middle, fa, fm, peak, depth - 1) + refine(middle, b, fm, fb, peak, depth - 1);
-}
-// Adaptive quadrature by recursion, with an integrand that is not inlined.
-KERNEL adaptive_integral(const float *x, float *y, int depth) {
-  float peak = x[GID];
-  y[GID] = refine(0, 1, integrand(0, peak), integrand(1, peak), peak, depth);
+// A step of the electric field on a Yee grid, where each component takes a curl.
+KERNEL yee_step(const float *x, float *y) {
+  int nx = gridDim.x * blockDim.x, ny = gridDim.y * blockDim.y, plane = nx * ny, cells = plane * gridDim.z;
+  if (COL == 0 || ROW == 0 || blockIdx.z == 0) return;
+  int at = blockIdx.z * plane + ROW * nx + COL;
+  const float *hx = x + at, *hy = hx + cells, *hz = hy + cells;
+  float c = 0.01f * hz[cells];
+  y[at] = 0.9f * y[at] + c * (hz[0] - hz[-nx] - hy[0] + hy[-plane]);
+  y[cells + at] = 0.9f * y[cells + at] + c * (hx[0] - hx[-plane] - hz[0] + hz[-1]);
+  y[2 * cells + at] = 0.9f * y[2 * cells + at] + c * (hy[0] - hy[-1] - hx[0] + hx[-nx]);
 }

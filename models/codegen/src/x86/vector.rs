@@ -230,7 +230,7 @@ impl Writer<'_> {
                 self.apply(op, result, at(0), args[1]);
             }
             Op::Select(width) if self.is_512 => {
-                self.apply(self.by_width(0x66_38_64, width).masked(at(0)), result, at(2), args[1]);
+                self.apply(self.by_width(0x663864, width).masked(at(0)), result, at(2), args[1]);
             }
             Op::Select(_) => self.apply(BLENDVPS.with(at(0) << 4), result, at(2), args[1]),
             Op::Unzip { odd } => self.unzip(odd, result, at(0), args[1]),
@@ -516,7 +516,7 @@ impl Writer<'_> {
                 let pair = if quarter == 0 { result } else { self.spare[0] };
                 self.sized(self.by_width(0xf3_0f_7e, W64).scaled(8), pair, 0, from);
                 let second = next(self.code);
-                self.sized(Vex::new(0x0f_16).scaled(8), pair, pair, second);
+                self.sized(Vex::new(0x0f16).scaled(8), pair, pair, second);
                 from = reg(pair);
             }
             match quarter {

@@ -60,7 +60,8 @@ impl Common {
     }
 }
 
-/// How a block's turn ended.
+/// How a block's turn ended. It fits two registers: a copy through memory would wait for all of the
+/// kernel's stores.
 #[derive(Debug, Default)]
 pub enum Outcome {
     /// It has more to do by itself.
@@ -71,15 +72,18 @@ pub enum Outcome {
     /// It can do nothing until a read of host memory completes.
     Parked,
     /// It is about to write elements of so many bytes to guarded memory.
-    Held(u32),
+    Held(usize),
     /// It cannot go on while other host threads run the grid too.
     Alone,
     Finished,
-    Faulted {
-        warp: usize,
-        pc: u32,
-        fault: Box<LaneFault>,
-    },
+    Faulted(Box<WarpFault>),
+}
+
+#[derive(Debug)]
+pub struct WarpFault {
+    pub warp: usize,
+    pub pc: u32,
+    pub fault: LaneFault,
 }
 
 impl Outcome {
@@ -88,7 +92,7 @@ impl Outcome {
     }
 
     pub fn held(&self) -> Option<u32> {
-        if let Self::Held(bytes) = *self { Some(bytes) } else { None }
+        if let Self::Held(bytes) = *self { Some(bytes as u32) } else { None }
     }
 }
 
@@ -365,12 +369,14 @@ impl Block {
         match end {
             None | Some(TurnEnd::Parked) => {}
             Some(TurnEnd::Exited) => self.live &= !(1 << warp),
-            Some(TurnEnd::Held(bytes)) => return Err(Outcome::Held(bytes)),
+            Some(TurnEnd::Held(bytes)) => return Err(Outcome::Held(bytes as usize)),
             Some(TurnEnd::Alone) => return Err(Outcome::Alone),
             Some(TurnEnd::Paused) => round.paused = true,
             Some(TurnEnd::Yielded) => round.yielded = true,
             Some(TurnEnd::AtBarrier) => round.released |= self.arrive(warp, context),
-            Some(TurnEnd::Faulted(pc, fault)) => return Err(Outcome::Faulted { warp, pc, fault }),
+            Some(TurnEnd::Faulted(pc, fault)) => {
+                return Err(Outcome::Faulted(WarpFault { warp, pc, fault: *fault }.into()));
+            }
         }
         Ok(warp)
     }

@@ -11,7 +11,7 @@ pub(crate) mod worker;
 
 use std::sync::{Arc, Mutex};
 
-use block::{Block, Context, Outcome};
+use block::{Block, Context, Outcome, WarpFault};
 use cache::KernelCache;
 use common_input::Writes;
 use egpusim_ptx::Program;
@@ -32,8 +32,8 @@ const FIRST_BUDGET: u64 = 1 << 14;
 const GREATEST_BUDGET: u64 = 1 << 22;
 /// Independent blocks are kept going this many at a time, so that host threads have work.
 const INDEPENDENT_BLOCKS: u64 = 16;
-/// A smaller slice does not pay for waking host threads.
-const PARALLEL_INSTRUCTIONS: u64 = 1 << 18;
+/// Less than this, in a slice and all that follows it, does not pay for waking host threads.
+const PARALLEL_INSTRUCTIONS: u64 = 1 << 17;
 /// Threads take turns to do their reductions, after about so many instructions each.
 const REDUCING_SHARE: u64 = 1 << 13;
 /// A slice of nothing but waiting lasts an eighth of the wait so far, within these limits.
@@ -314,8 +314,10 @@ impl Grid {
             self.resident.extract_if(.., |block| !block.outcome.is_parked()).collect();
         let turns = resident.len() as u64 + (fresh.end - fresh.start);
         self.started = fresh.end;
-        let worthwhile =
-            self.turn_instructions.is_some_and(|each| each * turns >= PARALLEL_INSTRUCTIONS);
+        let left = turns + self.setup.blocks - self.started;
+        let worthwhile = self
+            .turn_instructions
+            .is_some_and(|each| each.saturating_mul(left) >= PARALLEL_INSTRUCTIONS);
         let reduces = self.setup.kernel.reduces;
         let has_clashed =
             reduces && self.workers.iter().any(|worker| !worker.core.order.postpones());
@@ -339,7 +341,7 @@ impl Grid {
                 self.workers[0].lead(&mut self.setup, global, &self.timing, quantum, &mut report);
             fresh.start = 2;
         }
-        let queue = Mutex::new(Queue { resident: resident.into_iter(), fresh, share });
+        let queue = Mutex::new(Queue { resident: resident.into_iter(), fresh, share, threads });
         let batch = &Batch { setup: &self.setup, global, timing: &self.timing, quantum, queue };
         // Only independent blocks share threads, so none waits for a block that has not started.
         let mut reports: Vec<Report> = (0..threads).map(|_| Report::default()).collect();
@@ -391,9 +393,8 @@ impl Grid {
     }
 
     fn describe(&self, block: &Block) -> KernelFault {
-        let Outcome::Faulted { warp, pc, ref fault } = block.outcome else {
-            unreachable!("it has not faulted")
-        };
+        let Outcome::Faulted(stopped) = &block.outcome else { unreachable!("it has not faulted") };
+        let WarpFault { warp, pc, ref fault } = **stopped;
         let origin = self.setup.kernel.code[pc as usize].origin;
         KernelFault {
             kind: fault.kind.clone(),

@@ -45,8 +45,9 @@ pub struct Queue {
     pub resident: std::vec::IntoIter<Box<Block>>,
     /// The serial numbers of the blocks to start.
     pub fresh: Range<u64>,
-    /// How many of those a worker takes at once.
+    /// The most of those that a worker takes at once.
     pub share: u64,
+    pub threads: usize,
 }
 
 /// One slice's work.
@@ -100,7 +101,7 @@ impl Report {
                 }
                 return Some(block);
             }
-            Outcome::Faulted { .. } => self.note_fault(block),
+            Outcome::Faulted(_) => self.note_fault(block),
             _ => self.unfinished.push(block),
         }
         None
@@ -118,7 +119,9 @@ impl Report {
     }
 }
 
+/// No two share a cache line.
 #[derive(Debug)]
+#[repr(align(128))]
 pub struct Worker {
     pub core: Core,
     /// The last block that finished, still warm in the host's caches and set up for this grid.
@@ -178,7 +181,9 @@ impl Worker {
             let (ticket, resident) = (batch.global.turnstile.take(), queue.resident.next());
             let first = queue.fresh.start;
             if resident.is_none() {
-                queue.fresh.start = queue.fresh.end.min(first + queue.share);
+                // Shares shrink, so that the threads end together.
+                let part = (queue.fresh.end - first).div_ceil(2 * queue.threads as u64 - 1);
+                queue.fresh.start += part.min(queue.share);
             }
             let serials = first..queue.fresh.start;
             drop(queue);

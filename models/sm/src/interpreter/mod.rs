@@ -22,7 +22,9 @@ pub use registers::{Registers, Row, Window};
 pub use schedule::TurnEnd;
 #[cfg(feature = "jit")]
 pub use schedule::{WARP_FUEL, toll};
-pub use warp::{Group, Wait, Warp};
+#[cfg(feature = "jit")]
+pub use warp::Group;
+pub use warp::{Wait, Warp};
 
 use crate::FaultKind;
 use crate::grid::block::Common;

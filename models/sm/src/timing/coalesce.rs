@@ -112,7 +112,7 @@ impl Pattern {
             banks[word as usize % BANKS] += u8::from(!broadcast || word != last);
             last = word;
         }
-        self.least_passes().max(banks.into_iter().fold(0, u8::max).into())
+        self.least_passes().max(banks.iter().copied().fold(0, u8::max).into())
     }
 
     /// Each sector, and the most lanes that share an address in it.

@@ -29,6 +29,8 @@ const IN_STEP: f64 = 0.7;
 const REGISTER_CLASH: f64 = 1.2;
 /// Fitted: how much of the slowest warp's lead over the mean leaves schedulers idle.
 const SKEW: f64 = 0.4;
+/// Fitted: how much of that lead keeps the next block waiting, which needs room on every scheduler.
+const LINGERING: f64 = 0.2;
 
 /// Placing a block costs the host about as much as a hundred instructions.
 const INSTRUCTIONS_PER_PLACED_BLOCK: u64 = 1000;
@@ -78,7 +80,10 @@ impl Model<'_> {
         // No other work hides the first wave's wait for its first data.
         let head = (BLOCK_TURNOVER + tally.first_wait).min(mean.lifetime) * started / blocks;
         let ramp = (shape.resident - 1) as f64 * interval;
-        let waiting = (mean.lifetime * self.waves() + ramp) * started / blocks - head;
+        let brief = need(instructions / started, instructions / all_warps).lifetime;
+        let tenure =
+            self.tenure((1.0 - brief / mean.lifetime) * tally.unbarred / instructions.max(1.0));
+        let waiting = (mean.lifetime * tenure * self.waves() + ramp) * started / blocks - head;
         let mut demand = self.demand(&pipes, &flow, waiting);
         demand[Bound::Atomics] = traffic.queue_cycles;
         demand[Bound::BlockLaunch] = (started * self.share() - 1.0).max(0.0) * interval;
@@ -87,7 +92,7 @@ impl Model<'_> {
 
         if !progress.totals.is_even(progress.instructions, progress.started) {
             let level = head + overlapped(&[waiting, mean.busy * started * self.share()]);
-            let (uneven, even) = (self.uneven(level, head, need), cycles);
+            let (uneven, even) = (self.uneven(level, head, tenure, need), cycles);
             cycles =
                 (even * even + (uneven * uneven - level * level).max(-even * even / 2.0)).sqrt();
             // The heaviest block's own bound is the grid's, if the chip is mostly waiting for it.
@@ -116,6 +121,14 @@ impl Model<'_> {
 
     fn waves(&self) -> f64 {
         self.shape.share.div_ceil(self.shape.resident) as f64
+    }
+
+    /// The share of its lifetime for which a block keeps others out, if its mean warp ends `early`
+    /// by a share. A warp that exits gives up its slot and its registers at once.
+    fn tenure(&self, early: f64) -> f64 {
+        let least = self.shape.resident as f64 / self.shape.places as f64;
+        let each = (1.0 - early * (1.0 - LINGERING)).max(least).min(1.0);
+        (1.0 + (self.waves() - 1.0) * each) / self.waves()
     }
 
     /// A warp stays with one of the SM's four schedulers, so uneven warps leave some idle.
@@ -152,7 +165,7 @@ impl Model<'_> {
     }
 
     /// When the SMs finish, which would be after `level` cycles if all blocks were alike.
-    fn uneven(&self, level: f64, head: f64, need: impl Fn(f64, f64) -> Need) -> f64 {
+    fn uneven(&self, level: f64, head: f64, tenure: f64, need: impl Fn(f64, f64) -> Need) -> f64 {
         let Self { shape, progress, .. } = *self;
         let (blocks, places) = (shape.blocks as f64, shape.sms * shape.resident);
         let end = |load: Load| {
@@ -172,6 +185,7 @@ impl Model<'_> {
         let placed = loads.iter().map(|load| f64::from(load[0])).sum::<f64>();
         let earlier = level * (1.0 - placed / progress.instructions as f64).max(0.0);
         let needs = loads.iter().map(|load| need(load[0].into(), load[1].into()));
+        let needs = needs.map(|need| Need { lifetime: need.lifetime * tenure, ..need });
         straggler.max(earlier + placement::makespan(shape, needs))
     }
 }

@@ -115,6 +115,8 @@ struct Shape {
     /// The blocks that the busiest SM gets, and those that it holds at once.
     share: u64,
     resident: u64,
+    /// Those that it could hold if their warps took no room.
+    places: u64,
     /// What shared memory leaves of L1.
     l1_bytes: f64,
     l2_bytes: f64,
@@ -140,6 +142,7 @@ impl Shape {
             sms,
             share,
             resident: share.min(fitting.into()),
+            places: by_shared.min(chip.blocks_per_sm).max(1).into(),
             l1_bytes: l1_bytes.max(1).into(),
             l2_bytes: chip.l2_bytes.max(1) as f64,
         }

@@ -53,6 +53,8 @@ sums! {
         new_sectors,
         new_bursts,
         new_lines,
+        /// Sectors that a store finds waiting from one of the warp's last few.
+        merged,
         /// Sectors that it touched so long ago that L1 has dropped them, and that L2 has too.
         evicted,
         lost,

@@ -55,6 +55,8 @@ pub struct Tally {
     retired: Split,
     pub issued: Split,
     pub latency: Split,
+    /// What was retired after the last barrier, where warps no longer wait for each other.
+    pub unbarred: f64,
     /// How long a warp waits for its first data.
     pub first_wait: f64,
     /// The machine instructions that any warp has come to.
@@ -96,11 +98,18 @@ impl Tally {
 
     fn add_blocks(&mut self, Model { kernel, plan, shape, progress, .. }: &Model) {
         let gathering = BARRIER_CYCLES_PER_WARP * shape.warps as f64;
+        let mut barred_phase = None;
         for (index, &count) in progress.counts.iter().enumerate().filter(|(_, count)| **count > 0) {
             let (block, count) = (&plan.blocks[index], count as f64);
             self.phases[block.phase].pipes.add(&block.operations, count);
             self.code += block.operations[Bound::Issue];
-            self.retired.add(block, kernel.blocks[index].code.len() as f64 * count);
+            let retired = kernel.blocks[index].code.len() as f64 * count;
+            self.retired.add(block, retired);
+            if block.ends_at_barrier {
+                (self.unbarred, barred_phase) = (0.0, block.is_in_loop.then_some(block.phase));
+            } else if barred_phase != Some(block.phase) {
+                self.unbarred += retired;
+            }
             self.issued.add(block, block.operations[Bound::Issue] * count);
             self.wait(block, (block.cycles + f64::from(block.ends_at_barrier) * gathering) * count);
         }

@@ -28,6 +28,8 @@ const RECENT: u32 = 8;
 const ORDERED_TAGS_PER_CYCLE: f64 = 4.0;
 const SCATTERED_TAGS_PER_CYCLE: f64 = 3.2;
 const SECOND_LINE_CYCLES: f64 = 1.3;
+/// Stores that cover more lines than this do not merge with the warp's next.
+const MERGING_LINES: f64 = 4.0;
 /// L2 updates a run of sectors faster than so many single ones.
 const RUN_UPDATE_SHARE: f64 = 0.82;
 /// L1 starts to lose lines when the first share of it has passed, and keeps none after the second.
@@ -305,7 +307,7 @@ impl Trace {
     fn follow(&mut self, warp: usize, op: Op, pattern: &Pattern, lines: f64) -> Reuse {
         let mut it = Reuse { executions: 1.0, ..Reuse::default() };
         let (now, mut stale) = (self.clocks[warp], 0.0);
-        let rate = self.rate;
+        let (rate, may_merge) = (self.rate, !op.only_reads() && lines <= MERGING_LINES);
         pattern.for_each_request(|request| {
             let fresh = Line { sectors: 0, used: now, fetched: [0; 4] };
             let line = self.lines.entry((request.line, !op.only_reads())).or_insert(fresh);
@@ -326,6 +328,8 @@ impl Trace {
                 if new >> sector & 1 != 0 {
                     line.fetched[sector] = now;
                 }
+                let age = now.wrapping_sub(line.fetched[sector]);
+                it.merged += f64::from(may_merge && (1..=RECENT).contains(&age));
                 // Warps go side by side, so another that asked at the same point is still waiting.
                 if line.fetched[sector] == now {
                     it.waits = 1.0;

@@ -20,6 +20,8 @@ const LEAST_REQUEST_BYTES: f64 = 51.0;
 const WRITTEN_SECTOR_BYTES: f64 = 52.0;
 const PARTLY_WRITTEN_SECTOR_BYTES: f64 = 105.0;
 const UPDATE_BYTES: f64 = 80.0;
+/// Fitted: the share of a warp's successive stores to one sector that reach L2 as one.
+const MERGED: f64 = 0.9;
 /// Bytes a cycle between one SM and L2. It also sends at most one request a cycle.
 const PORT_READ_BYTES: f64 = 64.0;
 const PORT_WRITE_BYTES: f64 = 40.0;
@@ -270,6 +272,7 @@ impl Traffic {
                 let fetches = (written / 2.0 / BURST_BYTES / new_written).min(1.0);
                 self.misses[it.slot] = Misses { l1: 1.0, l2: fetches, written: 0.0 };
             } else {
+                let scale = scale * (1.0 - MERGED * reuse.merged / reuse.sectors.max(1.0));
                 flow.write(it.site, scale);
                 let whole = (footprint.sectors - footprint.partial) * atomics::STORE_CYCLES;
                 queue += scale * (whole + footprint.partial * atomics::PARTIAL_STORE_CYCLES);
@@ -361,8 +364,14 @@ fn regions(uses: &[Use], started: u64, shape: &Shape) -> Vec<Region> {
         let seen = (region.span.end - region.span.start).max(SECTOR_BYTES) as f64;
         region.bytes = region.bytes.max(seen).max((span.end - span.start) as f64 * stretch);
         let touched = &mut region.touched[usize::from(it.access.op.only_reads())];
-        touched.bursts += it.fresh(reuse.new_bursts);
-        touched.lines += it.fresh(reuse.new_lines);
+        // An unaligned run shares its ends with its neighbours, which may not have been watched.
+        let gaps = footprint.sectors * SECTOR - footprint.bytes;
+        let is_run = gaps <= SECTOR * footprint.executions
+            && footprint.bytes >= 0.75 * LINE * footprint.executions
+            && footprint.scattered == 0.0;
+        let most = if is_run { footprint.bytes * it.scale() } else { f64::MAX };
+        touched.bursts += it.fresh(reuse.new_bursts).min(most / BURST_BYTES);
+        touched.lines += it.fresh(reuse.new_lines).min(most / LINE);
         touched.scattered +=
             it.fresh(reuse.new_bursts) * footprint.scattered / footprint.executions.max(1.0);
         regions.push(region);
