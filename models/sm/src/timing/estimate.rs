@@ -58,8 +58,12 @@ impl Model<'_> {
     pub fn estimate(&self) -> Estimate {
         let Self { shape, progress, traffic, .. } = *self;
         let (blocks, started) = (shape.blocks as f64, progress.started.max(1) as f64);
-        let (instructions, slowest) =
-            (progress.instructions as f64, progress.totals.slowest as f64);
+        let (instructions, is_balanced) = (progress.instructions as f64, self.plan.draws_work);
+        let slowest = if is_balanced {
+            instructions / shape.warps as f64
+        } else {
+            progress.totals.slowest as f64
+        };
         let tally = Tally::new(self);
         let (mut pipes, mut flow) = (Demand::default(), Flow::default());
         for (phase, part) in tally.phases.iter().zip(&traffic.flows) {
@@ -90,7 +94,7 @@ impl Model<'_> {
         let skew = self.skew(instructions, slowest);
         let mut cycles = head + combined(&demand, skew) + self.lost_overlap(&tally, &pipes, &flow);
 
-        if !progress.totals.is_even(progress.instructions, progress.started) {
+        if !is_balanced && !progress.totals.is_even(progress.instructions, progress.started) {
             let level = head + overlapped(&[waiting, mean.busy * started * self.share()]);
             let (uneven, even) = (self.uneven(level, head, tenure, need), cycles);
             cycles =

@@ -22,6 +22,7 @@ mod sample;
 mod schedule;
 mod site;
 mod tally;
+mod tickets;
 mod trace;
 mod traffic;
 mod values;

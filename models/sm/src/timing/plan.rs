@@ -45,6 +45,8 @@ pub struct Plan {
     pub phases: usize,
     pub loads_in_loop: bool,
     pub has_global_atomics: bool,
+    /// Whether warps take their work from a counter, and so even it out among themselves.
+    pub draws_work: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -102,6 +104,7 @@ impl Plan {
             phases: 1,
             loads_in_loop: false,
             has_global_atomics: false,
+            draws_work: super::tickets::draws_work(kernel),
         };
         let values = Values::new(kernel);
         let loop_starts = loop_starts(kernel, &values);

@@ -95,6 +95,12 @@ fn idle_blocks_do_not_speed_up_a_busy_one() {
 }
 
 #[test]
+fn blocks_that_draw_their_work_from_a_counter_share_it() {
+    let (times, _) = slowdown("job_queue 8 256 x y 2000", "job_queue 1 256 x y 2000");
+    assert!(times > 4.0, "{times}");
+}
+
+#[test]
 fn a_long_block_costs_more_at_the_end_of_a_grid_than_at_its_start() {
     let (times, _) =
         slowdown("uneven 128 256 y 0 999 8000 200", "uneven 128 256 y 127 999 8000 200");
