@@ -34,7 +34,7 @@ WORDS = [
 ]
 CASES = {"sentences": (256, 8, 30), "documents": (32, 100, 300)}
 ROUNDS = 3
-LEAST_RATIO, LEAST_A_MINUTE = 0.5, 1000
+LEAST_RATIO, LEAST_A_MINUTE = 0.7, 1000
 
 
 def seconds(

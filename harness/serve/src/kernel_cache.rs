@@ -1,4 +1,4 @@
-//! Kernels' text and machine code, kept on disk for other processes.
+//! Modules' indexes and kernels' text, kept on disk for other processes.
 //!
 //! An entry is one file: a checksum and then the bytes. It appears whole, by a rename, so processes
 //! need no lock. One that is damaged is not found, and is then written again. Each of the folders

@@ -10,7 +10,7 @@ static STORE: OnceLock<Box<dyn Store>> = OnceLock::new();
 
 /// Keeps bytes under a key, and may forget them.
 ///
-/// It holds machine code. So it must give back only what this same build put there, intact.
+/// It decides what kernels do. So it must give back only what this same build put there, intact.
 pub trait Store: Send + Sync {
     /// What was put under `key`.
     fn get(&self, key: Key) -> Option<Vec<u8>>;
