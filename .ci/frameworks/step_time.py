@@ -16,9 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
-
 import train
+from torch import Tensor, nn
 
 RECORDED = Path(__file__).with_suffix(".txt")
 TOLERANCE = 0.25

@@ -18,7 +18,8 @@ from pathlib import Path
 
 ROUNDS = 5
 TOKENS = 32
-WORDS = "the cable was pulled while a long kernel ran and nobody lost any work that day".split()
+TEXT = "the cable was pulled while a long kernel ran and nobody lost any work that day"
+WORDS = TEXT.split()
 
 
 def best_seconds(work: Callable[[], object]) -> float:
@@ -94,6 +95,6 @@ def main(model: str, egpusim: str = str(Path(__file__).resolve().parents[2] / "t
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--part"]:
-        print({"multiply": multiply, "encode": encode}[sys.argv[2]](sys.argv[3]))
+        print(multiply(sys.argv[3]) if sys.argv[2] == "multiply" else encode(sys.argv[3]))
     else:
         sys.exit(main(*sys.argv[1:]))

@@ -231,6 +231,16 @@ impl Block {
         rows.sum::<usize>() * size_of::<Row>() + self.common.shared.len()
     }
 
+    /// The rows of registers and local memory that its deepest warp has in use.
+    pub fn stack_rows(&self) -> usize {
+        let rows = |warp: usize| {
+            let seated = self.seats.stack_rows(warp, &self.registers[warp]);
+            let top = self.warps[warp].stack.calls.last();
+            seated.or(top.map(|top| (top.first_row + top.local_end / 4) as usize))
+        };
+        lanes_of(self.live).filter_map(rows).max().unwrap_or(0)
+    }
+
     /// What it has retired so far.
     #[inline]
     pub fn load(&self) -> Load {

@@ -1,5 +1,7 @@
 //! A running launch, advanced in slices whose ends depend only on instruction counts.
 
+#![expect(clippy::vec_box, reason = "blocks are large, and move between lists at every turn")]
+
 mod barrier;
 pub(crate) mod block;
 pub(crate) mod cache;
@@ -34,6 +36,8 @@ const GREATEST_BUDGET: u64 = 1 << 22;
 const INDEPENDENT_BLOCKS: u64 = 16;
 /// Less than this, in a slice and all that follows it, does not pay for waking host threads.
 const PARALLEL_INSTRUCTIONS: u64 = 1 << 17;
+/// A warp's stack of 1 MiB.
+const DEEP_ROWS: usize = 1 << 13;
 /// Threads take turns to do their reductions, after about so many instructions each.
 const REDUCING_SHARE: u64 = 1 << 13;
 /// A slice of nothing but waiting lasts an eighth of the wait so far, within these limits.
@@ -307,11 +311,26 @@ impl Grid {
         wanted.min(room).min(self.setup.blocks - self.started)
     }
 
+    /// The first block that is deep in recursion. It runs alone, so that a runaway overflows one block's
+    /// stacks before all the others' have filled the host's memory.
+    fn deep_block(&self) -> Option<usize> {
+        let kernel = &self.setup.kernel;
+        let may_wait = kernel.independent && kernel.functions.iter().any(|it| it.is_recursive);
+        self.resident.iter().position(|block| {
+            may_wait && matches!(block.outcome, Outcome::Paused) && block.stack_rows() > DEEP_ROWS
+        })
+    }
+
     /// Returns the blocks' reports, and how many turns were given.
     fn run_blocks(&mut self, global: &Global) -> (Report, u64) {
-        let mut fresh = self.started..self.started + self.fresh_blocks();
-        let mut resident: Vec<Box<Block>> =
-            self.resident.extract_if(.., |block| !block.outcome.is_parked()).collect();
+        let (mut resident, count) = match self.deep_block() {
+            Some(index) => (vec![self.resident.remove(index)], 0),
+            None => {
+                let count = self.fresh_blocks();
+                (self.resident.extract_if(.., |block| !block.outcome.is_parked()).collect(), count)
+            }
+        };
+        let mut fresh = self.started..self.started + count;
         let turns = resident.len() as u64 + (fresh.end - fresh.start);
         self.started = fresh.end;
         let left = turns + self.setup.blocks - self.started;

@@ -23,6 +23,9 @@ pub fn code_for(_: &Setup, _: u64) -> Option<Arc<Compiled>> {
 pub struct Seats {}
 
 impl Seats {
+    pub fn stack_rows(&self, _: usize, _: &[crate::interpreter::Row]) -> Option<usize> {
+        None
+    }
     pub fn taken(&self) -> u32 {
         0
     }

@@ -169,6 +169,15 @@ impl Seats {
         self.all.get(warp).map_or(0, |seat| seat.retired)
     }
 
+    /// The rows below a seated warp's running call in its `file`, and those of its local memory.
+    pub fn stack_rows(&self, warp: usize, file: &[Row]) -> Option<usize> {
+        let seat = self.all.get(warp).filter(|_| self.taken >> warp & 1 != 0)?;
+        Some(
+            (seat.registers - file.as_ptr().addr()) / size_of::<Row>()
+                + seat.frame_end as usize / 4,
+        )
+    }
+
     pub fn clear(&mut self, warp: usize) {
         if let Some(seat) = self.all.get_mut(warp) {
             seat.retired = 0;

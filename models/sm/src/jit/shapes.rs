@@ -271,7 +271,7 @@ impl Shapes {
                 None
             }
             // These hold unless a multiple of the divisor falls inside the span.
-            IntOp::And => match constant(1)? / stride(0) & low_bits {
+            IntOp::And => match (constant(1)? / stride(0)) & low_bits {
                 _ if stride(0) != 1 && constant(1)? < 0 => None,
                 0 => Some(0),
                 kept => (kept == low_bits).then(|| stride(0)),

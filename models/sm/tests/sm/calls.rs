@@ -1,8 +1,8 @@
 //! Calls whose lanes go separate ways.
 
-use egpusim_sm::FaultKind;
+use egpusim_sm::{FaultKind, Status};
 
-use crate::rig::{module, run};
+use crate::rig::{Rig, agreed, launch, module, run};
 
 const FIBONACCI: &str = ".func (.reg .b32 %r) fibonacci(.reg .b32 %n) { .reg .b32 %m, %a, %b; .reg .pred %p;
     mov.u32 %r, %n; setp.lt.u32 %p, %n, 2; @%p ret;
@@ -30,6 +30,20 @@ fn a_recursion_ten_thousand_deep_fits_and_an_endless_one_overflows() {
     };
     assert_eq!(from(10_000).unwrap(), [10_000]);
     assert_eq!(from(-1).unwrap_err().kind, FaultKind::StackOverflow);
+}
+
+#[test]
+fn an_endless_recursion_overflows_one_block_before_the_others_are_deep() {
+    let text = module(".func f() { call f; ret; }", "call f;");
+    let retired = |blocks| {
+        agreed(|executor| {
+            let mut rig = Rig::default();
+            let mut grid = rig.start(&text, launch(executor, blocks, 32, &[0, 0]));
+            while rig.step(&mut grid).status == Status::Running {}
+            grid.profile().instructions
+        })
+    };
+    assert!(retired(64) < 5 * retired(1));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use crate::rig::{EXECUTORS, Rig, launch, seeded};
+use crate::rig::{EXECUTORS, Rig, agreed, launch, module, seeded};
 
 /// `r`, `d`, `f`, `g` and `p` after `$` are 32-bit, 64-bit, single, double and predicate sources,
 /// and in capitals destinations. `$#` is a small number, and `(a|b)` a choice.
@@ -46,6 +46,7 @@ const INSTRUCTIONS: &[&str] = &[
     "mad.wide.u32 %at, (%x|%laneid), 8, %buffer; ld.v2.b32 {$R, $F}, [%at]; st.v2.b32 [%at+8], {$f, $r};",
     "$w ld.global.u64 $D, [%at+8]; st.global.u64 [%at], $d;",
     "$s ld.shared.u32 $R, [%in+4]; st.shared.f32 [%in], $f;",
+    "mov.u32 %in, %laneid; and.b32 %in, %in, 16; (st.shared.u32 [%in], $r;|red.shared.add.u32 [%in], $r;|) ld.shared.u32 $R, [%in]; ld.shared.u32 $F, [16];",
     "$s st.shared.u32 [%in], $r; ld.shared.f32 $F, [%in+8]; red.shared.add.u32 [%in], $r;",
     "shl.b32 %in, %x, (0|1|2|4); (or.b32|and.b32|shr.u32) $R, %in, (1|7|124|128|508|$r);",
     "bfe.(u32|s32) $R, $r, ($#|$r), ($#|$r); bfe.(u64|s64) $D, $d, $#, ($#|$r);",
@@ -212,7 +213,7 @@ impl Writer {
                     self.statements(1, depth + 1);
                     self.put(&format!("end{label}:\n"));
                 }
-                1 => {
+                1 if inner == 1 => {
                     self.put("popc.b32 $R, $r;\n");
                     for _ in 0..13 {
                         self.put(
@@ -333,4 +334,24 @@ proptest! {
             prop_assert!(reference == compiled, "{executor:?} {block:?} {:?} {:?} {first_difference:x?} in\n{}", reference.0, compiled.0, writer.text);
         }
     }
+}
+
+#[test]
+fn each_row_of_a_warp_stores_to_its_own_constant_address() {
+    let text = module(
+        ".shared .b32 cells[32];",
+        "mov.u32 %r0, %laneid; shl.b32 %r1, %r0, 2; and.b32 %r2, %r1, 64; mov.u32 %r3, cells; add.s32 %r4, %r3, %r2;
+        mov.u32 %r5, %tid.y; add.s32 %r6, %r5, 1; st.shared.u32 [%r4], %r6; bar.sync 0;
+        ld.shared.u32 %r7, [cells]; ld.shared.u32 %r8, [cells+64];
+        mov.u32 %r0, %ctaid.x; mad.wide.u32 %d0, %r0, 8, %a; st.global.v2.u32 [%d0], {%r7, %r8};",
+    );
+    let words = agreed(|executor| {
+        let mut rig = Rig::default();
+        let buffer = rig.upload(&[0; 8 * 1024]);
+        let mut launch = launch(executor, 1024, 16, &[buffer, 0]);
+        launch.block[1] = 2;
+        rig.run(&text, launch).unwrap();
+        rig.words(buffer, 2 * 1024)
+    });
+    assert_eq!(words, [1, 2].repeat(1024));
 }

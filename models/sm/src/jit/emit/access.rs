@@ -245,7 +245,9 @@ impl Emitter<'_> {
                 }))
             }
             // The last lane's store is the one that stays.
-            Located::Affine([only, other], 0) if only.base == other.base => {
+            Located::Affine([only, other], 0)
+                if (only.base, only.offset) == (other.base, other.offset) =>
+            {
                 let last =
                     self.alu().by(Int::Xor, g.count(Count::LeadingZeros, W32, self.mask()), 31);
                 for word in 0..chunks[0].len() {

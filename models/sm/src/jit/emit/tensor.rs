@@ -155,6 +155,7 @@ pub fn subroutine(program: &mut Program, label: Label, mma: Mma, result: Ty) {
     let together = if g.target().has_masks() { 16 } else { 8 };
     for (batch, order) in addends.places().concat().chunks(together * doubles).enumerate() {
         let mut totals = addends.doubles(order);
+        #[expect(clippy::needless_range_loop, reason = "it indexes the inner list")]
         for along in 0..depth {
             for (index, total) in totals.iter_mut().enumerate() {
                 let first = (batch * together + index) * doubles;
