@@ -46,7 +46,7 @@ const INSTRUCTIONS: &[&str] = &[
     "mad.wide.u32 %at, (%x|%laneid), 8, %buffer; ld.v2.b32 {$R, $F}, [%at]; st.v2.b32 [%at+8], {$f, $r};",
     "$w ld.global.u64 $D, [%at+8]; st.global.u64 [%at], $d;",
     "$s ld.shared.u32 $R, [%in+4]; st.shared.f32 [%in], $f;",
-    "mov.u32 %in, %laneid; and.b32 %in, %in, 16; (st.shared.u32 [%in], $r;|red.shared.add.u32 [%in], $r;|) ld.shared.u32 $R, [%in]; ld.shared.u32 $F, [16];",
+    ".reg .b32 %lane; mov.u32 %lane, %laneid; and.b32 %in, %lane, 16; (st.shared.u32 [%in], $r;|red.shared.add.u32 [%in], $r;|) ld.shared.u32 $R, [%in]; ld.shared.u32 $F, [16];",
     "$s st.shared.u32 [%in], $r; ld.shared.f32 $F, [%in+8]; red.shared.add.u32 [%in], $r;",
     "shl.b32 %in, %x, (0|1|2|4); (or.b32|and.b32|shr.u32) $R, %in, (1|7|124|128|508|$r);",
     "bfe.(u32|s32) $R, $r, ($#|$r), ($#|$r); bfe.(u64|s64) $D, $d, $#, ($#|$r);",
@@ -340,7 +340,7 @@ proptest! {
 fn each_row_of_a_warp_stores_to_its_own_constant_address() {
     let text = module(
         ".shared .b32 cells[32];",
-        "mov.u32 %r0, %laneid; shl.b32 %r1, %r0, 2; and.b32 %r2, %r1, 64; mov.u32 %r3, cells; add.s32 %r4, %r3, %r2;
+        ".reg .b32 %lane; mov.u32 %lane, %laneid; shl.b32 %r1, %lane, 2; and.b32 %r2, %r1, 64; mov.u32 %r3, cells; add.s32 %r4, %r3, %r2;
         mov.u32 %r5, %tid.y; add.s32 %r6, %r5, 1; st.shared.u32 [%r4], %r6; bar.sync 0;
         ld.shared.u32 %r7, [cells]; ld.shared.u32 %r8, [cells+64];
         mov.u32 %r0, %ctaid.x; mad.wide.u32 %d0, %r0, 8, %a; st.global.v2.u32 [%d0], {%r7, %r8};",
