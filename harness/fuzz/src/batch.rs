@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::coverage::Known;
 use crate::executor::{Executor, Failure};
-use crate::target::{Body, Target};
+use crate::target::{Body, Target, UNCHECKED};
 
 /// Long beside a boot, and short beside a person's patience.
 const LENGTH: Duration = Duration::from_millis(400);
@@ -116,7 +116,12 @@ impl<'t, 'a> Batch<'t, 'a> {
     /// Runs inputs as they are.
     pub fn replay(mut self, inputs: &[Vec<u8>]) -> Harvest {
         for input in inputs {
+            let abandoned = self.harvest.abandoned;
             self.run(input.clone());
+            if self.harvest.abandoned > abandoned && self.target.has_failed_on(input) {
+                let failure = Failure { place: String::new(), message: UNCHECKED.into() };
+                self.harvest.failures.push((input.clone(), failure));
+            }
         }
         self.harvest
     }

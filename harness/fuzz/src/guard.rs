@@ -23,6 +23,10 @@ const MOST_STEPS: u32 = 200_000;
 
 struct Abandoned;
 
+pub(crate) fn abandon() -> ! {
+    panic::resume_unwind(Box::new(Abandoned))
+}
+
 /// False if it was abandoned.
 pub fn unless_abandoned(run: impl FnOnce()) -> bool {
     match panic::catch_unwind(AssertUnwindSafe(run)) {
@@ -49,7 +53,7 @@ impl Seen {
         match self.failure.get() {
             _ if !is_dear => {}
             Some(failure) => panic!("{failure}"),
-            None => panic::resume_unwind(Box::new(Abandoned)),
+            None => abandon(),
         }
     }
 }

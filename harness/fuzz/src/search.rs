@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::batch::{Batch, Corpus, Harvest, Witness};
 use crate::executor::{Failure, copy_cost};
 use crate::minimise::minimise;
-use crate::target::{Target, inputs_in};
+use crate::target::{CRASH_PREFIX, Target, inputs_in};
 use crate::{Crash, Meter, Summary, asking};
 
 /// Seeds run this many to a batch.
@@ -179,7 +179,7 @@ impl Search<'_, '_> {
             }
             // A finding must outlive a folder that cannot be written.
             let elsewhere = |_| save(&std::env::temp_dir(), "egpusim-crash-", &input);
-            save(&self.target.folder(), "crash-", &input).or_else(elsewhere)?
+            save(&self.target.folder(), CRASH_PREFIX, &input).or_else(elsewhere)?
         };
         self.summary.failures.push(Crash {
             file: std::path::absolute(&file).unwrap_or(file),
@@ -250,6 +250,21 @@ pub(crate) mod tests {
         symlink("gone", folder.path().join("crash-1")).unwrap();
         let result = Target::new(&options.target, |_| {}).search(&options);
         assert!(matches!(result, Err(Error::Read(file, _)) if file.ends_with("crash-1")));
+    }
+
+    #[test]
+    fn a_saved_failure_that_is_abandoned_does_not_pass() {
+        for (name, passes) in [("crash-1", false), ("seed", true)] {
+            let folder = tempfile::tempdir().unwrap();
+            let options = replay(folder.path(), folder.path().join("corpus"));
+            fs::write(folder.path().join(name), [1]).unwrap();
+            let target = Target::new(&options.target, |_| crate::guard::abandon());
+            assert_eq!(target.search(&options).unwrap().failures.is_empty(), passes);
+            let test = std::panic::AssertUnwindSafe(|| target.test(0));
+            // A panic here would hold locks while other tests copy the process.
+            let copy = Copy::start(|| std::panic::catch_unwind(test).is_ok()).unwrap();
+            assert_eq!(copy.wait().ok(), Some(passes));
+        }
     }
 
     #[test]

@@ -10,6 +10,11 @@ use rand::seq::IndexedRandom;
 use crate::mutate::Mutator;
 use crate::{Error, asking, guard};
 
+/// What the names of inputs that have failed start with.
+pub(crate) const CRASH_PREFIX: &str = "crash-";
+pub(crate) const UNCHECKED: &str = "this input once failed, and is now abandoned before its checks, \
+    so it cannot show that its bug is gone; if it is, delete the file";
+
 /// A machine that has been booted, and waits for the rest of one input.
 pub type Booted<'a> = Box<dyn FnOnce(&[u8]) + 'a>;
 
@@ -78,17 +83,28 @@ impl<'a> Target<'a> {
         Ok(self.seeds.iter().cloned().chain(kept).collect())
     }
 
-    /// Runs one input from power-on.
+    /// Whether it has been kept because it failed.
+    pub(crate) fn has_failed_on(&self, input: &[u8]) -> bool {
+        let is_crash = |path: &Path| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(CRASH_PREFIX))
+        };
+        inputs_in(&self.folder())
+            .iter()
+            .flatten()
+            .any(|(path, kept)| kept == input && is_crash(path))
+    }
+
+    /// Runs one input from power-on. False if it was abandoned.
     ///
     /// # Panics
     /// If it finds a bug.
-    pub fn run(&self, input: &[u8]) {
+    pub fn run(&self, input: &[u8]) -> bool {
         match &self.body {
-            Body::Plain(run) => run(input),
+            Body::Plain(run) => guard::unless_abandoned(|| run(input)),
             Body::Booted(starts, boot) => {
                 let (start, rest) = input.split_first().unwrap_or((&0, &[]));
                 let booted = boot(start % starts);
-                guard::unless_abandoned(|| booted(rest));
+                guard::unless_abandoned(|| booted(rest))
             }
         }
     }
@@ -97,7 +113,7 @@ impl<'a> Target<'a> {
     /// `egpusim fuzz` it searches instead.
     ///
     /// # Panics
-    /// If one of them finds a bug, or cannot be read.
+    /// If one of them finds a bug or cannot be read, or if one that once failed is abandoned.
     pub fn test(&self, cases: u32) {
         if asking::answer(self) {
             return;
@@ -105,7 +121,11 @@ impl<'a> Target<'a> {
         let mut seeds = self.seeds.clone();
         for (path, input) in inputs_in(&self.folder()).unwrap_or_else(|error| panic!("{error}")) {
             println!("running {}", path.display());
-            self.run(&input);
+            assert!(
+                self.run(&input) || !self.has_failed_on(&input),
+                "{}: {UNCHECKED}",
+                path.display()
+            );
             seeds.push(input);
         }
         let mut random = Seed(1).stream(&self.name);
